@@ -1,0 +1,42 @@
+//! The crate's errors. None holds a password.
+
+use tower::BoxError;
+
+/// A setting that [`CacheBuilder::build`](crate::CacheBuilder::build) refuses. Its message names the cause.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct BuildError(pub(crate) String);
+
+/// Redis cannot be used at the moment. Its message names the cause.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct StoreError(pub(crate) std::sync::Arc<str>);
+
+impl StoreError {
+    pub(crate) fn new(cause: impl Into<std::sync::Arc<str>>) -> Self {
+        Self(cause.into())
+    }
+}
+
+/// Why [`Cache::purge`](crate::Cache::purge) cannot confirm a purge.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum PurgeError {
+    /// The path, prefix or tag can match nothing, so nothing was purged.
+    #[error("{0}")]
+    Invalid(String),
+    /// The purge holds on this node, and is sent again when Redis is back.
+    #[error("the purge holds on this node only, until Redis is back: {0}")]
+    Unconfirmed(StoreError),
+}
+
+/// A response body ended early. [`source`](std::error::Error::source) is the inner body's error.
+#[derive(Debug, thiserror::Error)]
+#[error("the origin's response body failed")]
+pub struct BodyError(#[source] BoxError);
+
+impl BodyError {
+    pub(crate) fn new(cause: impl Into<BoxError>) -> Self {
+        Self(cause.into())
+    }
+}

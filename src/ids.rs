@@ -1,0 +1,53 @@
+//! The names that nodes agree on: digests of keys, purge targets and places in the purge log.
+
+use std::fmt;
+use std::str::FromStr;
+
+/// A BLAKE3 hash. It prints, and parses, as 64 hex digits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Digest(pub(crate) [u8; 32]);
+
+impl Digest {
+    pub(crate) fn of(bytes: &[u8]) -> Self {
+        Self(blake3::hash(bytes).into())
+    }
+}
+
+impl fmt::Display for Digest {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&blake3::Hash::from(self.0).to_hex())
+    }
+}
+
+impl FromStr for Digest {
+    type Err = blake3::HexError;
+
+    fn from_str(hex: &str) -> Result<Self, Self::Err> {
+        blake3::Hash::from_hex(hex).map(|hash| Self(hash.into()))
+    }
+}
+
+/// The hash of a path, prefix or tag. It can be short, because a collision only purges too much.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Target(pub(crate) u64);
+
+/// One purge, as the log holds it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Mark {
+    pub(crate) target: Target,
+    pub(crate) soft: bool,
+}
+
+/// How much of the purge log a node knew. Epoch 0 means that it had never read the log.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Stamp {
+    pub(crate) epoch: u64,
+    pub(crate) sequence: u64,
+}
+
+/// A stamp with the id of its append, since a failover can give its number to another append.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct LogPosition {
+    pub(crate) stamp: Stamp,
+    pub(crate) id: u32,
+}

@@ -1,0 +1,171 @@
+//! What the nodes of a fleet share: records, leases, the purge log and the list of warmed URLs.
+//!
+//! A store moves opaque bytes and keeps each method atomic. It knows nothing of HTTP.
+
+mod signals;
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use uuid::Uuid;
+
+pub(crate) use self::signals::Signals;
+use crate::error::StoreError;
+use crate::ids::{Digest, LogPosition, Mark, Stamp};
+use crate::stats::RedisHealth;
+
+/// The leading bytes that tell one record from another.
+pub(crate) const RECORD_ID_LEN: usize = 20;
+
+/// Variants kept for one URL. A further one replaces another, chosen at random.
+pub(crate) const MAX_VARIANTS: usize = 64;
+
+/// Distinct marks in the purge log. Past it the oldest are dropped and the floor rises.
+///
+/// It is also how many appends a mirror may fall behind and still confirm its position.
+pub(crate) const LOG_CAP: usize = 250_000;
+
+/// The most marks that one sync sends, and the most that it returns.
+pub(crate) const SYNC_PAGE: usize = 2_000;
+
+pub(crate) type StoreResult<T> = Result<T, StoreError>;
+
+/// Every method but [`run`](Store::run) ends within a bounded time, and fails at once while the
+/// store is known to be down.
+#[async_trait]
+pub(crate) trait Store: Send + Sync + 'static {
+    /// Keeps the store connected and passes its pushes on. Dropping the future disconnects it.
+    async fn run(&self, signals: &Signals);
+
+    fn health(&self) -> RedisHealth;
+
+    /// Reads exactly that place. Anything unreadable counts as absent.
+    async fn read(&self, place: &Place) -> StoreResult<Option<Bytes>>;
+
+    /// Tries, in this order: a record that the caller has not seen, the note of the fill that it
+    /// awaited, and the lease. Repeating a call that won wins again.
+    async fn acquire(&self, lease: &Lease, known: &Known) -> StoreResult<Claim>;
+
+    /// Extends the lease. Returns `false` if the token no longer holds it.
+    async fn renew(&self, lease: &Lease) -> StoreResult<bool>;
+
+    /// If the token still holds the lease: applies `ending`, frees the lease and wakes its waiters.
+    /// Otherwise changes nothing and returns `false`.
+    ///
+    /// A refused write still frees the lease and wakes the waiters, and then is an error.
+    async fn finish(&self, lease: &Lease, ending: &Ending) -> StoreResult<bool>;
+
+    /// Checks the purge log, appends to it and reads what the caller lacks.
+    async fn sync(&self, request: &SyncRequest) -> StoreResult<SyncReply>;
+
+    /// Lists a URL as warmed, and declares the list whole again if it was lost.
+    async fn list_warmed(&self, url: &Digest, listing: Bytes) -> StoreResult<()>;
+
+    async fn find_warmed(&self, url: &Digest) -> StoreResult<Warmed>;
+
+    /// Reads a page of the list. The first cursor is 0, and so is the one after the last page.
+    async fn page_warmed(&self, cursor: u64) -> StoreResult<(u64, Vec<(Digest, Bytes)>)>;
+
+    /// If the URL is still listed with these bytes, unlists it and deletes all its records.
+    async fn drop_warmed(&self, url: &Digest, listing: Bytes) -> StoreResult<()>;
+}
+
+/// Where a record lives. A URL's main place holds its entry, or else the headers that it varies by.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Place {
+    pub(crate) url: Digest,
+    pub(crate) variant: Option<Digest>,
+}
+
+/// The right to fill one place.
+#[derive(Clone, Debug)]
+pub(crate) struct Lease {
+    pub(crate) place: Place,
+    /// Names the lease among those of all URLs, and is what a push carries.
+    pub(crate) name: Digest,
+    pub(crate) token: Uuid,
+    pub(crate) length: Duration,
+}
+
+/// What a node knows already when it asks for a lease.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Known {
+    /// The first [`RECORD_ID_LEN`] bytes of the record that it found and cannot use.
+    pub(crate) record_id: Bytes,
+    /// The holder that it has been waiting for.
+    pub(crate) awaited: Option<Bytes>,
+    /// On winning, records of this URL that would expire sooner are kept for this long.
+    pub(crate) keep_for: Option<Duration>,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum Claim {
+    /// The record at the place, or at the URL's main place if the variant is absent, has another id.
+    Changed(Bytes),
+    /// The awaited holder ended with this note.
+    Noted(Bytes),
+    Won,
+    Held {
+        holder: Bytes,
+        remaining: Duration,
+    },
+}
+
+/// What a leader leaves behind.
+#[derive(Debug, Default)]
+pub(crate) struct Ending {
+    pub(crate) change: Change,
+    /// For those who awaited this holder. It lasts for one lease length.
+    pub(crate) note: Option<Bytes>,
+}
+
+#[derive(Debug, Default)]
+pub(crate) enum Change {
+    #[default]
+    Nothing,
+    /// Deletes the record at the lease's place.
+    Remove,
+    /// Makes this the URL's only record, kept for `keep_for` or without end.
+    Put { record: Bytes, keep_for: Option<Duration> },
+    /// Adds a variant, and puts `index` at the URL's main place. The URL's records stay for the
+    /// longer of `keep_for` and the time that its other variants had left.
+    PutVariant { variant: Digest, record: Bytes, index: Bytes, keep_for: Option<Duration> },
+}
+
+/// The log starts a new, empty epoch if it is missing or damaged, if `restart` is set, if it is
+/// behind `seen`, or if it is in `position`'s epoch and cannot confirm that position's id.
+/// A new epoch is the store's time in microseconds, or else just above every epoch named here.
+#[derive(Debug, Default)]
+pub(crate) struct SyncRequest {
+    pub(crate) position: LogPosition,
+    /// The highest stamp that this node has met, in its mirror or on an entry.
+    pub(crate) seen: Stamp,
+    pub(crate) restart: bool,
+    /// Each takes the next sequence number, and replaces an earlier record of the same mark.
+    pub(crate) append: Vec<Mark>,
+    /// The random id of these appends.
+    pub(crate) append_id: u32,
+}
+
+#[derive(Debug)]
+pub(crate) struct SyncReply {
+    /// The store's clock, since the Unix epoch.
+    pub(crate) now: Duration,
+    /// Marks after the request's position (all of them, in another epoch), oldest first.
+    pub(crate) marks: Vec<(Mark, u64)>,
+    /// Where these marks bring the caller. The id is 0 at sequence 0.
+    pub(crate) position: LogPosition,
+    /// Whether that is the end of the log.
+    pub(crate) complete: bool,
+    /// The highest sequence number dropped for the cap.
+    pub(crate) floor: u64,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum Warmed {
+    Listed(Bytes),
+    Never,
+    /// There was a list, and the store has lost it.
+    Unknown,
+}
