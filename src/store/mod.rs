@@ -2,6 +2,7 @@
 //!
 //! A store moves opaque bytes and keeps each method atomic. It knows nothing of HTTP.
 
+mod memory;
 mod signals;
 
 use std::time::Duration;
@@ -10,6 +11,8 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use uuid::Uuid;
 
+pub(crate) use self::memory::MemoryStore;
+use self::signals::Push;
 pub(crate) use self::signals::Signals;
 use crate::error::StoreError;
 use crate::ids::{Digest, LogPosition, Mark, Stamp};
@@ -28,6 +31,12 @@ pub(crate) const LOG_CAP: usize = 250_000;
 
 /// The most marks that one sync sends, and the most that it returns.
 pub(crate) const SYNC_PAGE: usize = 2_000;
+
+/// About how many listings one page of the warmed list holds.
+const WARMED_PAGE: usize = 500;
+
+/// Pushes that a node may fall behind. Past it they are dropped, and everyone looks again.
+const PUSH_BACKLOG: usize = 4_096;
 
 pub(crate) type StoreResult<T> = Result<T, StoreError>;
 
@@ -146,6 +155,13 @@ pub(crate) struct SyncRequest {
     pub(crate) append: Vec<Mark>,
     /// The random id of these appends.
     pub(crate) append_id: u32,
+}
+
+impl SyncRequest {
+    /// A log that is behind this has been rolled back.
+    fn highest(&self) -> Stamp {
+        self.seen.max(self.position.stamp)
+    }
 }
 
 #[derive(Debug)]

@@ -8,6 +8,12 @@ use tokio::sync::Notify;
 
 use crate::ids::Digest;
 
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Push {
+    LeaseEnded(Digest),
+    LogChanged,
+}
+
 #[derive(Debug, Default)]
 pub(crate) struct Signals {
     /// Holds one bell for each flight that seeks a lease, so the cap on waiting bounds it.
@@ -16,6 +22,13 @@ pub(crate) struct Signals {
 }
 
 impl Signals {
+    pub(super) fn deliver(&self, push: Push) {
+        match push {
+            Push::LeaseEnded(name) => self.lease_ended(&name),
+            Push::LogChanged => self.log_changed(),
+        }
+    }
+
     pub(crate) fn lease_ended(&self, name: &Digest) {
         if let Some(bell) = self.leases.lock().get(name) {
             bell.notify_one();

@@ -1,0 +1,52 @@
+//! Lets tests do to the in-memory store what eviction and failover do to Redis.
+
+use fastrand::Rng;
+
+use super::MemoryStore;
+use super::log::Log;
+use super::records::Key;
+use crate::ids::Digest;
+
+/// Sorts first, so that the seed alone decides, and not the order of a hash map.
+fn choose(rng: &mut Rng, names: impl Iterator<Item = Digest>) -> Option<Digest> {
+    let mut names: Vec<_> = names.collect();
+    names.sort_by_key(|name| name.0);
+    rng.choice(names)
+}
+
+impl MemoryStore {
+    /// Evicts all the records of one URL.
+    pub(crate) fn evict_record(&self, rng: &mut Rng) {
+        let mut records = self.records.0.write();
+        let urls = records.iter().filter_map(|(key, _)| match key {
+            Key::Url(url) => Some(*url),
+            Key::Note(_) => None,
+        });
+        if let Some(url) = choose(rng, urls) {
+            records.remove(&Key::Url(url));
+        }
+    }
+
+    pub(crate) fn evict_lease(&self, rng: &mut Rng) {
+        let mut leases = self.leases.lock();
+        if let Some(name) = choose(rng, leases.0.keys().copied()) {
+            leases.0.remove(&name);
+        }
+    }
+
+    pub(crate) fn evict_log(&self) {
+        self.log.lock().take();
+    }
+
+    /// What a replica holds now, for [`roll_back_log`](Self::roll_back_log).
+    pub(crate) fn copy_log(&self) -> LogCopy {
+        LogCopy(self.log.lock().clone())
+    }
+
+    pub(crate) fn roll_back_log(&self, copy: LogCopy) {
+        *self.log.lock() = copy.0;
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct LogCopy(Option<Log>);

@@ -1,0 +1,176 @@
+//! The store of a cache without Redis: the same behaviour within one process, on tokio's clock.
+
+mod leases;
+mod log;
+#[cfg(test)]
+mod mishaps;
+mod records;
+
+use std::collections::BTreeMap;
+use std::time::{Duration, SystemTime};
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use parking_lot::Mutex;
+use tokio::sync::broadcast;
+use tokio::time::Instant;
+
+use self::leases::Leases;
+use self::log::Log;
+use self::records::Records;
+use super::{
+    Claim, Ending, Known, Lease, PUSH_BACKLOG, Place, Push, RECORD_ID_LEN, Signals, Store, StoreResult,
+    SyncReply, SyncRequest, WARMED_PAGE, Warmed,
+};
+use crate::error::StoreError;
+use crate::ids::Digest;
+use crate::stats::{RedisHealth, RedisState};
+
+/// Warmed URLs listed at once. A further one is refused.
+const MAX_WARMED: usize = 1_000_000;
+
+/// Several nodes may share one, each running it with its own [`Signals`].
+pub(crate) struct MemoryStore {
+    created_at: Duration,
+    created: Instant,
+    records: Records,
+    /// Held while records are written too, which makes each method atomic.
+    leases: Mutex<Leases>,
+    log: Mutex<Option<Log>>,
+    /// By the first bytes of the digest, which serve as a cursor, then by the whole of it.
+    warmed: Mutex<BTreeMap<(u64, [u8; 32]), Bytes>>,
+    pushes: broadcast::Sender<Push>,
+}
+
+impl MemoryStore {
+    pub(crate) fn new(capacity_bytes: u64) -> Self {
+        Self {
+            created_at: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default(),
+            created: Instant::now(),
+            records: Records::new(capacity_bytes),
+            leases: Mutex::default(),
+            log: Mutex::default(),
+            warmed: Mutex::default(),
+            pushes: broadcast::Sender::new(PUSH_BACKLOG),
+        }
+    }
+
+    fn now(&self) -> Duration {
+        self.created_at.saturating_add(self.created.elapsed())
+    }
+
+    fn push(&self, push: Push) {
+        // An error means that no node is listening yet.
+        let _ = self.pushes.send(push);
+    }
+}
+
+fn warmed_key(url: &Digest) -> (u64, [u8; 32]) {
+    (url.0.first_chunk().copied().map_or(0, u64::from_be_bytes), url.0)
+}
+
+#[async_trait]
+impl Store for MemoryStore {
+    async fn run(&self, signals: &Signals) {
+        let mut pushes = self.pushes.subscribe();
+        signals.wake_all();
+        loop {
+            // The sender lives in `self`, so the only error is a lag.
+            match pushes.recv().await {
+                Ok(push) => signals.deliver(push),
+                Err(_) => signals.wake_all(),
+            }
+        }
+    }
+
+    fn health(&self) -> RedisHealth {
+        RedisHealth { state: RedisState::Unused, problem: None, errors: 0 }
+    }
+
+    async fn read(&self, place: &Place) -> StoreResult<Option<Bytes>> {
+        Ok(self.records.read(place, self.now()))
+    }
+
+    async fn acquire(&self, lease: &Lease, known: &Known) -> StoreResult<Claim> {
+        let mut leases = self.leases.lock();
+        let now = self.now();
+        let main = Place { variant: None, ..lease.place };
+        let record = self.records.read(&lease.place, now).or_else(|| self.records.read(&main, now));
+        if let Some(record) = record
+            && record.get(..RECORD_ID_LEN).unwrap_or(&record) != known.record_id
+        {
+            return Ok(Claim::Changed(record));
+        }
+        if let Some(note) = known.awaited.as_ref().and_then(|by| self.records.note(&lease.name, by, now)) {
+            return Ok(Claim::Noted(note));
+        }
+        let claim = leases.claim(lease, now);
+        if let (Claim::Won, Some(keep_for)) = (&claim, known.keep_for) {
+            self.records.keep(&lease.place.url, keep_for, now);
+        }
+        Ok(claim)
+    }
+
+    async fn renew(&self, lease: &Lease) -> StoreResult<bool> {
+        Ok(self.leases.lock().renew(lease, self.now()))
+    }
+
+    async fn finish(&self, lease: &Lease, ending: &Ending) -> StoreResult<bool> {
+        let mut leases = self.leases.lock();
+        let now = self.now();
+        if !leases.release(lease, now) {
+            return Ok(false);
+        }
+        let changed = self.records.change(&lease.place, &ending.change, now);
+        let noted = ending.note.as_ref().map_or(Ok(()), |note| self.records.leave_note(lease, note, now));
+        drop(leases);
+        self.push(Push::LeaseEnded(lease.name));
+        changed.and(noted).map(|()| true)
+    }
+
+    async fn sync(&self, request: &SyncRequest) -> StoreResult<SyncReply> {
+        let now = self.now();
+        let mut slot = self.log.lock();
+        let old_epoch = slot.as_ref().map_or(0, Log::epoch);
+        slot.take_if(|log| !log.can_serve(request));
+        let log = slot.get_or_insert_with(|| Log::after(old_epoch, request, now));
+        log.append(&request.append, request.append_id);
+        if log.epoch() != old_epoch || !request.append.is_empty() {
+            self.push(Push::LogChanged);
+        }
+        Ok(log.read_after(request.position.stamp, now))
+    }
+
+    async fn list_warmed(&self, url: &Digest, listing: Bytes) -> StoreResult<()> {
+        let mut warmed = self.warmed.lock();
+        if warmed.len() >= MAX_WARMED && !warmed.contains_key(&warmed_key(url)) {
+            return Err(StoreError::new(format!(
+                "the in-memory store lists {MAX_WARMED} warmed URLs at most"
+            )));
+        }
+        warmed.insert(warmed_key(url), listing);
+        Ok(())
+    }
+
+    async fn find_warmed(&self, url: &Digest) -> StoreResult<Warmed> {
+        Ok(self.warmed.lock().get(&warmed_key(url)).cloned().map_or(Warmed::Never, Warmed::Listed))
+    }
+
+    async fn page_warmed(&self, cursor: u64) -> StoreResult<(u64, Vec<(Digest, Bytes)>)> {
+        let warmed = self.warmed.lock();
+        let mut rest = warmed.range((cursor, [0; 32])..);
+        let page = rest.by_ref().take(WARMED_PAGE).map(|((_, url), listing)| (Digest(*url), listing.clone()));
+        let page = page.collect();
+        Ok((rest.next().map_or(0, |((next, _), _)| *next), page))
+    }
+
+    async fn drop_warmed(&self, url: &Digest, listing: Bytes) -> StoreResult<()> {
+        let mut warmed = self.warmed.lock();
+        if warmed.get(&warmed_key(url)) == Some(&listing) {
+            warmed.remove(&warmed_key(url));
+            let _writing = self.leases.lock();
+            self.records.remove_all(url);
+        }
+        Ok(())
+    }
+}

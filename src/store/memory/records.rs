@@ -1,0 +1,123 @@
+//! Records and notes, which expire and are evicted by size.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use parking_lot::RwLock;
+use quick_cache::Weighter;
+use quick_cache::unsync::Cache;
+
+use crate::error::StoreError;
+use crate::ids::Digest;
+use crate::store::{Change, Lease, MAX_VARIANTS, Place, StoreResult};
+
+/// What a shelf, and each record on it, costs beyond the bytes of the record.
+const OVERHEAD: usize = 128;
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) enum Key {
+    Url(Digest),
+    Note(Digest),
+}
+
+/// The records of one URL, which expire together as the fields of a Redis hash do.
+#[derive(Clone, Default)]
+pub(super) struct Shelf {
+    main: Option<Bytes>,
+    variants: Vec<(Digest, Bytes)>,
+    until: Duration,
+}
+
+#[derive(Clone)]
+pub(super) struct BySize;
+
+impl Weighter<Key, Arc<Shelf>> for BySize {
+    fn weight(&self, _: &Key, shelf: &Arc<Shelf>) -> u64 {
+        let records = shelf.main.iter().chain(shelf.variants.iter().map(|(_, record)| record));
+        records.fold(OVERHEAD, |sum, record| sum.saturating_add(record.len()).saturating_add(OVERHEAD)) as u64
+    }
+}
+
+/// Not sharded: an item must fit in its shard, and a body may be nearly as large as the store.
+pub(super) struct Records(pub(super) RwLock<Cache<Key, Arc<Shelf>, BySize>>);
+
+impl Records {
+    pub(super) fn new(capacity: u64) -> Self {
+        Self(RwLock::new(Cache::with_weighter(capacity, BySize)))
+    }
+
+    pub(super) fn read(&self, place: &Place, now: Duration) -> Option<Bytes> {
+        let shelf = self.live(Key::Url(place.url), now)?;
+        match place.variant {
+            None => shelf.main.clone(),
+            Some(wanted) => shelf.variants.iter().find(|(name, _)| *name == wanted).map(|(_, it)| it.clone()),
+        }
+    }
+
+    pub(super) fn keep(&self, url: &Digest, keep_for: Duration, now: Duration) {
+        let until = now.saturating_add(keep_for);
+        if let Some(shelf) = self.live(Key::Url(*url), now).filter(|shelf| shelf.until < until) {
+            self.0.write().insert(Key::Url(*url), Arc::new(Shelf { until, ..Arc::unwrap_or_clone(shelf) }));
+        }
+    }
+
+    pub(super) fn change(&self, place: &Place, change: &Change, now: Duration) -> StoreResult<()> {
+        let key = Key::Url(place.url);
+        let end = |keep_for: &Option<Duration>| now.saturating_add(keep_for.unwrap_or(Duration::MAX));
+        let current = || self.live(key, now).map(Arc::unwrap_or_clone).unwrap_or_default();
+        match change {
+            Change::Nothing => Ok(()),
+            Change::Remove => {
+                let mut shelf = current();
+                shelf.main.take_if(|_| place.variant.is_none());
+                shelf.variants.retain(|(name, _)| Some(*name) != place.variant);
+                if shelf.main.is_none() && shelf.variants.is_empty() {
+                    self.remove_all(&place.url);
+                    return Ok(());
+                }
+                self.put(key, shelf)
+            }
+            Change::Put { record, keep_for } => self
+                .put(key, Shelf { main: Some(record.clone()), variants: Vec::new(), until: end(keep_for) }),
+            Change::PutVariant { variant, record, index, keep_for } => {
+                let Shelf { mut variants, until, .. } = current();
+                variants.retain(|(name, _)| name != variant);
+                let until = if variants.is_empty() { end(keep_for) } else { until.max(end(keep_for)) };
+                if variants.len() >= MAX_VARIANTS {
+                    variants.swap_remove(fastrand::usize(..variants.len()));
+                }
+                variants.push((*variant, record.clone()));
+                self.put(key, Shelf { main: Some(index.clone()), variants, until })
+            }
+        }
+    }
+
+    pub(super) fn remove_all(&self, url: &Digest) {
+        self.0.write().remove(&Key::Url(*url));
+    }
+
+    pub(super) fn leave_note(&self, lease: &Lease, note: &[u8], now: Duration) -> StoreResult<()> {
+        let signed = [lease.token.as_bytes(), note].concat().into();
+        let until = now.saturating_add(lease.length);
+        self.put(Key::Note(lease.name), Shelf { main: Some(signed), variants: Vec::new(), until })
+    }
+
+    pub(super) fn note(&self, name: &Digest, holder: &[u8], now: Duration) -> Option<Bytes> {
+        let signed = self.live(Key::Note(*name), now)?.main.clone()?;
+        signed.strip_prefix(holder).map(|note| signed.slice_ref(note))
+    }
+
+    fn live(&self, key: Key, now: Duration) -> Option<Arc<Shelf>> {
+        self.0.read().get(&key).filter(|shelf| shelf.until > now).cloned()
+    }
+
+    fn put(&self, key: Key, shelf: Shelf) -> StoreResult<()> {
+        self.0.write().insert(key, Arc::new(shelf));
+        if self.0.read().contains_key(&key) {
+            Ok(())
+        } else {
+            Err(StoreError::new("the response does not fit in the in-memory store"))
+        }
+    }
+}
