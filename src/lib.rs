@@ -5,6 +5,7 @@
 mod error;
 mod ids;
 mod reason;
+mod rules;
 mod stats;
 mod store;
 

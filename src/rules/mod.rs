@@ -1,0 +1,14 @@
+//! HTTP as pure functions: no I/O, no locks, and the time is an argument.
+
+mod cache_control;
+mod date;
+pub(crate) mod fields;
+pub(crate) mod invalidation;
+mod pattern;
+pub(crate) mod query;
+pub(crate) mod request;
+pub(crate) mod selection;
+mod syntax;
+pub(crate) mod terms;
+pub(crate) mod validation;
+pub(crate) mod vary;

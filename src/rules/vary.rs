@@ -1,0 +1,99 @@
+//! Which request headers select a response, and when two requests agree on them (RFC 9111 4.1).
+
+use http::header::{ACCEPT_ENCODING, CONTENT_ENCODING, HeaderMap, HeaderName, VARY};
+use smallvec::SmallVec;
+
+use super::syntax;
+use crate::reason::Reason;
+
+const MAX_NAMES: usize = 32;
+
+// A value starts with its form, so that two forms never give the same bytes. An absent one has no bytes.
+const VERBATIM: u8 = 1;
+const LIST: u8 = 2;
+const PREFERENCES: u8 = 3;
+
+/// A choice, and its weight in thousandths.
+type Preference<'a> = (&'a [u8], u16);
+
+/// The names in a response's `Vary`, sorted and without repeats.
+pub(super) fn names(response: &HeaderMap) -> Result<Vec<HeaderName>, Reason> {
+    // An origin that compresses and forgets `Vary` would have us send gzip to clients that cannot read it.
+    let mut names = Vec::from_iter(response.contains_key(CONTENT_ENCODING).then_some(ACCEPT_ENCODING));
+    for member in syntax::list(response, VARY) {
+        let name = HeaderName::from_bytes(member).ok().filter(|name| name != "*").ok_or(Reason::Vary)?;
+        if let Err(place) = names.binary_search_by(|known| known.as_str().cmp(name.as_str())) {
+            names.insert(place, name);
+        }
+        if names.len() > MAX_NAMES {
+            return Err(Reason::Vary);
+        }
+    }
+    Ok(names)
+}
+
+/// Appends a request's value for `name`, in a form that is equal for spellings with the same meaning.
+///
+/// The bytes are not self-delimiting: the caller prefixes their length.
+pub(crate) fn write_value(name: &HeaderName, request: &HeaderMap, out: &mut impl Extend<u8>) {
+    let lines = request.get_all(name).into_iter().map(|line| line.as_bytes().trim_ascii());
+    match name.as_str() {
+        // These are not lists, so a space beside a comma may matter.
+        "authorization" | "proxy-authorization" | "x-api-key" | "user-agent" | "referer" | "origin" => {
+            write_joined(VERBATIM, lines, b"\n", out);
+        }
+        // HTTP/2 may send each cookie on its own line (RFC 9113 8.2.3).
+        "cookie" => write_joined(VERBATIM, lines, b"; ", out),
+        "accept-encoding" | "accept-language" if let Some(sorted) = preferences(name, request) => {
+            out.extend([PREFERENCES]);
+            for (choice, weight) in sorted {
+                out.extend(lowercase(choice).chain([b';']).chain(weight.to_be_bytes()));
+            }
+        }
+        _ => write_joined(LIST, lines.flat_map(|line| syntax::split(line, b",")), b",", out),
+    }
+}
+
+fn write_joined<'a>(
+    form: u8,
+    pieces: impl Iterator<Item = &'a [u8]>,
+    joint: &[u8],
+    out: &mut impl Extend<u8>,
+) {
+    for (index, piece) in pieces.enumerate() {
+        let before = if index == 0 { &[form] } else { joint };
+        out.extend(before.iter().copied());
+        out.extend(piece.iter().copied());
+    }
+}
+
+/// A list of weighted choices, whose order has no meaning (RFC 9110 12.4.2). None if empty or malformed.
+fn preferences<'a>(name: &HeaderName, request: &'a HeaderMap) -> Option<SmallVec<[Preference<'a>; 16]>> {
+    let mut all: SmallVec<[Preference<'a>; 16]> =
+        syntax::list(request, name).map(preference).collect::<Option<_>>()?;
+    all.sort_unstable_by(|a, b| lowercase(a.0).cmp(lowercase(b.0)).then(a.1.cmp(&b.1)));
+    all.dedup_by(|a, b| a.0.eq_ignore_ascii_case(b.0) && a.1 == b.1);
+    (!all.is_empty()).then_some(all)
+}
+
+fn preference(member: &[u8]) -> Option<Preference<'_>> {
+    let (choice, parameter) = syntax::cut(member, b';');
+    let weight = match parameter.map(<[u8]>::trim_ascii) {
+        None => 1000,
+        Some([b'q' | b'Q', b'=', value @ ..]) => thousandths(value)?,
+        Some(_) => return None,
+    };
+    Some((choice.trim_ascii(), weight))
+}
+
+fn thousandths(weight: &[u8]) -> Option<u16> {
+    let (whole, fraction) = syntax::cut(weight, b'.');
+    let (&[unit], fraction) = (whole, fraction.unwrap_or_default()) else { return None };
+    let mut digits = [unit, b'0', b'0', b'0'];
+    digits.get_mut(1..1 + fraction.len())?.copy_from_slice(fraction);
+    u16::try_from(syntax::number(&digits)?).ok().filter(|weight| *weight <= 1000)
+}
+
+fn lowercase(text: &[u8]) -> impl Iterator<Item = u8> {
+    text.iter().map(u8::to_ascii_lowercase)
+}
