@@ -3,7 +3,10 @@
 //! A store moves opaque bytes and keeps each method atomic. It knows nothing of HTTP.
 
 mod memory;
+mod redis;
 mod signals;
+#[cfg(test)]
+mod tests;
 
 use std::time::Duration;
 
@@ -12,6 +15,7 @@ use bytes::Bytes;
 use uuid::Uuid;
 
 pub(crate) use self::memory::MemoryStore;
+pub(crate) use self::redis::{RedisSettings, RedisStore};
 use self::signals::Push;
 pub(crate) use self::signals::Signals;
 use crate::error::StoreError;

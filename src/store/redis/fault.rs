@@ -1,0 +1,101 @@
+//! Sorts what can go wrong by what is to be done about it.
+
+use fred::error::{Error, ErrorKind};
+
+use crate::error::StoreError;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Kind {
+    /// The connection has ended.
+    Lost,
+    /// Redis is silent, or says that it cannot serve.
+    Unavailable,
+    /// The password, the ACL, the certificate or the kind of deployment is wrong.
+    Rejected,
+    /// Redis is a replica, so the primary may be elsewhere by now.
+    ReadOnly,
+    /// Redis is full, or cannot save or replicate.
+    WriteRefused,
+    /// The slot is moving, or has moved.
+    Redirected,
+    NoScript,
+    WrongType,
+    /// It concerns this command alone.
+    Other,
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{message}")]
+pub(super) struct Fault {
+    pub(super) kind: Kind,
+    message: String,
+}
+
+impl Fault {
+    pub(super) fn new(kind: Kind, message: impl Into<String>) -> Self {
+        Self { kind, message: message.into() }
+    }
+
+    pub(super) fn unexpected_reply() -> Self {
+        Self::new(Kind::Other, "Redis sent a reply of an unexpected shape")
+    }
+
+    /// fred gives most error replies the kind `Unknown`, so their text decides.
+    pub(super) fn from_reply(text: &str) -> Self {
+        // Redis quotes the arguments of a command that it does not know, and that can be AUTH.
+        let text = text.split(", with args beginning with").next().unwrap_or_default();
+        let has_code = |codes: &[&str]| text.split([' ', '-']).any(|word| codes.contains(&word));
+        let says = |phrases: &[&str]| phrases.iter().any(|phrase| text.contains(phrase));
+        let (kind, meaning) = if has_code(&["NOSCRIPT"]) {
+            (Kind::NoScript, "Redis lacks a script")
+        } else if has_code(&["WRONGTYPE"]) {
+            (Kind::WrongType, "a key in Redis is damaged")
+        } else if has_code(&["READONLY"]) {
+            (Kind::ReadOnly, "Redis is read-only")
+        } else if has_code(&["OOM", "MISCONF", "NOREPLICAS"]) {
+            (Kind::WriteRefused, "Redis refuses writes")
+        } else if has_code(&["LOADING", "BUSY", "CLUSTERDOWN", "MASTERDOWN"])
+            || says(&["max number of clients"])
+        {
+            (Kind::Unavailable, "Redis cannot serve")
+        } else if has_code(&["NOAUTH", "WRONGPASS", "AUTH", "DENIED"])
+            || says(&["invalid password", "'AUTH'"])
+        {
+            (Kind::Rejected, "Redis refuses the user name or password")
+        } else if has_code(&["NOPERM", "ACL"]) || says(&["The user executing the script"]) {
+            (Kind::Rejected, "the Redis user lacks a permission")
+        } else if has_code(&["MOVED"]) {
+            (Kind::Rejected, "Redis is a cluster, so its URL needs redis-cluster://")
+        } else if says(&["cluster support disabled", "DB index", "SELECT is not allowed", "unknown command"])
+        {
+            (Kind::Rejected, "the Redis URL does not fit the server")
+        } else {
+            (Kind::Other, "a Redis command failed")
+        };
+        Self::new(kind, format!("{meaning}: {text}"))
+    }
+}
+
+impl From<Error> for Fault {
+    fn from(error: Error) -> Self {
+        let details = error.details();
+        // A failed handshake arrives as an I/O error.
+        if details.contains("Certificate") || details.contains("certificate") {
+            return Self::new(Kind::Rejected, format!("the certificate of Redis is not accepted: {details}"));
+        }
+        match error.kind() {
+            ErrorKind::Timeout => Self::new(Kind::Unavailable, "Redis does not answer in time"),
+            ErrorKind::Routing => Self::new(Kind::Redirected, "the key's cluster slot is moving"),
+            ErrorKind::IO | ErrorKind::Canceled => {
+                Self::new(Kind::Lost, format!("the connection to Redis failed: {details}"))
+            }
+            _ => Self::from_reply(details),
+        }
+    }
+}
+
+impl From<Fault> for StoreError {
+    fn from(fault: Fault) -> Self {
+        Self::new(fault.message)
+    }
+}

@@ -1,0 +1,78 @@
+-- If the token still holds the lease: writes the fill's outcome, frees the lease and wakes its waiters.
+local records, lease, note = KEYS[1], KEYS[2], KEYS[3]
+local token, length, channel, push, has_note, note_text = unpack(ARGV, 1, 6)
+local change, field, record, keep_for, index, max_variants, random = unpack(ARGV, 7, 13)
+
+-- Redis checks maxmemory only until a script's first write, so nothing is deleted before the HSET.
+local function set_fields(...)
+  if type(redis.pcall('HLEN', records)) == 'table' then
+    redis.call('DEL', records)
+  end
+  redis.call('HSET', records, ...)
+end
+
+local function other_variants()
+  local others = {}
+  for _, name in ipairs(redis.call('HKEYS', records)) do
+    if name ~= 'main' and name ~= field then
+      others[#others + 1] = name
+    end
+  end
+  return others
+end
+
+local function set_expiry()
+  if keep_for == '' then
+    redis.call('PERSIST', records)
+  else
+    redis.call('PEXPIRE', records, keep_for)
+  end
+end
+
+local changes = {}
+
+function changes.nothing() end
+
+function changes.remove()
+  redis.pcall('HDEL', records, field)
+end
+
+function changes.put()
+  set_fields('main', record)
+  for _, name in ipairs(other_variants()) do
+    redis.call('HDEL', records, name)
+  end
+  set_expiry()
+end
+
+function changes.variant()
+  set_fields('main', index, field, record)
+  local others = other_variants()
+  if #others >= tonumber(max_variants) then
+    redis.call('HDEL', records, others[tonumber(random) % #others + 1])
+  end
+  local left = redis.call('PTTL', records)
+  if #others == 0 or keep_for == '' or (left >= 0 and left < tonumber(keep_for)) then
+    set_expiry()
+  end
+end
+
+if redis.pcall('GET', lease) ~= token then
+  return { 0 }
+end
+
+-- A refused write must not end the script, or the lease would stay held.
+local written, refusal = pcall(function()
+  changes[change]()
+  if has_note == '1' then
+    redis.call('SET', note, token .. note_text, 'PX', length)
+  end
+end)
+redis.call('DEL', lease)
+-- Scripts do not roll back, so a user without the channel has still stored its record.
+redis.pcall('PUBLISH', channel, push)
+
+if not written then
+  return redis.error_reply(type(refusal) == 'table' and refusal.err or refusal)
+end
+return { 1 }

@@ -1,0 +1,257 @@
+//! The store on Redis, and the only module that knows fred. `docs/redis.md` describes the protocol.
+
+mod breaker;
+mod fault;
+mod link;
+mod names;
+mod reply;
+mod script;
+mod subscription;
+mod supervisor;
+#[cfg(feature = "tls")]
+mod tls;
+mod url;
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use fred::types::Value;
+
+use self::breaker::Breaker;
+use self::fault::{Fault, Kind};
+use self::link::{Call, Dialer};
+use self::names::Names;
+use self::reply::{Items, owned_bytes};
+use self::script::Script;
+use self::supervisor::Supervisor;
+use super::{
+    Change, Claim, Ending, Known, LOG_CAP, Lease, MAX_VARIANTS, Place, Push, RECORD_ID_LEN, SYNC_PAGE,
+    Signals, Store, StoreResult, SyncReply, SyncRequest, WARMED_PAGE, Warmed,
+};
+use crate::error::BuildError;
+use crate::ids::{Digest, LogPosition, Stamp};
+use crate::stats::RedisHealth;
+
+/// About 2,000 years. Redis refuses an expiry that overflows its clock.
+const MAX_MILLIS: u128 = 1 << 46;
+
+/// It holds the password, so it has no `Debug`.
+pub(crate) struct RedisSettings {
+    pub(crate) url: String,
+    pub(crate) ca_pem: Option<Vec<u8>>,
+    pub(crate) namespace: String,
+    pub(crate) timeout: Duration,
+}
+
+pub(crate) struct RedisStore {
+    dialer: Dialer,
+    breaker: Breaker,
+    names: Names,
+    /// Outlives a flush of Redis, so that a lost warmed list is not taken for an empty one.
+    knew_list: AtomicBool,
+}
+
+/// The arguments of a command, each as text.
+macro_rules! words {
+    ($($word:expr),* $(,)?) => { vec![$(Value::from($word.to_string())),*] };
+}
+
+/// Redis refuses an expiry of 0. The scripts take an empty word for "without end".
+fn millis(duration: impl Into<Option<Duration>>) -> String {
+    duration.into().map(|duration| duration.as_millis().clamp(1, MAX_MILLIS).to_string()).unwrap_or_default()
+}
+
+impl RedisStore {
+    /// Checks the URL and the CA. Nothing connects before [`run`](Store::run).
+    pub(crate) fn new(settings: RedisSettings) -> Result<Self, BuildError> {
+        let config = url::parse(&settings.url, settings.ca_pem.as_deref())?;
+        // fred takes a timeout of 0 for none at all.
+        let timeout = settings.timeout.max(Duration::from_millis(1));
+        Ok(Self {
+            dialer: Dialer::new(config, timeout),
+            breaker: Breaker::new(timeout),
+            names: Names::new(settings.namespace),
+            knew_list: AtomicBool::new(false),
+        })
+    }
+
+    async fn eval(
+        &self,
+        script: &'static Script,
+        keys: Vec<String>,
+        args: Vec<Value>,
+    ) -> Result<Items, Fault> {
+        Items::of(self.breaker.call(&Call::Script { script, keys, args }).await?)
+    }
+
+    /// Returns nothing if the log holds marks that cannot be read.
+    async fn sync_once(&self, request: &SyncRequest, restart: bool) -> Result<Option<SyncReply>, Fault> {
+        let (position, highest) = (request.position, request.highest());
+        let mut args = words![
+            self.names.channel(),
+            names::write_push(Push::LogChanged),
+            LOG_CAP,
+            SYNC_PAGE,
+            position.stamp.epoch,
+            position.stamp.sequence,
+            names::write_id(position.id),
+            highest.epoch,
+            highest.sequence,
+            u8::from(restart),
+            u8::from(self.knew_list.load(Ordering::Relaxed)),
+            names::write_id(request.append_id),
+        ];
+        args.extend(request.append.iter().map(|&mark| names::write_mark(mark).into()));
+        let keys = ["head", "marks", "ids", "warmed"].map(|part| self.names.log(part));
+        let reply = self.eval(&script::SYNC, keys.into(), args).await?;
+        let Ok((reply, has_list)) = read_sync(reply) else { return Ok(None) };
+        self.knew_list.fetch_or(has_list, Ordering::Relaxed);
+        Ok((reply.complete || reply.marks.len() == SYNC_PAGE).then_some(reply))
+    }
+
+    fn warmed_keys(&self) -> Vec<String> {
+        vec![self.names.log("head"), self.names.log("warmed")]
+    }
+}
+
+/// Also returns whether Redis knows of a warmed list.
+fn read_sync(mut reply: Items) -> Result<(SyncReply, bool), Fault> {
+    let now = Duration::from_micros(reply.number()?);
+    let stamp = Stamp { epoch: reply.number()?, sequence: reply.number()? };
+    let position = LogPosition { stamp, id: reply.text(names::read_id)? };
+    let (head, floor, has_list) = (reply.number()?, reply.number()?, reply.number()? == 1);
+    let mut later = reply.array()?;
+    let mut marks = Vec::new();
+    while !later.is_empty() {
+        marks.push((later.text(names::read_mark)?, later.text(|score| score.parse().ok())?));
+    }
+    Ok((SyncReply { now, marks, position, complete: stamp.sequence == head, floor }, has_list))
+}
+
+/// The arguments that tell `finish.lua` what to write.
+fn change_args(place: &Place, change: &Change) -> Vec<Value> {
+    let put = |name: &str, variant, record: &Bytes, keep_for: &Option<Duration>| {
+        vec![name.into(), names::field(variant).into(), record.clone().into(), millis(*keep_for).into()]
+    };
+    match change {
+        Change::Nothing => words!["nothing"],
+        Change::Remove => words!["remove", names::field(place.variant)],
+        Change::Put { record, keep_for } => put("put", None, record, keep_for),
+        Change::PutVariant { variant, record, index, keep_for } => {
+            let record = put("variant", Some(*variant), record, keep_for);
+            [record, vec![index.clone().into()], words![MAX_VARIANTS, fastrand::u32(..)]].concat()
+        }
+    }
+}
+
+#[async_trait]
+impl Store for RedisStore {
+    async fn run(&self, signals: &Signals) {
+        match Supervisor::new(self.dialer.clone(), &self.breaker, &self.names, signals).run().await {}
+    }
+
+    fn health(&self) -> RedisHealth {
+        self.breaker.health()
+    }
+
+    async fn read(&self, place: &Place) -> StoreResult<Option<Bytes>> {
+        let args = vec![names::field(place.variant).into()];
+        match self
+            .breaker
+            .call(&Call::Command { name: "HGET", key: self.names.records(&place.url), args })
+            .await
+        {
+            Ok(frame) => Ok(owned_bytes(frame)),
+            Err(fault) if fault.kind == Kind::WrongType => Ok(None),
+            Err(fault) => Err(fault.into()),
+        }
+    }
+
+    async fn acquire(&self, lease: &Lease, known: &Known) -> StoreResult<Claim> {
+        let mut args = vec![known.record_id.clone().into(), known.awaited.clone().unwrap_or_default().into()];
+        let field = names::field(lease.place.variant);
+        args.extend(words![field, RECORD_ID_LEN, lease.token, millis(lease.length), millis(known.keep_for)]);
+        let mut reply = self.eval(&script::ACQUIRE, self.names.of_fill(lease), args).await?;
+        Ok(match reply.number()? {
+            0 => Claim::Changed(reply.bytes()?),
+            1 => Claim::Noted(reply.bytes()?),
+            2 => Claim::Won,
+            _ => Claim::Held { holder: reply.bytes()?, remaining: Duration::from_millis(reply.number()?) },
+        })
+    }
+
+    async fn renew(&self, lease: &Lease) -> StoreResult<bool> {
+        let args = words![lease.token, millis(lease.length)];
+        Ok(self.eval(&script::RENEW, vec![self.names.lease(lease)], args).await?.number()? == 1)
+    }
+
+    async fn finish(&self, lease: &Lease, ending: &Ending) -> StoreResult<bool> {
+        let push = names::write_push(Push::LeaseEnded(lease.name));
+        let has_note = u8::from(ending.note.is_some());
+        let mut args = words![lease.token, millis(lease.length), self.names.channel(), push, has_note];
+        args.push(ending.note.clone().unwrap_or_default().into());
+        args.extend(change_args(&lease.place, &ending.change));
+        Ok(self.eval(&script::FINISH, self.names.of_fill(lease), args).await?.number()? == 1)
+    }
+
+    async fn sync(&self, request: &SyncRequest) -> StoreResult<SyncReply> {
+        match self.sync_once(request, request.restart).await? {
+            Some(reply) => Ok(reply),
+            None => Ok(self.sync_once(request, true).await?.ok_or_else(Fault::unexpected_reply)?),
+        }
+    }
+
+    async fn list_warmed(&self, url: &Digest, listing: Bytes) -> StoreResult<()> {
+        self.eval(&script::LIST_WARMED, self.warmed_keys(), vec![url.to_string().into(), listing.into()])
+            .await?;
+        self.knew_list.store(true, Ordering::Relaxed);
+        Ok(())
+    }
+
+    async fn find_warmed(&self, url: &Digest) -> StoreResult<Warmed> {
+        // Read first: a list that is made while the script runs has not been lost.
+        let knew_list = self.knew_list.load(Ordering::Relaxed);
+        let mut reply = self.eval(&script::FIND_WARMED, self.warmed_keys(), words![url]).await?;
+        let found = match reply.number()? {
+            0 if !knew_list => return Ok(Warmed::Never),
+            0 | 1 => Warmed::Unknown,
+            2 => Warmed::Never,
+            _ => Warmed::Listed(reply.bytes()?),
+        };
+        self.knew_list.store(true, Ordering::Relaxed);
+        Ok(found)
+    }
+
+    async fn page_warmed(&self, cursor: u64) -> StoreResult<(u64, Vec<(Digest, Bytes)>)> {
+        let args = words![cursor, "COUNT", WARMED_PAGE];
+        let call = Call::Command { name: "HSCAN", key: self.names.log("warmed"), args };
+        let mut reply = match self.breaker.call(&call).await {
+            Err(fault) if fault.kind == Kind::WrongType => return Ok((0, Vec::new())),
+            reply => Items::of(reply?)?,
+        };
+        let (next, mut fields) = (reply.text(|cursor| cursor.parse().ok())?, reply.array()?);
+        let mut page = Vec::new();
+        while !fields.is_empty() {
+            // The list's `state` field is no digest.
+            if let (Ok(url), listing) = (fields.text(|url| url.parse().ok()), fields.bytes()?) {
+                page.push((url, listing));
+            }
+        }
+        Ok((next, page))
+    }
+
+    /// The list and the records are in different slots. The records go first, so that a crash
+    /// between the steps leaves no record that nothing lists.
+    async fn drop_warmed(&self, url: &Digest, listing: Bytes) -> StoreResult<()> {
+        if self.find_warmed(url).await? == Warmed::Listed(listing.clone()) {
+            self.breaker
+                .call(&Call::Command { name: "DEL", key: self.names.records(url), args: Vec::new() })
+                .await?;
+            let args = vec![url.to_string().into(), listing.into()];
+            self.eval(&script::UNLIST_WARMED, vec![self.names.log("warmed")], args).await?;
+        }
+        Ok(())
+    }
+}

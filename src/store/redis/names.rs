@@ -1,0 +1,79 @@
+//! The names of keys, fields and messages in Redis. Nodes of other versions read them too.
+
+use crate::ids::{Digest, Mark, Target};
+use crate::store::{Lease, Push};
+
+pub(super) const HEARTBEAT: &str = "beat";
+
+/// Only a digest or a fixed word goes between the braces, which choose a key's cluster slot.
+pub(super) struct Names {
+    namespace: String,
+}
+
+impl Names {
+    pub(super) fn new(namespace: String) -> Self {
+        Self { namespace }
+    }
+
+    pub(super) fn channel(&self) -> String {
+        format!("{}:events", self.namespace)
+    }
+
+    pub(super) fn records(&self, url: &Digest) -> String {
+        format!("{}:{{{url}}}:records", self.namespace)
+    }
+
+    pub(super) fn lease(&self, lease: &Lease) -> String {
+        format!("{}:{{{}}}:lease:{}", self.namespace, lease.place.url, lease.name)
+    }
+
+    /// The records, the lease and the note.
+    pub(super) fn of_fill(&self, lease: &Lease) -> Vec<String> {
+        let note = format!("{}:{{{}}}:note:{}", self.namespace, lease.place.url, lease.name);
+        vec![self.records(&lease.place.url), self.lease(lease), note]
+    }
+
+    pub(super) fn log(&self, part: &str) -> String {
+        format!("{}:{{log}}:{part}", self.namespace)
+    }
+}
+
+/// A scratch key on the same shard as `key`.
+pub(super) fn probe_beside(key: &str) -> String {
+    format!("{}}}:probe", key.split_once('}').map_or(key, |(slot, _)| slot))
+}
+
+pub(super) fn field(variant: Option<Digest>) -> String {
+    variant.map_or_else(|| "main".to_owned(), |variant| variant.to_string())
+}
+
+pub(super) fn write_push(push: Push) -> String {
+    match push {
+        Push::LeaseEnded(name) => format!("lease {name}"),
+        Push::LogChanged => "log".to_owned(),
+    }
+}
+
+pub(super) fn read_push(text: &str) -> Option<Push> {
+    match text.strip_prefix("lease ") {
+        Some(name) => name.parse().ok().map(Push::LeaseEnded),
+        None => (text == "log").then_some(Push::LogChanged),
+    }
+}
+
+pub(super) fn write_mark(mark: Mark) -> String {
+    format!("{}:{:016x}", if mark.soft { "soft" } else { "hard" }, mark.target.0)
+}
+
+pub(super) fn read_mark(text: &str) -> Option<Mark> {
+    let (kind @ ("soft" | "hard"), target) = text.split_once(':')? else { return None };
+    Some(Mark { target: Target(u64::from_str_radix(target, 16).ok()?), soft: kind == "soft" })
+}
+
+pub(super) fn write_id(id: u32) -> String {
+    format!("{id:08x}")
+}
+
+pub(super) fn read_id(text: &str) -> Option<u32> {
+    u32::from_str_radix(text, 16).ok()
+}

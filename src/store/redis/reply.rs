@@ -1,0 +1,53 @@
+//! Reads the items of an array reply in order.
+
+use bytes::Bytes;
+use fred::types::Resp3Frame as Frame;
+
+use super::fault::Fault;
+
+pub(super) struct Items(std::vec::IntoIter<Frame>);
+
+/// Copies, because a reply is a slice of the socket's buffer and would keep all of that alive.
+pub(super) fn owned_bytes(frame: Frame) -> Option<Bytes> {
+    match frame {
+        Frame::BlobString { data, .. } => Some(Bytes::copy_from_slice(&data)),
+        _ => None,
+    }
+}
+
+impl Items {
+    pub(super) fn of(frame: Frame) -> Result<Self, Fault> {
+        match frame {
+            Frame::Array { data, .. } => Ok(Self(data.into_iter())),
+            _ => Err(Fault::unexpected_reply()),
+        }
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.0.as_slice().is_empty()
+    }
+
+    pub(super) fn number(&mut self) -> Result<u64, Fault> {
+        match self.0.next() {
+            Some(Frame::Number { data, .. }) => u64::try_from(data).map_err(|_| Fault::unexpected_reply()),
+            _ => Err(Fault::unexpected_reply()),
+        }
+    }
+
+    pub(super) fn bytes(&mut self) -> Result<Bytes, Fault> {
+        self.0.next().and_then(owned_bytes).ok_or_else(Fault::unexpected_reply)
+    }
+
+    /// Takes one item, whether or not `parse` accepts it.
+    pub(super) fn text<T>(&mut self, parse: impl FnOnce(&str) -> Option<T>) -> Result<T, Fault> {
+        let parsed = match self.0.next() {
+            Some(Frame::BlobString { data, .. }) => str::from_utf8(&data).ok().and_then(parse),
+            _ => None,
+        };
+        parsed.ok_or_else(Fault::unexpected_reply)
+    }
+
+    pub(super) fn array(&mut self) -> Result<Self, Fault> {
+        self.0.next().ok_or_else(Fault::unexpected_reply).and_then(Self::of)
+    }
+}

@@ -1,0 +1,31 @@
+//! The Lua scripts.
+//!
+//! Each returns an array that begins with an integer. fred takes an array that begins with
+//! `message` or `subscribe` for pub/sub, and then hands later replies to the wrong callers.
+
+use std::sync::LazyLock;
+
+pub(super) struct Script {
+    pub(super) source: &'static str,
+    pub(super) sha1: String,
+}
+
+macro_rules! scripts {
+    ($($name:ident = $file:literal;)*) => {$(
+        pub(super) static $name: LazyLock<Script> = LazyLock::new(|| {
+            let source = include_str!($file);
+            Script { source, sha1: fred::util::sha1_hash(source) }
+        });
+    )*};
+}
+
+scripts! {
+    ACQUIRE = "lua/acquire.lua";
+    RENEW = "lua/renew.lua";
+    FINISH = "lua/finish.lua";
+    SYNC = "lua/sync.lua";
+    LIST_WARMED = "lua/list_warmed.lua";
+    FIND_WARMED = "lua/find_warmed.lua";
+    UNLIST_WARMED = "lua/unlist_warmed.lua";
+    PROBE = "lua/probe.lua";
+}

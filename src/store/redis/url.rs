@@ -1,0 +1,151 @@
+//! Reads a Redis URL.
+//!
+//! fred's own parser takes any scheme for plaintext, and can panic while it sets up TLS. No message
+//! here quotes the URL, because a mistyped password can land in any part of it.
+
+use fred::types::config::{ClusterDiscoveryPolicy, Config, Server, ServerConfig};
+use percent_encoding::percent_decode_str;
+use url::Url;
+
+use crate::error::BuildError;
+
+const ESCAPE_HINT: &str = "write / ? # and @ in a password as %2F %3F %23 and %40";
+
+#[derive(Clone, Copy, PartialEq)]
+enum Deployment {
+    Single,
+    Cluster,
+    Sentinel,
+}
+
+#[derive(Default)]
+struct Query {
+    nodes: Vec<Server>,
+    service_name: Option<String>,
+    sentinel_username: Option<String>,
+    sentinel_password: Option<String>,
+}
+
+fn refusal(why: impl std::fmt::Display) -> BuildError {
+    BuildError(format!("the Redis URL {why}"))
+}
+
+pub(super) fn parse(text: &str, ca_pem: Option<&[u8]>) -> Result<Config, BuildError> {
+    let text = text.trim_matches(|c: char| c.is_whitespace() || c == '\u{feff}');
+    let (uses_tls, deployment) = scheme(text)?;
+    let url = Url::parse(text).map_err(|error| refusal(format!("is not valid: {error}; {ESCAPE_HINT}")))?;
+    if url.fragment().is_some() || url.path().contains('@') {
+        return Err(refusal(format!("has a # or a misplaced @; {ESCAPE_HINT}")));
+    }
+    let first = server(&url, deployment).ok_or_else(|| refusal("has no host, or has port 0"))?;
+    let (username, password) = credentials(&url)?;
+    let mut config =
+        Config { username, password, database: database(&url, deployment)?, ..Config::default() };
+    if uses_tls {
+        enable_tls(&mut config, &first.host, ca_pem)?;
+    } else if ca_pem.is_some() {
+        return Err(refusal("must begin with rediss, for TLS, when a CA is given"));
+    }
+    config.server = servers(first, query(&url, deployment)?, deployment)?;
+    Ok(config)
+}
+
+fn scheme(text: &str) -> Result<(bool, Deployment), BuildError> {
+    let scheme = text.split_once("://").map(|(scheme, _)| scheme.to_ascii_lowercase()).unwrap_or_default();
+    let (protocol, deployment) = match scheme.split_once('-') {
+        Some((protocol, "cluster")) => (protocol, Deployment::Cluster),
+        Some((protocol, "sentinel")) => (protocol, Deployment::Sentinel),
+        _ => (scheme.as_str(), Deployment::Single),
+    };
+    match protocol {
+        "redis" | "valkey" => Ok((false, deployment)),
+        "rediss" | "valkeys" => Ok((true, deployment)),
+        _ => Err(refusal(
+            "has an unknown scheme: it must begin with redis://, redis-cluster:// or redis-sentinel:// \
+             (rediss in place of redis for TLS)",
+        )),
+    }
+}
+
+fn server(url: &Url, deployment: Deployment) -> Option<Server> {
+    let host = url.host_str()?.trim_matches(['[', ']']);
+    let port = url.port().unwrap_or(if deployment == Deployment::Sentinel { 26379 } else { 6379 });
+    (!host.is_empty() && port != 0).then(|| Server::new(host, port))
+}
+
+fn credentials(url: &Url) -> Result<(Option<String>, Option<String>), BuildError> {
+    let decode = |part: &str| match percent_decode_str(part).decode_utf8() {
+        Ok(text) => Ok((!text.is_empty()).then(|| text.into_owned())),
+        Err(_) => Err(refusal("has a user name or password that is not UTF-8; write % as %25")),
+    };
+    match (decode(url.username())?, decode(url.password().unwrap_or_default())?) {
+        // Some clients take the lone word for a password. fred would not log in at all.
+        (Some(_), None) => Err(refusal("has a user without a password: write USER:PASSWORD@ or :PASSWORD@")),
+        both => Ok(both),
+    }
+}
+
+fn database(url: &Url, deployment: Deployment) -> Result<Option<u8>, BuildError> {
+    match url.path().trim_matches('/') {
+        "" | "0" => Ok(None),
+        _ if deployment == Deployment::Cluster => Err(refusal("names a database, but a cluster has only 0")),
+        number => {
+            number.parse().map(Some).map_err(|_| refusal("has a path that is not a database from 0 to 255"))
+        }
+    }
+}
+
+fn query(url: &Url, deployment: Deployment) -> Result<Query, BuildError> {
+    let mut query = Query::default();
+    // Only a form takes a plus for a space. In a password it is a plus.
+    let pairs = url.query().unwrap_or_default().replace('+', "%2B");
+    for (name, value) in url::form_urlencoded::parse(pairs.as_bytes()) {
+        match (name.to_ascii_lowercase().as_str(), deployment) {
+            ("node", Deployment::Cluster | Deployment::Sentinel) => {
+                let node = Url::parse(&format!("redis://{}", value.trim())).ok();
+                let node = node.and_then(|node| server(&node, deployment));
+                query.nodes.push(node.ok_or_else(|| refusal("has a node that is not HOST:PORT"))?);
+            }
+            ("sentinelservicename", Deployment::Sentinel) => query.service_name = Some(value.into_owned()),
+            ("sentinelusername", Deployment::Sentinel) => query.sentinel_username = Some(value.into_owned()),
+            ("sentinelpassword", Deployment::Sentinel) => query.sentinel_password = Some(value.into_owned()),
+            _ => {
+                return Err(refusal(
+                    "has an unknown parameter: redis-cluster:// takes node, and redis-sentinel:// takes node, \
+                     sentinelServiceName, sentinelUsername and sentinelPassword",
+                ));
+            }
+        }
+    }
+    Ok(query)
+}
+
+fn servers(first: Server, query: Query, deployment: Deployment) -> Result<ServerConfig, BuildError> {
+    let hosts = [vec![first.clone()], query.nodes].concat();
+    Ok(match deployment {
+        Deployment::Single => ServerConfig::Centralized { server: first },
+        Deployment::Cluster => {
+            ServerConfig::Clustered { hosts, policy: ClusterDiscoveryPolicy::ConfigEndpoint }
+        }
+        Deployment::Sentinel => ServerConfig::Sentinel {
+            hosts,
+            service_name: query
+                .service_name
+                .filter(|name| !name.is_empty())
+                .ok_or_else(|| refusal("needs ?sentinelServiceName=NAME, the name of the primary"))?,
+            username: query.sentinel_username,
+            password: query.sentinel_password,
+        },
+    })
+}
+
+#[cfg(feature = "tls")]
+fn enable_tls(config: &mut Config, host: &str, ca_pem: Option<&[u8]>) -> Result<(), BuildError> {
+    config.tls = Some(super::tls::config(host, ca_pem)?);
+    Ok(())
+}
+
+#[cfg(not(feature = "tls"))]
+fn enable_tls(_: &mut Config, _: &str, _: Option<&[u8]>) -> Result<(), BuildError> {
+    Err(refusal("asks for TLS, which needs the feature `tls` of tower-stampede"))
+}

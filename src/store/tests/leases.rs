@@ -1,0 +1,89 @@
+use super::*;
+
+on_both_stores!(
+    one_token_holds_a_lease,
+    a_lease_runs_out_and_its_late_holder_changes_nothing,
+    renewing_extends_a_lease,
+    finishing_wakes_a_waiter_on_another_node,
+    an_unseen_record_comes_before_the_lease,
+    an_absent_variant_is_checked_against_the_main_place,
+    a_note_reaches_only_those_who_awaited_its_author,
+);
+
+async fn holder(node: &Node, lease: &Lease) -> (Bytes, Duration) {
+    match node.acquire(lease, &Known::default()).await.unwrap() {
+        Claim::Held { holder, remaining } => (holder, remaining),
+        claim => panic!("{claim:?}"),
+    }
+}
+
+async fn one_token_holds_a_lease(a: &Node, b: &Node) {
+    let (first, second) = (a.lead(main_place()).await, lease(main_place(), BRIEF));
+    let (_, remaining) = holder(b, &second).await;
+    assert!(remaining > LONG / 2 && remaining <= LONG);
+    assert_eq!(a.acquire(&first, &Known::default()).await.unwrap(), Claim::Won);
+    assert!(!b.renew(&second).await.unwrap());
+    b.lead(variant(1)).await;
+
+    assert!(a.finish(&first, &Ending::default()).await.unwrap());
+    assert!(!a.finish(&first, &Ending::default()).await.unwrap());
+    b.lead(main_place()).await;
+}
+
+async fn a_lease_runs_out_and_its_late_holder_changes_nothing(a: &Node, b: &Node) {
+    let late = lease(main_place(), BRIEF);
+    assert_eq!(a.acquire(&late, &Known::default()).await.unwrap(), Claim::Won);
+    sleep(BRIEF * 2).await;
+    assert!(!a.renew(&late).await.unwrap());
+
+    let current = b.lead(main_place()).await;
+    assert!(!a.finish(&late, &ending(put("late", None))).await.unwrap());
+    assert_eq!(b.record(main_place()).await, None);
+    assert!(b.renew(&current).await.unwrap());
+}
+
+async fn renewing_extends_a_lease(a: &Node, b: &Node) {
+    let held = a.lead(main_place()).await;
+    assert!(a.renew(&Lease { length: LONG * 4, ..held }).await.unwrap());
+    assert!(holder(b, &lease(main_place(), LONG)).await.1 > LONG * 3);
+}
+
+async fn finishing_wakes_a_waiter_on_another_node(a: &Node, b: &Node) {
+    let held = a.lead(main_place()).await;
+    let (watch, other) = (b.signals.watch_lease(held.name), b.signals.watch_lease(digest("other")));
+    assert!(watch.ended().now_or_never().is_none());
+    a.finish(&held, &Ending::default()).await.unwrap();
+    soon(watch.ended()).await;
+    assert!(other.ended().now_or_never().is_none());
+}
+
+async fn an_unseen_record_comes_before_the_lease(a: &Node, b: &Node) {
+    const RECORD: &str = "twenty bytes of name and then a body";
+    a.write(main_place(), put(RECORD, None)).await;
+    let lease = lease(main_place(), LONG);
+    assert_eq!(b.acquire(&lease, &Known::default()).await.unwrap(), Claim::Changed(RECORD.into()));
+    let known = Known { record_id: RECORD[..RECORD_ID_LEN].into(), ..Known::default() };
+    assert_eq!(b.acquire(&lease, &known).await.unwrap(), Claim::Won);
+}
+
+async fn an_absent_variant_is_checked_against_the_main_place(a: &Node, b: &Node) {
+    a.write(main_place(), put_variant(1, None)).await;
+    let claim = async |place, record_id: &'static str| {
+        let known = Known { record_id: record_id.into(), ..Known::default() };
+        b.acquire(&lease(place, LONG), &known).await.unwrap()
+    };
+    assert_eq!(claim(variant(1), "index").await, Claim::Changed("1".into()));
+    assert_eq!(claim(variant(2), "").await, Claim::Changed("index".into()));
+    assert_eq!(claim(variant(2), "index").await, Claim::Won);
+}
+
+async fn a_note_reaches_only_those_who_awaited_its_author(a: &Node, b: &Node) {
+    let waiter = lease(main_place(), LONG);
+    for text in ["message", ""] {
+        let held = a.lead(main_place()).await;
+        let known = Known { awaited: Some(holder(b, &waiter).await.0), ..Known::default() };
+        assert!(matches!(b.acquire(&waiter, &known).await.unwrap(), Claim::Held { .. }));
+        a.finish(&held, &Ending { change: Change::Nothing, note: Some(text.into()) }).await.unwrap();
+        assert_eq!(b.acquire(&waiter, &known).await.unwrap(), Claim::Noted(text.into()));
+    }
+}

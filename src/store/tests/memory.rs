@@ -1,0 +1,59 @@
+use super::*;
+
+async fn node(capacity: u64) -> (Arc<MemoryStore>, Node) {
+    let store = Arc::new(MemoryStore::new(capacity));
+    (store.clone(), Node::run(store).await)
+}
+
+fn sized(length: usize) -> Change {
+    Change::Put { record: vec![0; length].into(), keep_for: None }
+}
+
+#[tokio::test]
+async fn records_stay_within_the_capacity() {
+    let (_, node) = node(100_000).await;
+    let places: Vec<_> = (0..100).map(|n| Place { url: digest(n), variant: None }).collect();
+    for &place in &places {
+        node.write(place, sized(10_000)).await;
+    }
+    let mut kept = 0;
+    for place in places {
+        kept += usize::from(node.record(place).await.is_some());
+    }
+    assert!((5..=10).contains(&kept), "{kept}");
+}
+
+#[tokio::test]
+async fn a_record_that_cannot_fit_is_refused_and_frees_its_lease() {
+    let (_, node) = node(100_000).await;
+    let lease = node.lead(main_place()).await;
+    assert!(node.finish(&lease, &ending(sized(200_000))).await.is_err());
+    node.write(main_place(), sized(80_000)).await;
+}
+
+#[tokio::test]
+async fn records_and_leases_can_be_evicted() {
+    let (store, node) = node(100_000).await;
+    let mut rng = fastrand::Rng::with_seed(1);
+    node.write(main_place(), sized(10)).await;
+    let lease = node.lead(main_place()).await;
+    store.evict_record(&mut rng);
+    store.evict_lease(&mut rng);
+    assert_eq!(node.record(main_place()).await, None);
+    assert!(!node.renew(&lease).await.unwrap());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_lost_or_rolled_back_log_starts_a_larger_epoch() {
+    let (store, node) = node(100_000).await;
+    let before = node.append(start(), &[hard(1)]).await.position;
+    let replica = store.copy_log();
+    let lost = node.append(before, &[hard(2)]).await.position;
+    store.roll_back_log(replica);
+    assert_eq!(node.append(before, &[hard(3)]).await.position.stamp, lost.stamp);
+    let second = node.follow(lost).await.position;
+    assert!(second.stamp.epoch > lost.stamp.epoch);
+
+    store.evict_log();
+    assert!(node.follow(second).await.position.stamp.epoch > second.stamp.epoch);
+}

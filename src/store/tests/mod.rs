@@ -1,0 +1,164 @@
+//! One contract, checked on both stores, and then what only one of them can suffer.
+
+mod leases;
+mod log;
+mod memory;
+mod on_redis;
+mod records;
+#[path = "../../../tests/support/redis.rs"]
+mod server;
+mod warmed;
+
+use std::ops::Deref;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::FutureExt;
+use tokio::time::{sleep, timeout};
+use tokio_util::task::AbortOnDropHandle;
+use uuid::Uuid;
+
+use self::server::Redis;
+use super::*;
+use crate::ids::Target;
+
+const LONG: Duration = Duration::from_secs(600);
+const BRIEF: Duration = Duration::from_millis(20);
+const PATIENCE: Duration = Duration::from_secs(20);
+
+/// Turns each named function of two nodes into a test on each store.
+macro_rules! on_both_stores {
+    ($($name:ident),* $(,)?) => {
+        mod in_memory {$(
+            #[tokio::test(start_paused = true)]
+            async fn $name() {
+                let store = super::Arc::new(super::MemoryStore::new(1 << 24));
+                super::$name(&super::Node::run(store.clone()).await, &super::Node::run(store).await).await;
+            }
+        )*}
+
+        mod on_redis {$(
+            #[tokio::test]
+            async fn $name() {
+                let redis = super::Redis::start();
+                super::$name(&super::Node::on(&redis).await, &super::Node::on(&redis).await).await;
+            }
+        )*}
+    };
+}
+use on_both_stores;
+
+/// A running store.
+struct Node {
+    store: Arc<dyn Store>,
+    signals: Arc<Signals>,
+    running: AbortOnDropHandle<()>,
+}
+
+impl Deref for Node {
+    type Target = dyn Store;
+
+    fn deref(&self) -> &Self::Target {
+        &*self.store
+    }
+}
+
+impl Node {
+    /// Returns once the store has woken everyone, as it does when it first subscribes.
+    async fn run(store: Arc<dyn Store>) -> Self {
+        let signals = Arc::new(Signals::default());
+        let (runner, listener) = (store.clone(), signals.clone());
+        let running = AbortOnDropHandle::new(tokio::spawn(async move { runner.run(&listener).await }));
+        soon(signals.next_log_change()).await;
+        Self { store, signals, running }
+    }
+
+    async fn on(redis: &Redis) -> Self {
+        Self::run(Arc::new(RedisStore::new(settings(&redis.url())).unwrap())).await
+    }
+
+    /// Wins the place's lease, whatever record is there.
+    async fn lead(&self, place: Place) -> Lease {
+        let lease = lease(place, LONG);
+        let mut known = Known::default();
+        loop {
+            match self.acquire(&lease, &known).await.unwrap() {
+                Claim::Changed(record) => known.record_id = record.slice(..record.len().min(RECORD_ID_LEN)),
+                Claim::Won => return lease,
+                claim => panic!("{claim:?}"),
+            }
+        }
+    }
+
+    async fn write(&self, place: Place, change: Change) {
+        assert!(self.finish(&self.lead(place).await, &Ending { change, note: None }).await.unwrap());
+    }
+
+    async fn record(&self, place: Place) -> Option<Bytes> {
+        self.read(&place).await.unwrap()
+    }
+
+    async fn append(&self, position: LogPosition, append: &[Mark]) -> SyncReply {
+        let request = SyncRequest {
+            position,
+            append: append.to_vec(),
+            append_id: fastrand::u32(1..),
+            ..Default::default()
+        };
+        self.sync(&request).await.unwrap()
+    }
+
+    async fn follow(&self, position: LogPosition) -> SyncReply {
+        self.append(position, &[]).await
+    }
+}
+
+fn settings(url: &str) -> RedisSettings {
+    RedisSettings { url: url.into(), ca_pem: None, namespace: "ns".into(), timeout: PATIENCE }
+}
+
+async fn soon<T>(future: impl Future<Output = T>) -> T {
+    timeout(PATIENCE, future).await.expect("it never happened")
+}
+
+fn digest(name: impl ToString) -> Digest {
+    Digest::of(name.to_string().as_bytes())
+}
+
+fn main_place() -> Place {
+    Place { url: digest("/shops/1"), variant: None }
+}
+
+fn variant(name: usize) -> Place {
+    Place { variant: Some(digest(name)), ..main_place() }
+}
+
+fn lease(place: Place, length: Duration) -> Lease {
+    Lease { place, name: digest(format!("{place:?}")), token: Uuid::new_v4(), length }
+}
+
+fn put(record: &'static str, keep_for: Option<Duration>) -> Change {
+    Change::Put { record: record.into(), keep_for }
+}
+
+fn put_variant(name: usize, keep_for: Option<Duration>) -> Change {
+    Change::PutVariant {
+        variant: digest(name),
+        record: name.to_string().into(),
+        index: "index".into(),
+        keep_for,
+    }
+}
+
+fn ending(change: Change) -> Ending {
+    Ending { change, note: None }
+}
+
+fn hard(target: u64) -> Mark {
+    Mark { target: Target(target), soft: false }
+}
+
+fn start() -> LogPosition {
+    LogPosition::default()
+}

@@ -1,0 +1,144 @@
+//! Eviction, damage and refusals, as the scripts meet them.
+
+use super::*;
+use crate::stats::RedisState;
+
+/// Each loses a key in its own way.
+const DAMAGES: [&[&str]; 4] =
+    [&[], &["set", "garbage"], &["rpush", "garbage"], &["hset", "state", "garbage"]];
+
+fn damage(redis: &Redis, key: &str, damage: &[&str]) {
+    redis.cli(&["del", key]);
+    if let Some((command, values)) = damage.split_first() {
+        redis.cli(&[&[*command, key], values].concat());
+    }
+}
+
+async fn setup() -> (Redis, Node) {
+    let redis = Redis::start();
+    let node = Node::on(&redis).await;
+    (redis, node)
+}
+
+#[tokio::test]
+async fn damaged_records_leases_and_notes_are_replaced() {
+    let (redis, node) = setup().await;
+    for how in DAMAGES {
+        for change in [put("index", Some(LONG)), put_variant(1, Some(LONG))] {
+            let first = node.lead(main_place()).await;
+            node.finish(&first, &Ending { change: put("old", None), note: Some("note".into()) })
+                .await
+                .unwrap();
+            let lost = node.lead(main_place()).await;
+            assert_eq!(redis.keys().len(), 3);
+            redis.keys().iter().for_each(|key| damage(&redis, key, how));
+
+            assert_eq!(node.record(main_place()).await, None);
+            assert!(!node.renew(&lost).await.unwrap());
+            let known = Known { awaited: Some(first.token.to_string().into()), ..Known::default() };
+            assert_eq!(node.acquire(&first, &known).await.unwrap(), Claim::Won);
+            assert!(node.finish(&first, &Ending { change, note: Some("note".into()) }).await.unwrap());
+            assert_eq!(node.record(main_place()).await.unwrap(), "index");
+        }
+    }
+    assert_eq!(node.health().errors, 0);
+}
+
+#[tokio::test]
+async fn a_lease_that_lost_its_expiry_is_taken_over() {
+    let (redis, node) = setup().await;
+    node.lead(main_place()).await;
+    assert_eq!(redis.cli(&["persist", &redis.keys()[0]]), "1");
+    node.lead(main_place()).await;
+}
+
+#[tokio::test]
+async fn a_log_with_any_part_damaged_starts_a_larger_epoch() {
+    let (redis, node) = setup().await;
+    for key in ["ns:{log}:head", "ns:{log}:marks", "ns:{log}:ids"] {
+        for how in DAMAGES.into_iter().chain([&["zadd", "1", "garbage"][..]]) {
+            let old = node.append(start(), &[hard(1)]).await.position;
+            damage(&redis, key, how);
+            let new = node.follow(start()).await;
+            assert!(new.position.stamp.epoch > old.stamp.epoch && new.marks.is_empty(), "{key} {how:?}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_failover_that_reuses_a_sequence_number_starts_a_larger_epoch() {
+    let (mut redis, node) = setup().await;
+    let saved = node.append(start(), &[hard(1)]).await.position;
+    redis.cli(&["save"]);
+    let lost = node.append(saved, &[hard(2)]).await.position;
+    redis.restart();
+    let node = Node::on(&redis).await;
+    assert_eq!(node.append(saved, &[hard(3)]).await.position.stamp, lost.stamp);
+    assert!(node.follow(lost).await.position.stamp.epoch > lost.stamp.epoch);
+}
+
+#[tokio::test]
+async fn an_idle_sync_costs_four_commands() {
+    let (redis, node) = setup().await;
+    node.list_warmed(&digest(1), "listing".into()).await.unwrap();
+    let head = node.append(start(), &[hard(1)]).await.position;
+    redis.cli(&["config", "resetstat"]);
+    node.follow(head).await;
+    let stats = redis.cli(&["info", "commandstats"]);
+    let ours = stats.lines().filter(|line| !line.contains("config") && !line.contains("publish"));
+    let calls = ours.filter_map(|line| line.split_once(":calls=")?.1.split(',').next()?.parse::<u32>().ok());
+    assert_eq!(calls.sum::<u32>(), 4, "{stats}");
+}
+
+#[tokio::test]
+async fn a_lost_warmed_list_is_unknown_until_the_next_warming() {
+    let (redis, node) = setup().await;
+    for how in DAMAGES {
+        node.list_warmed(&digest(1), "listing".into()).await.unwrap();
+        assert_eq!(node.find_warmed(&digest(2)).await.unwrap(), Warmed::Never);
+        damage(&redis, "ns:{log}:warmed", how);
+        assert_eq!(Node::on(&redis).await.find_warmed(&digest(1)).await.unwrap(), Warmed::Unknown);
+        assert_eq!(node.page_warmed(0).await.unwrap(), (0, Vec::new()));
+    }
+}
+
+#[tokio::test]
+async fn a_node_tells_newer_ones_that_a_flush_lost_the_warmed_list() {
+    let (redis, warmer) = setup().await;
+    let witness = Node::on(&redis).await;
+    warmer.list_warmed(&digest(1), "listing".into()).await.unwrap();
+    let position = witness.follow(start()).await.position;
+    redis.cli(&["flushall"]);
+    assert_eq!(witness.find_warmed(&digest(1)).await.unwrap(), Warmed::Unknown);
+    witness.follow(position).await;
+    assert_eq!(Node::on(&redis).await.find_warmed(&digest(1)).await.unwrap(), Warmed::Unknown);
+}
+
+#[tokio::test]
+async fn a_full_redis_refuses_a_record_but_frees_its_lease_and_takes_purges() {
+    let (redis, node) = setup().await;
+    let lease = node.lead(main_place()).await;
+    let watch = node.signals.watch_lease(lease.name);
+    redis.cli(&["config", "set", "maxmemory", "1"]);
+    let refusal = node.finish(&lease, &ending(put("record", None))).await.unwrap_err();
+    assert!(refusal.to_string().starts_with("Redis refuses writes"), "{refusal}");
+    assert!(redis.keys().is_empty());
+    soon(watch.ended()).await;
+
+    let first = node.append(start(), &[hard(1)]).await.position;
+    assert_eq!(node.append(first, &[hard(2)]).await.marks, [(hard(2), 2)]);
+}
+
+#[tokio::test]
+async fn a_call_waits_for_the_first_connection_and_fails_once_the_store_has_stopped() {
+    let redis = Redis::start();
+    let store = Arc::new(RedisStore::new(settings(&redis.url())).unwrap());
+    assert_eq!(store.health().state, RedisState::Connecting);
+    let place = main_place();
+    let (early, node) = tokio::join!(store.read(&place), Node::run(store.clone()));
+    assert_eq!((early.unwrap(), store.health().state), (None, RedisState::Healthy));
+
+    node.running.abort();
+    node.running.await.unwrap_err();
+    assert!(store.read(&place).now_or_never().unwrap().is_err());
+}

@@ -1,0 +1,93 @@
+use super::*;
+
+on_both_stores!(
+    any_bytes_come_back_unchanged,
+    records_expire_unless_kept_without_end,
+    a_put_replaces_every_variant,
+    a_removal_takes_only_its_own_place,
+    variants_are_capped,
+    variants_stay_as_long_as_the_longest,
+    a_lone_variant_sets_its_own_expiry,
+    winning_keeps_records_longer_but_never_shorter,
+);
+
+/// Long enough for a few commands on a busy machine.
+const SHORT: Duration = Duration::from_secs(2);
+
+async fn any_bytes_come_back_unchanged(a: &Node, b: &Node) {
+    let large: Bytes = (0..=255).cycle().take(9 << 20).collect();
+    for record in [Bytes::from("message"), Bytes::new(), large] {
+        a.write(main_place(), Change::Put { record: record.clone(), keep_for: Some(Duration::MAX) }).await;
+        assert!(b.record(main_place()).await == Some(record));
+    }
+    assert_eq!(b.record(variant(1)).await, None);
+}
+
+async fn records_expire_unless_kept_without_end(a: &Node, b: &Node) {
+    a.write(main_place(), put("gone", Some(Duration::ZERO))).await;
+    sleep(BRIEF).await;
+    assert_eq!(b.record(main_place()).await, None);
+
+    a.write(main_place(), put("short", Some(SHORT))).await;
+    a.write(main_place(), put("endless", None)).await;
+    sleep(SHORT + BRIEF).await;
+    assert_eq!(b.record(main_place()).await.unwrap(), "endless");
+}
+
+async fn a_put_replaces_every_variant(a: &Node, b: &Node) {
+    a.write(variant(1), put_variant(1, None)).await;
+    assert_eq!(b.record(main_place()).await.unwrap(), "index");
+    a.write(variant(2), put("plain", None)).await;
+    assert_eq!(b.record(main_place()).await.unwrap(), "plain");
+    assert_eq!((b.record(variant(1)).await, b.record(variant(2)).await), (None, None));
+}
+
+async fn a_removal_takes_only_its_own_place(a: &Node, b: &Node) {
+    a.write(variant(1), put_variant(1, None)).await;
+    a.write(variant(2), put_variant(2, None)).await;
+    a.write(variant(1), Change::Remove).await;
+    assert_eq!(b.record(variant(1)).await, None);
+    assert_eq!(b.record(main_place()).await.unwrap(), "index");
+    a.write(main_place(), Change::Remove).await;
+    assert_eq!(b.record(main_place()).await, None);
+    assert_eq!(b.record(variant(2)).await.unwrap(), "2");
+}
+
+async fn variants_are_capped(a: &Node, b: &Node) {
+    let names = 0..MAX_VARIANTS + 10;
+    for name in names.clone() {
+        a.write(variant(name), put_variant(name, Some(LONG))).await;
+        assert_eq!(b.record(variant(name)).await.unwrap(), name.to_string());
+    }
+    let mut kept = 0;
+    for name in names {
+        kept += usize::from(b.record(variant(name)).await.is_some());
+    }
+    assert_eq!(kept, MAX_VARIANTS);
+}
+
+async fn variants_stay_as_long_as_the_longest(a: &Node, b: &Node) {
+    for (name, keep_for) in [SHORT, LONG, BRIEF].into_iter().enumerate() {
+        a.write(variant(name), put_variant(name, Some(keep_for))).await;
+    }
+    sleep(SHORT + BRIEF).await;
+    assert_eq!(b.record(variant(1)).await.unwrap(), "1");
+}
+
+async fn a_lone_variant_sets_its_own_expiry(a: &Node, b: &Node) {
+    a.write(variant(1), put_variant(1, None)).await;
+    a.write(variant(1), put_variant(1, Some(BRIEF))).await;
+    sleep(BRIEF * 2).await;
+    assert_eq!((b.record(main_place()).await, b.record(variant(1)).await), (None, None));
+}
+
+async fn winning_keeps_records_longer_but_never_shorter(a: &Node, b: &Node) {
+    a.write(main_place(), put("stale", Some(SHORT))).await;
+    let lease = lease(main_place(), LONG);
+    for keep_for in [LONG, BRIEF] {
+        let known = Known { record_id: "stale".into(), awaited: None, keep_for: Some(keep_for) };
+        assert_eq!(b.acquire(&lease, &known).await.unwrap(), Claim::Won);
+    }
+    sleep(SHORT + BRIEF).await;
+    assert_eq!(a.record(main_place()).await.unwrap(), "stale");
+}
