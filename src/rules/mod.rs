@@ -12,3 +12,6 @@ mod syntax;
 pub(crate) mod terms;
 pub(crate) mod validation;
 pub(crate) mod vary;
+
+#[cfg(test)]
+mod tests;

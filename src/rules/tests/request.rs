@@ -1,0 +1,102 @@
+use http::HeaderName;
+
+use super::{headers, strings};
+use crate::reason::Reason;
+use crate::rules::query::QueryFilter;
+use crate::rules::request::{Credentials, Traits, traits};
+
+fn plain(lines: &str) -> Traits {
+    traits(&headers(lines), &Credentials::default())
+}
+
+#[test]
+fn an_ordinary_request_has_no_traits() {
+    assert_eq!(plain("host: a\naccept: */*\ncontent-length: 0\ncache-control: max-age=5"), Traits::default());
+}
+
+#[test]
+fn some_requests_are_for_the_origin_alone() {
+    for (lines, reason) in [
+        ("upgrade: websocket", Reason::Upgrade),
+        ("content-length: 1", Reason::RequestBody),
+        ("content-length: some", Reason::RequestBody),
+        ("transfer-encoding: chunked", Reason::RequestBody),
+        ("if-match: *", Reason::Precondition),
+        ("if-unmodified-since: then", Reason::Precondition),
+        ("x-http-method-override: DELETE", Reason::Method),
+        ("x-http-method: DELETE", Reason::Method),
+        ("x-method-override: DELETE", Reason::Method),
+    ] {
+        assert_eq!(plain(lines).bypass, Some(reason), "{lines}");
+    }
+}
+
+#[test]
+fn conditions_ranges_and_reloads_are_noticed() {
+    assert!(plain("if-none-match: *").conditional && plain("if-modified-since: then").conditional);
+    assert!(plain("range: bytes=0-").range);
+    for lines in
+        ["cache-control: No-Cache", "cache-control: max-age=00\ncache-control: x", "pragma: no-cache"]
+    {
+        assert!(plain(lines).reload, "{lines}");
+    }
+    assert!(!plain("pragma: no-cache\ncache-control: max-age=5").reload);
+}
+
+#[test]
+fn built_in_and_added_headers_are_credentials() {
+    let added = Credentials { headers: vec![HeaderName::from_static("x-token")], cookies: None };
+    for name in ["authorization", "proxy-authorization", "x-api-key", "cookie", "x-token"] {
+        assert!(traits(&headers(&format!("{name}: a")), &added).credentials, "{name}");
+    }
+    assert!(!plain("x-token: a").credentials);
+}
+
+#[test]
+fn a_named_cookie_is_found_however_it_is_written() {
+    let named = Credentials { headers: Vec::new(), cookies: Some(strings(&["user_id", "wp-*"])) };
+    let counts = |cookie| traits(&headers(&format!("cookie: {cookie}")), &named).credentials;
+    for cookie in [
+        "user_id=1",
+        "a=1;USER_ID =1",
+        "a=1\ncookie: user_id=1\ncookie: b=1",
+        "a=1, user_id=1",
+        "a=1 user_id=1",
+        "a=\"; user_id=1; b=\"",
+        "a=caf\u{e9}; user_id=1",
+        "\u{2003}user_id=1",
+        "user%5Fid=1",
+        "user.id=1",
+        "user_id[0]=1",
+        "wp-login=1",
+    ] {
+        assert!(counts(cookie), "{cookie}");
+    }
+    for cookie in ["", "theme=dark; _ga=1", "a=user_id", "user_ids=1", "my_user_id=1", "wp=1", "a=caf\u{e9}"]
+    {
+        assert!(!counts(cookie), "{cookie}");
+    }
+}
+
+#[test]
+fn dropped_parameters_cannot_hide_another() {
+    let filter = QueryFilter::Except(strings(&["utm_*", "ref"]));
+    for pair in ["utm_source=a", "utm_", "ref", "ref=a=b", "%72ef=a", "ref=a;utm_x=b"] {
+        assert!(!filter.keeps(pair), "{pair}");
+    }
+    for pair in ["id=ref", "refs=a", "REF=a", "utm=a", "ref=a;id=2", "ref%3Da=b"] {
+        assert!(filter.keeps(pair), "{pair}");
+    }
+}
+
+#[test]
+fn picked_parameters_are_kept_however_they_are_written() {
+    let filter = QueryFilter::Only(strings(&["id", "f_*"]));
+    for pair in ["id=1", "id", "%69d=1", "ID=1", "id[]=1", "id%5B0%5D=1", "x=1;id=2", "f_size=9"] {
+        assert!(filter.keeps(pair), "{pair}");
+    }
+    for pair in ["", "x=id", "ids=1", "f=1"] {
+        assert!(!filter.keeps(pair), "{pair}");
+    }
+    assert!(QueryFilter::All.keeps("x=1"));
+}
