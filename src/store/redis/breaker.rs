@@ -90,7 +90,7 @@ impl Breaker {
         match fault.kind {
             // Damage counts as absence, and the next write repairs it.
             Kind::WrongType => return fault,
-            Kind::Redirected | Kind::NoScript | Kind::Other => {}
+            Kind::Redirected | Kind::NoScript | Kind::NoSentinel | Kind::Other => {}
             Kind::Lost | Kind::Unavailable | Kind::Rejected | Kind::ReadOnly | Kind::WriteRefused => {
                 self.doubt(names::probe_beside(call.key()));
             }

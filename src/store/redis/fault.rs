@@ -19,6 +19,7 @@ pub(super) enum Kind {
     /// The slot is moving, or has moved.
     Redirected,
     NoScript,
+    NoSentinel,
     WrongType,
     /// It concerns this command alone.
     Other,
@@ -34,6 +35,10 @@ pub(super) struct Fault {
 impl Fault {
     pub(super) fn new(kind: Kind, message: impl Into<String>) -> Self {
         Self { kind, message: message.into() }
+    }
+
+    pub(super) fn within(self, context: &str) -> Self {
+        Self::new(self.kind, format!("{context}: {self}"))
     }
 
     pub(super) fn unexpected_reply() -> Self {
@@ -70,7 +75,7 @@ impl Fault {
         {
             (Kind::Rejected, "the Redis URL does not fit the server")
         } else {
-            (Kind::Other, "a Redis command failed")
+            (Kind::Other, "Redis reports an error")
         };
         Self::new(kind, format!("{meaning}: {text}"))
     }
@@ -88,6 +93,12 @@ impl From<Error> for Fault {
             ErrorKind::Routing => Self::new(Kind::Redirected, "the key's cluster slot is moving"),
             ErrorKind::IO | ErrorKind::Canceled => {
                 Self::new(Kind::Lost, format!("the connection to Redis failed: {details}"))
+            }
+            ErrorKind::Sentinel if details.contains("all sentinel nodes") => {
+                Self::new(Kind::NoSentinel, "no Redis sentinel can be reached")
+            }
+            ErrorKind::Sentinel if details.contains("Missing primary address") => {
+                Self::new(Kind::Rejected, "the Redis sentinel knows no primary by that sentinelServiceName")
             }
             _ => Self::from_reply(details),
         }

@@ -1,44 +1,24 @@
 //! One fred client, for the life of one connection.
-//!
-//! fred never reconnects here. Its router can end while the client still says that it is
-//! connected, so the supervisor watches the router's task and dials a new client instead.
 
-use std::pin::pin;
 use std::time::Duration;
 
 use fred::clients::{Client, WithOptions};
 use fred::error::Error;
 use fred::interfaces::ClientLike;
-use fred::types::config::{
-    Config, ConnectionConfig, Options, PerformanceConfig, Server, ServerConfig, TcpConfig,
-};
+use fred::types::config::Options;
 use fred::types::{ClusterHash, CustomCommand, Resp3Frame as Frame, Value};
-use futures_util::FutureExt;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::fault::{Fault, Kind};
 use super::script::Script;
-use crate::store::PUSH_BACKLOG;
 
 /// Commands awaiting a reply on one node. A further one fails at once.
 pub(super) const MAX_IN_FLIGHT: usize = 32_768;
 
-/// Steps, such as trying one sentinel, that an attempt to connect may spend its patience on.
-const CONNECT_STEPS: u32 = 8;
-
-/// Makes connections. It holds the password, so it has no `Debug`.
-#[derive(Clone)]
-pub(super) struct Dialer {
-    config: Config,
-    timeout: Duration,
-    /// The cluster's primaries when it last answered, since the node in the URL may be the one to die.
-    primaries: Vec<Server>,
-}
-
 /// Dropping it closes the sockets and fails the commands under way, even if Redis is frozen.
 pub(super) struct Connection {
     pub(super) client: Client,
-    router: AbortOnDropHandle<Result<(), Error>>,
+    pub(super) router: AbortOnDropHandle<Result<(), Error>>,
 }
 
 /// Sends commands over a [`Connection`].
@@ -49,62 +29,6 @@ pub(super) struct Link(WithOptions<Client>);
 pub(super) enum Call {
     Command { name: &'static str, key: String, args: Vec<Value> },
     Script { script: &'static Script, keys: Vec<String>, args: Vec<Value> },
-}
-
-impl Dialer {
-    pub(super) fn new(config: Config, timeout: Duration) -> Self {
-        Self { config, timeout, primaries: Vec::new() }
-    }
-
-    /// How long one step of connecting may take. It is several round trips, with TLS.
-    pub(super) fn patience(&self) -> Duration {
-        self.timeout.saturating_mul(4).max(Duration::from_secs(1))
-    }
-
-    pub(super) async fn dial(&mut self) -> Result<Connection, Fault> {
-        let client = self.client();
-        let mut connected = pin!(client.wait_for_connect());
-        // The first poll starts listening, which must come before the router can announce anything.
-        let _ = connected.as_mut().now_or_never();
-        let router = AbortOnDropHandle::new(client.connect());
-        tokio::time::timeout(self.patience().saturating_mul(CONNECT_STEPS), connected)
-            .await
-            .map_err(|_| Fault::new(Kind::Unavailable, "connecting to Redis takes too long"))??;
-        if client.is_clustered() {
-            self.primaries = client.active_connections();
-        }
-        Ok(Connection { client: client.clone(), router })
-    }
-
-    fn client(&self) -> Client {
-        // `fail_fast` makes the router end with the first attempt's error. The supervisor tries again.
-        let mut config = Config { fail_fast: true, ..self.config.clone() };
-        if let ServerConfig::Clustered { hosts, .. } | ServerConfig::Sentinel { hosts, .. } =
-            &mut config.server
-        {
-            hosts.extend_from_slice(&self.primaries);
-            // In a fixed order, a frozen first host would slow every attempt.
-            fastrand::shuffle(hosts);
-        }
-        let connection = ConnectionConfig {
-            connection_timeout: self.patience(),
-            internal_command_timeout: self.patience(),
-            max_command_attempts: 1,
-            // Following an ASK would end the router. A MOVED still refreshes the slot map.
-            max_redirections: 0,
-            // The queue also holds commands whose callers have gone.
-            max_command_buffer_len: 2 * MAX_IN_FLIGHT,
-            reconnect_errors: Vec::new(),
-            tcp: TcpConfig { nodelay: Some(true), ..TcpConfig::default() },
-            ..ConnectionConfig::default()
-        };
-        let performance = PerformanceConfig {
-            default_command_timeout: self.patience(),
-            broadcast_channel_capacity: PUSH_BACKLOG,
-            ..PerformanceConfig::default()
-        };
-        Client::new(config, Some(performance), Some(connection), None)
-    }
 }
 
 impl Connection {

@@ -1,6 +1,7 @@
 //! The store on Redis, and the only module that knows fred. `docs/redis.md` describes the protocol.
 
 mod breaker;
+mod dialer;
 mod fault;
 mod link;
 mod names;
@@ -20,8 +21,9 @@ use bytes::Bytes;
 use fred::types::Value;
 
 use self::breaker::Breaker;
+use self::dialer::Dialer;
 use self::fault::{Fault, Kind};
-use self::link::{Call, Dialer};
+use self::link::Call;
 use self::names::Names;
 use self::reply::{Items, owned_bytes};
 use self::script::Script;

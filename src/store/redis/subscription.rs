@@ -8,8 +8,9 @@ use tokio::sync::broadcast::Receiver;
 use tokio::sync::broadcast::error::RecvError;
 use tokio::time::timeout;
 
+use super::dialer::Dialer;
 use super::fault::{Fault, Kind};
-use super::link::{Connection, Dialer, Link};
+use super::link::{Connection, Link};
 use super::names::{self, HEARTBEAT};
 use crate::store::Signals;
 

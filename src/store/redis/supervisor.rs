@@ -8,8 +8,9 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
 use super::breaker::{Breaker, Circuit};
+use super::dialer::Dialer;
 use super::fault::{Fault, Kind};
-use super::link::{Call, Connection, Dialer, Link};
+use super::link::{Call, Connection, Link};
 use super::names::Names;
 use super::script::PROBE;
 use super::subscription::Subscription;
@@ -134,7 +135,7 @@ impl<'a> Supervisor<'a> {
     async fn subscribe(&self, publisher: &Link) -> Result<Subscription, Fault> {
         Subscription::open(self.dialer.clone(), self.names.channel(), publisher, self.signals)
             .await
-            .map_err(|fault| Fault::new(fault.kind, format!("Redis delivers no pushes: {fault}")))
+            .map_err(|fault| fault.within("Redis delivers no pushes"))
     }
 
     fn probing_link(&self, connection: &Connection) -> Link {

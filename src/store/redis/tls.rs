@@ -22,7 +22,9 @@ impl HostMapping for UrlHost {
 
 pub(super) fn config(host: &str, ca_pem: Option<&[u8]>) -> Result<TlsConfig, BuildError> {
     let roots = ca_pem.map_or_else(system_roots, private_roots)?;
-    let client = ClientConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()))
+    #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but is far lighter to build")]
+    let provider = rustls::crypto::ring::default_provider();
+    let client = ClientConfig::builder_with_provider(Arc::new(provider))
         .with_safe_default_protocol_versions()
         .map_err(|error| BuildError(format!("TLS for Redis cannot be set up: {error}")))?
         .with_root_certificates(roots)
