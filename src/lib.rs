@@ -2,13 +2,44 @@
 
 #![warn(missing_docs, clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::indexing_slicing)]
 
+mod body;
+mod builder;
+mod cache;
+mod clock;
+mod counters;
+mod engine;
+mod entry;
 mod error;
+mod flight;
+mod future;
 mod ids;
+mod key;
+mod layer;
+mod memos;
+mod mirror;
+mod near;
+mod policy;
+mod purge;
 mod reason;
 mod rules;
+mod service;
 mod stats;
+mod status;
 mod store;
+mod strategy;
+mod time;
+mod warm;
 
+pub use body::CacheBody;
+pub use builder::CacheBuilder;
+pub use cache::Cache;
 pub use error::{BodyError, BuildError, PurgeError, StoreError};
+pub use future::ResponseFuture;
+pub use layer::CacheLayer;
+pub use purge::{Purge, Tags};
 pub use reason::Reason;
+pub use service::CacheService;
 pub use stats::{RedisHealth, RedisState, Stats, Timing};
+pub use status::{CacheStatus, Outcome};
+pub use strategy::Strategy;
+pub use warm::{WarmOutcome, warm};

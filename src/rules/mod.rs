@@ -13,5 +13,7 @@ pub(crate) mod terms;
 pub(crate) mod validation;
 pub(crate) mod vary;
 
+pub(crate) mod expiry;
 #[cfg(test)]
 mod tests;
+pub(crate) mod verdict;

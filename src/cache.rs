@@ -1,0 +1,93 @@
+//! The state that a process's layers share.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use crate::builder::{CacheBuilder, MEMORY_STORE_BYTES};
+use crate::clock::Clock;
+use crate::engine::{Limits, Node};
+use crate::error::{PurgeError, StoreError};
+use crate::purge::Purge;
+use crate::stats::Stats;
+use crate::store::{MemoryStore, Store};
+
+/// A store, a near cache and the fills under way. Make one for the process, and give it to each
+/// [`CacheLayer`](crate::CacheLayer).
+///
+/// Clones share everything. Its background task ends when the last clone and the last layer are dropped.
+/// It may be built anywhere, but is used on a Tokio runtime with time enabled.
+///
+/// ```no_run
+/// use tower_stampede::{Cache, Purge};
+///
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), tower::BoxError> {
+/// let cache = Cache::builder().redis("redis://127.0.0.1:6379").namespace("shop").build()?;
+/// cache.purge(Purge::tag("shop-1")).await?;
+/// cache.shutdown().await;
+/// # Ok(()) }
+/// ```
+#[derive(Clone)]
+pub struct Cache {
+    pub(crate) node: Arc<Node>,
+}
+
+impl Cache {
+    /// Starts with the defaults, which keep everything in memory.
+    pub fn builder() -> CacheBuilder {
+        CacheBuilder::default()
+    }
+
+    /// A cache for a single process, which behaves as one on Redis does.
+    pub fn in_memory() -> Self {
+        Self::over(Arc::new(MemoryStore::new(MEMORY_STORE_BYTES)), Limits::default())
+    }
+
+    pub(crate) fn over(store: Arc<dyn Store>, limits: Limits) -> Self {
+        Self { node: Node::new(store, Clock::starting_at(SystemTime::now()), limits) }
+    }
+
+    /// Removes entries from the whole fleet, at a cost that does not grow with their number.
+    ///
+    /// A request that arrives afterwards gets nothing that was fetched before: at once on this node,
+    /// and on the others within a push. A fill that is under way cannot undo it.
+    ///
+    /// # Errors
+    ///
+    /// If the target is malformed, or if Redis cannot be told. In that case the purge holds on this
+    /// node, and is sent again when Redis is back.
+    pub async fn purge(&self, purge: Purge) -> Result<(), PurgeError> {
+        let mark = purge.mark()?;
+        tracing::debug!(?purge, "purging");
+        self.node.purge(vec![mark]).await.map_err(PurgeError::Unconfirmed)
+    }
+
+    /// Checks with one round trip that Redis can be used. The cache serves requests either way, so
+    /// call it only to learn of a wrong address or password at start-up.
+    ///
+    /// # Errors
+    ///
+    /// If Redis does not answer within its timeout, or rejects this client.
+    pub async fn ready(&self) -> Result<(), StoreError> {
+        self.node.start();
+        self.node.log.confirm().await
+    }
+
+    /// This process's figures.
+    pub fn stats(&self) -> Stats {
+        self.node.stats()
+    }
+
+    /// Gives the fills under way 10 s to finish, releases the leases of the rest, tries once more to
+    /// send any held purges, and disconnects. Later requests are served as if Redis were down.
+    pub async fn shutdown(&self) {
+        self.node.shutdown().await;
+    }
+}
+
+impl fmt::Debug for Cache {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Cache").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,263 @@
+//! One call to the origin on behalf of a flight: ask for the whole resource, and read what may be shared.
+
+use std::any::Any;
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::FutureExt;
+use http::header::{CONTENT_LENGTH, DATE};
+use http::response::Parts;
+use http::{HeaderMap, HeaderValue, Method, StatusCode};
+use http_body::Body;
+use http_body_util::BodyExt;
+use tokio::time::{Instant, timeout_at};
+use uuid::Uuid;
+
+use super::origin::Origin;
+use super::visit::Visit;
+use crate::body::{Payload, Relay};
+use crate::entry::{Entry, Scope, Variant};
+use crate::ids::Target;
+use crate::key::{self, Key};
+use crate::mirror::Horizon;
+use crate::purge::{self, MAX_TAGS, Tags};
+use crate::reason::Reason;
+use crate::rules::expiry::Reuse;
+use crate::rules::verdict::{self, Admission, Class, Exchange};
+use crate::rules::{fields, validation};
+use crate::status::CacheStatus;
+use crate::time::Timestamp;
+
+/// A body that takes longer than this is a stream, and its waiters go to the origin themselves.
+pub(super) const STREAM_AFTER: Duration = Duration::from_secs(5);
+
+pub(super) type Panic = Box<dyn Any + Send>;
+
+/// The origin gave no response at all.
+pub(super) enum NoResponse<E> {
+    Error(E),
+    Panic(Panic),
+    TimedOut,
+    /// The cache is shutting down.
+    Aborted,
+}
+
+/// A response from the origin, as far as it has been read.
+pub(super) struct Fetched {
+    pub(super) head: Parts,
+    pub(super) class: Class,
+    pub(super) admission: Result<Admission, Reason>,
+    pub(super) length: Option<u64>,
+    pub(super) data: Bytes,
+    /// How much of `data` the client has been sent.
+    pub(super) relayed: usize,
+    pub(super) rest: Rest,
+    /// What the mirror knew before the origin was called.
+    pub(super) began: Horizon,
+    targets: Vec<Target>,
+}
+
+pub(super) enum Rest {
+    Unread(Payload),
+    Nothing { trailers: Option<HeaderMap> },
+    Cut(Payload),
+    TimedOut,
+}
+
+/// Calls the origin and judges the head of its response.
+pub(super) async fn fetch_head<E>(
+    visit: &Visit,
+    origin: Origin<E>,
+    deadline: Instant,
+) -> Result<Fetched, NoResponse<E>> {
+    // The stamp comes first. A purge after it fails the new entry; one before it fails the stale one.
+    let began = visit.node().log.mirror.horizon();
+    let renewable = visit.stale_for(Reuse::AfterRenewal).filter(|stale| {
+        let (entry, node) = (&stale.entry, visit.node());
+        // A waiter may be allowed an entry that was purged after it arrived, but may not renew one.
+        entry.status.is_success()
+            && validation::has_validator(&entry.headers)
+            && node.log.mirror.judge(stale, node.clock.now()).can_be_renewed()
+    });
+    let renewable = renewable.map(|stale| &stale.entry);
+    let mut request = visit.head.clone();
+    request.method = Method::GET;
+    validation::ask_for_whole(&mut request.headers);
+    if let Some(stale) = renewable {
+        validation::ask_if_changed(&mut request.headers, &stale.headers);
+    }
+
+    let requested_at = visit.node().clock.now();
+    let response = match timeout_at(deadline, AssertUnwindSafe(origin.call(request)).catch_unwind()).await {
+        Ok(Ok(response)) => response.map_err(NoResponse::Error)?,
+        Ok(Err(panic)) => return Err(NoResponse::Panic(panic)),
+        Err(_) => return Err(NoResponse::TimedOut),
+    };
+
+    let (mut head, body) = response.into_parts();
+    let (data, length, rest, mut targets) = match renewable
+        .filter(|_| head.status == StatusCode::NOT_MODIFIED)
+    {
+        Some(stale) => {
+            (head.status, head.headers) = (stale.status, validation::renewed(&stale.headers, &head.headers));
+            // The old targets stay, since a 304 need not repeat the tags.
+            (
+                stale.body.clone(),
+                None,
+                Rest::Nothing { trailers: stale.trailers.clone() },
+                stale.scope.targets.clone(),
+            )
+        }
+        None => {
+            let targets = purge::targets_of_path(key::full_uri(&visit.head).path());
+            (Bytes::new(), length_of(&head, &body), Rest::Unread(body), targets)
+        }
+    };
+    let class = Class::of(head.status);
+    let admission = admit(visit, &head, length, requested_at)
+        .and_then(|admission| add_tags(&mut targets, &head).map(|()| admission));
+    Ok(Fetched { head, class, admission, length, data, relayed: 0, rest, began, targets })
+}
+
+pub(super) fn length_of(head: &Parts, body: &Payload) -> Option<u64> {
+    let has_body = head.status != StatusCode::NO_CONTENT;
+    fields::content_length(&head.headers).filter(|_| has_body).or_else(|| body.size_hint().exact())
+}
+
+/// Whether the head of a response lets it go to other callers.
+pub(super) fn admit(
+    visit: &Visit,
+    head: &Parts,
+    length: Option<u64>,
+    requested_at: Timestamp,
+) -> Result<Admission, Reason> {
+    if head.extensions.get::<CacheStatus>().is_some() {
+        return Err(Reason::InnerLayer);
+    }
+    let received_at = visit.node().clock.now();
+    let exchange =
+        Exchange { credentials: visit.ask.credentials, requested_at, received_at, draw: fastrand::f64() };
+    let policy = visit.policy();
+    let admission =
+        verdict::admit(Class::of(head.status), head.status, &head.headers, exchange, &policy.lifetimes)?;
+    if length.is_some_and(|length| length > policy.max_body as u64) {
+        Err(Reason::TooLarge)
+    } else {
+        Ok(admission)
+    }
+}
+
+fn add_tags(targets: &mut Vec<Target>, head: &Parts) -> Result<(), Reason> {
+    let attached = head.extensions.get::<Tags>().into_iter().flat_map(Tags::iter);
+    let tags = fields::surrogate_keys(&head.headers).chain(attached);
+    let tags: Vec<Target> = tags.take(MAX_TAGS + 1).map(purge::tag_target).collect();
+    targets.extend(&tags);
+    targets.sort_unstable_by_key(|target| target.0);
+    targets.dedup();
+    // Renewals add to the old tags, so the sum is bounded too.
+    if tags.len() > MAX_TAGS || targets.len() > 2 * MAX_TAGS { Err(Reason::TooManyTags) } else { Ok(()) }
+}
+
+impl Fetched {
+    pub(super) fn has_body_to_read(&self) -> bool {
+        self.admission.is_ok()
+            && self.length != Some(0)
+            && matches!(&self.rest, Rest::Unread(body) if !body.is_end_stream())
+    }
+
+    /// Reads a shareable body to its end, its limit, `stream_at` or `deadline`.
+    pub(super) async fn read_body(
+        &mut self,
+        relay: Option<&Relay>,
+        limit: usize,
+        stream_at: Instant,
+        deadline: Instant,
+    ) {
+        let (Ok(_), Rest::Unread(body)) = (&self.admission, &mut self.rest) else { return };
+        let mut data = Vec::with_capacity(self.length.unwrap_or(0).min(1 << 20) as usize);
+        let mut trailers = None;
+        let ending = loop {
+            // A body that is always ready would otherwise starve the lease's renewal and the timers.
+            tokio::task::coop::consume_budget().await;
+            match timeout_at(stream_at.min(deadline), AssertUnwindSafe(body.frame()).catch_unwind()).await {
+                Ok(Ok(Some(Ok(frame)))) => match frame.into_data() {
+                    Ok(chunk) => data.extend_from_slice(&chunk),
+                    Err(frame) => trailers = frame.into_trailers().ok(),
+                },
+                Ok(Ok(None)) if self.length.is_some_and(|length| length != data.len() as u64) => {
+                    break Ok(Rest::Cut(Payload::cut("the body is not as long as its Content-Length")));
+                }
+                Ok(Ok(None)) => break Ok(Rest::Nothing { trailers }),
+                Ok(Ok(Some(Err(error)))) => break Ok(Rest::Cut(Payload::Cut(Some(error)))),
+                Ok(Err(_panic)) => break Ok(Rest::Cut(Payload::cut("the body panicked"))),
+                Err(_) if stream_at < deadline && trailers.is_none() => break Err(Reason::Stream),
+                Err(_) => break Ok(Rest::TimedOut),
+            }
+            if data.len() > limit {
+                break Err(Reason::TooLarge);
+            }
+            // The last bytes wait for the commit, so that a client's next request finds the entry.
+            if let Some(relay) =
+                relay.filter(|_| self.length.is_none_or(|length| (data.len() as u64) < length))
+            {
+                relay.send(data.get(self.relayed..).unwrap_or_default());
+                self.relayed = data.len();
+            }
+        };
+        self.data = data.into_boxed_slice().into();
+        match ending {
+            Ok(rest) => self.rest = rest,
+            Err(reason) => self.admission = Err(reason),
+        }
+    }
+
+    /// The entry for a whole and shareable response, and the key of its variant.
+    pub(super) fn to_entry(&self, visit: &Visit, keep_warmed: bool) -> Option<(Entry, Key)> {
+        let (Ok(admission), Rest::Nothing { trailers }) = (&self.admission, &self.rest) else { return None };
+        let mut key = visit.key.clone();
+        key.vary_by(&admission.vary, &visit.head.headers);
+        let entry = Entry {
+            id: Uuid::new_v4(),
+            url: visit.place.url,
+            variant: key.variant_digest().map(|digest| Variant { vary: Arc::from(&*admission.vary), digest }),
+            life: admission.life,
+            scope: Scope { stamp: self.began.stamp, targets: self.targets.clone() },
+            public: admission.public,
+            warmed: keep_warmed && self.head.status.as_u16() < 400,
+            status: self.head.status,
+            headers: self.headers_to_store(trailers.is_some(), admission.life.received_at),
+            trailers: trailers.as_ref().map(detached),
+            body: self.data.clone(),
+        };
+        Some((entry, key))
+    }
+
+    fn headers_to_store(&self, has_trailers: bool, received_at: Timestamp) -> HeaderMap {
+        let mut headers = detached(&self.head.headers);
+        fields::strip_hop_by_hop(&mut headers);
+        // A HEAD has no body to take the length from.
+        if !has_trailers && self.head.status != StatusCode::NO_CONTENT {
+            let _ = headers.try_insert(CONTENT_LENGTH, self.data.len().into());
+        }
+        // RFC 9110 §6.6.1.
+        if !headers.contains_key(DATE)
+            && let Ok(date) = HeaderValue::try_from(httpdate::fmt_http_date(received_at.to_system_time()))
+        {
+            let _ = headers.try_insert(DATE, date);
+        }
+        headers
+    }
+}
+
+/// Parsed values are slices of the connection's read buffer, all of which an entry would keep alive.
+fn detached(headers: &HeaderMap) -> HeaderMap {
+    let mut headers = headers.clone();
+    for value in headers.values_mut() {
+        if let Ok(copy) = HeaderValue::from_bytes(value.as_bytes()) {
+            *value = copy;
+        }
+    }
+    headers
+}

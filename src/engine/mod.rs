@@ -1,0 +1,31 @@
+//! A request's way through the cache. ARCHITECTURE.md draws it.
+//!
+//! [`arrive`] is synchronous and answers most requests. [`serve()`] is the slow path.
+
+mod answer;
+mod arrival;
+mod fetch;
+mod fill;
+mod lead;
+mod leader;
+mod lease;
+mod lookup;
+mod node;
+mod origin;
+mod pass;
+mod progress;
+mod purge_log;
+mod serve;
+mod settle;
+mod sweep;
+mod visit;
+mod wait;
+mod warmed;
+mod write;
+
+pub(crate) use self::arrival::{Arrival, arrive};
+pub(crate) use self::node::{Limits, Node, Route};
+pub(crate) use self::origin::{Answer, origin};
+pub(crate) use self::serve::serve;
+pub(crate) use self::visit::Warming;
+pub(crate) use self::write::Write;

@@ -1,0 +1,152 @@
+//! Keeps the mirror in step with the store's purge log, and appends this node's purges.
+//!
+//! One task does all the syncing. Purges that arrive together share a round trip, and none is lost
+//! when its caller is dropped.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::{Notify, mpsc, oneshot};
+use tokio::time::{Instant, sleep};
+
+use crate::clock::Clock;
+use crate::error::StoreError;
+use crate::ids::{Mark, Stamp};
+use crate::mirror::{Backlog, Mirror};
+use crate::store::{SYNC_PAGE, Signals, Store, StoreResult, SyncReply, SyncRequest};
+
+/// The timer behind the push.
+const SYNC_INTERVAL: Duration = Duration::from_secs(1);
+
+/// Callers waiting for a sync. One more fails at once, and its purge is held for later.
+const MAX_ERRANDS: usize = 65_536;
+
+/// An errand has at most three marks, so a batch leaves room in a page for the backlog.
+const BATCH: usize = SYNC_PAGE / 4;
+
+struct Errand {
+    marks: Vec<Mark>,
+    seen: Stamp,
+    done: oneshot::Sender<StoreResult<()>>,
+}
+
+pub(super) struct Errands(mpsc::Receiver<Errand>);
+
+pub(crate) struct PurgeLog {
+    pub(super) mirror: Mirror,
+    /// Rings when this node has appended a hard purge.
+    pub(super) purged_hard: Notify,
+    store: Arc<dyn Store>,
+    clock: Arc<Clock>,
+    errands: mpsc::Sender<Errand>,
+}
+
+impl PurgeLog {
+    pub(super) fn new(store: Arc<dyn Store>, clock: Arc<Clock>) -> (Self, Errands) {
+        let (errands, receiver) = mpsc::channel(MAX_ERRANDS);
+        (Self { mirror: Mirror::new(), purged_hard: Notify::new(), store, clock, errands }, Errands(receiver))
+    }
+
+    /// The marks hold on this node when it returns, with an error too.
+    pub(super) async fn append(&self, marks: Vec<Mark>) -> StoreResult<()> {
+        self.submit(marks, Stamp::default()).await
+    }
+
+    /// Waits for a sync that begins after this call.
+    pub(crate) async fn confirm(&self) -> StoreResult<()> {
+        self.submit(Vec::new(), Stamp::default()).await
+    }
+
+    /// Syncs if the mirror has never read the log, or is behind `stamp`. A log that is behind it too
+    /// was rolled back, and starts a new epoch. On failure the stamp stays ahead, which voids its entry.
+    pub(super) async fn reach(&self, stamp: Stamp) {
+        let known = self.mirror.position().stamp;
+        if known < stamp || known.epoch == 0 {
+            let _ = self.submit(Vec::new(), stamp).await;
+        }
+    }
+
+    async fn submit(&self, marks: Vec<Mark>, seen: Stamp) -> StoreResult<()> {
+        let (done, result) = oneshot::channel();
+        let queued = self.errands.try_send(Errand { marks: marks.clone(), seen, done });
+        let is_full = queued.is_err_and(|refusal| matches!(refusal, mpsc::error::TrySendError::Full(_)));
+        result.await.unwrap_or_else(|_| {
+            self.mirror.hold(&marks, self.clock.now());
+            Err(StoreError::new(if is_full {
+                "too many purges are queued"
+            } else {
+                "the cache has shut down"
+            }))
+        })
+    }
+
+    pub(super) async fn run(&self, Errands(mut queue): Errands, signals: &Signals) {
+        let mut batch = Vec::new();
+        loop {
+            self.work_off(std::mem::take(&mut batch)).await;
+            tokio::select! {
+                biased;
+                _ = queue.recv_many(&mut batch, BATCH) => {}
+                () = signals.next_log_change() => {}
+                () = sleep(SYNC_INTERVAL) => {}
+            }
+        }
+    }
+
+    async fn work_off(&self, batch: Vec<Errand>) {
+        let marks: Vec<Mark> = batch.iter().flat_map(|errand| &errand.marks).copied().collect();
+        let seen = batch.iter().map(|errand| errand.seen).max().unwrap_or_default();
+        let backlog = || self.mirror.backlog(SYNC_PAGE.saturating_sub(marks.len()));
+
+        let mut result = self.sync(&marks, &backlog(), seen).await;
+        if result.is_err() {
+            self.mirror.hold(&marks, self.clock.now());
+        }
+        for errand in batch {
+            let _ = errand.done.send(result.clone());
+        }
+        while result.is_ok() && self.mirror.unsent() > 0 {
+            result = self.sync(&[], &backlog(), seen).await;
+        }
+        // A store that refuses writes can still confirm the log, which keeps the near cache in use.
+        if result.is_err() && self.mirror.unsent() > 0 {
+            let _ = self.sync(&[], &Backlog::default(), seen).await;
+        }
+    }
+
+    /// The mirror takes the pages all at once, so that it never vouches for half a log.
+    async fn sync(&self, marks: &[Mark], backlog: &Backlog, seen: Stamp) -> StoreResult<()> {
+        let position = self.mirror.position();
+        let mut request = SyncRequest {
+            position,
+            seen: seen.max(position.stamp),
+            restart: backlog.restart,
+            append: [&backlog.marks, marks].concat(),
+            append_id: fastrand::u32(1..),
+        };
+        let appends_hard = request.append.iter().any(|mark| !mark.soft);
+        let mut unread = Vec::new();
+        loop {
+            let asked = Instant::now();
+            let mut page = self.store.sync(&request).await?;
+            self.clock.align(page.now, asked);
+            if page.position.stamp.epoch != request.position.stamp.epoch {
+                unread.clear();
+            }
+            unread.append(&mut page.marks);
+            if page.complete {
+                if position.stamp.epoch != 0 && page.position.stamp.epoch != position.stamp.epoch {
+                    tracing::warn!("the purge log was lost or rolled back, so every entry is fetched again");
+                }
+                self.mirror.apply(&SyncReply { marks: unread, ..page }, backlog, self.clock.at(asked));
+                break;
+            }
+            request =
+                SyncRequest { position: page.position, seen: page.position.stamp, ..SyncRequest::default() };
+        }
+        if appends_hard {
+            self.purged_hard.notify_one();
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,165 @@
+//! One request on the slow path, and its judgement of the entries that it is offered.
+
+use std::sync::Arc;
+
+use http::request::Parts;
+use http::{HeaderName, Method};
+use tokio::time::Instant;
+use uuid::Uuid;
+
+use super::node::{Node, Route};
+use crate::entry::Entry;
+use crate::ids::Digest;
+use crate::key::{self, Key};
+use crate::mirror::{Cached, Horizon, Standing};
+use crate::policy::Policy;
+use crate::rules::expiry::{self, Reuse};
+use crate::status::Forward;
+use crate::store::Place;
+
+/// A request extension that marks a warm-up.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Warming;
+
+/// What a request wants, beyond its key.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Ask {
+    /// It has credentials that the key does not account for.
+    pub(super) credentials: bool,
+    pub(super) conditional: bool,
+    pub(super) range: bool,
+    /// It takes only what was fetched after it arrived.
+    pub(super) reload: bool,
+    pub(super) warm: bool,
+    /// It drew the lot to refresh this entry before it expires.
+    pub(super) refresh_early: Option<Uuid>,
+}
+
+impl Ask {
+    pub(super) fn may_see(&self, entry: &Entry) -> bool {
+        entry.public || !self.credentials
+    }
+}
+
+pub(crate) struct Visit {
+    pub(super) route: Arc<Route>,
+    pub(super) head: Parts,
+    pub(super) key: Key,
+    pub(super) place: Place,
+    pub(super) ask: Ask,
+    pub(super) arrived: Instant,
+    /// When its wait for other requests' fills runs out.
+    pub(super) deadline: Instant,
+    pub(super) stale: Option<Arc<Cached>>,
+    pub(super) fills_awaited: u8,
+    /// Its variant comes from the store or from a fill, not just from the near cache's memory.
+    pub(super) vary_confirmed: bool,
+    horizon: Horizon,
+}
+
+impl Visit {
+    pub(super) fn new(route: Arc<Route>, head: Parts, key: Key, ask: Ask, arrived: Instant) -> Self {
+        Self {
+            place: Place { url: Digest::of(key.url_bytes()), variant: key.variant_digest() },
+            deadline: arrived + route.policy.wait,
+            horizon: route.node.log.mirror.horizon(),
+            route,
+            head,
+            key,
+            ask,
+            arrived,
+            stale: None,
+            fills_awaited: 0,
+            vary_confirmed: false,
+        }
+    }
+
+    pub(super) fn node(&self) -> &Node {
+        &self.route.node
+    }
+
+    pub(super) fn policy(&self) -> &Policy {
+        &self.route.policy
+    }
+
+    /// Names its flight, lease and memo. Requests with credentials have their own, so that one
+    /// signed-in user's private page cannot turn single flight off for everyone.
+    pub(super) fn lane(&self) -> Digest {
+        let place = self.place.variant.unwrap_or(self.place.url);
+        if self.ask.credentials { Digest::of(&place.0) } else { place }
+    }
+
+    pub(super) fn vary_by(&mut self, names: &[HeaderName]) {
+        self.key.vary_by(names, &self.head.headers);
+        self.place.variant = self.key.variant_digest();
+    }
+
+    /// Takes on the entry's `Vary`, and says whether the entry is this request's variant.
+    pub(super) fn follow(&mut self, entry: &Entry) -> bool {
+        let variant = entry.variant.as_ref();
+        if variant.map(|variant| variant.digest) != self.place.variant {
+            self.vary_by(variant.map_or(&[], |variant| &variant.vary));
+        }
+        self.vary_confirmed = true;
+        variant.map(|variant| variant.digest) == self.place.variant
+    }
+
+    /// Inside an axum router a HEAD may have a handler of its own, whose empty answer would be stored
+    /// as the GET's.
+    pub(super) fn can_fetch(&self) -> bool {
+        self.head.method != Method::HEAD || key::uri_before_routing(&self.head).is_none()
+    }
+
+    /// A request for a range does not wait for the whole, which may be huge.
+    pub(super) fn can_wait(&self) -> bool {
+        self.can_fetch() && !self.ask.range
+    }
+
+    /// The one test for hits, waiters and fallbacks. The entry must be of this request's variant.
+    pub(super) fn reuse(&self, cached: &Cached) -> Reuse {
+        let (node, entry, lifetimes) = (self.node(), &cached.entry, &self.policy().lifetimes);
+        if !self.ask.may_see(entry) {
+            return Reuse::Never;
+        }
+        let (life, arrived_at, now) = (&entry.life, node.clock.at(self.arrived), node.clock.now());
+        let waited = self.fills_awaited > 0;
+        let standing = if waited && self.horizon.is_behind(cached, arrived_at) {
+            Standing::Current
+        } else {
+            node.log.mirror.judge(cached, now)
+        };
+        // Even a `no-cache` entry serves a request that was here before its fetch began.
+        let fetched_for_it = waited && life.requested_at >= arrived_at;
+        let reuse = match standing {
+            Standing::Purged | Standing::Void => Reuse::Never,
+            Standing::Unconfirmed => expiry::reuse_when_unconfirmed(life, lifetimes, now),
+            Standing::SoftlyPurged { at } => {
+                expiry::reuse_when_stale(life, lifetimes, at.min(life.fresh_until), now)
+            }
+            Standing::Current if fetched_for_it || arrived_at < life.fresh_until => Reuse::Fresh,
+            Standing::Current => expiry::reuse_when_stale(life, lifetimes, life.fresh_until, now),
+        };
+        let wants_newer = (self.ask.reload && !fetched_for_it)
+            || (self.ask.warm && !(reuse == Reuse::Fresh && self.counts_as_warmed(cached)));
+        if wants_newer { reuse.min(Reuse::AfterRenewal) } else { reuse }
+    }
+
+    /// The stale entry, if it is good for at least `least` at this moment.
+    pub(super) fn stale_for(&self, least: Reuse) -> Option<&Arc<Cached>> {
+        self.stale.as_ref().filter(|stale| self.reuse(stale) >= least)
+    }
+
+    pub(super) fn forward(&self) -> Forward {
+        match &self.stale {
+            _ if self.ask.reload => Forward::Request,
+            Some(_) => Forward::Stale,
+            None if self.key.is_varied() => Forward::VaryMiss,
+            None => Forward::UriMiss,
+        }
+    }
+
+    fn counts_as_warmed(&self, cached: &Cached) -> bool {
+        let kept_for_good = cached.entry.warmed || !self.policy().lifetimes.strategy.is_logical();
+        cached.in_store && kept_for_good && cached.entry.status.as_u16() < 400
+    }
+}

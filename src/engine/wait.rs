@@ -1,0 +1,46 @@
+//! Watches a flight until it lands, or until this request has no need or no time to.
+
+use std::sync::Arc;
+
+use tokio::time::timeout_at;
+
+use super::progress::{Landing, Progress};
+use super::visit::Visit;
+use crate::entry::Note;
+use crate::flight::Flight;
+use crate::reason::Reason;
+use crate::rules::expiry::Reuse;
+
+pub(super) async fn wait(visit: &mut Visit, flight: &Flight<Progress>) -> Landing {
+    let mut reports = flight.watch();
+    // The store's own timeout bounds the lookup, which is no wait for a fill.
+    let looked_up = reports.wait_for(|progress| progress.filling || progress.landing.is_some());
+    let Ok(Progress { stale, filling, landing }) = looked_up.await.map(|progress| progress.clone()) else {
+        return Landing::Abandoned;
+    };
+    visit.stale = stale;
+
+    let landing = match landing {
+        Some(landing) if !filling => return landing,
+        Some(landing) => landing,
+        None => {
+            if let Some(stale) = visit.stale_for(Reuse::WhileRefreshing) {
+                return Landing::Found(Arc::clone(stale));
+            }
+            if !visit.can_wait() {
+                return Landing::Noted(Note::Unshareable(Reason::Partial));
+            }
+            let Ok(_place_in_queue) = visit.node().waiting_permits.try_acquire() else {
+                return Landing::Overloaded;
+            };
+            match timeout_at(visit.deadline, reports.wait_for(|progress| progress.landing.is_some())).await {
+                Ok(Ok(progress)) => progress.landing.clone().unwrap_or(Landing::Abandoned),
+                _ => return Landing::Noted(Note::TimedOut),
+            }
+        }
+    };
+    if !matches!(landing, Landing::Abandoned) {
+        visit.fills_awaited += 1;
+    }
+    landing
+}

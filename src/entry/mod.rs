@@ -1,0 +1,83 @@
+//! What a store holds, as plain data.
+
+mod codec;
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::{HeaderMap, HeaderName, StatusCode};
+use uuid::Uuid;
+
+use crate::ids::{Digest, Stamp, Target};
+use crate::reason::Reason;
+use crate::time::Timestamp;
+
+/// The request headers that choose among a URL's variants, sorted.
+pub(crate) type Vary = Arc<[HeaderName]>;
+
+/// A whole response, and all that decides who may have it.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Entry {
+    pub(crate) id: Uuid,
+    pub(crate) url: Digest,
+    pub(crate) variant: Option<Variant>,
+    pub(crate) life: Life,
+    pub(crate) scope: Scope,
+    /// Requests with credentials may have it too.
+    pub(crate) public: bool,
+    pub(crate) warmed: bool,
+    pub(crate) status: StatusCode,
+    pub(crate) headers: HeaderMap,
+    pub(crate) trailers: Option<HeaderMap>,
+    pub(crate) body: Bytes,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Variant {
+    pub(crate) vary: Vary,
+    /// Of the key together with the values that the request had for `vary`.
+    pub(crate) digest: Digest,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct Life {
+    pub(crate) requested_at: Timestamp,
+    pub(crate) received_at: Timestamp,
+    pub(crate) fresh_until: Timestamp,
+    pub(crate) initial_age: Duration,
+    /// The origin's own windows, which outrank the layer's.
+    pub(crate) stale_while_revalidate: Option<Duration>,
+    pub(crate) stale_if_error: Option<Duration>,
+    /// The layer's windows do not apply.
+    pub(crate) strict: bool,
+}
+
+/// Which purges reach something: those of its targets that come after its stamp.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Scope {
+    pub(crate) stamp: Stamp,
+    pub(crate) targets: Vec<Target>,
+}
+
+/// What a place in the store holds.
+#[derive(Clone, Debug, PartialEq)]
+#[expect(clippy::large_enum_variant, reason = "it is unpacked as soon as it is read")]
+pub(crate) enum Record {
+    Entry(Entry),
+    /// The URL has variants, chosen by these headers.
+    Index(Vary),
+}
+
+/// How a fill ended that stored nothing. Waiters on every node act on it.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Note {
+    Unshareable(Reason),
+    /// A 5xx or 429, with the response if waiters may have it.
+    Failed(Option<Arc<Entry>>),
+    /// An error, a panic or a cut body.
+    Broken,
+    TimedOut,
+}

@@ -1,0 +1,215 @@
+//! The cache key: labelled, length-prefixed fields, so that different requests never share one.
+//!
+//! The near cache uses these bytes as they are. Only the way to the store hashes them.
+
+use std::fmt;
+use std::sync::Arc;
+
+use http::header::HOST;
+use http::request::Parts;
+use http::{HeaderMap, HeaderName, Uri};
+use smallvec::SmallVec;
+
+use crate::ids::Digest;
+use crate::rules::query::QueryFilter;
+use crate::rules::vary;
+
+/// A request with a longer key bypasses the cache.
+const MAX_KEY_LEN: usize = 16 << 10;
+
+static FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
+static FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
+
+/// The values are part of the stored format: a change would orphan every entry.
+#[derive(Clone, Copy)]
+enum Field {
+    Scheme = 1,
+    ForwardedProto = 2,
+    Host = 3,
+    ForwardedHost = 4,
+    Path = 5,
+    Query = 6,
+    Partition = 7,
+    Depth = 8,
+    VaryName = 9,
+    VaryValue = 10,
+}
+
+/// A request extension that counts the cache layers outside this one. As a part of the key, it keeps
+/// an inner layer from waiting for the lease that an outer one holds.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Depth(u8);
+
+impl Depth {
+    pub(crate) fn descend(request: &mut Parts) {
+        let depth = request.extensions.get_or_insert(Self(0));
+        depth.0 = depth.0.saturating_add(1);
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct KeyRules {
+    pub(crate) ignore_host: bool,
+    pub(crate) query: QueryFilter,
+    pub(crate) partitions: Vec<Partition>,
+}
+
+/// Writes a request's partition into the key, and says whether it has one.
+type WritePartition = dyn Fn(&Parts, &mut Key) -> bool + Send + Sync;
+
+#[derive(Clone)]
+pub(crate) struct Partition {
+    write: Arc<WritePartition>,
+    identifies_user: bool,
+}
+
+impl Partition {
+    pub(crate) fn new<P: AsRef<[u8]>>(
+        identifies_user: bool,
+        of: impl Fn(&Parts) -> Option<P> + Send + Sync + 'static,
+    ) -> Self {
+        let write = move |request: &Parts, key: &mut Key| {
+            let partition = of(request);
+            key.write(Field::Partition, |out| {
+                if let Some(partition) = &partition {
+                    out.push(identifies_user.into());
+                    out.extend_from_slice(partition.as_ref());
+                }
+            });
+            partition.is_some()
+        };
+        Self { write: Arc::new(write), identifies_user }
+    }
+}
+
+impl fmt::Debug for Partition {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Partition").field("identifies_user", &self.identifies_user).finish_non_exhaustive()
+    }
+}
+
+type Buffer = SmallVec<[u8; 192]>;
+
+/// It has no `Debug`, since a partition or a query may hold a token.
+#[derive(Clone)]
+pub(crate) struct Key {
+    bytes: Buffer,
+    /// Where the URL's fields end and the variant's begin.
+    url_len: usize,
+    per_user: bool,
+}
+
+impl Key {
+    pub(crate) fn of(request: &Parts, rules: &KeyRules) -> Self {
+        let mut key = Self { bytes: Buffer::new(), url_len: 0, per_user: false };
+        let uri = full_uri(request);
+        // HTTP/1 has no scheme in its target, and HTTP/2 does.
+        key.put(Field::Scheme, uri.scheme_str().unwrap_or("http").as_bytes());
+        key.put_header(Field::ForwardedProto, &request.headers, &FORWARDED_PROTO);
+        if !rules.ignore_host {
+            key.put_host(uri, &request.headers);
+        }
+        key.put(Field::Path, uri.path().as_bytes());
+        if let Some(query) = uri.query() {
+            key.put_query(query, &rules.query);
+        }
+        for partition in &rules.partitions {
+            key.per_user |= (partition.write)(request, &mut key) && partition.identifies_user;
+        }
+        if let Some(Depth(depth)) = request.extensions.get() {
+            key.put(Field::Depth, &[*depth]);
+        }
+        key.url_len = key.bytes.len();
+        key
+    }
+
+    /// Narrows the key to the request's variant. With no names, widens it to the URL again.
+    pub(crate) fn vary_by(&mut self, names: &[HeaderName], request: &HeaderMap) {
+        self.bytes.truncate(self.url_len);
+        for name in names {
+            self.put(Field::VaryName, name.as_ref());
+            self.write(Field::VaryValue, |out| vary::write_value(name, request, out));
+        }
+    }
+
+    pub(crate) fn is_too_long(&self) -> bool {
+        self.url_len > MAX_KEY_LEN
+    }
+
+    /// Whether a partition gives this caller entries that nobody else gets.
+    pub(crate) fn is_per_user(&self) -> bool {
+        self.per_user
+    }
+
+    pub(crate) fn is_varied(&self) -> bool {
+        self.bytes.len() > self.url_len
+    }
+
+    pub(crate) fn bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    pub(crate) fn url_bytes(&self) -> &[u8] {
+        self.bytes.get(..self.url_len).unwrap_or(&self.bytes)
+    }
+
+    pub(crate) fn variant_digest(&self) -> Option<Digest> {
+        self.is_varied().then(|| Digest::of(&self.bytes))
+    }
+
+    /// The authority is in the URI on HTTP/2 and in `Host` on HTTP/1. Where both are sent and differ,
+    /// the origin might go by either.
+    fn put_host(&mut self, uri: &Uri, headers: &HeaderMap) {
+        let authority = uri.authority().map(|authority| authority.as_str().as_bytes());
+        let hosts = headers.get_all(HOST).iter().map(|host| host.as_bytes());
+        for host in authority.into_iter().chain(hosts.filter(|host| Some(*host) != authority)) {
+            self.put(Field::Host, host);
+        }
+        self.put_header(Field::ForwardedHost, headers, &FORWARDED_HOST);
+    }
+
+    fn put_query(&mut self, query: &str, filter: &QueryFilter) {
+        for pair in query.split('&').filter(|pair| filter.keeps(pair)) {
+            self.put(Field::Query, pair.as_bytes());
+        }
+    }
+
+    fn put_header(&mut self, field: Field, headers: &HeaderMap, name: &HeaderName) {
+        for value in headers.get_all(name) {
+            self.put(field, value.as_bytes());
+        }
+    }
+
+    fn put(&mut self, field: Field, value: &[u8]) {
+        self.write(field, |out| out.extend_from_slice(value));
+    }
+
+    fn write(&mut self, field: Field, write_value: impl FnOnce(&mut Buffer)) {
+        self.bytes.extend_from_slice(&[field as u8, 0, 0, 0, 0]);
+        let start = self.bytes.len();
+        write_value(&mut self.bytes);
+        let length = u32::try_from(self.bytes.len() - start).unwrap_or(u32::MAX);
+        if let Some(prefix) = self.bytes.get_mut(start - 4..start) {
+            prefix.copy_from_slice(&length.to_be_bytes());
+        }
+    }
+}
+
+/// A nested axum router strips its prefix from the URI, so `/a/x` and `/b/x` would collide.
+pub(crate) fn full_uri(request: &Parts) -> &Uri {
+    uri_before_routing(request).unwrap_or(&request.uri)
+}
+
+/// `None` outside an axum router.
+#[cfg(feature = "axum")]
+pub(crate) fn uri_before_routing(request: &Parts) -> Option<&Uri> {
+    request.extensions.get::<axum::extract::OriginalUri>().map(|original| &original.0)
+}
+
+#[cfg(not(feature = "axum"))]
+pub(crate) fn uri_before_routing(_: &Parts) -> Option<&Uri> {
+    None
+}
+
+#[cfg(test)]
+mod tests;

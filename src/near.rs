@@ -1,0 +1,117 @@
+//! The near cache: decoded entries in this process, bounded in bytes.
+//!
+//! Its eviction policy (S3-FIFO) keeps a scan of cold keys from pushing out the hot ones.
+
+use std::sync::Arc;
+
+use http::HeaderMap;
+use quick_cache::sync::{Cache, DefaultLifecycle};
+use quick_cache::{OptionsBuilder, Weighter};
+
+use crate::entry::Vary;
+use crate::key::Key;
+use crate::mirror::Cached;
+
+/// An item must fit its shard, so shards are at least twice the default for the largest body.
+const SHARD_BYTES: u64 = 16 << 20;
+const MAX_SHARDS: u64 = 64;
+
+/// What an item and each of its headers cost beyond their text.
+const ITEM_OVERHEAD: usize = 640;
+const HEADER_OVERHEAD: usize = 160;
+
+#[derive(Clone)]
+enum Item {
+    Entry(Arc<Cached>),
+    Index(Vary),
+}
+
+#[derive(Clone)]
+struct Bytes;
+
+impl Weighter<Box<[u8]>, Item> for Bytes {
+    fn weight(&self, key: &Box<[u8]>, item: &Item) -> u64 {
+        let content = match item {
+            Item::Index(vary) => vary.len() * HEADER_OVERHEAD,
+            Item::Entry(cached) => {
+                let entry = &cached.entry;
+                let fields = entry.headers.iter().chain(entry.trailers.iter().flatten());
+                let fields = fields.map(|(name, value)| name.as_str().len() + value.len() + HEADER_OVERHEAD);
+                entry.body.len() + fields.sum::<usize>() + 2 * size_of_val(entry.scope.targets.as_slice())
+            }
+        };
+        (ITEM_OVERHEAD + key.len() + content) as u64
+    }
+}
+
+type Items = Cache<Box<[u8]>, Item, Bytes, foldhash::fast::RandomState>;
+
+/// Holds nothing when its capacity is 0.
+pub(crate) struct Near(Option<Items>);
+
+impl Near {
+    pub(crate) fn new(capacity: u64) -> Self {
+        // The count is rounded up to a power of two, which would make the shards too small.
+        let shards = 1 << (capacity / SHARD_BYTES).clamp(1, MAX_SHARDS).ilog2();
+        let options = OptionsBuilder::new()
+            .shards(shards)
+            .weight_capacity(capacity)
+            .estimated_items_capacity((capacity / 2048).clamp(64, 1 << 22) as usize)
+            .build();
+        let items = options.ok().filter(|_| capacity > 0);
+        Self(items.map(|options| {
+            Cache::with_options(options, Bytes, Default::default(), DefaultLifecycle::default())
+        }))
+    }
+
+    pub(crate) fn is_on(&self) -> bool {
+        self.0.is_some()
+    }
+
+    pub(crate) fn bytes(&self) -> u64 {
+        self.0.as_ref().map_or(0, Cache::weight)
+    }
+
+    /// Looks up a URL's key, and narrows it to the request's variant if the URL is known to vary.
+    pub(crate) fn find(&self, key: &mut Key, request: &HeaderMap) -> Option<Arc<Cached>> {
+        match self.0.as_ref()?.get(key.bytes())? {
+            Item::Entry(cached) => Some(cached),
+            Item::Index(vary) => {
+                key.vary_by(&vary, request);
+                self.get(key)
+            }
+        }
+    }
+
+    pub(crate) fn get(&self, key: &Key) -> Option<Arc<Cached>> {
+        match self.0.as_ref()?.get(key.bytes())? {
+            Item::Entry(cached) => Some(cached),
+            Item::Index(_) => None,
+        }
+    }
+
+    pub(crate) fn index(&self, key: &Key) -> Option<Vary> {
+        match self.0.as_ref()?.get(key.bytes())? {
+            Item::Index(vary) => Some(vary),
+            Item::Entry(_) => None,
+        }
+    }
+
+    /// `key` must be narrowed to the entry's variant.
+    pub(crate) fn insert(&self, key: &Key, cached: &Arc<Cached>) {
+        let Some(items) = &self.0 else { return };
+        match &cached.entry.variant {
+            Some(variant) => {
+                items.insert(key.url_bytes().into(), Item::Index(Arc::clone(&variant.vary)));
+                items.insert(key.bytes().into(), Item::Entry(Arc::clone(cached)));
+            }
+            None => items.insert(key.url_bytes().into(), Item::Entry(Arc::clone(cached))),
+        }
+    }
+
+    pub(crate) fn remove(&self, key: &Key) {
+        if let Some(items) = &self.0 {
+            items.remove(key.bytes());
+        }
+    }
+}

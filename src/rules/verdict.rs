@@ -1,0 +1,125 @@
+//! Whether a response may be shared and stored, and for how long (RFC 9111 §3).
+
+use std::time::Duration;
+
+use http::{HeaderMap, HeaderName, StatusCode};
+
+use super::{terms, validation};
+use crate::entry::Life;
+use crate::reason::Reason;
+use crate::strategy::Strategy;
+use crate::time::{Timestamp, micros};
+
+/// A layer's settings for time, which apply where the origin states none.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Lifetimes {
+    pub(crate) ttl: Duration,
+    pub(crate) negative_ttl: Duration,
+    /// Within `0.0..=1.0`.
+    pub(crate) jitter: f64,
+    pub(crate) strategy: Strategy,
+    pub(crate) stale_if_error: Duration,
+    /// XFetch's beta. Zero turns early refresh off.
+    pub(crate) early_refresh: f64,
+}
+
+/// What a response says about the resource.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Class {
+    Found,
+    Missing,
+    Failure,
+    /// Stored only with a lifetime from the origin.
+    Other,
+}
+
+impl Class {
+    pub(crate) fn of(status: StatusCode) -> Self {
+        match status.as_u16() {
+            200 | 203 | 204 => Self::Found,
+            404 | 410 => Self::Missing,
+            429 | 500..=599 => Self::Failure,
+            _ => Self::Other,
+        }
+    }
+}
+
+/// The circumstances of one call to the origin.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Exchange {
+    pub(crate) credentials: bool,
+    pub(crate) requested_at: Timestamp,
+    pub(crate) received_at: Timestamp,
+    /// A random number in `0.0..1.0`, for the jitter.
+    pub(crate) draw: f64,
+}
+
+/// The terms on which a response may go to other callers.
+#[derive(Clone, Debug)]
+pub(crate) struct Admission {
+    pub(crate) life: Life,
+    pub(crate) public: bool,
+    pub(crate) vary: Vec<HeaderName>,
+    /// False only for a failure without a lifetime, which goes to its waiters and no further.
+    pub(crate) storable: bool,
+}
+
+pub(crate) fn admit(
+    class: Class,
+    status: StatusCode,
+    headers: &HeaderMap,
+    exchange: Exchange,
+    lifetimes: &Lifetimes,
+) -> Result<Admission, Reason> {
+    let Exchange { credentials, requested_at, received_at, draw } = exchange;
+    let terms = terms::read(status, headers, requested_at.to_system_time(), received_at.to_system_time())?;
+    // RFC 9111 §3.5, widened from `Authorization` to every credential.
+    if credentials && !terms.public {
+        return Err(Reason::Credentials);
+    }
+
+    let (born_at, lifetime) = match terms.lifetime {
+        Some(stated) => (Timestamp(received_at.0.saturating_sub(micros(terms.age))), stated),
+        None => (received_at, default_lifetime(class, lifetimes, draw)?),
+    };
+    let life = Life {
+        requested_at,
+        received_at,
+        fresh_until: born_at + lifetime,
+        initial_age: terms.age,
+        stale_while_revalidate: terms.stale_while_revalidate.filter(|_| class != Class::Failure),
+        stale_if_error: terms.stale_if_error.filter(|_| class != Class::Failure),
+        strict: terms.revalidate || matches!(class, Class::Missing | Class::Failure),
+    };
+
+    let stated_window = life.stale_while_revalidate.max(life.stale_if_error).unwrap_or_default();
+    let renewable = status.is_success() && validation::has_validator(headers);
+    let storable = life.fresh_until + stated_window > received_at || renewable;
+    if !storable && class != Class::Failure {
+        return Err(Reason::NoLifetime);
+    }
+    Ok(Admission { life, public: terms.public, vary: terms.vary, storable })
+}
+
+fn default_lifetime(class: Class, lifetimes: &Lifetimes, draw: f64) -> Result<Duration, Reason> {
+    let ttl = match class {
+        Class::Found => lifetimes.ttl,
+        Class::Missing => lifetimes.negative_ttl,
+        Class::Failure => return Ok(Duration::ZERO),
+        Class::Other => return Err(Reason::Status),
+    };
+    if ttl.is_zero() {
+        return Err(Reason::NoLifetime);
+    }
+    Ok(Duration::try_from_secs_f64(ttl.as_secs_f64() * (1.0 - lifetimes.jitter * draw)).unwrap_or(ttl))
+}
+
+/// Whether a response that cannot be stored shows that the stale entry is wrong. One caller's 401
+/// or 403 shows nothing, and nor does a page that was made for one signed-in user.
+pub(crate) fn supersedes_stale(class: Class, status: StatusCode, credentials: bool) -> bool {
+    match class {
+        Class::Missing => true,
+        Class::Failure => false,
+        Class::Found | Class::Other => !credentials && (status.is_success() || status.is_redirection()),
+    }
+}
