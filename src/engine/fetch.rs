@@ -118,6 +118,10 @@ pub(super) async fn fetch_head<E>(
     let class = Class::of(head.status);
     let admission = admit(visit, &head, length, requested_at)
         .and_then(|admission| add_tags(&mut targets, &head).map(|()| admission));
+    // Here, so that the leader's client sees the same headers as everyone after it.
+    if admission.is_ok() {
+        fields::strip_hop_by_hop(&mut head.headers);
+    }
     Ok(Fetched { head, class, admission, length, data, relayed: 0, rest, began, targets })
 }
 
@@ -236,7 +240,6 @@ impl Fetched {
 
     fn headers_to_store(&self, has_trailers: bool, received_at: Timestamp) -> HeaderMap {
         let mut headers = detached(&self.head.headers);
-        fields::strip_hop_by_hop(&mut headers);
         // A HEAD has no body to take the length from.
         if !has_trailers && self.head.status != StatusCode::NO_CONTENT {
             let _ = headers.try_insert(CONTENT_LENGTH, self.data.len().into());
