@@ -2,6 +2,7 @@
 
 use bytes::Bytes;
 use http::header::CONTENT_LENGTH;
+use http::response::Parts;
 use http::{Method, Response};
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
@@ -16,6 +17,7 @@ use crate::counters::Event;
 use crate::entry::Note;
 use crate::reason::Reason;
 use crate::rules::selection::{self, Selection};
+use crate::rules::validation;
 use crate::rules::verdict::Class;
 use crate::status::{CacheStatus, Kept, Outcome};
 
@@ -63,10 +65,8 @@ impl<E> Leader<E> {
 
     /// Sends the head now, if the leader wants the body and there is one to come.
     pub(super) fn start_relay(&mut self, visit: &Visit, fetched: &Fetched) {
-        let (request, head) = (&visit.head, &fetched.head);
-        let wants_body = request.method == Method::GET
-            && selection::select(&request.method, &request.headers, head.status, &head.headers, 0)
-                == Selection::Whole;
+        let head = &fetched.head;
+        let wants_body = visit.head.method == Method::GET && needs_body(visit, head);
         if wants_body && fetched.class != Class::Failure && fetched.has_body_to_read() {
             let (relay, body) = Relay::open(fetched.length);
             visit.node().counters.count(Event::Miss);
@@ -139,6 +139,11 @@ fn whole_answer<E>(
 
 fn as_fetched(visit: &Visit, Fetched { mut head, length, data, rest, .. }: Fetched) -> Response<Payload> {
     let body = match rest {
+        // The fill dropped the client's validators, so the origin had no chance to answer them.
+        _ if validation::has_validator(&head.headers) && !needs_body(visit, &head) => {
+            selection::shape(&Selection::NotModified, &mut head.status, &mut head.headers, 0);
+            Payload::empty()
+        }
         _ if visit.head.method == Method::HEAD => {
             if let Some(length) = length {
                 let _ = head.headers.try_insert(CONTENT_LENGTH, length.into());
@@ -154,6 +159,13 @@ fn as_fetched(visit: &Visit, Fetched { mut head, length, data, rest, .. }: Fetch
         }
     };
     Response::from_parts(head, body)
+}
+
+/// False if the request's conditions show that its client has this response already.
+fn needs_body(visit: &Visit, head: &Parts) -> bool {
+    let request = &visit.head;
+    selection::select(&request.method, &request.headers, head.status, &head.headers, 0)
+        != Selection::NotModified
 }
 
 /// From here on the body runs at its client's pace, and ends with that client.
