@@ -33,6 +33,7 @@ enum Field {
     Depth = 8,
     VaryName = 9,
     VaryValue = 10,
+    RoutedPath = 11,
 }
 
 /// A request extension that counts the cache layers outside this one. As a part of the key, it keeps
@@ -110,8 +111,11 @@ impl Key {
             key.put_host(uri, &request.headers);
         }
         key.put(Field::Path, uri.path().as_bytes());
-        if let Some(query) = uri.query() {
-            key.put_query(query, &rules.query);
+        key.put_query(uri, &rules.query);
+        // Middleware may have rewritten the URI by a header, and the handler goes by the result.
+        if request.uri.path_and_query() != uri.path_and_query() {
+            key.put(Field::RoutedPath, request.uri.path().as_bytes());
+            key.put_query(&request.uri, &rules.query);
         }
         for partition in &rules.partitions {
             key.per_user |= (partition.write)(request, &mut key) && partition.identifies_user;
@@ -168,8 +172,8 @@ impl Key {
         self.put_header(Field::ForwardedHost, headers, &FORWARDED_HOST);
     }
 
-    fn put_query(&mut self, query: &str, filter: &QueryFilter) {
-        for pair in query.split('&').filter(|pair| filter.keeps(pair)) {
+    fn put_query(&mut self, uri: &Uri, filter: &QueryFilter) {
+        for pair in uri.query().into_iter().flat_map(|query| query.split('&')).filter(|pair| filter.keeps(pair)) {
             self.put(Field::Query, pair.as_bytes());
         }
     }
