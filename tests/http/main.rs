@@ -1,0 +1,13 @@
+//! The rules of a shared HTTP cache, through the public API, in memory and on Redis.
+
+mod bodies;
+mod freshness;
+mod keys;
+mod message;
+mod partial;
+mod sharing;
+mod site;
+#[path = "../support/mod.rs"]
+mod support;
+mod validators;
+mod vary;

@@ -1,0 +1,159 @@
+//! Who may be given a response: as a hit, as a waiter, or from a refresh.
+
+use std::time::Duration;
+
+use http::HeaderName;
+use tower_stampede::{Outcome, Reason, Strategy};
+
+use crate::message::{reply, texts};
+use crate::site::outlive_one_second;
+use crate::support::{Call, Reply, Store, on_both_stores};
+
+const CREDENTIALS: [&str; 5] = ["authorization", "proxy-authorization", "cookie", "x-api-key", "x-token"];
+
+/// A page that names its caller.
+fn personal(call: &Call, lines: &str) -> Reply {
+    let user = CREDENTIALS.map(|name| call.header(name)).concat();
+    reply(200, lines, if user.is_empty() { "guest" } else { &user })
+}
+
+async fn callers_with_credentials_get_their_own_pages(store: Store) {
+    let token = HeaderName::from_static("x-token");
+    for name in CREDENTIALS {
+        let script = |call: &Call| personal(call, "cache-control: max-age=60");
+        let site = store.site_with(|layer| layer.credential_header(token.clone()), script).await;
+        let users = ["a=1", "a=2", "a=3"];
+        assert_eq!(texts(&site.herd(users.map(|user| format!("{name}: {user}"))).await), users);
+        assert_eq!(texts(&site.herd(["", ""]).await), ["guest"; 2]);
+        let member = site.get(&format!("{name}: a=4")).await;
+        assert_eq!((member.page(), member.why()), ("a=4", Some(Reason::Credentials)));
+        assert_eq!((site.get("").await.page(), site.calls()), ("guest", 5), "{name}");
+    }
+}
+
+async fn members_and_guests_do_not_wait_for_each_other(store: Store) {
+    for (herd, expected) in [
+        (["cookie: a=1", "", "", ""], ["a=1", "guest", "guest", "guest"]),
+        (["", "", "cookie: a=1", ""], ["guest", "guest", "a=1", "guest"]),
+    ] {
+        let site = store.site(|call: &Call| personal(call, "")).await;
+        assert_eq!(texts(&site.herd(herd).await), expected);
+        assert_eq!(site.calls(), 2);
+    }
+}
+
+async fn public_responses_are_shared_despite_credentials(store: Store) {
+    for lines in ["cache-control: public", "cache-control: s-maxage=60"] {
+        let site = store.site(move |call: &Call| call.versioned(lines)).await;
+        assert_eq!(texts(&site.herd(["cookie: a=1", "authorization: b", "cookie: a=3"]).await), ["v1"; 3]);
+        assert_eq!([site.get("").await.page(), site.get("x-api-key: c").await.page()], ["v1"; 2]);
+    }
+}
+
+async fn unshareable_responses_reach_one_caller(store: Store) {
+    for (status, lines, reason) in [
+        (200, "cache-control: private, max-age=60", Reason::Private),
+        (200, "cache-control: no-store", Reason::NoStore),
+        (200, "cache-control: public\nset-cookie: a=1", Reason::SetCookie),
+        (200, "vary: *", Reason::Vary),
+        (404, "cache-control: private", Reason::Private),
+        (403, "", Reason::Status),
+        (500, "set-cookie: a=1", Reason::OriginFailed),
+    ] {
+        let site = store.site(move |call: &Call| reply(status, lines, call.header("x-caller"))).await;
+        let answers = site.herd(["x-caller: a", "x-caller: b", "x-caller: c"]).await;
+        assert_eq!(texts(&answers), ["a", "b", "c"], "{lines}");
+        let later = site.get("x-caller: d").await;
+        assert_eq!((later.gist(), later.why()), ((status, "d"), Some(reason)), "{lines}");
+    }
+}
+
+async fn a_members_error_page_is_not_shared(store: Store) {
+    let site = store.site(|call: &Call| reply(500, "", call.header("cookie"))).await;
+    let answers = site.herd(["cookie: a=1", "cookie: a=2", "", "cookie: a=3"]).await;
+    assert_eq!(texts(&answers), ["a=1", "a=2", "", "a=3"]);
+}
+
+async fn a_members_refresh_does_not_replace_a_public_page(store: Store) {
+    let script = |call: &Call| match call.number {
+        1 => reply(200, "cache-control: public, max-age=1", "shared"),
+        _ => personal(call, "cache-control: max-age=60"),
+    };
+    let strategy = Strategy::stale_while_revalidate(Duration::from_secs(60));
+    let site = store.site_with(|layer| layer.strategy(strategy), script).await;
+    site.get("").await;
+    outlive_one_second().await;
+    assert_eq!(site.get("cookie: a=1").await.page(), "shared");
+    site.fleet.origin.called(2).await;
+    site.settle().await;
+    assert_eq!(site.get("").await.page(), "shared");
+    for answer in site.herd(["", ""]).await {
+        assert_ne!(answer.page(), "a=1");
+    }
+}
+
+async fn a_member_never_gets_the_guests_stale_page(store: Store) {
+    let script = |call: &Call| match call.number {
+        1 => personal(
+            call,
+            "cache-control: max-age=1, stale-while-revalidate=60, stale-if-error=60\netag: \"a\"",
+        ),
+        _ => reply(500, "", call.header("if-none-match")),
+    };
+    let site = store.site(script).await;
+    site.get("").await;
+    outlive_one_second().await;
+    assert_eq!(site.get("cookie: a=1").await.gist(), (500, ""));
+}
+
+async fn only_identity_cookies_count_once_named(store: Store) {
+    let site =
+        store.site_with(|layer| layer.identity_cookies(["sid"]), |call: &Call| call.versioned("")).await;
+    for (lines, expected) in [
+        ("cookie: theme=dark", "v1"),
+        ("cookie: _ga=7", "v1"),
+        ("cookie: theme=dark; sid=1", "v2"),
+        ("cookie: theme=dark\nauthorization: a", "v3"),
+        ("", "v1"),
+    ] {
+        assert_eq!(site.get(lines).await.page(), expected, "{lines}");
+    }
+}
+
+async fn credentials_can_be_ignored(store: Store) {
+    let site =
+        store.site_with(|layer| layer.ignore_credentials(true), |call: &Call| call.versioned("")).await;
+    assert_eq!(texts(&site.herd(["cookie: a=1", "authorization: b", ""]).await), ["v1"; 3]);
+}
+
+async fn bypassed_requests_neither_read_nor_write_the_cache(store: Store) {
+    let preview = |head: &http::request::Parts| head.headers.contains_key("x-preview");
+    let site = store.site_with(|layer| layer.bypass_if(preview), |call: &Call| call.versioned("")).await;
+    site.get("").await;
+    for (line, lines, reason) in [
+        ("GET /", "x-preview: 1", Reason::Predicate),
+        ("GET /", "upgrade: websocket", Reason::Upgrade),
+        ("GET /", "content-length: 3", Reason::RequestBody),
+        ("GET /", "if-match: *", Reason::Precondition),
+        ("GET /", "x-http-method-override: OPTIONS", Reason::Method),
+        ("OPTIONS /", "", Reason::Method),
+    ] {
+        let answer = site.send(line, lines).await;
+        assert_eq!((answer.outcome(), answer.why()), (Outcome::Bypass, Some(reason)), "{lines}");
+        assert_eq!(answer.page(), format!("v{}", site.calls()));
+    }
+    assert_eq!((site.get("").await.page(), site.calls()), ("v1", 7));
+}
+
+on_both_stores!(
+    callers_with_credentials_get_their_own_pages,
+    members_and_guests_do_not_wait_for_each_other,
+    public_responses_are_shared_despite_credentials,
+    unshareable_responses_reach_one_caller,
+    a_members_error_page_is_not_shared,
+    a_members_refresh_does_not_replace_a_public_page,
+    a_member_never_gets_the_guests_stale_page,
+    only_identity_cookies_count_once_named,
+    credentials_can_be_ignored,
+    bypassed_requests_neither_read_nor_write_the_cache,
+);
