@@ -7,7 +7,7 @@ use std::pin::pin;
 use std::time::Duration;
 
 use fred::clients::Client;
-use fred::interfaces::ClientLike;
+use fred::interfaces::{ClientLike, ClusterInterface};
 use fred::types::config::{Config, ConnectionConfig, PerformanceConfig, Server, ServerConfig, TcpConfig};
 use futures_util::FutureExt;
 use futures_util::future::join_all;
@@ -45,7 +45,8 @@ impl Dialer {
         self.last_dial_worked = dialed.is_ok();
         match dialed {
             Ok(connection) => {
-                self.primaries = connection.client.active_connections();
+                let cluster = connection.client.cached_cluster_state();
+                self.primaries = cluster.map(|cluster| cluster.unique_primary_nodes()).unwrap_or_default();
                 Ok(connection)
             }
             Err(fault) if fault.kind == Kind::NoSentinel => {

@@ -25,7 +25,7 @@ use self::dialer::Dialer;
 use self::fault::{Fault, Kind};
 use self::link::Call;
 use self::names::Names;
-use self::reply::{Items, owned_bytes};
+use self::reply::{Items, bytes_of};
 use self::script::Script;
 use self::supervisor::Supervisor;
 use super::{
@@ -165,7 +165,7 @@ impl Store for RedisStore {
             .call(&Call::Command { name: "HGET", key: self.names.records(&place.url), args })
             .await
         {
-            Ok(frame) => Ok(owned_bytes(frame)),
+            Ok(frame) => Ok(bytes_of(frame)),
             Err(fault) if fault.kind == Kind::WrongType => Ok(None),
             Err(fault) => Err(fault.into()),
         }

@@ -7,10 +7,10 @@ use super::fault::Fault;
 
 pub(super) struct Items(std::vec::IntoIter<Frame>);
 
-/// Copies, because a reply is a slice of the socket's buffer and would keep all of that alive.
-pub(super) fn owned_bytes(frame: Frame) -> Option<Bytes> {
+/// The bytes are a slice of the socket's buffer, so whoever keeps them for long must copy them.
+pub(super) fn bytes_of(frame: Frame) -> Option<Bytes> {
     match frame {
-        Frame::BlobString { data, .. } => Some(Bytes::copy_from_slice(&data)),
+        Frame::BlobString { data, .. } => Some(data),
         _ => None,
     }
 }
@@ -35,7 +35,7 @@ impl Items {
     }
 
     pub(super) fn bytes(&mut self) -> Result<Bytes, Fault> {
-        self.0.next().and_then(owned_bytes).ok_or_else(Fault::unexpected_reply)
+        self.0.next().and_then(bytes_of).ok_or_else(Fault::unexpected_reply)
     }
 
     /// Takes one item, whether or not `parse` accepts it.

@@ -39,7 +39,7 @@ impl Subscription {
         let messages = client.message_rx();
         client.subscribe(channel.as_str()).await?;
         // fred routes SUBSCRIBE by the client's id. A PING behind it returns once that has taken
-        // effect, or is handed its refusal.
+        // effect, and is often handed its refusal.
         connection.link(dialer.patience()).send("PING", client.id(), Vec::new()).await?;
         let mut subscription = Self { connection, messages, channel, patience: dialer.patience() };
         subscription.prove(publisher, signals).await?;
@@ -65,7 +65,7 @@ impl Subscription {
         publisher.send("PUBLISH", &self.channel, beat).await?;
         timeout(self.patience, self.pass_on_next(signals))
             .await
-            .map_err(|_| Fault::new(Kind::Other, "a heartbeat did not arrive"))?
+            .map_err(|_| Fault::new(Kind::Other, "a heartbeat was lost; check the permission to subscribe"))?
     }
 
     async fn pass_on_next(&mut self, signals: &Signals) -> Result<(), Fault> {
