@@ -157,7 +157,11 @@ where
     let (head, body) = match service.oneshot(request.body(String::new()).unwrap()).await {
         Ok(response) => response.into_parts(),
         Err(error) => {
-            return Answer { status: 599.try_into().unwrap(), error: Some(error.into()), ..Answer::default() };
+            return Answer {
+                status: 599.try_into().unwrap(),
+                error: Some(error.into()),
+                ..Answer::default()
+            };
         }
     };
     let answer = Answer {

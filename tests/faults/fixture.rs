@@ -1,0 +1,133 @@
+//! Redis's keys as a release wrote them. A later release must go on serving and honouring them.
+
+use std::fs;
+
+use http::StatusCode;
+use tower::Layer;
+use tower_stampede::{Cache, CacheLayer, CacheService, Outcome, Purge, Strategy, warm};
+
+use crate::fleet::builder;
+use crate::support::{Answer, Call, Origin, Redis, Reply, get, secs, send};
+
+const FIXTURE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/redis-v1.txt");
+
+/// Prints the commands that rebuild every key, as `redis-cli` reads them.
+const EXPORT: &str = r#"
+    local lines = {}
+    local function line(...)
+      local words = { ... }
+      for i, word in ipairs(words) do
+        local escaped = word:gsub('[^%w {}:/.,=_-]', function(byte) return ('\\x%02x'):format(byte:byte()) end)
+        words[i] = '"' .. escaped .. '"'
+      end
+      lines[#lines + 1] = table.concat(words, ' ')
+    end
+    for _, key in ipairs(KEYS) do
+      local kind = redis.call('TYPE', key).ok
+      if kind == 'string' then
+        line('SET', key, redis.call('GET', key))
+      elseif kind == 'hash' then
+        line('HSET', key, unpack(redis.call('HGETALL', key)))
+      else
+        for _, member in ipairs(redis.call('ZRANGE', key, 0, -1)) do
+          line('ZADD', key, redis.call('ZSCORE', key, member), member)
+        end
+      end
+    end
+    return lines
+"#;
+
+struct Shop {
+    cache: Cache,
+    origin: Origin,
+}
+
+impl Shop {
+    fn on(redis: &Redis, age: &'static str) -> Self {
+        let origin = Origin::new(move |call: &Call| {
+            let path = call.head.uri.path();
+            let reply = Reply::ok(format!("{age} {path} {}", call.header("x-tier")).trim().to_owned());
+            let reply = reply.header("surrogate-key", path.replace('/', "tag-"));
+            if path == "/varied" { reply.header("vary", "x-tier") } else { reply }
+        });
+        Self { cache: builder(&redis.url()).build().unwrap(), origin }
+    }
+
+    /// Its entries stay fresh for 50 years.
+    fn service(&self, strategy: Strategy) -> CacheService<Origin> {
+        let layer = CacheLayer::new(&self.cache).ttl(secs(50 * 365 * 86_400)).jitter(0.0);
+        layer.strategy(strategy).layer(self.origin.clone())
+    }
+
+    async fn get(&self, path: &str, tier: &str) -> Answer {
+        send(self.service(Strategy::logical_expiry()), get(path).header("x-tier", tier)).await
+    }
+
+    async fn get_warmed(&self, path: &str) -> Answer {
+        send(self.service(Strategy::warmed_only()), get(path)).await
+    }
+}
+
+#[tokio::test]
+async fn keys_written_by_the_first_release_are_served_and_its_purges_hold() {
+    let redis = Redis::start();
+    let loaded = redis.cli_with_input(&[], &fs::read(FIXTURE).unwrap());
+    assert!(loaded.lines().all(|reply| reply == "OK" || reply.parse::<u32>().is_ok()), "{loaded}");
+    let shop = Shop::on(&redis, "new");
+
+    assert_eq!(shop.get("/kept", "").await.text(), "old /kept");
+    for tier in ["gold", "tin"] {
+        assert_eq!(shop.get("/varied", tier).await.text(), format!("old /varied {tier}"));
+    }
+    assert_eq!(shop.get_warmed("/warmed").await.text(), "old /warmed");
+    assert_eq!(shop.get_warmed("/never-warmed").await.status, StatusCode::NOT_FOUND);
+    assert_eq!(shop.origin.calls(), 0);
+
+    for path in ["/by-path", "/by-tag", "/by-prefix/1"] {
+        assert_eq!(shop.get(path, "").await.text(), format!("new {path}"));
+    }
+    let softly_purged = shop.get("/softly", "").await;
+    assert_eq!((softly_purged.text().as_str(), softly_purged.outcome()), ("old /softly", Outcome::Stale));
+    // Only their listings are left of these two.
+    assert_eq!(shop.get_warmed("/evicted").await.text(), "new /evicted");
+    shop.cache.purge(Purge::tag("tag-evicted-then-purged")).await.unwrap();
+    assert_eq!(shop.get_warmed("/evicted-then-purged").await.status, StatusCode::NOT_FOUND);
+}
+
+/// A released fixture never changes. For a new format, point `FIXTURE` at a new file and keep a test of the old one.
+#[tokio::test]
+#[ignore = "writes the fixture"]
+async fn write_the_fixture() {
+    let redis = Redis::start();
+    let shop = Shop::on(&redis, "old");
+    let warm_up = async |path| {
+        let request = get(path).body(String::new()).unwrap();
+        assert!(warm(shop.service(Strategy::warmed_only()), [request], 1).await[0].is_cached());
+    };
+    warm_up("/evicted").await;
+    warm_up("/evicted-then-purged").await;
+    for key in redis.keys().iter().filter(|key| key.ends_with(":records")) {
+        redis.cli(&["del", key]);
+    }
+    warm_up("/warmed").await;
+    for path in ["/kept", "/by-path", "/by-tag", "/by-prefix/1", "/softly"] {
+        shop.get(path, "").await;
+    }
+    shop.get("/varied", "gold").await;
+    shop.get("/varied", "tin").await;
+    let purges = [
+        Purge::path("/by-path"),
+        Purge::tag("tag-by-tag"),
+        Purge::prefix("/by-prefix/"),
+        Purge::path("/softly").soft(),
+    ];
+    for purge in purges {
+        shop.cache.purge(purge).await.unwrap();
+    }
+
+    let keys = redis.keys();
+    let count = keys.len().to_string();
+    let export: Vec<_> =
+        ["eval", EXPORT, &count].into_iter().chain(keys.iter().map(String::as_str)).collect();
+    fs::write(FIXTURE, redis.cli(&export) + "\n").unwrap();
+}

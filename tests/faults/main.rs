@@ -1,0 +1,15 @@
+//! Redis fails and requests do not: real servers, started here and driven through the public API.
+
+mod access;
+mod cluster;
+mod fixture;
+mod fleet;
+mod outages;
+mod pushes;
+mod refusals;
+mod sentinel;
+#[path = "../support/mod.rs"]
+mod support;
+#[cfg(feature = "tls")]
+mod tls;
+mod urls;
