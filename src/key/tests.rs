@@ -1,1 +1,76 @@
+//! Different requests never share a key, and the options merge only what they name.
 
+use http::Request;
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+use super::*;
+
+fn parts(uri: &str, headers: &[(&str, &str)]) -> Parts {
+    let request =
+        headers.iter().fold(Request::get(uri), |request, (name, value)| request.header(*name, *value));
+    request.body(()).unwrap().into_parts().0
+}
+
+fn key(rules: &KeyRules, uri: &str, headers: &[(&str, &str)]) -> Vec<u8> {
+    Key::of(&parts(uri, headers), rules).bytes().to_vec()
+}
+
+#[test]
+fn http1_and_http2_spell_one_key() {
+    let rules = KeyRules::default();
+    let http1 = key(&rules, "/a?x", &[("host", "shop.test")]);
+    assert_eq!(key(&rules, "http://shop.test/a?x", &[]), http1);
+    assert_eq!(key(&rules, "http://shop.test/a?x", &[("host", "shop.test")]), http1);
+    assert_ne!(key(&rules, "http://shop.test/a?x", &[("host", "other.test")]), http1);
+    assert_ne!(key(&rules, "https://shop.test/a?x", &[]), http1);
+}
+
+#[test]
+fn a_dropped_parameter_leaves_no_trace() {
+    let rules = KeyRules { query: QueryFilter::Except(vec!["utm_*".into()]), ..KeyRules::default() };
+    assert_eq!(key(&rules, "/a?utm_source=x", &[]), key(&rules, "/a", &[]));
+    assert_ne!(key(&rules, "/a?utm_source=x&page=2", &[]), key(&rules, "/a", &[]));
+}
+
+/// The digest names the entry in Redis, so a change here would orphan what earlier releases stored.
+#[test]
+fn the_bytes_of_version_1_stay() {
+    let rules = KeyRules { partitions: vec![Partition::new(true, |_| Some("u"))], ..KeyRules::default() };
+    let request =
+        parts("/a?x=1&y", &[("host", "h"), ("x-forwarded-proto", "https"), ("x-forwarded-host", "f")]);
+    let expected: &[u8] =
+        b"\x01\0\0\0\x04http\x02\0\0\0\x05https\x03\0\0\0\x01h\x04\0\0\0\x01f\x05\0\0\0\x02/a\
+        \x06\0\0\0\x03x=1\x06\0\0\0\x01y\x07\0\0\0\x02\x01u";
+    assert_eq!(Key::of(&request, &rules).bytes(), expected);
+}
+
+/// Path, query, then host, forwarded scheme, forwarded host, tenant and a header that is varied on.
+type Shape = (String, Option<String>, [Option<String>; 5]);
+
+/// A tiny alphabet makes near misses common, such as a letter moving from one field to the next.
+fn any_shape() -> impl Strategy<Value = Shape> {
+    let field = || prop::option::of("a{0,2}");
+    ("/[a/]{0,1}", prop::option::of("[a&]{0,2}"), [field(), field(), field(), field(), field()])
+}
+
+fn key_of((path, query, fields): &Shape) -> Vec<u8> {
+    let names = ["host", "x-forwarded-proto", "x-forwarded-host", "x-tenant", "x-tier"];
+    let headers: Vec<_> =
+        names.iter().zip(fields).filter_map(|(name, value)| Some((*name, value.as_deref()?))).collect();
+    let request = parts(&query.iter().fold(path.clone(), |path, query| format!("{path}?{query}")), &headers);
+    let tenant = Partition::new(false, |request| request.headers.get("x-tenant").cloned());
+    let mut key = Key::of(&request, &KeyRules { partitions: vec![tenant], ..KeyRules::default() });
+    key.vary_by(&[HeaderName::from_static("x-tier")], &request.headers);
+    key.bytes().to_vec()
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 8, rng_seed: RngSeed::Fixed(1), failure_persistence: None, max_shrink_iters: 0, ..Default::default() })]
+
+    #[test]
+    fn different_requests_never_share_a_key(shapes in prop::collection::btree_set(any_shape(), 1000)) {
+        let keys: std::collections::HashSet<_> = shapes.iter().map(key_of).collect();
+        prop_assert_eq!(keys.len(), shapes.len());
+    }
+}

@@ -3,4 +3,10 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod limits;
+mod purge;
+mod servers;
+mod settings;
 mod single_flight;
+mod strategies;
+mod warm_up;
