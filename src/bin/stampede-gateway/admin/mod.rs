@@ -1,0 +1,150 @@
+//! The admin port: purges, warm-up, figures and the status page.
+
+mod figures;
+mod guard;
+pub mod orders;
+mod page;
+
+use std::convert::Infallible;
+use std::net::Ipv4Addr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::extract::{FromRequest, Request, State};
+use axum::middleware::{self, Next};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, post};
+use axum::{Json, Router};
+use futures_util::FutureExt;
+use http::header::{CACHE_CONTROL, CONTENT_TYPE, WWW_AUTHENTICATE, X_CONTENT_TYPE_OPTIONS};
+use http::{HeaderValue, StatusCode};
+use http_body_util::{BodyExt, LengthLimitError, Limited};
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+use tower_stampede::{Cache, PurgeError};
+
+use self::guard::Guard;
+use self::orders::{PurgeOrder, Purged, WarmOrder, WarmReport};
+use crate::proxy::Peer;
+use crate::site::Site;
+
+const MAX_BODY: usize = 1 << 20;
+
+#[derive(Clone)]
+struct Admin {
+    cache: Cache,
+    site: Arc<Site>,
+    body_timeout: Duration,
+}
+
+pub fn routes(cache: Cache, site: Arc<Site>, token: Option<&str>, body_timeout: Duration) -> Router {
+    Router::new()
+        .route("/", get(page::page))
+        .route("/healthz", get(health))
+        .route("/stats", get(stats))
+        .route("/metrics", get(metrics))
+        .route("/purge", post(purge))
+        .route("/warm", post(warm))
+        .fallback(async || {
+            Fault(
+                StatusCode::NOT_FOUND,
+                "the routes are /, /healthz, /stats, /metrics, /purge and /warm".into(),
+            )
+        })
+        .method_not_allowed_fallback(async || {
+            Fault(StatusCode::METHOD_NOT_ALLOWED, "/purge and /warm take POST, and the others GET".into())
+        })
+        .layer(middleware::from_fn_with_state(Guard::new(token), guarded))
+        .with_state(Admin { cache, site, body_timeout })
+}
+
+async fn guarded(State(guard): State<Guard>, request: Request, next: Next) -> Response {
+    let mut response = match guard.check(&request) {
+        Ok(()) => next.run(request).await,
+        Err(fault) => fault.into_response(),
+    };
+    response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
+    response.headers_mut().insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+    response
+}
+
+async fn health(State(admin): State<Admin>) -> Json<Value> {
+    Json(json!({ "status": "ok", "redis": admin.cache.stats().redis.state.as_str() }))
+}
+
+async fn stats(State(admin): State<Admin>) -> Json<Value> {
+    Json(figures::json(&admin.cache.stats()))
+}
+
+async fn metrics(State(admin): State<Admin>) -> impl IntoResponse {
+    ([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], figures::prometheus(&admin.cache.stats()))
+}
+
+async fn purge(State(admin): State<Admin>, Order(order): Order<PurgeOrder>) -> Result<Json<Purged>, Fault> {
+    let PurgeOrder { path, prefix, tag, all, soft } = &order;
+    let outcome = admin.cache.purge(order.purge().map_err(Fault::malformed)?).await;
+    if let Err(PurgeError::Invalid(cause)) = outcome {
+        return Err(Fault::malformed(cause));
+    }
+    tracing::info!(path, prefix, tag, all, soft, confirmed = outcome.is_ok(), "purged");
+    outcome.map_err(|error| Fault(StatusCode::SERVICE_UNAVAILABLE, error.to_string()))?;
+    Ok(Json(Purged { purged: true }))
+}
+
+async fn warm(State(admin): State<Admin>, Order(order): Order<WarmOrder>) -> Result<Json<WarmReport>, Fault> {
+    let concurrency = order.concurrency().map_err(Fault::malformed)?;
+    let requests = order.requests().map_err(Fault::malformed)?;
+    // Trusted, so that an order's headers can stand in for a load balancer's.
+    let mut visit = admin.site.visit_as(Peer { address: Ipv4Addr::LOCALHOST.into(), trusted: true });
+    let service = tower::service_fn(move |request| {
+        visit.answer(request).map(|response| Ok::<_, Infallible>(response.map(axum::body::Body::new))).boxed()
+    });
+    let report = WarmReport::new(order.urls, tower_stampede::warm(service, requests, concurrency).await);
+    tracing::info!(report.cached, report.failed, "warmed");
+    Ok(Json(report))
+}
+
+/// A JSON object under any content type, so that a plain `curl -d` works.
+struct Order<T>(T);
+
+impl<T: DeserializeOwned> FromRequest<Admin> for Order<T> {
+    type Rejection = Fault;
+
+    async fn from_request(request: Request, admin: &Admin) -> Result<Self, Fault> {
+        let body = Limited::new(request.into_body(), MAX_BODY).collect();
+        let body = match tokio::time::timeout(admin.body_timeout, body).await {
+            Ok(Ok(body)) => body.to_bytes(),
+            Ok(Err(error)) if error.is::<LengthLimitError>() => {
+                return Err(Fault(StatusCode::PAYLOAD_TOO_LARGE, "the body is over 1 MiB".into()));
+            }
+            Ok(Err(error)) => return Err(Fault::malformed(format!("the body is incomplete: {error}"))),
+            Err(_) => {
+                return Err(Fault(StatusCode::REQUEST_TIMEOUT, "the body did not arrive in time".into()));
+            }
+        };
+        let text = crate::text::read(&*body, "the body", MAX_BODY as u64).map_err(Fault::malformed)?;
+        // serde would also read a list, by position.
+        if !text.trim_start().starts_with('{') {
+            return Err(Fault::malformed("the body is not a JSON object".into()));
+        }
+        let Json(order) =
+            Json::from_bytes(text.as_bytes()).map_err(|error| Fault::malformed(error.body_text()))?;
+        Ok(Self(order))
+    }
+}
+
+/// A refusal, and its cause.
+struct Fault(StatusCode, String);
+
+impl Fault {
+    fn malformed(cause: String) -> Self {
+        Self(StatusCode::BAD_REQUEST, cause)
+    }
+}
+
+impl IntoResponse for Fault {
+    fn into_response(self) -> Response {
+        let challenge = (self.0 == StatusCode::UNAUTHORIZED).then_some([(WWW_AUTHENTICATE, "Bearer")]);
+        (self.0, challenge, Json(json!({ "error": self.1 }))).into_response()
+    }
+}

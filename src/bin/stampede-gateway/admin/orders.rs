@@ -1,0 +1,158 @@
+//! The JSON that `/purge` and `/warm` take and give. The subcommands send the same types.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+use http::header::{CONTENT_LENGTH, HOST, TRANSFER_ENCODING};
+use http::{HeaderMap, HeaderName, HeaderValue, Request, Uri};
+use http_body_util::Empty;
+use serde::{Deserialize, Serialize};
+use tower_stampede::{Purge, WarmOutcome};
+use url::{Position, Url};
+
+use crate::intake::origin_form;
+use crate::message::FORWARDED_PROTO;
+
+const MAX_URLS: usize = 10_000;
+const MAX_URL: usize = 8 * 1024;
+const MAX_HEADERS: usize = 32;
+const MAX_CONCURRENCY: usize = 256;
+const CONCURRENCY: usize = 16;
+
+#[derive(Debug, Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+pub struct PurgeOrder {
+    pub path: Option<String>,
+    pub prefix: Option<String>,
+    pub tag: Option<String>,
+    pub all: Option<bool>,
+    #[serde(default)]
+    pub soft: bool,
+}
+
+impl PurgeOrder {
+    pub fn purge(&self) -> Result<Purge, String> {
+        let purge = match (&self.path, &self.prefix, &self.tag, self.all) {
+            (Some(path), None, None, None) => Purge::path(path.trim()),
+            (None, Some(prefix), None, None) => Purge::prefix(prefix.trim()),
+            (None, None, Some(tag), None) => Purge::tag(tag.trim()),
+            (None, None, None, Some(true)) => Purge::all(),
+            (None, None, None, Some(false)) => return Err("\"all\" can only be true".into()),
+            _ => return Err("give exactly one of \"path\", \"prefix\", \"tag\" and \"all\"".into()),
+        };
+        Ok(if self.soft { purge.soft() } else { purge })
+    }
+}
+
+#[derive(Deserialize, Serialize)]
+pub struct Purged {
+    pub purged: bool,
+}
+
+#[derive(Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+pub struct WarmOrder {
+    pub urls: Vec<String>,
+    #[serde(default)]
+    pub headers: BTreeMap<String, String>,
+    pub concurrency: Option<usize>,
+}
+
+impl WarmOrder {
+    pub fn concurrency(&self) -> Result<usize, String> {
+        let concurrency = Some(self.concurrency.unwrap_or(CONCURRENCY));
+        concurrency
+            .filter(|concurrency| (1..=MAX_CONCURRENCY).contains(concurrency))
+            .ok_or_else(|| format!("\"concurrency\" is from 1 to {MAX_CONCURRENCY}"))
+    }
+
+    pub fn requests(&self) -> Result<Vec<Request<Empty<Bytes>>>, String> {
+        if self.urls.len() > MAX_URLS {
+            return Err(format!("\"urls\" has over {MAX_URLS} items"));
+        }
+        let headers = self.headers()?;
+        let request = |(index, url): (usize, &String)| {
+            let mut request = request_for(url).map_err(|cause| format!("urls[{index}]: {cause}"))?;
+            request.headers_mut().extend(headers.clone());
+            Ok(request)
+        };
+        self.urls.iter().enumerate().map(request).collect()
+    }
+
+    fn headers(&self) -> Result<HeaderMap, String> {
+        if self.headers.len() > MAX_HEADERS {
+            return Err(format!("\"headers\" has over {MAX_HEADERS} items"));
+        }
+        let header = |(name, value): (&String, &String)| match (name.trim().parse(), value.trim().parse()) {
+            (Ok(HOST | CONTENT_LENGTH | TRANSFER_ENCODING), _) => {
+                Err(format!("headers: {name:?} cannot be set"))
+            }
+            (Ok(name), Ok(value)) => Ok::<(HeaderName, HeaderValue), _>((name, value)),
+            _ => Err(format!("headers: {name:?} has an invalid name or value")),
+        };
+        self.headers.iter().map(header).collect()
+    }
+}
+
+/// The request that reaches the gateway when a client opens the URL.
+pub fn request_for(text: &str) -> Result<Request<Empty<Bytes>>, String> {
+    let text = text.trim();
+    if text.len() > MAX_URL {
+        return Err(format!("the URL is over {MAX_URL} bytes"));
+    }
+    let wrong = || format!("{text:?} is not one URL such as http://shop.test/shops/1");
+    let url =
+        Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https")).ok_or_else(wrong)?;
+    if !url.username().is_empty() || url.password().is_some() {
+        return Err("the URL cannot hold a user or a password".into());
+    }
+    // Most likely a second column or a second URL.
+    if text.contains(char::is_whitespace) {
+        return Err(format!("{}; write a space as %20", wrong()));
+    }
+    // Keys hold the target as sent, so it is encoded only if it cannot be sent as it is.
+    let as_typed = text.parse::<Uri>().ok().filter(|uri| text.is_ascii() && uri.scheme().is_some());
+    let uri = as_typed.or_else(|| url.as_str().parse().ok());
+    let target = uri.as_ref().and_then(origin_form).ok_or_else(wrong)?;
+    let mut request = Request::get(target).header(HOST, &url[Position::BeforeHost..Position::AfterPort]);
+    // The gateway has no TLS, so such a client comes through a terminator, which adds this.
+    if url.scheme() == "https" {
+        request = request.header(FORWARDED_PROTO, "https");
+    }
+    request.body(Empty::new()).map_err(|_| wrong())
+}
+
+#[derive(Deserialize, Serialize)]
+pub struct WarmReport {
+    pub cached: usize,
+    pub failed: usize,
+    pub results: Vec<WarmResult>,
+}
+
+#[derive(Deserialize, Serialize)]
+pub struct WarmResult {
+    pub url: String,
+    pub cached: bool,
+    pub outcome: String,
+    /// Why it is not cached.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub detail: Option<String>,
+}
+
+impl WarmReport {
+    pub fn new(urls: Vec<String>, outcomes: Vec<WarmOutcome>) -> Self {
+        let result = |(url, outcome): (String, WarmOutcome)| {
+            let label = match outcome {
+                WarmOutcome::Stored => "stored",
+                WarmOutcome::AlreadyCached => "already-cached",
+                WarmOutcome::NotStored { .. } => "not-stored",
+                _ => "failed",
+            };
+            let cached = outcome.is_cached();
+            WarmResult { url, cached, outcome: label.into(), detail: (!cached).then(|| outcome.to_string()) }
+        };
+        let results: Vec<_> = urls.into_iter().zip(outcomes).map(result).collect();
+        let cached = results.iter().filter(|result| result.cached).count();
+        Self { cached, failed: results.len() - cached, results }
+    }
+}

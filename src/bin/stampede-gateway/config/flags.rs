@@ -1,0 +1,206 @@
+//! The command line. Variables and the file's keys take their names and parsers from these flags.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
+use http::Uri;
+use ipnet::IpNet;
+
+use super::policy::Policy;
+use super::values::{self, Secret};
+
+const MANY: usize = 10_000_000;
+
+const GUIDE: &str = "\
+Examples:
+  One node, in memory:
+    stampede-gateway --listen 127.0.0.1:8080 --upstream http://127.0.0.1:3000
+
+  One node of a fleet, where nobody waits for a refresh, with a status page on port 9090:
+    stampede-gateway --listen 0.0.0.0:8080 --upstream http://127.0.0.1:3000 \\
+      --redis redis://127.0.0.1:6379 --strategy stale-while-revalidate --admin 127.0.0.1:9090
+
+  Purge a page on every node:
+    stampede-gateway purge --admin 127.0.0.1:9090 --path /shops/1
+
+Each flag is also a variable (--max-body is STAMPEDE_MAX_BODY) and a key in the --config file
+(max-body = \"1MiB\"). A flag outranks a variable, which outranks the file. A [[route]] in the
+file outranks them all for its paths. Turn a switch off with =false.
+
+Durations read like 250ms and 5m, and sizes like 1MiB. Each response's Cache-Status header says
+whether it was cached, and if not, why.";
+
+/// A caching reverse proxy. However many requests for a page reach however many nodes, the
+/// upstream is called once.
+#[derive(Debug, Parser)]
+#[command(name = "stampede-gateway", version, after_help = GUIDE, max_term_width = 110)]
+#[command(args_override_self = true)]
+pub struct Flags {
+    #[command(subcommand)]
+    pub command: Option<Command>,
+
+    /// The address that clients call, with HTTP/1 or HTTP/2 without TLS
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8080", value_parser = values::address)]
+    pub listen: SocketAddr,
+    /// The app to cache, as http://host:port or https://host:port (required)
+    #[arg(long, value_name = "URL", value_parser = values::upstream)]
+    pub upstream: Option<Uri>,
+    /// The Redis that the fleet shares, such as redis://host:6379. Without it the cache is in memory
+    #[arg(long, value_name = "URL", value_parser = values::redis)]
+    pub redis: Option<Secret>,
+    /// The address of the status page, /purge, /warm, /stats, /metrics and /healthz. Off without it
+    #[arg(long, global = true, value_name = "ADDR", value_parser = values::address)]
+    pub admin: Option<SocketAddr>,
+    /// The admin port's bearer token, required unless that port is on loopback. Other users of the
+    /// machine can read flags, so prefer STAMPEDE_ADMIN_TOKEN
+    #[arg(long, global = true, value_name = "TOKEN", allow_hyphen_values = true, value_parser = values::token)]
+    pub admin_token: Option<Secret>,
+    /// A TOML file of settings, and of policies for routes
+    #[arg(long, global = true, value_name = "FILE")]
+    pub config: Option<PathBuf>,
+    /// Check the settings and exit, without listening or connecting
+    #[arg(long)]
+    pub check: bool,
+
+    #[command(flatten, next_help_heading = "Policy (each also a key of a [[route]])")]
+    pub policy: Policy,
+    #[command(flatten, next_help_heading = "Cache")]
+    pub cache: CacheFlags,
+    #[command(flatten, next_help_heading = "Proxy")]
+    pub proxy: ProxyFlags,
+    #[command(flatten, next_help_heading = "Process")]
+    pub process: ProcessFlags,
+}
+
+#[derive(Debug, Args)]
+pub struct CacheFlags {
+    /// The prefix of every Redis key. Nodes with the same one share entries and purges
+    #[arg(long, value_name = "NAME", default_value = "stampede-gateway", value_parser = values::namespace)]
+    pub namespace: String,
+    /// Memory for hot entries, which are served without asking Redis; 0 turns it off
+    #[arg(long, value_name = "SIZE", default_value = "64MiB", value_parser = values::size)]
+    pub near_cache: usize,
+    /// Memory for all entries when there is no Redis
+    #[arg(long, value_name = "SIZE", default_value = "256MiB", value_parser = values::size)]
+    pub memory_store: usize,
+    /// How long a dead node's fill holds up the others
+    #[arg(long, value_name = "DURATION", default_value = "3s", value_parser = values::lease)]
+    pub lease: Duration,
+    /// How long a Redis command may take before the request goes on without it
+    #[arg(long, value_name = "DURATION", default_value = "250ms", value_parser = values::redis_timeout)]
+    pub redis_timeout: Duration,
+    /// A PEM file of the authorities that sign a rediss:// server's certificate
+    #[arg(long, value_name = "FILE")]
+    pub redis_ca: Option<PathBuf>,
+    /// Fills at once; the rest queue
+    #[arg(long, value_name = "N", default_value = "1024", value_parser = values::count::<1, MANY>)]
+    pub max_fills: usize,
+    /// Background refreshes at once; the rest stay stale
+    #[arg(long, value_name = "N", default_value = "64", value_parser = values::count::<1, MANY>)]
+    pub max_refreshes: usize,
+    /// Requests that may wait at once; the rest get 503
+    #[arg(long, value_name = "N", default_value = "16384", value_parser = values::count::<1, MANY>)]
+    pub max_waiting: usize,
+}
+
+#[derive(Debug, Args)]
+pub struct ProxyFlags {
+    /// A unary gRPC method that is safe to cache, as /pkg.Service/Method (repeatable)
+    #[arg(long, value_name = "METHOD", value_delimiter = ',', value_parser = values::grpc_method)]
+    pub grpc_method: Vec<String>,
+    /// An address or range of load balancers, whose X-Forwarded-For and X-Forwarded-Host are
+    /// believed (repeatable)
+    #[arg(long, value_name = "RANGE", value_delimiter = ',', value_parser = values::network)]
+    pub trusted_proxy: Vec<IpNet>,
+    /// Speak HTTP/2 to the upstream for all requests, not only for gRPC
+    #[arg(long)]
+    pub upstream_http2: bool,
+    /// A PEM file of the authorities that sign an https upstream's certificate, in place of the system's
+    #[arg(long, value_name = "FILE")]
+    pub upstream_ca: Option<PathBuf>,
+    /// How long a client may take to send its headers, or stall in an upload or download
+    #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = values::timeout)]
+    pub client_timeout: Duration,
+    /// How long an unused client connection stays open. Keep it above the load balancer's
+    #[arg(long, value_name = "DURATION", default_value = "75s", value_parser = values::timeout)]
+    pub idle_timeout: Duration,
+    /// Client connections at once; the rest get 503
+    #[arg(long, value_name = "N", default_value = "20000", value_parser = values::count::<1, MANY>)]
+    pub max_connections: usize,
+}
+
+#[derive(Debug, Args)]
+pub struct ProcessFlags {
+    /// Threads that serve requests [default: one for each core]
+    #[arg(long, value_name = "N", value_parser = values::count::<1, 1024>)]
+    pub workers: Option<usize>,
+    /// How long requests under way may take to finish after SIGTERM
+    #[arg(long, value_name = "DURATION", default_value = "20s", value_parser = values::duration)]
+    pub drain_timeout: Duration,
+    /// plain or json
+    #[arg(long, value_name = "FORMAT", default_value = "plain", value_parser = values::choice::<LogFormat>)]
+    pub log_format: LogFormat,
+    /// error, warn, info, debug or trace
+    #[arg(long, value_name = "LEVEL", default_value = "info", value_parser = values::choice::<LogLevel>)]
+    pub log_level: LogLevel,
+    /// Log a line for each request
+    #[arg(long)]
+    pub access_log: bool,
+}
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+pub enum LogFormat {
+    Plain,
+    Json,
+}
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+pub enum LogLevel {
+    Error,
+    Warn,
+    Info,
+    Debug,
+    Trace,
+}
+
+#[derive(Debug, Subcommand)]
+pub enum Command {
+    /// Remove entries on every node, through a running gateway's admin port
+    Purge(PurgeFlags),
+    /// Load URLs into the cache, through a running gateway's admin port
+    Warm(WarmFlags),
+}
+
+#[derive(Debug, Args)]
+#[command(group = ArgGroup::new("target").required(true))]
+pub struct PurgeFlags {
+    /// One path, with all its hosts, queries and variants
+    #[arg(long, group = "target")]
+    pub path: Option<String>,
+    /// Every path under this one
+    #[arg(long, group = "target")]
+    pub prefix: Option<String>,
+    /// Every response whose Surrogate-Key has this tag
+    #[arg(long, group = "target")]
+    pub tag: Option<String>,
+    /// Everything in the namespace
+    #[arg(long, group = "target")]
+    pub all: bool,
+    /// Mark the entries stale instead of removing them
+    #[arg(long)]
+    pub soft: bool,
+}
+
+#[derive(Debug, Args)]
+pub struct WarmFlags {
+    /// A file with a URL on each line; standard input if it is - or absent
+    pub file: Option<PathBuf>,
+    /// A header to send, as 'Accept-Encoding: gzip', for responses that vary by it (repeatable)
+    #[arg(long, short = 'H', value_name = "HEADER")]
+    pub header: Vec<String>,
+    /// Requests at once [default: 16]
+    #[arg(long, value_name = "N", value_parser = values::count::<1, 256>)]
+    pub concurrency: Option<usize>,
+}

@@ -1,0 +1,188 @@
+//! Merges flags, variables and the file into one checked configuration.
+
+mod file;
+mod flags;
+mod policy;
+mod setting;
+mod values;
+
+use std::path::{Path, PathBuf};
+
+use clap::parser::ValueSource;
+use clap::{ArgMatches, Args, CommandFactory, FromArgMatches};
+use http::Uri;
+use tower_stampede::Cache;
+
+use self::file::RouteTable;
+pub use self::flags::{Command, Flags, LogFormat, LogLevel, ProcessFlags, PurgeFlags, WarmFlags};
+pub use self::policy::Policy;
+use self::policy::StrategyName;
+use self::setting::{Setting, complaint, with_valued_switches};
+use crate::pattern::Pattern;
+
+pub struct Config {
+    pub flags: Flags,
+    pub routes: Vec<(Pattern, Policy)>,
+    /// Settings that have no effect.
+    pub warnings: Vec<String>,
+    /// What the file and the variables gave, unless a flag overruled it. A later one outranks an earlier.
+    settings: Vec<Setting>,
+}
+
+impl Config {
+    pub fn load() -> Result<Self, String> {
+        let plain = with_valued_switches(Flags::command());
+        let given = parse(plain.clone())?;
+        let (variables, strays): (Vec<_>, Vec<_>) =
+            Setting::from_environment().into_iter().partition(|variable| variable.flag(&plain).is_some());
+
+        let named = variables.iter().find(|variable| variable.key == "config");
+        let path = given.get_one::<PathBuf>("config").cloned();
+        let path = path.or_else(|| named?.values.first().map(PathBuf::from));
+        let file = path.as_deref().map(file::read).transpose()?.unwrap_or_default();
+        refuse_repeats(&file.settings)?;
+        if let Some(nested) = file.settings.iter().find(|setting| setting.key == "config") {
+            return Err(nested.fault("one file cannot name another"));
+        }
+
+        let mut settings = [file.settings, variables].concat();
+        let matches =
+            parse(settings.iter().try_fold(plain.clone(), |command, setting| setting.apply(command))?)?;
+        settings.retain(|setting| !is_flag(&given, &setting.key));
+        let flags = Flags::from_arg_matches(&matches).map_err(|error| complaint(&error))?;
+
+        let mut routes: Vec<(Pattern, Policy)> = Vec::new();
+        for table in &file.routes {
+            let (pattern, policy) = route(table, &plain, &matches)?;
+            if routes.iter().any(|(earlier, _)| *earlier == pattern) {
+                return Err(format!("{}: an earlier route has the same {pattern}", table.place));
+            }
+            routes.push((pattern, policy));
+        }
+
+        // Kubernetes sets variables after the names of services, so a stray one cannot be an error.
+        let warnings = strays.iter().map(|stray| stray.fault("no such setting")).collect();
+        let mut config = Self { flags, routes, warnings, settings };
+        if is_flag(&given, "stale") || config.settings.iter().any(|setting| setting.key == "stale") {
+            config.warn_of_unused_window();
+        }
+        Ok(config)
+    }
+
+    /// Checks what only a server needs, and gives its upstream.
+    pub fn check_server(&self) -> Result<&Uri, String> {
+        let flags = &self.flags;
+        if let Some((key, cause)) = flags.policy.conflict() {
+            return Err(self.fault(key, cause));
+        }
+        let exposed = flags.admin.is_some_and(|admin| !admin.ip().to_canonical().is_loopback());
+        if exposed && flags.admin_token.is_none() {
+            return Err(
+                self.fault("admin", "a port beyond loopback needs --admin-token or STAMPEDE_ADMIN_TOKEN")
+            );
+        }
+        if flags.admin == Some(flags.listen) && flags.listen.port() != 0 {
+            return Err(self.fault("admin", "it needs a port of its own, apart from --listen"));
+        }
+        let upstream = flags.upstream.as_ref();
+        let upstream =
+            upstream.ok_or("--upstream is required, as in --upstream http://127.0.0.1:3000; see --help")?;
+        if upstream.authority().is_some_and(|authority| *authority == flags.listen.to_string()) {
+            return Err(self.fault("upstream", "it is the gateway's own --listen address"));
+        }
+        Ok(upstream)
+    }
+
+    /// Outside a runtime, this connects nothing.
+    pub fn cache(&self) -> Result<Cache, String> {
+        let flags = &self.flags.cache;
+        let mut builder = Cache::builder()
+            .namespace(&flags.namespace)
+            .near_cache(flags.near_cache as u64)
+            .memory_store(flags.memory_store as u64)
+            .lease(flags.lease)
+            .redis_timeout(flags.redis_timeout)
+            .max_fills(flags.max_fills)
+            .max_refreshes(flags.max_refreshes)
+            .max_waiting(flags.max_waiting);
+        if let Some(url) = &self.flags.redis {
+            builder = builder.redis(&url.0);
+        }
+        if let Some(path) = &flags.redis_ca {
+            builder = builder.redis_ca(self.read("redis-ca", path)?);
+        }
+        // Every other setting was checked when it was parsed.
+        builder.build().map_err(|error| self.fault("redis-ca", &error.to_string()))
+    }
+
+    /// The contents of the file that `key` names.
+    pub fn read(&self, key: &str, path: &Path) -> Result<Vec<u8>, String> {
+        std::fs::read(path)
+            .map_err(|error| self.fault(key, &format!("cannot read {}: {error}", path.display())))
+    }
+
+    /// An error that names the flag, variable or line that set `key`.
+    pub fn fault(&self, key: &str, cause: &str) -> String {
+        let setting = self.settings.iter().rfind(|setting| setting.key == key);
+        setting.map_or_else(|| format!("--{key}: {cause}"), |setting| setting.fault(cause))
+    }
+
+    fn warn_of_unused_window(&mut self) {
+        let mut policies = self.routes.iter().map(|(_, policy)| policy).chain([&self.flags.policy]);
+        if !policies.any(|policy| policy.strategy == Some(StrategyName::StaleWhileRevalidate)) {
+            self.warnings.push(self.fault("stale", "no effect without the strategy stale-while-revalidate"));
+        }
+    }
+}
+
+fn parse(command: clap::Command) -> Result<ArgMatches, String> {
+    command
+        .try_get_matches()
+        .map_err(|error| if error.use_stderr() { complaint(&error) } else { error.exit() })
+}
+
+fn is_flag(given: &ArgMatches, key: &str) -> bool {
+    given.value_source(&key.replace('-', "_")) == Some(ValueSource::CommandLine)
+}
+
+/// TOML itself misses `max-body` beside `max_body`.
+fn refuse_repeats(settings: &[Setting]) -> Result<(), String> {
+    let mut seen = std::collections::HashSet::new();
+    let repeat = settings.iter().find(|setting| !seen.insert(&setting.key));
+    repeat.map_or(Ok(()), |setting| Err(setting.fault("it is set twice")))
+}
+
+/// A route's own keys, over the policy that applies everywhere else.
+fn route(table: &RouteTable, all: &clap::Command, general: &ArgMatches) -> Result<(Pattern, Policy), String> {
+    refuse_repeats(&table.settings)?;
+    let mut command = with_valued_switches(Policy::augment_args(clap::Command::new(""))).mut_args(|flag| {
+        let inherited = general.get_raw(flag.get_id().as_str()).into_iter().flatten().map(ToOwned::to_owned);
+        flag.default_values(inherited)
+    });
+    let mut patterns = Vec::new();
+    for setting in &table.settings {
+        match (setting.key.as_str(), setting.values.as_slice()) {
+            ("path", [path]) => patterns.push(Pattern::path(path).map_err(|cause| setting.fault(&cause))?),
+            ("prefix", [path]) => {
+                patterns.push(Pattern::prefix(path).map_err(|cause| setting.fault(&cause))?)
+            }
+            ("path" | "prefix", _) => return Err(setting.fault("expected one value, not a list")),
+            _ if setting.flag(&command).is_none() && setting.flag(all).is_some() => {
+                return Err(setting.fault("it cannot differ by route; move it above the first [[route]]"));
+            }
+            _ => command = setting.apply(command)?,
+        }
+    }
+    let Ok([pattern]) = <[Pattern; 1]>::try_from(patterns) else {
+        return Err(format!("{}: it needs either a path or a prefix", table.place));
+    };
+    let policy = command.try_get_matches_from([""]).and_then(|matches| Policy::from_arg_matches(&matches));
+    let policy = policy.map_err(|error| format!("{}: {}", table.place, complaint(&error)))?;
+    match policy.conflict() {
+        None => Ok((pattern, policy)),
+        Some((key, cause)) => Err(match table.settings.iter().find(|setting| setting.key == key) {
+            Some(setting) => setting.fault(cause),
+            None => format!("{}: {key}: {cause}", table.place),
+        }),
+    }
+}

@@ -1,0 +1,169 @@
+//! The settings that can differ by route, and the cache layer that they describe.
+
+use std::time::Duration;
+
+use clap::{Args, ValueEnum};
+use http::{HeaderMap, HeaderName};
+use tower_stampede::{Cache, CacheLayer, Strategy};
+
+use super::values::{self, Limit};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum StrategyName {
+    SingleFlight,
+    StaleWhileRevalidate,
+    LogicalExpiry,
+}
+
+#[derive(Clone, Debug, Args)]
+pub struct Policy {
+    /// What happens after the TTL. single-flight (the default): one request fetches and the rest
+    /// wait. stale-while-revalidate: all get the old entry during one refresh, within --stale.
+    /// logical-expiry: the same, with no end
+    #[arg(long, value_name = "NAME", value_parser = values::choice::<StrategyName>)]
+    pub strategy: Option<StrategyName>,
+    /// How long a 200, 203 or 204 is fresh if the upstream does not say; 0 stores only what it marks
+    #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = values::duration)]
+    pub ttl: Duration,
+    /// The window of stale-while-revalidate
+    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = values::duration)]
+    pub stale: Duration,
+    /// How long a 404 or 410 is remembered; 0 turns it off
+    #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = values::duration)]
+    pub negative_ttl: Duration,
+    /// Shorten those two TTLs by up to this share, so that entries do not expire together
+    #[arg(long, value_name = "SHARE", default_value = "0.1", value_parser = values::number::<1>)]
+    pub jitter: f64,
+    /// How long an expired entry may stand in for a failing upstream [default: as the upstream says]
+    #[arg(long, value_name = "DURATION", value_parser = values::duration)]
+    pub stale_if_error: Option<Duration>,
+    /// Refresh hot entries shortly before they expire; 1 is usual, and more is earlier [default: off]
+    #[arg(long, value_name = "BETA", value_parser = values::number::<100>)]
+    pub early_refresh: Option<f64>,
+    /// Answer 404 for any URL that has not been warmed. It implies logical-expiry
+    #[arg(long)]
+    pub warmed_only: bool,
+    /// Under logical-expiry, drop an entry that nobody asks for in this time; or never
+    #[arg(long, value_name = "DURATION", default_value = "1d", value_parser = values::limit)]
+    pub drop_when_idle: Limit,
+    /// The longest wait for another request's fill; then a stale entry, or 504
+    #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = values::timeout)]
+    pub wait: Duration,
+    /// How long the upstream may take to accept and answer, or stall in a body; then 504
+    #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = values::timeout)]
+    pub upstream_timeout: Duration,
+    /// The largest body that is stored; larger ones stream through
+    #[arg(long, value_name = "SIZE", default_value = "8MiB", value_parser = values::size)]
+    pub max_body: usize,
+    /// Cache nothing
+    #[arg(long)]
+    pub bypass: bool,
+    /// Purge a path when a POST, PUT, PATCH or DELETE to it succeeds [default: true]
+    #[arg(long, default_value = "true")]
+    pub purge_on_write: bool,
+    /// Let a client's Cache-Control: no-cache reach the upstream. Anyone can then load it
+    #[arg(long)]
+    pub honor_client_no_cache: bool,
+    /// Leave the host out of the key. Only for an app whose responses never depend on Host
+    #[arg(long)]
+    pub ignore_host: bool,
+    /// A query parameter to leave out of the key; utm_* matches a prefix (repeatable)
+    #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = values::name)]
+    pub ignore_query_param: Vec<String>,
+    /// A query parameter to keep in the key, leaving out all others (repeatable)
+    #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = values::name)]
+    pub only_query_param: Vec<String>,
+    /// A header whose value joins the key, such as a tenant's name (repeatable)
+    #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = values::header_name)]
+    pub partition_header: Vec<HeaderName>,
+    /// A header that identifies a user, as Authorization, Cookie and X-Api-Key do (repeatable)
+    #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = values::header_name)]
+    pub credential_header: Vec<HeaderName>,
+    /// A cookie that identifies a user. Once one is named, other cookies do not stop sharing (repeatable)
+    #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = values::name)]
+    pub identity_cookie: Vec<String>,
+    /// Share responses between all users, signed in or not. Only for pages that are the same for all
+    #[arg(long)]
+    pub ignore_credentials: bool,
+}
+
+/// Two settings that exclude each other: the key to blame, and why.
+pub type Conflict = (&'static str, &'static str);
+
+impl Policy {
+    pub fn conflict(&self) -> Option<Conflict> {
+        if self.warmed_only && self.strategy.is_some_and(|name| name != StrategyName::LogicalExpiry) {
+            return Some(("warmed-only", "it needs the strategy logical-expiry"));
+        }
+        if !self.ignore_query_param.is_empty() && !self.only_query_param.is_empty() {
+            return Some(("only-query-param", "it cannot be used together with ignore-query-param"));
+        }
+        None
+    }
+
+    pub fn layer(&self, cache: &Cache) -> CacheLayer {
+        let mut layer = CacheLayer::new(cache)
+            .strategy(self.strategy())
+            .ttl(self.ttl)
+            .negative_ttl(self.negative_ttl)
+            .jitter(self.jitter)
+            .wait(self.wait)
+            .fill_timeout(self.fill_timeout())
+            .max_body(self.max_body)
+            .purge_on_write(self.purge_on_write)
+            .honor_client_no_cache(self.honor_client_no_cache)
+            .ignore_host(self.ignore_host)
+            .ignore_credentials(self.ignore_credentials);
+        if let Some(window) = self.stale_if_error {
+            layer = layer.stale_if_error(window);
+        }
+        if let Some(beta) = self.early_refresh {
+            layer = layer.early_refresh(beta);
+        }
+        if self.bypass {
+            layer = layer.bypass_if(|_| true);
+        }
+        if !self.ignore_query_param.is_empty() {
+            layer = layer.ignore_query_params(self.ignore_query_param.clone());
+        }
+        if !self.only_query_param.is_empty() {
+            layer = layer.only_query_params(self.only_query_param.clone());
+        }
+        if !self.identity_cookie.is_empty() {
+            layer = layer.identity_cookies(self.identity_cookie.clone());
+        }
+        if !self.partition_header.is_empty() {
+            let names = self.partition_header.clone();
+            layer = layer.partition_by(move |request| Some(partition(&names, &request.headers)));
+        }
+        self.credential_header.iter().cloned().fold(layer, CacheLayer::credential_header)
+    }
+
+    fn strategy(&self) -> Strategy {
+        let idle = self.drop_when_idle.0;
+        match self.strategy {
+            _ if self.warmed_only => Strategy::warmed_only().drop_when_idle(idle),
+            None | Some(StrategyName::SingleFlight) => Strategy::single_flight(),
+            Some(StrategyName::StaleWhileRevalidate) => Strategy::stale_while_revalidate(self.stale),
+            Some(StrategyName::LogicalExpiry) => Strategy::logical_expiry().drop_when_idle(idle),
+        }
+    }
+
+    /// Above the upstream's timeout, so that the proxy's 504 ends a hung fill and waiters share it.
+    fn fill_timeout(&self) -> Duration {
+        self.upstream_timeout.saturating_mul(2).max(Duration::from_secs(60))
+    }
+}
+
+/// No header value holds a line feed or a NUL, so different headers never give the same bytes.
+fn partition(names: &[HeaderName], headers: &HeaderMap) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    for name in names {
+        for value in headers.get_all(name) {
+            bytes.extend_from_slice(value.as_bytes());
+            bytes.push(b'\n');
+        }
+        bytes.push(0);
+    }
+    bytes
+}

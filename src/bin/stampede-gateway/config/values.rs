@@ -1,0 +1,188 @@
+//! Parsers for the values of settings. Each error quotes the value, unless it may hold a secret.
+
+use std::fmt;
+use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
+use std::time::Duration;
+
+use http::{HeaderName, Uri};
+use ipnet::IpNet;
+use tower_stampede::{Cache, CacheBuilder};
+use url::Url;
+
+/// Far enough from the end of `Instant` that no deadline overflows.
+const LONGEST: Duration = Duration::from_secs(10 * 366 * 24 * 3600);
+
+/// Text that `Debug` does not show.
+#[derive(Clone)]
+pub struct Secret(pub String);
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("***")
+    }
+}
+
+/// A duration with no end, or the duration.
+#[derive(Clone, Copy, Debug)]
+pub struct Limit(pub Option<Duration>);
+
+pub fn duration(text: &str) -> Result<Duration, String> {
+    if text.split(|c: char| !c.is_alphabetic()).any(|unit| unit == "M") {
+        return Err(format!("{text:?} may mean minutes or months; write m for minutes, or d for days"));
+    }
+    match humantime::parse_duration(&text.trim().to_lowercase()) {
+        Ok(duration) if duration <= LONGEST => Ok(duration),
+        Ok(_) => Err(format!("{text:?} is over ten years")),
+        Err(_) => Err(format!("{text:?} is not a duration such as 250ms, 30s or 5m")),
+    }
+}
+
+pub fn timeout(text: &str) -> Result<Duration, String> {
+    let duration = duration(text)?;
+    if duration < Duration::from_millis(1) { Err(format!("{text:?} is under 1ms")) } else { Ok(duration) }
+}
+
+pub fn limit(text: &str) -> Result<Limit, String> {
+    if text.trim().eq_ignore_ascii_case("never") {
+        Ok(Limit(None))
+    } else {
+        timeout(text).map(Some).map(Limit)
+    }
+}
+
+pub fn size(text: &str) -> Result<usize, String> {
+    let size = text.trim().parse::<bytesize::ByteSize>().ok().filter(|size| size.as_u64() <= 1 << 40);
+    size.and_then(|size| size.as_u64().try_into().ok())
+        .ok_or_else(|| format!("{text:?} is not a size such as 512KiB or 8MiB, up to 1TiB"))
+}
+
+pub fn count<const LEAST: usize, const MOST: usize>(text: &str) -> Result<usize, String> {
+    let count = text.trim().parse().ok().filter(|count| (LEAST..=MOST).contains(count));
+    count.ok_or_else(|| format!("{text:?} is not a whole number from {LEAST} to {MOST}"))
+}
+
+pub fn number<const MOST: u8>(text: &str) -> Result<f64, String> {
+    let number = text.trim().parse().ok().filter(|number| (0.0..=f64::from(MOST)).contains(number));
+    number.ok_or_else(|| format!("{text:?} is not a number from 0 to {MOST}"))
+}
+
+pub fn switch(text: &str) -> Result<bool, String> {
+    match text.trim().to_lowercase().as_str() {
+        "true" | "yes" | "on" | "1" => Ok(true),
+        "false" | "no" | "off" | "0" => Ok(false),
+        _ => Err(format!("{text:?} is not true or false")),
+    }
+}
+
+pub fn choice<T: clap::ValueEnum>(text: &str) -> Result<T, String> {
+    T::from_str(&text.trim().replace('_', "-"), true).map_err(|_| {
+        let choices = T::value_variants().iter().filter_map(T::to_possible_value);
+        let names: Vec<_> = choices.map(|choice| choice.get_name().to_owned()).collect();
+        format!("{text:?} is not one of {}", names.join(", "))
+    })
+}
+
+pub fn name(text: &str) -> Result<String, String> {
+    if text.trim().is_empty() { Err("a name is empty".into()) } else { Ok(text.trim().into()) }
+}
+
+pub fn header_name(text: &str) -> Result<HeaderName, String> {
+    text.trim().parse().map_err(|_| format!("{text:?} is not a header name"))
+}
+
+pub fn address(text: &str) -> Result<SocketAddr, String> {
+    let bare = text.trim().trim_start_matches("http://").trim_end_matches('/');
+    let found = bare.to_socket_addrs().ok().and_then(|found| found.min_by_key(SocketAddr::is_ipv6));
+    found.ok_or_else(|| format!("{text:?} is not an address such as 127.0.0.1:8080 or 0.0.0.0:80"))
+}
+
+pub fn network(text: &str) -> Result<IpNet, String> {
+    let text = text.trim();
+    text.parse()
+        .or_else(|_| text.parse::<IpAddr>().map(IpNet::from))
+        .map_err(|_| format!("{text:?} is not an address or a range such as 10.0.0.0/8"))
+}
+
+pub fn upstream(text: &str) -> Result<Uri, String> {
+    let wrong = || format!("{text:?} is not a URL such as http://127.0.0.1:3000");
+    let url =
+        Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https")).ok_or_else(wrong)?;
+    if !url.username().is_empty() || url.password().is_some() {
+        return Err("the URL cannot hold a user or a password".into());
+    }
+    if url.path() != "/" || url.query().is_some() || url.fragment().is_some() {
+        return Err(format!("{text:?} has more than a host and port; request targets are forwarded as sent"));
+    }
+    url.as_str().parse().map_err(|_| wrong())
+}
+
+/// The library knows the rules for its own settings. Outside a runtime, building connects nothing.
+fn accepted<T>(builder: CacheBuilder, value: T) -> Result<T, String> {
+    builder.build().map(|_| value).map_err(|error| error.to_string())
+}
+
+pub fn lease(text: &str) -> Result<Duration, String> {
+    duration(text).and_then(|lease| accepted(Cache::builder().lease(lease), lease))
+}
+
+pub fn redis_timeout(text: &str) -> Result<Duration, String> {
+    duration(text).and_then(|limit| accepted(Cache::builder().redis_timeout(limit), limit))
+}
+
+pub fn redis(text: &str) -> Result<Secret, String> {
+    accepted(Cache::builder().redis(text.trim()), Secret(text.trim().into()))
+}
+
+pub fn namespace(text: &str) -> Result<String, String> {
+    accepted(Cache::builder().namespace(text), text.into())
+}
+
+pub fn token(text: &str) -> Result<Secret, String> {
+    let token = text.trim();
+    if token.is_empty() || !token.bytes().all(|byte| byte.is_ascii_graphic()) {
+        return Err("a token is one word of printable ASCII".into());
+    }
+    Ok(Secret(token.into()))
+}
+
+pub fn grpc_method(text: &str) -> Result<String, String> {
+    let is_name = |name: &str| {
+        !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._".contains(&byte))
+    };
+    let method = text.trim().trim_start_matches('/');
+    match method.split_once('/') {
+        Some((service, name)) if is_name(service) && is_name(name) => Ok(format!("/{method}")),
+        _ => Err(format!("{text:?} is not a method such as /pkg.Service/Method")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn durations_are_read_as_people_type_them() {
+        for (text, millis) in
+            [("0", 0), ("250ms", 250), (" 5 m ", 300_000), ("1H30S", 3_630_000), ("1.5s", 1500)]
+        {
+            assert_eq!(duration(text), Ok(Duration::from_millis(millis)), "{text}");
+        }
+    }
+
+    #[test]
+    fn ambiguous_and_endless_durations_are_refused() {
+        for text in ["60", "5M", "", "-1s", "11years", "99999999999999999999s"] {
+            assert!(duration(text).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn sizes_are_read_as_people_type_them() {
+        for (text, bytes) in
+            [("0", 0), ("1MiB", 1 << 20), (" 1 mib", 1 << 20), ("1.5KiB", 1536), ("2kB", 2000)]
+        {
+            assert_eq!(size(text), Ok(bytes), "{text}");
+        }
+        assert!(size("1,5MiB").is_err() && size("-1").is_err() && size("9EiB").is_err());
+    }
+}

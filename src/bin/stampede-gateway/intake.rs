@@ -1,0 +1,137 @@
+//! Settles what a request means before the cache sees it, so that the key and the upstream agree.
+//!
+//! This is on the path of every hit: an ordinary request costs one pass over its headers.
+
+use http::header::{CONNECTION, CONTENT_LENGTH, HOST, TE, TRANSFER_ENCODING, UPGRADE};
+use http::uri::Scheme;
+use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, StatusCode, Uri, Version};
+use http_body::Body;
+
+use crate::message::{FORWARDED_HOST, FORWARDED_PROTO, is_empty, items, lists};
+
+pub type Refusal = (StatusCode, &'static str);
+
+const BAD_HOST: Refusal = (StatusCode::BAD_REQUEST, "a request needs exactly one valid host");
+const BAD_TARGET: Refusal = (StatusCode::BAD_REQUEST, "the request target must start with /");
+
+pub fn admit<B: Body>(request: &mut Request<B>) -> Result<(), Refusal> {
+    if request.method() == Method::CONNECT {
+        return Err((StatusCode::METHOD_NOT_ALLOWED, "CONNECT is not supported"));
+    }
+    let (mut hosts, mut hop_by_hop, mut forwarded) = (0, false, false);
+    for (name, value) in request.headers() {
+        match *name {
+            HOST => hosts += 1,
+            CONNECTION => hop_by_hop |= !value.as_bytes().eq_ignore_ascii_case(b"keep-alive"),
+            UPGRADE | TRANSFER_ENCODING => hop_by_hop = true,
+            _ => forwarded |= name.as_str().starts_with("x-forwarded-"),
+        }
+    }
+    if hop_by_hop {
+        settle_hop_by_hop(request)?;
+    }
+    settle_host(request, hosts)?;
+    if request.version() == Version::HTTP_2 {
+        mark_unsized_body(request);
+        move_scheme_to_header(request);
+    }
+    if forwarded {
+        drop_implied_forwarding(request);
+    }
+    Ok(())
+}
+
+fn settle_hop_by_hop<B>(request: &mut Request<B>) -> Result<(), Refusal> {
+    let upgrades = request.version() == Version::HTTP_11 && asks_for_upgrade(request.headers());
+    let headers = request.headers_mut();
+    if items(headers, TRANSFER_ENCODING).any(|coding| !coding.eq_ignore_ascii_case(b"chunked")) {
+        return Err((StatusCode::NOT_IMPLEMENTED, "the only transfer coding is chunked"));
+    }
+    // RFC 9110 §7.6.1. Dropped behind the cache, a named header would be in the key but not at the upstream.
+    let named = items(headers, CONNECTION).filter_map(|name| HeaderName::from_bytes(name).ok());
+    let frames_the_request =
+        |name: &HeaderName| matches!(*name, HOST | CONTENT_LENGTH | TRANSFER_ENCODING | TE | UPGRADE);
+    for name in named.filter(|name| !frames_the_request(name)).collect::<Vec<_>>() {
+        headers.remove(name);
+    }
+    if !upgrades {
+        headers.remove(UPGRADE);
+    }
+    Ok(())
+}
+
+/// An offer of HTTP/2 is declined: Java's client makes it on every request, and a tunnel that
+/// speaks HTTP/2 would carry requests past these checks.
+fn asks_for_upgrade(headers: &HeaderMap) -> bool {
+    lists(headers, CONNECTION, "upgrade") && !["h2c", "h2"].iter().any(|name| lists(headers, UPGRADE, name))
+}
+
+/// Leaves the host in one place: the URI on HTTP/2, and `Host` otherwise (RFC 9112 §3.2).
+fn settle_host<B>(request: &mut Request<B>, hosts: usize) -> Result<(), Refusal> {
+    if hosts > 1 {
+        return Err(BAD_HOST);
+    }
+    let path = request.uri().path();
+    if !(path.starts_with('/') || path == "*" && request.method() == Method::OPTIONS) {
+        return Err(BAD_TARGET);
+    }
+    let Some(authority) = request.uri().authority() else {
+        return if hosts == 1 || request.version() == Version::HTTP_10 { Ok(()) } else { Err(BAD_HOST) };
+    };
+    if authority.as_str().contains('@') {
+        return Err(BAD_HOST);
+    }
+    if request.version() != Version::HTTP_2 {
+        let host = HeaderValue::from_str(authority.as_str()).map_err(|_| BAD_HOST)?;
+        *request.uri_mut() = origin_form(request.uri()).ok_or(BAD_TARGET)?;
+        request.headers_mut().insert(HOST, host);
+    } else if hosts == 1 {
+        request.headers_mut().remove(HOST);
+    }
+    Ok(())
+}
+
+/// The path and query alone. `http://host?query` gets its slash.
+pub fn origin_form(uri: &Uri) -> Option<Uri> {
+    uri.path_and_query()?.to_string().parse().ok()
+}
+
+/// HTTP/2 needs no header to send a body, and the cache tells a GET with a body by its headers.
+fn mark_unsized_body<B: Body>(request: &mut Request<B>) {
+    if request.method().is_safe()
+        && !is_empty(request.body())
+        && !request.headers().contains_key(CONTENT_LENGTH)
+    {
+        request.headers_mut().insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
+    }
+}
+
+/// A TLS terminator that speaks HTTP/2 then shares entries with one that speaks HTTP/1.
+fn move_scheme_to_header<B>(request: &mut Request<B>) {
+    if request.uri().scheme() != Some(&Scheme::HTTPS) {
+        return;
+    }
+    let mut parts = request.uri().clone().into_parts();
+    parts.scheme = Some(Scheme::HTTP);
+    if let Ok(uri) = Uri::from_parts(parts) {
+        *request.uri_mut() = uri;
+        request.headers_mut().entry(FORWARDED_PROTO).or_insert(HeaderValue::from_static("https"));
+    }
+}
+
+/// Load balancers often send just what the proxy adds anyway. Left in the key, that would keep
+/// their requests from the entries that direct requests and warm-ups make.
+fn drop_implied_forwarding<B>(request: &mut Request<B>) {
+    let headers = request.headers();
+    let only = |name, implied: &[u8]| headers.get_all(name).iter().map(HeaderValue::as_bytes).eq([implied]);
+    let authority = request.uri().authority().map(|authority| authority.as_str().as_bytes());
+    let host = authority.or_else(|| headers.get(HOST).map(HeaderValue::as_bytes));
+    let (same_host, plain) =
+        (host.is_some_and(|host| only(FORWARDED_HOST, host)), only(FORWARDED_PROTO, b"http"));
+    if same_host {
+        request.headers_mut().remove(FORWARDED_HOST);
+    }
+    if plain {
+        request.headers_mut().remove(FORWARDED_PROTO);
+    }
+}

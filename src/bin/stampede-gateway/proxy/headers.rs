@@ -1,0 +1,161 @@
+//! Which headers cross the proxy, and which it adds.
+
+use std::net::IpAddr;
+
+use http::header::{
+    CONNECTION, CONTENT_LENGTH, COOKIE, EXPECT, HOST, PROXY_AUTHENTICATE, PROXY_AUTHORIZATION, TE,
+    TRANSFER_ENCODING, UPGRADE, VARY, VIA,
+};
+use http::request::Parts;
+use http::{HeaderMap, HeaderName, HeaderValue, Version};
+
+use crate::message::{FORWARDED_HOST, FORWARDED_PROTO, items, lists};
+
+const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
+const REAL_IP: HeaderName = HeaderName::from_static("x-real-ip");
+
+static HOP_BY_HOP: [HeaderName; 9] = [
+    CONNECTION,
+    PROXY_AUTHENTICATE,
+    PROXY_AUTHORIZATION,
+    TE,
+    TRANSFER_ENCODING,
+    UPGRADE,
+    HeaderName::from_static("http2-settings"),
+    HeaderName::from_static("keep-alive"),
+    HeaderName::from_static("proxy-connection"),
+];
+
+/// Headers that say who the client is.
+const ADDRESS_CLAIMS: &[&str] = &[
+    "cf-connecting-ip",
+    "client-ip",
+    "fastly-client-ip",
+    "true-client-ip",
+    "x-client-ip",
+    "x-cluster-client-ip",
+    "x-forwarded-for",
+    "x-real-ip",
+];
+
+/// Starts of headers that frameworks let overrule the request's own scheme, host or path.
+const URL_CLAIMS: &[&str] = &[
+    "cf-visitor",
+    "forwarded",
+    "front-end-https",
+    "script-name",
+    "x-envoy-original-",
+    "x-forwarded",
+    "x-http-host-override",
+    "x-original-",
+    "x-rewrite-url",
+    "x-scheme",
+    "x-script-name",
+    "x-url-scheme",
+];
+
+/// Who sent a request.
+#[derive(Clone, Copy)]
+pub struct Peer {
+    pub address: IpAddr,
+    /// It is a load balancer whose forwarding headers are believed.
+    pub trusted: bool,
+}
+
+/// Makes a client's headers those for the upstream.
+///
+/// `keyed` lists the forwarding headers that the route's cache tells apart, so that they cannot poison it.
+pub fn forward(request: &mut Parts, peer: Peer, keyed: &[HeaderName]) {
+    let headers = &mut request.headers;
+    let authority = request.uri.authority().and_then(|authority| authority.as_str().parse().ok());
+    if let Some(authority) = authority {
+        headers.insert(HOST, authority);
+    }
+
+    let takes_trailers = lists(headers, TE, "trailers");
+    let believed = |name: &HeaderName| {
+        name == FORWARDED_PROTO
+            || peer.trusted && (ADDRESS_CLAIMS.contains(&name.as_str()) || keyed.contains(name))
+    };
+    // hyper has answered `Expect` itself by the time that the body is read.
+    let dropped = |name: &&HeaderName| {
+        HOP_BY_HOP.contains(name) || *name == EXPECT || is_claim(name) && !believed(name)
+    };
+    for name in headers.keys().filter(dropped).cloned().collect::<Vec<_>>() {
+        headers.remove(name);
+    }
+    if takes_trailers {
+        headers.insert(TE, HeaderValue::from_static("trailers"));
+    }
+
+    if let Ok(address) = HeaderValue::try_from(peer.address.to_string()) {
+        if !peer.trusted || !headers.contains_key(FORWARDED_FOR) {
+            headers.entry(REAL_IP).or_insert(address.clone());
+        }
+        headers.append(FORWARDED_FOR, address);
+        join_lines(headers, FORWARDED_FOR, b", ");
+    }
+    if let Some(host) = headers.get(HOST).cloned() {
+        headers.entry(FORWARDED_HOST).or_insert(host);
+    }
+    headers.entry(FORWARDED_PROTO).or_insert(HeaderValue::from_static("http"));
+    headers.append(VIA, via(request.version));
+    join_lines(headers, VIA, b", ");
+    // RFC 9113 §8.2.3
+    join_lines(headers, COOKIE, b"; ");
+}
+
+/// The forwarding headers that the cache's own key covers.
+pub fn keyed_by_default(ignore_host: bool) -> Option<HeaderName> {
+    (!ignore_host).then_some(FORWARDED_HOST)
+}
+
+/// Makes the upstream's headers those for the cache and the client.
+pub fn relay(headers: &mut HeaderMap) {
+    // RFC 9112 §6.3: the coding framed the body, so a length beside it is wrong.
+    if headers.contains_key(TRANSFER_ENCODING) {
+        headers.remove(CONTENT_LENGTH);
+    }
+    let named = items(headers, CONNECTION).filter_map(|name| HeaderName::from_bytes(name).ok());
+    for name in named.collect::<Vec<_>>().iter().chain(&HOP_BY_HOP) {
+        headers.remove(name);
+    }
+    // The client's address is added behind the cache, which could not tell these variants apart.
+    if ADDRESS_CLAIMS.iter().any(|name| lists(headers, VARY, name)) {
+        headers.append(VARY, HeaderValue::from_static("*"));
+    }
+}
+
+/// Asks for, or agrees to, a switch of protocols.
+pub fn upgrade_to(headers: &mut HeaderMap, protocol: HeaderValue) {
+    headers.insert(CONNECTION, HeaderValue::from_static("upgrade"));
+    headers.insert(UPGRADE, protocol);
+}
+
+/// CGI and its heirs read `_` as `-`, so `X_Forwarded_Host` counts too.
+fn is_claim(name: &HeaderName) -> bool {
+    let dashed = name.as_str().contains('_').then(|| name.as_str().replace('_', "-"));
+    let name = dashed.as_deref().unwrap_or(name.as_str());
+    matches!(name, "proxy" | "x-host")
+        || ADDRESS_CLAIMS.contains(&name)
+        || URL_CLAIMS.iter().any(|start| name.starts_with(start))
+}
+
+fn via(version: Version) -> HeaderValue {
+    HeaderValue::from_static(match version {
+        Version::HTTP_10 => "1.0 stampede",
+        Version::HTTP_2 => "2 stampede",
+        _ => "1.1 stampede",
+    })
+}
+
+/// Many apps read only one line of a header.
+fn join_lines(headers: &mut HeaderMap, name: HeaderName, separator: &[u8]) {
+    if headers.get_all(&name).iter().nth(1).is_none() {
+        return;
+    }
+    let lines: Vec<_> = headers.get_all(&name).iter().map(HeaderValue::as_bytes).collect();
+    if let Ok(joined) = HeaderValue::from_bytes(&lines.join(separator)) {
+        headers.insert(name, joined);
+    }
+}

@@ -1,0 +1,145 @@
+//! The service behind the cache: it forwards a request to the upstream.
+
+mod connector;
+mod download;
+mod failure;
+mod headers;
+mod pool;
+mod upload;
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::future::BoxFuture;
+use http::header::UPGRADE;
+use http::{HeaderName, Request, Response, StatusCode, Version};
+use http_body::Body;
+use hyper::body::Incoming;
+use hyper::upgrade::OnUpgrade;
+use hyper_util::rt::TokioIo;
+use tower::{BoxError, Service};
+
+pub use self::connector::Connector;
+use self::download::{Download, Kind};
+use self::failure::Failure;
+pub use self::headers::{Peer, keyed_by_default};
+pub use self::pool::Pool;
+use self::upload::{Progress, Upload};
+use crate::message::{BoxBody, boxed, has_type, is_empty, is_grpc};
+use crate::text::causes;
+
+/// How one route reaches the upstream.
+pub struct Forwarding {
+    pub pool: Arc<Pool>,
+    pub always_http2: bool,
+    pub upstream_timeout: Duration,
+    pub client_timeout: Duration,
+    /// The forwarding headers that the route's cache tells apart.
+    pub keyed: Vec<HeaderName>,
+}
+
+/// Never fails. A 502 or 504 is a response, which the cache shares with every waiter, whereas an
+/// error would make one of them try again.
+#[derive(Clone)]
+pub struct Proxy {
+    pub forwarding: Arc<Forwarding>,
+    pub peer: Peer,
+}
+
+impl<B> Service<Request<B>> for Proxy
+where
+    B: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
+{
+    type Response = Response<BoxBody>;
+    type Error = Infallible;
+    type Future = BoxFuture<'static, Result<Self::Response, Infallible>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: Request<B>) -> Self::Future {
+        let (proxy, progress) = (self.clone(), Progress::start());
+        let request = request.map(|body| {
+            if is_empty(&body) {
+                return BoxBody::default();
+            }
+            BoxBody::new(Upload { body: boxed(body), progress: progress.clone() })
+        });
+        Box::pin(async move { Ok(proxy.answer(request, progress).await) })
+    }
+}
+
+impl Proxy {
+    async fn answer(self, request: Request<BoxBody>, progress: Progress) -> Response<BoxBody> {
+        let grpc = is_grpc(&request);
+        let (method, uri) = (request.method().clone(), request.uri().clone());
+        // A gRPC client may stream its messages at any pace.
+        let client_timeout = (!grpc).then_some(self.forwarding.client_timeout);
+        let failure = tokio::select! {
+            biased;
+            outcome = self.exchange(request, grpc) => match outcome {
+                Ok(response) => return response,
+                Err(_) if progress.client_failed() => Failure::Request,
+                Err(failure) => failure,
+            },
+            failure = progress.stalled(self.forwarding.upstream_timeout, client_timeout) => failure,
+        };
+        // The query is left out, since it may hold a token.
+        tracing::warn!(%method, path = uri.path(), cause = causes(&failure), "a request got no response");
+        if grpc { failure.grpc_response() } else { failure.response() }
+    }
+
+    async fn exchange(&self, request: Request<BoxBody>, grpc: bool) -> Result<Response<BoxBody>, Failure> {
+        let Forwarding { pool, always_http2, upstream_timeout, keyed, .. } = &*self.forwarding;
+        let (mut head, body) = request.into_parts();
+        let upgrade = head.headers.get(UPGRADE).cloned().zip(head.extensions.remove::<OnUpgrade>());
+        headers::forward(&mut head, self.peer, keyed);
+        if let Some((protocol, _)) = &upgrade {
+            headers::upgrade_to(&mut head.headers, protocol.clone());
+        }
+
+        let request = Request::from_parts(head, body);
+        let mut response = if upgrade.is_none() && (grpc || *always_http2) {
+            pool.send_http2(request).await?
+        } else {
+            pool.send_http1(request).await?
+        };
+        *response.version_mut() = Version::HTTP_11;
+        if response.status() == StatusCode::SWITCHING_PROTOCOLS {
+            return switch_protocols(response, upgrade.map(|(_, client)| client));
+        }
+
+        headers::relay(response.headers_mut());
+        let kind = if grpc {
+            Kind::Grpc
+        } else if has_type(response.headers(), "text/event-stream") {
+            Kind::EventStream
+        } else {
+            Kind::Document(*upstream_timeout)
+        };
+        Ok(response.map(|body| BoxBody::new(Download::new(body, kind))))
+    }
+}
+
+/// Joins the two connections once each has sent its head.
+fn switch_protocols(
+    mut response: Response<Incoming>,
+    client: Option<OnUpgrade>,
+) -> Result<Response<BoxBody>, Failure> {
+    let (client, protocol) = client
+        .zip(response.headers().get(UPGRADE).cloned())
+        .ok_or_else(|| Failure::upstream("it switched protocols unasked, or named none"))?;
+    let upstream = hyper::upgrade::on(&mut response);
+    tokio::spawn(async move {
+        let (client, upstream) = tokio::try_join!(client, upstream)?;
+        tokio::io::copy_bidirectional(&mut TokioIo::new(client), &mut TokioIo::new(upstream)).await?;
+        Ok::<_, BoxError>(())
+    });
+    headers::relay(response.headers_mut());
+    headers::upgrade_to(response.headers_mut(), protocol);
+    Ok(response.map(|_| BoxBody::default()))
+}

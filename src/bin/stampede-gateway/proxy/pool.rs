@@ -1,0 +1,163 @@
+//! Sends requests over kept connections.
+//!
+//! hyper-util's client does not fit: it picks a connection by the request's authority, which here is
+//! the client's, and it does not tell whether a failed connection was a reused one.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::header::{CONNECTION, CONTENT_LENGTH, HOST, TE, TRANSFER_ENCODING};
+use http::uri::{self, Authority};
+use http::{HeaderValue, Request, Response, Uri, Version};
+use http_body::Body;
+use hyper::body::Incoming;
+use hyper::client::conn::{TrySendError, http1, http2};
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use super::connector::Connector;
+use super::failure::Failure;
+use crate::message::BoxBody;
+
+const MAX_IDLE: usize = 1024;
+const IDLE_TIMEOUT: Duration = Duration::from_secs(60);
+
+type Sent = Result<Response<Incoming>, TrySendError<Request<BoxBody>>>;
+
+pub struct Pool {
+    connector: Connector,
+    /// Oldest first.
+    idle: Mutex<VecDeque<(http1::SendRequest<BoxBody>, Instant)>>,
+    /// Locked while connecting, so that a burst of calls opens one connection.
+    multiplexed: tokio::sync::Mutex<Option<http2::SendRequest<BoxBody>>>,
+}
+
+impl Pool {
+    pub fn new(connector: Connector) -> Arc<Self> {
+        Arc::new(Self { connector, idle: Mutex::default(), multiplexed: tokio::sync::Mutex::default() })
+    }
+
+    pub async fn send_http1(
+        self: &Arc<Self>,
+        mut request: Request<BoxBody>,
+    ) -> Result<Response<Incoming>, Failure> {
+        self.address_http1(&mut request)?;
+        if let Some(sender) = self.take_idle() {
+            let spare = spare(&request);
+            match self.exchange(sender, request).await {
+                Ok(response) => return Ok(response),
+                Err(error) => request = second_try(error, spare)?,
+            }
+        }
+        let sender = self.connector.http1().await.map_err(Failure::Upstream)?;
+        self.exchange(sender, request).await.map_err(|error| Failure::upstream(error.into_error()))
+    }
+
+    pub async fn send_http2(&self, mut request: Request<BoxBody>) -> Result<Response<Incoming>, Failure> {
+        self.address_http2(&mut request)?;
+        let (mut sender, reused) = self.shared_connection().await?;
+        if reused {
+            let spare = spare(&request);
+            match sender.try_send_request(request).await {
+                Ok(response) => return Ok(response),
+                Err(error) => request = second_try(error, spare)?,
+            }
+            (sender, _) = self.shared_connection().await?;
+        }
+        sender.send_request(request).await.map_err(Failure::upstream)
+    }
+
+    async fn exchange(
+        self: &Arc<Self>,
+        mut sender: http1::SendRequest<BoxBody>,
+        request: Request<BoxBody>,
+    ) -> Sent {
+        let response = sender.try_send_request(request).await?;
+        if sender.is_ready() {
+            self.keep(sender);
+        } else {
+            let pool = self.clone();
+            tokio::spawn(async move { sender.ready().await.map(|()| pool.keep(sender)) });
+        }
+        Ok(response)
+    }
+
+    fn keep(&self, sender: http1::SendRequest<BoxBody>) {
+        let mut idle = self.idle.lock();
+        if idle.len() == MAX_IDLE {
+            idle.pop_front();
+        }
+        idle.push_back((sender, Instant::now()));
+    }
+
+    /// The newest, which the upstream is the least likely to have closed.
+    fn take_idle(&self) -> Option<http1::SendRequest<BoxBody>> {
+        let mut idle = self.idle.lock();
+        while idle.pop_front_if(|(_, since)| since.elapsed() > IDLE_TIMEOUT).is_some() {}
+        std::iter::from_fn(|| idle.pop_back()).map(|(sender, _)| sender).find(http1::SendRequest::is_ready)
+    }
+
+    /// The HTTP/2 connection, and whether it was open already.
+    async fn shared_connection(&self) -> Result<(http2::SendRequest<BoxBody>, bool), Failure> {
+        let mut shared = self.multiplexed.lock().await;
+        if let Some(sender) = shared.as_ref().filter(|sender| !sender.is_closed()) {
+            return Ok((sender.clone(), true));
+        }
+        let sender = self.connector.http2().await.map_err(Failure::Upstream)?;
+        Ok((shared.insert(sender).clone(), false))
+    }
+
+    fn address_http1(&self, request: &mut Request<BoxBody>) -> Result<(), Failure> {
+        *request.version_mut() = Version::HTTP_11;
+        *request.uri_mut() = request.uri().path_and_query().cloned().ok_or(Failure::Request)?.into();
+        let has_body = !request.body().is_end_stream();
+        let headers = request.headers_mut();
+        if !headers.contains_key(HOST) {
+            let own = self.connector.url.authority().and_then(|authority| authority.as_str().parse().ok());
+            headers.insert(HOST, own.ok_or(Failure::Request)?);
+        }
+        // Left to itself, hyper drops a GET's body of unknown length.
+        if has_body && !headers.contains_key(CONTENT_LENGTH) {
+            headers.insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
+        }
+        // RFC 9110 §10.1.4
+        if headers.contains_key(TE) {
+            headers.append(CONNECTION, HeaderValue::from_static("te"));
+        }
+        Ok(())
+    }
+
+    fn address_http2(&self, request: &mut Request<BoxBody>) -> Result<(), Failure> {
+        *request.version_mut() = Version::HTTP_2;
+        let mut parts = uri::Parts::from(self.connector.url.clone());
+        if let Some(host) = request.headers_mut().remove(HOST) {
+            parts.authority = Some(Authority::try_from(host.as_bytes()).map_err(|_| Failure::Request)?);
+        }
+        parts.path_and_query = request.uri().path_and_query().cloned();
+        *request.uri_mut() = Uri::from_parts(parts).map_err(|_| Failure::Request)?;
+        Ok(())
+    }
+}
+
+/// A copy of a request that does no harm if the upstream gets it twice (RFC 9110 §9.2.2).
+fn spare(request: &Request<BoxBody>) -> Option<Request<BoxBody>> {
+    (request.method().is_idempotent() && request.body().is_end_stream()).then(|| {
+        let mut copy = Request::new(BoxBody::default());
+        *copy.method_mut() = request.method().clone();
+        *copy.uri_mut() = request.uri().clone();
+        *copy.version_mut() = request.version();
+        *copy.headers_mut() = request.headers().clone();
+        copy
+    })
+}
+
+/// The upstream may close a kept connection just as it is reused. This gives the request to send
+/// again: itself if it was never written, or else its spare.
+fn second_try(
+    mut error: TrySendError<Request<BoxBody>>,
+    spare: Option<Request<BoxBody>>,
+) -> Result<Request<BoxBody>, Failure> {
+    let spare = spare.filter(|_| !error.error().is_parse());
+    error.take_message().or(spare).ok_or_else(|| Failure::upstream(error.into_error()))
+}

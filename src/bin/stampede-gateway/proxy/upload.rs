@@ -1,0 +1,88 @@
+//! A request body on its way upstream, and the deadline for the answer to it.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use bytes::Bytes;
+use http_body::{Body, Frame, SizeHint};
+use parking_lot::Mutex;
+use tokio::time::{Instant, sleep_until};
+use tower::BoxError;
+
+use super::failure::Failure;
+use crate::message::BoxBody;
+
+/// Whom the exchange is waiting for, and since when.
+#[derive(Clone, Copy)]
+enum Turn {
+    Upstream(Instant),
+    Client(Instant),
+    ClientFailed,
+}
+
+#[derive(Clone)]
+pub struct Progress(Arc<Mutex<Turn>>);
+
+impl Progress {
+    pub fn start() -> Self {
+        Self(Arc::new(Mutex::new(Turn::Upstream(Instant::now()))))
+    }
+
+    pub fn client_failed(&self) -> bool {
+        matches!(*self.0.lock(), Turn::ClientFailed)
+    }
+
+    /// Ends when either side has kept the other waiting for its limit. A slow upload that keeps
+    /// moving counts against neither.
+    pub async fn stalled(&self, upstream: Duration, client: Option<Duration>) -> Failure {
+        let period = client.map_or(upstream, |client| client.min(upstream));
+        loop {
+            let (now, turn) = (Instant::now(), *self.0.lock());
+            let (deadline, failure) = match (turn, client) {
+                (Turn::Upstream(since), _) => (since + upstream, Failure::UpstreamTimeout),
+                (Turn::Client(since), Some(client)) => (since + client, Failure::RequestTimeout),
+                (Turn::Client(_), None) => (now + period, Failure::RequestTimeout),
+                (Turn::ClientFailed, _) => (now, Failure::Request),
+            };
+            if deadline <= now {
+                return failure;
+            }
+            sleep_until(deadline.min(now + period)).await;
+        }
+    }
+}
+
+pub struct Upload {
+    pub body: BoxBody,
+    pub progress: Progress,
+}
+
+impl Body for Upload {
+    type Data = Bytes;
+    type Error = BoxError;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
+        let frame = Pin::new(&mut self.body).poll_frame(cx);
+        let mut turn = self.progress.0.lock();
+        *turn = match (&frame, *turn) {
+            (Poll::Pending, Turn::Client(since)) => Turn::Client(since),
+            (Poll::Pending, _) => Turn::Client(Instant::now()),
+            (Poll::Ready(Some(Err(_))), _) => Turn::ClientFailed,
+            (Poll::Ready(_), _) => Turn::Upstream(Instant::now()),
+        };
+        frame
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.body.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.body.size_hint()
+    }
+}

@@ -1,0 +1,193 @@
+//! Accepts connections, speaks HTTP/1 and HTTP/2 on them, and ends those that stall.
+
+mod activity;
+
+use std::cell::RefCell;
+use std::convert::Infallible;
+use std::io::{self, Write};
+use std::net::SocketAddr;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::FutureExt;
+use http::{Request, Response};
+use http_body::Body;
+use hyper::body::Incoming;
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use hyper_util::server::conn::auto;
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::sync::{Semaphore, oneshot};
+use tokio::task::JoinHandle;
+use tokio::time::{Instant, sleep, timeout};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+use tower::BoxError;
+
+use self::activity::{Activity, BusyBody, Phase, Socket};
+
+/// The kernel lowers this to `net.core.somaxconn`.
+const BACKLOG: u32 = 65_535;
+const MAX_HEAD: u32 = 64 * 1024;
+const MAX_STREAMS: u32 = 256;
+const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+/// Time for bytes that are already on their way: a first request at shutdown, or a GOAWAY.
+const GRACE: Duration = Duration::from_millis(250);
+const OVERLOADED: &[u8] =
+    b"HTTP/1.1 503 Service Unavailable\r\nretry-after: 1\r\nconnection: close\r\ncontent-length: 0\r\n\r\n";
+
+#[derive(Clone, Copy)]
+pub struct Limits {
+    pub connections: usize,
+    pub client_timeout: Duration,
+    pub idle_timeout: Duration,
+}
+
+pub fn listen(address: SocketAddr) -> io::Result<TcpListener> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    socket.set_reuseaddr(cfg!(unix))?;
+    // Accepted sockets inherit both.
+    socket.set_keepalive(true)?;
+    socket.set_nodelay(true)?;
+    socket.bind(address)?;
+    socket.listen(BACKLOG)
+}
+
+/// Serves each connection with a handler of its own. After `stop`, it ends with the last connection.
+pub async fn serve<H, F, B>(
+    listener: TcpListener,
+    limits: Limits,
+    stop: CancellationToken,
+    handler_for: impl Fn(SocketAddr) -> H,
+) where
+    H: FnMut(Request<Incoming>) -> F + Send + 'static,
+    F: Future<Output = Response<B>> + Send + 'static,
+    B: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
+{
+    let mut http = auto::Builder::new(TokioExecutor::new());
+    http.http1().header_read_timeout(None).max_buf_size(MAX_HEAD as usize);
+    http.http2().max_header_list_size(MAX_HEAD).max_concurrent_streams(MAX_STREAMS);
+    let http = Arc::new(http);
+    let places = Arc::new(Semaphore::new(limits.connections));
+    let connections = TaskTracker::new();
+
+    while let Some((stream, peer)) = stop.run_until_cancelled(accept(&listener)).await {
+        let Ok(place) = places.clone().try_acquire_owned() else {
+            refuse(stream);
+            continue;
+        };
+        let activity = Arc::new(Activity::default());
+        let socket = Socket { stream, activity: activity.clone(), _place: place };
+        let (close, closing) = oneshot::channel();
+        let task = tokio::spawn(converse(http.clone(), socket, handler_for(peer), closing));
+        connections.spawn(supervise(task, close, activity, limits, stop.clone()));
+    }
+    drop(listener);
+    connections.close();
+    connections.wait().await;
+}
+
+async fn accept(listener: &TcpListener) -> (TcpStream, SocketAddr) {
+    loop {
+        match listener.accept().await {
+            Ok(accepted) => return accepted,
+            Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
+            // Out of descriptors, most likely. Trying again at once would spin.
+            Err(error) => {
+                tracing::error!(%error, "cannot accept a connection");
+                sleep(ACCEPT_PAUSE).await;
+            }
+        }
+    }
+}
+
+/// A new socket's buffer has room for the answer, so this never waits.
+fn refuse(stream: TcpStream) {
+    let told = stream.into_std().and_then(|mut stream| stream.write_all(OVERLOADED));
+    tracing::warn!(told = told.is_ok(), "refused a connection over the limit");
+}
+
+async fn converse<H, F, B>(
+    http: Arc<auto::Builder<TokioExecutor>>,
+    socket: Socket,
+    handler: H,
+    closing: oneshot::Receiver<()>,
+) where
+    H: FnMut(Request<Incoming>) -> F + Send + 'static,
+    F: Future<Output = Response<B>> + Send + 'static,
+    B: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
+{
+    // hyper calls through `&self`, one call at a time. The cell saves cloning the handler for each.
+    let (handler, activity) = (RefCell::new(handler), socket.activity.clone());
+    let service = service_fn(move |request| {
+        let busy = activity.busy();
+        handler.borrow_mut()(request)
+            .map(|response| Ok::<_, Infallible>(response.map(|body| BusyBody { body, _busy: busy })))
+    });
+    let mut connection = pin!(http.serve_connection_with_upgrades(TokioIo::new(socket), service));
+    let ended = tokio::select! {
+        biased;
+        ended = &mut connection => ended,
+        _ = closing => {
+            connection.as_mut().graceful_shutdown();
+            connection.await
+        }
+    };
+    if let Err(error) = ended {
+        tracing::debug!(%error, "a client connection failed");
+    }
+}
+
+/// A task apart from the connection's, so that a request polls neither a timer nor the shared `stop`.
+async fn supervise(
+    mut task: JoinHandle<()>,
+    close: oneshot::Sender<()>,
+    activity: Arc<Activity>,
+    limits: Limits,
+    stop: CancellationToken,
+) {
+    let mut stalled = pin!(stalled(&activity, limits));
+    tokio::select! {
+        _ = &mut task => return,
+        () = &mut stalled => drop(close),
+        () = stop.cancelled() => {
+            if activity.phase() == Phase::Head {
+                sleep(GRACE).await;
+            }
+            drop(close);
+            tokio::select! {
+                _ = &mut task => return,
+                () = stalled => {}
+            }
+        }
+    }
+    // A request can arrive just as the connection is closed. It is still served.
+    while timeout(GRACE, &mut task).await.is_err() {
+        if activity.phase() != Phase::Serving && !activity.take_progress() {
+            return task.abort();
+        }
+    }
+}
+
+/// Ends when the connection has spent its limit in one phase without writing.
+async fn stalled(activity: &Activity, limits: Limits) {
+    let period = limits.client_timeout.min(limits.idle_timeout) / 8;
+    let (mut phase, mut since) = (Phase::Head, Instant::now());
+    loop {
+        sleep(period).await;
+        let current = activity.phase();
+        if activity.take_progress() || current != phase {
+            (phase, since) = (current, Instant::now());
+        }
+        let limit = match phase {
+            Phase::Serving => continue,
+            Phase::Idle => limits.idle_timeout,
+            Phase::Head | Phase::Blocked => limits.client_timeout,
+        };
+        if since.elapsed() >= limit {
+            return;
+        }
+    }
+}

@@ -1,0 +1,130 @@
+//! The public port's stack: intake, then the route's cache layer, then the proxy.
+
+use std::cmp::Reverse;
+use std::convert::Infallible;
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures_util::FutureExt;
+use futures_util::future::{self, BoxFuture};
+use http::{Request, Response};
+use http_body::Body;
+use http_body_util::Either;
+use ipnet::IpNet;
+use tower::{BoxError, Layer, Service};
+use tower_stampede::{Cache, CacheBody, CacheLayer, CacheService};
+
+use crate::config::{Config, Policy};
+use crate::intake;
+use crate::message::{BoxBody, plain};
+use crate::pattern::{Pattern, may_climb};
+use crate::proxy::{Forwarding, Peer, Pool, Proxy, keyed_by_default};
+
+pub type SiteBody = Either<CacheBody<BoxBody>, BoxBody>;
+
+struct Route {
+    layer: CacheLayer,
+    forwarding: Arc<Forwarding>,
+}
+
+impl Route {
+    fn proxy(&self, peer: Peer) -> Proxy {
+        Proxy { forwarding: self.forwarding.clone(), peer }
+    }
+}
+
+pub struct Site {
+    /// The most specific first.
+    routes: Vec<(Pattern, Route)>,
+    general: Route,
+    /// For a path whose route cannot be known. A lax policy must not reach a page outside its prefix.
+    uncached: Route,
+    trusted: Vec<IpNet>,
+}
+
+impl Site {
+    pub fn new(config: &Config, cache: &Cache, pool: &Arc<Pool>) -> Arc<Self> {
+        let flags = &config.flags;
+        let route = |policy: &Policy| {
+            let named = policy.partition_header.iter().chain(&policy.credential_header).cloned();
+            let forwarding = Forwarding {
+                pool: pool.clone(),
+                always_http2: flags.proxy.upstream_http2,
+                upstream_timeout: policy.upstream_timeout,
+                client_timeout: flags.proxy.client_timeout,
+                keyed: named.chain(keyed_by_default(policy.ignore_host)).collect(),
+            };
+            Route { layer: policy.layer(cache), forwarding: Arc::new(forwarding) }
+        };
+        let mut routes: Vec<_> =
+            config.routes.iter().map(|(pattern, policy)| (pattern.clone(), route(policy))).collect();
+        routes.sort_by_key(|(pattern, _)| Reverse(pattern.rank()));
+        Arc::new(Self {
+            routes,
+            general: route(&flags.policy),
+            uncached: route(&Policy { bypass: true, ..flags.policy.clone() }),
+            trusted: flags.proxy.trusted_proxy.clone(),
+        })
+    }
+
+    pub fn visit(self: &Arc<Self>, address: IpAddr) -> Visit {
+        let address = address.to_canonical();
+        let trusted = self.trusted.iter().any(|range| range.contains(&address));
+        self.visit_as(Peer { address, trusted })
+    }
+
+    pub fn visit_as(self: &Arc<Self>, peer: Peer) -> Visit {
+        Visit { site: self.clone(), peer, last: None }
+    }
+
+    fn route(&self, path: &str) -> &Route {
+        if self.routes.is_empty() {
+            return &self.general;
+        }
+        if may_climb(path) {
+            return &self.uncached;
+        }
+        self.routes
+            .iter()
+            .find(|(pattern, _)| pattern.matches(path))
+            .map_or(&self.general, |(_, route)| route)
+    }
+}
+
+/// One connection's view of the site. It knows the client's address, so no request has to carry it.
+#[derive(Clone)]
+pub struct Visit {
+    site: Arc<Site>,
+    peer: Peer,
+    /// The service for the route last used, kept so that a hit touches no shared count.
+    last: Option<(Arc<Forwarding>, CacheService<Proxy>)>,
+}
+
+impl Visit {
+    pub fn answer<B>(&mut self, mut request: Request<B>) -> impl Future<Output = Response<SiteBody>> + use<B>
+    where
+        B: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
+    {
+        if let Err((status, cause)) = intake::admit(&mut request) {
+            return future::Either::Right(aside(future::ready(plain(status, cause))));
+        }
+        let route = self.site.route(request.uri().path());
+        self.last.take_if(|(forwarding, _)| !Arc::ptr_eq(forwarding, &route.forwarding));
+        let (_, service) = self
+            .last
+            .get_or_insert_with(|| (route.forwarding.clone(), route.layer.layer(route.proxy(self.peer))));
+        // The cache is always ready.
+        future::Either::Left(service.call(request).map(|answer: Result<_, Infallible>| {
+            let Ok(response) = answer;
+            response.map(Either::Left)
+        }))
+    }
+}
+
+/// An answer off the path of HTTP hits, boxed so that it does not widen their future.
+fn aside(
+    answer: impl Future<Output = Response<BoxBody>> + Send + 'static,
+) -> BoxFuture<'static, Response<SiteBody>> {
+    answer.map(|response| response.map(Either::Right)).boxed()
+}
