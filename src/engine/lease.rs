@@ -11,6 +11,7 @@ use super::lookup;
 use super::progress::Landing;
 use super::visit::Visit;
 use crate::entry::Note;
+use crate::stats::RedisState;
 use crate::store::{Claim, Ending, Known, Lease, Store};
 
 /// Redis counts a lease's time in whole milliseconds.
@@ -19,7 +20,9 @@ const ROUNDING: Duration = Duration::from_millis(2);
 /// The right to call the origin: a lease, or no more than this node's flight if the store is away.
 pub(super) struct Turn {
     store: Arc<dyn Store>,
-    lease: Option<Lease>,
+    lease: Lease,
+    /// Otherwise the store did not answer. It may have granted the lease all the same, only late.
+    won: bool,
     renewed: Instant,
     tried: Instant,
 }
@@ -42,12 +45,13 @@ pub(super) async fn claim(visit: &Visit, mut known: Known, queues: bool) -> Resu
     let mut place_in_queue = None;
     loop {
         let asked = Instant::now();
-        let turn = |lease| Turn { store: Arc::clone(&node.store), lease, renewed: asked, tried: asked };
+        let turn =
+            |lease, won| Turn { store: Arc::clone(&node.store), lease, won, renewed: asked, tried: asked };
         match node.store.acquire(&lease, &known).await {
-            Ok(Claim::Won) => return Ok(turn(Some(lease))),
+            Ok(Claim::Won) => return Ok(turn(lease, true)),
             Err(error) => {
                 tracing::debug!(%error, "filling without a lease");
-                return Ok(turn(None));
+                return Ok(turn(lease, false));
             }
             Ok(Claim::Changed(record)) => {
                 known.record_id = lookup::id_of(&record);
@@ -93,7 +97,7 @@ impl Turn {
     }
 
     async fn renew_until_lost(&mut self) {
-        let Some(lease) = &self.lease else { return };
+        let lease = &self.lease;
         loop {
             sleep_until(self.tried + lease.length / 3).await;
             self.tried = Instant::now();
@@ -107,9 +111,13 @@ impl Turn {
 
     /// `ending` is called only if there is a store to tell.
     pub(super) async fn finish(self, ending: impl FnOnce() -> Ending) -> Finished {
-        let Some(lease) = &self.lease else { return Finished::Locally };
+        let lease = &self.lease;
+        if !self.won && self.store.health().state != RedisState::Healthy {
+            return Finished::Locally;
+        }
         match self.store.finish(lease, &ending()).await {
             Ok(true) => Finished::InStore,
+            _ if !self.won => Finished::Locally,
             Err(error) if self.renewed.elapsed() < lease.length => {
                 tracing::debug!(%error, "the store did not take the fill");
                 Finished::Locally

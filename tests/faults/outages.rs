@@ -5,7 +5,7 @@ use tokio::runtime::Handle;
 use tower_stampede::{Purge, PurgeError, RedisState};
 
 use crate::fleet::{Fleet, NODES, builder, until};
-use crate::support::Redis;
+use crate::support::{Redis, secs};
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_fleet_starts_without_redis_and_joins_up_when_it_comes() {
@@ -120,4 +120,27 @@ async fn dropping_the_last_cache_leaves_no_task_or_connection() {
         redis.thaw();
         until("only redis-cli is connected", async || redis.info("connected_clients") == 1).await;
     }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_lease_whose_reply_came_late_is_still_used_and_freed() {
+    let redis = Redis::start();
+    let fleet = Fleet::new(|| builder(&redis.url()).redis_timeout(secs(3)));
+    fleet.recovers().await;
+    fleet.works_as_one("/teaches-redis-the-scripts").await;
+    let (slow, other) = (&fleet.nodes[0], &fleet.nodes[1]);
+    let before = fleet.origin.calls();
+    slow.ready().await.unwrap();
+    // The lookup is a read and passes. The lease script waits, and runs after its caller has given up.
+    redis.cli(&["client", "pause", "60000", "write"]);
+    fleet.origin.hold();
+    let stall = async {
+        fleet.origin.called(before + 1).await;
+        redis.cli(&["client", "unpause"]);
+        fleet.recovers().await;
+        fleet.origin.release();
+    };
+    tokio::join!(fleet.get(slow, "/shop"), stall);
+    assert_eq!(fleet.get(other, "/shop").await, fleet.current_body("/shop"));
+    assert_eq!(fleet.origin.calls(), before + 1);
 }
