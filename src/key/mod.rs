@@ -173,7 +173,9 @@ impl Key {
     }
 
     fn put_query(&mut self, uri: &Uri, filter: &QueryFilter) {
-        for pair in uri.query().into_iter().flat_map(|query| query.split('&')).filter(|pair| filter.keeps(pair)) {
+        for pair in
+            uri.query().into_iter().flat_map(|query| query.split('&')).filter(|pair| filter.keeps(pair))
+        {
             self.put(Field::Query, pair.as_bytes());
         }
     }

@@ -5,6 +5,8 @@ local token, length, keep_for = ARGV[5], ARGV[6], ARGV[7]
 local CHANGED, NOTED, WON, HELD = 0, 1, 2, 3
 
 -- A key of another type counts as absent.
+---@param ... string
+---@return string|false
 local function read(...)
   local value = redis.pcall(...)
   return type(value) == 'string' and value

@@ -4,6 +4,7 @@ local token, length, channel, push, has_note, note_text = unpack(ARGV, 1, 6)
 local change, field, record, keep_for, index, max_variants, random = unpack(ARGV, 7, 13)
 
 -- Redis checks maxmemory only until a script's first write, so nothing is deleted before the HSET.
+---@param ... string
 local function set_fields(...)
   if type(redis.pcall('HLEN', records)) == 'table' then
     redis.call('DEL', records)
@@ -11,6 +12,7 @@ local function set_fields(...)
   redis.call('HSET', records, ...)
 end
 
+---@return string[]
 local function other_variants()
   local others = {}
   for _, name in ipairs(redis.call('HKEYS', records)) do
@@ -29,6 +31,7 @@ local function set_expiry()
   end
 end
 
+---@type table<string, fun()>
 local changes = {}
 
 function changes.nothing() end

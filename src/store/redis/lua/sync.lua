@@ -8,10 +8,14 @@ local FIXED_ARGUMENTS, NO_ID = 12, '00000000'
 local appends = #ARGV - FIXED_ARGUMENTS
 
 -- Lua's own conversion keeps only 14 digits, and an epoch has 16.
+---@param number number
+---@return string
 local function digits(number)
   return string.format('%.0f', number)
 end
 
+---@param text string|false|nil
+---@return number|false|nil
 local function whole_number(text)
   local number = text and text:match('^%d+$') and tonumber(text)
   return number and number < 2 ^ 53 and number
@@ -30,6 +34,8 @@ local head = {
 }
 
 -- A ring slot that has been reused still vouches for all that came before it.
+---@param sequence number
+---@return string
 local function id_at(sequence)
   if sequence == 0 then
     return NO_ID
@@ -38,6 +44,7 @@ local function id_at(sequence)
   return redis.call('GETRANGE', ids, digits(offset), digits(offset + #NO_ID - 1))
 end
 
+---@return boolean?
 local function head_is_usable()
   return not restart
     and head.epoch and head.sequence and head.floor and head.count and head.id
@@ -46,6 +53,7 @@ local function head_is_usable()
 end
 
 -- TOUCH notices an eviction, and keeps a quiet log from being the least recently used.
+---@return boolean
 local function caller_is_up_to_date()
   return appends == 0
     and at.epoch == head.epoch and at.sequence == head.sequence and at.id == head.id
@@ -53,6 +61,7 @@ local function caller_is_up_to_date()
     and redis.call('TOUCH', marks, ids, warmed) == (head.sequence > 0 and 2 or 0) + (head.has_list and 1 or 0)
 end
 
+---@return boolean
 local function log_is_whole()
   return redis.pcall('ZCARD', marks) == head.count
     and redis.pcall('STRLEN', ids) == math.min(head.sequence, cap) * #NO_ID
@@ -67,6 +76,7 @@ local function start_epoch()
 end
 
 -- Returns whether there is a warmed list, or ever was.
+---@return boolean
 local function check_list()
   local state = redis.pcall('HGET', warmed, 'state')
   if state == 'whole' or state == 'lost' then
@@ -108,6 +118,10 @@ local function save_head()
     'count', digits(head.count), 'id', head.id, 'warmed', head.has_list and '1' or '0')
 end
 
+---@param sequence number
+---@param id string
+---@param later string[]
+---@return table
 local function reply(sequence, id, later)
   return { now, head.epoch, sequence, id, head.sequence, head.floor, head.has_list and 1 or 0, later }
 end
