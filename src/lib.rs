@@ -12,6 +12,8 @@ mod entry;
 mod error;
 mod flight;
 mod future;
+#[cfg(feature = "tonic")]
+mod grpc;
 mod ids;
 mod key;
 mod layer;
@@ -35,6 +37,8 @@ pub use builder::CacheBuilder;
 pub use cache::Cache;
 pub use error::{BodyError, BuildError, PurgeError, StoreError};
 pub use future::ResponseFuture;
+#[cfg(feature = "tonic")]
+pub use grpc::{GrpcCacheLayer, GrpcCacheService, GrpcResponseFuture};
 pub use layer::CacheLayer;
 pub use purge::{Purge, Tags};
 pub use reason::Reason;

@@ -17,8 +17,15 @@ pub(crate) const LONGEST_WAIT: Duration = Duration::from_secs(24 * 60 * 60);
 /// Redis takes no value over 512 MB, and an entry holds more than its body.
 pub(crate) const LARGEST_BODY: usize = 256 << 20;
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Protocol {
+    Http,
+    Grpc,
+}
+
 #[derive(Clone, Debug)]
 pub(crate) struct Policy {
+    pub(crate) protocol: Protocol,
     pub(crate) lifetimes: Lifetimes,
     pub(crate) key: KeyRules,
     pub(crate) credentials: Credentials,
@@ -35,6 +42,7 @@ pub(crate) struct Policy {
 impl Default for Policy {
     fn default() -> Self {
         Self {
+            protocol: Protocol::Http,
             lifetimes: Lifetimes {
                 ttl: Duration::from_secs(60),
                 negative_ttl: Duration::from_secs(30),

@@ -11,6 +11,11 @@ use crate::engine::Warming;
 use crate::reason::Reason;
 use crate::status::{CacheStatus, Kept, Outcome};
 
+/// A response extension with the HTTP status that a gRPC status stands for.
+#[derive(Clone, Copy, Debug)]
+#[cfg_attr(not(feature = "tonic"), allow(dead_code, reason = "only the gRPC layer makes one"))]
+pub(crate) struct Meaning(pub(crate) StatusCode);
+
 /// What became of one request of a [`warm`]-up.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -21,7 +26,7 @@ pub enum WarmOutcome {
     AlreadyCached,
     /// The origin's answer is an error, or may not be stored.
     NotStored {
-        /// The status of the answer.
+        /// The status of the answer. For gRPC it is the nearest in HTTP, such as 404 for `NOT_FOUND`.
         status: StatusCode,
         /// Why it may not be stored, if the status is not the only fault.
         reason: Option<Reason>,
@@ -104,7 +109,8 @@ where
 {
     request.extensions_mut().insert(Warming);
     let response = service.oneshot(request).await.map_err(|error| error.to_string())?;
-    let (status, cache) = (response.status(), response.extensions().get::<CacheStatus>().copied());
+    let status = response.extensions().get().map_or(response.status(), |Meaning(status)| *status);
+    let cache = response.extensions().get::<CacheStatus>().copied();
     let Some(cache) = cache else {
         return Err(format!("the request was answered {status} without passing through a cache layer"));
     };

@@ -9,8 +9,10 @@ use super::visit::{Ask, Visit};
 use crate::body::Payload;
 use crate::counters::Event;
 use crate::entry::{Entry, Life};
+use crate::policy::Protocol;
 use crate::reason::Reason;
 use crate::rules::expiry::{self, Reuse};
+use crate::rules::grpc;
 use crate::rules::selection::{self, Selection};
 use crate::status::{CacheStatus, Outcome};
 use crate::time::Timestamp;
@@ -43,7 +45,9 @@ pub(super) fn reuse(
     now: Timestamp,
 ) -> Response<Payload> {
     let mut response = present(entry, request, ask);
-    let _ = response.headers_mut().try_insert(AGE, expiry::age(&entry.life, now).as_secs().into());
+    if ask.protocol == Protocol::Http {
+        let _ = response.headers_mut().try_insert(AGE, expiry::age(&entry.life, now).as_secs().into());
+    }
     let ttl = seconds_left(&entry.life, now);
     // A softly purged entry is stale whatever its own times say.
     let ttl = if status.outcome == Outcome::Stale { ttl.min(-1) } else { ttl };
@@ -51,8 +55,28 @@ pub(super) fn reuse(
     response
 }
 
-/// The cache's own 404, 503 or 504.
-pub(super) fn refuse(route: &Route, reason: Reason) -> Response<Payload> {
+/// The cache's own 404, 503 or 504, or the gRPC status that stands for it.
+pub(crate) fn refuse(route: &Route, reason: Reason) -> Response<Payload> {
+    let mut response = match route.policy.protocol {
+        Protocol::Http => http_refusal(reason),
+        Protocol::Grpc => {
+            let mut response = Response::new(Payload::empty());
+            *response.headers_mut() = grpc::refusal(reason);
+            response
+        }
+    };
+    let (outcome, event) = if reason == Reason::Absent {
+        (Outcome::Absent, Event::Absent)
+    } else {
+        (Outcome::Refused, Event::Refused)
+    };
+    route.node.counters.count(event);
+    tracing::debug!(%reason, "answered without the origin");
+    CacheStatus::new(outcome).because(reason).attach_to(&mut response);
+    response
+}
+
+fn http_refusal(reason: Reason) -> Response<Payload> {
     let (status, text) = match reason {
         Reason::Absent => (StatusCode::NOT_FOUND, "Not found\n"),
         Reason::Timeout => (StatusCode::GATEWAY_TIMEOUT, "The origin did not answer in time\n"),
@@ -69,14 +93,6 @@ pub(super) fn refuse(route: &Route, reason: Reason) -> Response<Payload> {
     if status == StatusCode::SERVICE_UNAVAILABLE {
         headers.insert(RETRY_AFTER, HeaderValue::from_static("1"));
     }
-    let (outcome, event) = if reason == Reason::Absent {
-        (Outcome::Absent, Event::Absent)
-    } else {
-        (Outcome::Refused, Event::Refused)
-    };
-    route.node.counters.count(event);
-    tracing::debug!(%reason, "answered without the origin");
-    CacheStatus::new(outcome).because(reason).attach_to(&mut response);
     response
 }
 

@@ -11,10 +11,12 @@ use super::node::Route;
 use super::visit::{Ask, Visit, Warming};
 use crate::body::Payload;
 use crate::counters::Event;
+use crate::ids::Digest;
 use crate::key::Key;
 use crate::mirror::Standing;
 use crate::reason::Reason;
-use crate::rules::{expiry, request};
+use crate::rules::expiry;
+use crate::rules::request::{self, Traits};
 use crate::status::{CacheStatus, Outcome};
 
 pub(crate) enum Arrival {
@@ -24,11 +26,23 @@ pub(crate) enum Arrival {
 }
 
 pub(crate) fn arrive(route: &Arc<Route>, head: Parts) -> Arrival {
-    let Route { node, policy } = &**route;
     if head.method != Method::GET && head.method != Method::HEAD {
         return Arrival::Bypass(head, Reason::Method);
     }
-    let traits = request::traits(&head.headers, &policy.credentials);
+    let traits = request::traits(&head.headers, &route.policy.credentials);
+    try_nearby(route, head, traits, None)
+}
+
+/// For a listed unary call. Its message is in the key, and gRPC has no conditions or ranges.
+#[cfg(feature = "tonic")]
+pub(crate) fn arrive_by_grpc(route: &Arc<Route>, head: Parts, message: Digest) -> Arrival {
+    let Traits { credentials, reload, .. } = request::traits(&head.headers, &route.policy.credentials);
+    try_nearby(route, head, Traits { credentials, reload, ..Traits::default() }, Some(message))
+}
+
+#[inline]
+fn try_nearby(route: &Arc<Route>, head: Parts, traits: Traits, message: Option<Digest>) -> Arrival {
+    let Route { node, policy } = &**route;
     if let Some(reason) = traits.bypass.or_else(|| policy.bypass_if.any(&head).then_some(Reason::Predicate)) {
         return Arrival::Bypass(head, reason);
     }
@@ -36,10 +50,14 @@ pub(crate) fn arrive(route: &Arc<Route>, head: Parts) -> Arrival {
         return Arrival::Answered(answer::refuse(route, Reason::Absent));
     }
     let mut key = Key::of(&head, &policy.key);
+    if let Some(message) = message {
+        key.add_call(&head.headers, message);
+    }
     if key.is_too_long() {
         return Arrival::Bypass(head, Reason::KeyTooLong);
     }
     let mut ask = Ask {
+        protocol: policy.protocol,
         credentials: traits.credentials && !policy.ignore_credentials && !key.is_per_user(),
         conditional: traits.conditional,
         range: traits.range,

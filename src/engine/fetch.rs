@@ -22,11 +22,12 @@ use crate::entry::{Entry, Scope, Variant};
 use crate::ids::Target;
 use crate::key::{self, Key};
 use crate::mirror::Horizon;
+use crate::policy::{Policy, Protocol};
 use crate::purge::{self, MAX_TAGS, Tags};
 use crate::reason::Reason;
 use crate::rules::expiry::Reuse;
 use crate::rules::verdict::{self, Admission, Class, Exchange};
-use crate::rules::{fields, validation};
+use crate::rules::{fields, grpc, validation};
 use crate::status::CacheStatus;
 use crate::time::Timestamp;
 
@@ -47,7 +48,8 @@ pub(super) enum NoResponse<E> {
 /// A response from the origin, as far as it has been read.
 pub(super) struct Fetched {
     pub(super) head: Parts,
-    pub(super) class: Class,
+    /// Its status or, for gRPC, the one that it stands for.
+    pub(super) meaning: StatusCode,
     pub(super) admission: Result<Admission, Reason>,
     pub(super) length: Option<u64>,
     pub(super) data: Bytes,
@@ -56,6 +58,7 @@ pub(super) struct Fetched {
     pub(super) rest: Rest,
     /// What the mirror knew before the origin was called.
     pub(super) began: Horizon,
+    requested_at: Timestamp,
     targets: Vec<Target>,
 }
 
@@ -77,13 +80,18 @@ pub(super) async fn fetch_head<E>(
     let renewable = visit.stale_for(Reuse::AfterRenewal).filter(|stale| {
         let (entry, node) = (&stale.entry, visit.node());
         // A waiter may be allowed an entry that was purged after it arrived, but may not renew one.
-        entry.status.is_success()
+        visit.ask.protocol == Protocol::Http
+            && entry.status.is_success()
             && validation::has_validator(&entry.headers)
             && node.log.mirror.judge(stale, node.clock.now()).can_be_renewed()
     });
     let renewable = renewable.map(|stale| &stale.entry);
     let mut request = visit.head.clone();
-    request.method = Method::GET;
+    match visit.ask.protocol {
+        Protocol::Http => request.method = Method::GET,
+        // One caller's deadline must not end a fill that others wait for.
+        Protocol::Grpc => drop(request.headers.remove(&grpc::TIMEOUT)),
+    }
     validation::ask_for_whole(&mut request.headers);
     if let Some(stale) = renewable {
         validation::ask_if_changed(&mut request.headers, &stale.headers);
@@ -115,14 +123,16 @@ pub(super) async fn fetch_head<E>(
             (Bytes::new(), length_of(&head, &body), Rest::Unread(body), targets)
         }
     };
-    let class = Class::of(head.status);
-    let admission = admit(visit, &head, length, requested_at)
-        .and_then(|admission| add_tags(&mut targets, &head).map(|()| admission));
+    let (meaning, admission) = match visit.ask.protocol {
+        Protocol::Http => (head.status, admit_with_tags(visit, &head, length, requested_at, &mut targets)),
+        // The status comes last, so the body is read in any case, and `judge_trailers` decides.
+        Protocol::Grpc => (grpc::meaning_of_head(&head), Ok(Admission::default())),
+    };
     // Here, so that the leader's client sees the same headers as everyone after it.
     if admission.is_ok() {
         fields::strip_hop_by_hop(&mut head.headers);
     }
-    Ok(Fetched { head, class, admission, length, data, relayed: 0, rest, began, targets })
+    Ok(Fetched { head, meaning, admission, length, data, relayed: 0, rest, began, requested_at, targets })
 }
 
 pub(super) fn length_of(head: &Parts, body: &Payload) -> Option<u64> {
@@ -130,7 +140,7 @@ pub(super) fn length_of(head: &Parts, body: &Payload) -> Option<u64> {
     fields::content_length(&head.headers).filter(|_| has_body).or_else(|| body.size_hint().exact())
 }
 
-/// Whether the head of a response lets it go to other callers.
+/// Whether the head of a response lets it go to other callers. For gRPC, it takes [`grpc::as_http`].
 pub(super) fn admit(
     visit: &Visit,
     head: &Parts,
@@ -144,16 +154,25 @@ pub(super) fn admit(
     let exchange =
         Exchange { credentials: visit.ask.credentials, requested_at, received_at, draw: fastrand::f64() };
     let policy = visit.policy();
-    let admission =
-        verdict::admit(Class::of(head.status), head.status, &head.headers, exchange, &policy.lifetimes)?;
+    let class = Class::of(head.status);
+    let admission = verdict::admit(class, head.status, &head.headers, exchange, &policy.lifetimes)?;
     if length.is_some_and(|length| length > policy.max_body as u64) {
         Err(Reason::TooLarge)
+    } else if policy.protocol == Protocol::Grpc {
+        grpc::restrict(class, admission)
     } else {
         Ok(admission)
     }
 }
 
-fn add_tags(targets: &mut Vec<Target>, head: &Parts) -> Result<(), Reason> {
+fn admit_with_tags(
+    visit: &Visit,
+    head: &Parts,
+    length: Option<u64>,
+    requested_at: Timestamp,
+    targets: &mut Vec<Target>,
+) -> Result<Admission, Reason> {
+    let admission = admit(visit, head, length, requested_at)?;
     let attached = head.extensions.get::<Tags>().into_iter().flat_map(Tags::iter);
     let tags = fields::surrogate_keys(&head.headers).chain(attached);
     let tags: Vec<Target> = tags.take(MAX_TAGS + 1).map(purge::tag_target).collect();
@@ -161,10 +180,18 @@ fn add_tags(targets: &mut Vec<Target>, head: &Parts) -> Result<(), Reason> {
     targets.sort_unstable_by_key(|target| target.0);
     targets.dedup();
     // Renewals add to the old tags, so the sum is bounded too.
-    if tags.len() > MAX_TAGS || targets.len() > 2 * MAX_TAGS { Err(Reason::TooManyTags) } else { Ok(()) }
+    if tags.len() > MAX_TAGS || targets.len() > 2 * MAX_TAGS {
+        Err(Reason::TooManyTags)
+    } else {
+        Ok(admission)
+    }
 }
 
 impl Fetched {
+    pub(super) fn class(&self) -> Class {
+        Class::of(self.meaning)
+    }
+
     pub(super) fn has_body_to_read(&self) -> bool {
         self.admission.is_ok()
             && self.length != Some(0)
@@ -175,7 +202,7 @@ impl Fetched {
     pub(super) async fn read_body(
         &mut self,
         relay: Option<&Relay>,
-        limit: usize,
+        policy: &Policy,
         stream_at: Instant,
         deadline: Instant,
     ) {
@@ -199,8 +226,11 @@ impl Fetched {
                 Err(_) if stream_at < deadline && trailers.is_none() => break Err(Reason::Stream),
                 Err(_) => break Ok(Rest::TimedOut),
             }
-            if data.len() > limit {
+            if data.len() > policy.max_body {
                 break Err(Reason::TooLarge);
+            }
+            if policy.protocol == Protocol::Grpc && grpc::has_second_message(&data) {
+                break Err(Reason::Stream);
             }
             // The last bytes wait for the commit, so that a client's next request finds the entry.
             if let Some(relay) =
@@ -217,6 +247,14 @@ impl Fetched {
         }
     }
 
+    /// Judges a gRPC response, if it has been read to its end.
+    pub(super) fn judge_trailers(&mut self, visit: &Visit) {
+        let Rest::Nothing { trailers } = &self.rest else { return };
+        self.meaning = grpc::meaning(self.head.status, &self.head.headers, &self.data, trailers.as_ref());
+        let head = grpc::as_http(&self.head, self.meaning, trailers.as_ref());
+        self.admission = admit_with_tags(visit, &head, None, self.requested_at, &mut self.targets);
+    }
+
     /// The entry for a whole and shareable response, and the key of its variant.
     pub(super) fn to_entry(&self, visit: &Visit, keep_warmed: bool) -> Option<(Entry, Key)> {
         let (Ok(admission), Rest::Nothing { trailers }) = (&self.admission, &self.rest) else { return None };
@@ -229,9 +267,13 @@ impl Fetched {
             life: admission.life,
             scope: Scope { stamp: self.began.stamp, targets: self.targets.clone() },
             public: admission.public,
-            warmed: keep_warmed && self.head.status.as_u16() < 400,
+            warmed: keep_warmed && self.meaning.as_u16() < 400,
             status: self.head.status,
-            headers: self.headers_to_store(trailers.is_some(), admission.life.received_at),
+            headers: match visit.ask.protocol {
+                Protocol::Http => self.headers_to_store(trailers.is_some(), admission.life.received_at),
+                // Clients would see any added field as metadata.
+                Protocol::Grpc => detached(&self.head.headers),
+            },
             trailers: trailers.as_ref().map(detached),
             body: self.data.clone(),
         };

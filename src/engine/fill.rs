@@ -16,6 +16,7 @@ use super::progress::{Landing, Pilot};
 use super::settle::{self, Yield};
 use super::visit::Visit;
 use crate::counters::Event;
+use crate::policy::Protocol;
 use crate::rules::expiry::Reuse;
 use crate::store::{Ending, Known};
 
@@ -106,6 +107,9 @@ async fn fetch<E>(
         leader.start_relay(visit, &fetched);
     }
     let stream_at = if wants_whole { deadline } else { Instant::now() + STREAM_AFTER };
-    fetched.read_body(leader.relay(), visit.policy().max_body, stream_at, deadline).await;
+    fetched.read_body(leader.relay(), visit.policy(), stream_at, deadline).await;
+    if visit.ask.protocol == Protocol::Grpc {
+        fetched.judge_trailers(visit);
+    }
     Ok(fetched)
 }

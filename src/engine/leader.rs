@@ -67,7 +67,7 @@ impl<E> Leader<E> {
     pub(super) fn start_relay(&mut self, visit: &Visit, fetched: &Fetched) {
         let head = &fetched.head;
         let wants_body = visit.head.method == Method::GET && needs_body(visit, head);
-        if wants_body && fetched.class != Class::Failure && fetched.has_body_to_read() {
+        if wants_body && fetched.class() != Class::Failure && fetched.has_body_to_read() {
             let (relay, body) = Relay::open(fetched.length);
             visit.node().counters.count(Event::Miss);
             let response = missed(visit, Response::from_parts(head.clone(), body), Kept::InStore, None);
@@ -164,8 +164,9 @@ fn as_fetched(visit: &Visit, Fetched { mut head, length, data, rest, .. }: Fetch
 /// False if the request's conditions show that its client has this response already.
 fn needs_body(visit: &Visit, head: &Parts) -> bool {
     let request = &visit.head;
-    selection::select(&request.method, &request.headers, head.status, &head.headers, 0)
-        != Selection::NotModified
+    !visit.ask.conditional
+        || selection::select(&request.method, &request.headers, head.status, &head.headers, 0)
+            != Selection::NotModified
 }
 
 /// From here on the body runs at its client's pace, and ends with that client.

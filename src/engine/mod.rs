@@ -29,3 +29,5 @@ pub(crate) use self::origin::{Answer, origin};
 pub(crate) use self::serve::serve;
 pub(crate) use self::visit::Warming;
 pub(crate) use self::write::Write;
+#[cfg(feature = "tonic")]
+pub(crate) use self::{answer::refuse, arrival::arrive_by_grpc};

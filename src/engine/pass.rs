@@ -5,7 +5,9 @@ use http::{Method, Response};
 use super::fetch;
 use super::leader::Caller;
 use super::origin::Answer;
+use crate::policy::Protocol;
 use crate::reason::Reason;
+use crate::rules::grpc;
 use crate::status::{CacheStatus, Outcome};
 
 pub(super) async fn pass<E>(Caller { visit, origin }: Caller<E>, reason: Reason) -> Answer<E> {
@@ -21,7 +23,9 @@ pub(super) async fn pass<E>(Caller { visit, origin }: Caller<E>, reason: Reason)
         let length = fetch::length_of(&head, &body);
         let head_cannot_tell = matches!(reason, Reason::Stream | Reason::TooManyTags)
             || (reason == Reason::TooLarge && length.is_none());
-        match fetch::admit(&visit, &head, length, requested_at) {
+        let as_http = (visit.ask.protocol == Protocol::Grpc)
+            .then(|| grpc::as_http(&head, grpc::meaning_of_head(&head), None));
+        match fetch::admit(&visit, as_http.as_ref().unwrap_or(&head), length, requested_at) {
             Err(reason) => node.memos.note_unshareable(lane, reason),
             Ok(_) if head_cannot_tell => {}
             Ok(_) => node.memos.forget(&lane),

@@ -38,7 +38,7 @@ impl Yield {
             Err(_) | Ok(Fetched { rest: Rest::Cut(_), .. }) => return note(Note::Broken),
             Ok(fetched) => fetched,
         };
-        let (class, began) = (fetched.class, fetched.began);
+        let (class, began) = (fetched.class(), fetched.began);
         match (&fetched.admission, fetched.to_entry(visit, keep_warmed)) {
             // Even a failure with a lifetime does not displace an entry that can cover for it.
             (Ok(admission), Some((entry, _)))
@@ -51,7 +51,7 @@ impl Yield {
             (Err(reason), None) if class != Class::Failure => Self::Note {
                 note: Note::Unshareable(*reason),
                 removes_stale: visit.stale.is_some()
-                    && verdict::supersedes_stale(class, fetched.head.status, visit.ask.credentials),
+                    && verdict::supersedes_stale(class, fetched.meaning, visit.ask.credentials),
             },
             (_, None) => note(Note::Failed(None)),
         }

@@ -12,8 +12,9 @@ use crate::entry::Entry;
 use crate::ids::Digest;
 use crate::key::{self, Key};
 use crate::mirror::{Cached, Horizon, Standing};
-use crate::policy::Policy;
+use crate::policy::{Policy, Protocol};
 use crate::rules::expiry::{self, Reuse};
+use crate::rules::grpc;
 use crate::status::Forward;
 use crate::store::Place;
 
@@ -24,6 +25,7 @@ pub(crate) struct Warming;
 /// What a request wants, beyond its key.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Ask {
+    pub(super) protocol: Protocol,
     /// It has credentials that the key does not account for.
     pub(super) credentials: bool,
     pub(super) conditional: bool,
@@ -160,6 +162,11 @@ impl Visit {
 
     fn counts_as_warmed(&self, cached: &Cached) -> bool {
         let kept_for_good = cached.entry.warmed || !self.policy().lifetimes.strategy.is_logical();
-        cached.in_store && kept_for_good && cached.entry.status.as_u16() < 400
+        let Entry { status, headers, body, trailers, .. } = &cached.entry;
+        let meaning = match self.ask.protocol {
+            Protocol::Http => *status,
+            Protocol::Grpc => grpc::meaning(*status, headers, body, trailers.as_ref()),
+        };
+        cached.in_store && kept_for_good && meaning.as_u16() < 400
     }
 }

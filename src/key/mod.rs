@@ -5,7 +5,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use http::header::HOST;
+use http::header::{CONTENT_TYPE, HOST};
 use http::request::Parts;
 use http::{HeaderMap, HeaderName, Uri};
 use smallvec::SmallVec;
@@ -19,6 +19,8 @@ const MAX_KEY_LEN: usize = 16 << 10;
 
 static FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
 static FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
+static GRPC_ENCODING: HeaderName = HeaderName::from_static("grpc-encoding");
+static GRPC_ACCEPT_ENCODING: HeaderName = HeaderName::from_static("grpc-accept-encoding");
 
 /// The values are part of the stored format: a change would orphan every entry.
 #[derive(Clone, Copy)]
@@ -34,6 +36,10 @@ enum Field {
     VaryName = 9,
     VaryValue = 10,
     RoutedPath = 11,
+    ContentType = 12,
+    GrpcEncoding = 13,
+    GrpcAcceptEncoding = 14,
+    GrpcMessage = 15,
 }
 
 /// A request extension that counts the cache layers outside this one. As a part of the key, it keeps
@@ -125,6 +131,15 @@ impl Key {
         }
         key.url_len = key.bytes.len();
         key
+    }
+
+    /// Narrows a method's key to one call. Messages are stored as sent, so their encodings count too.
+    pub(crate) fn add_call(&mut self, request: &HeaderMap, message: Digest) {
+        self.put_header(Field::ContentType, request, &CONTENT_TYPE);
+        self.put_header(Field::GrpcEncoding, request, &GRPC_ENCODING);
+        self.put_header(Field::GrpcAcceptEncoding, request, &GRPC_ACCEPT_ENCODING);
+        self.put(Field::GrpcMessage, &message.0);
+        self.url_len = self.bytes.len();
     }
 
     /// Narrows the key to the request's variant. With no names, widens it to the URL again.

@@ -3,6 +3,7 @@
 mod cache_control;
 mod date;
 pub(crate) mod fields;
+pub(crate) mod grpc;
 pub(crate) mod invalidation;
 mod pattern;
 pub(crate) mod query;

@@ -55,7 +55,7 @@ pub(crate) struct Exchange {
 }
 
 /// The terms on which a response may go to other callers.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Admission {
     pub(crate) life: Life,
     pub(crate) public: bool,

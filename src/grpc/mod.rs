@@ -1,0 +1,11 @@
+//! Unary gRPC calls, on the same engine as HTTP. `rules::grpc` judges their responses.
+
+mod call;
+mod future;
+mod layer;
+mod message;
+mod service;
+
+pub use self::future::GrpcResponseFuture;
+pub use self::layer::GrpcCacheLayer;
+pub use self::service::GrpcCacheService;

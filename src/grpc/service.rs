@@ -1,0 +1,148 @@
+//! The service that a [`GrpcCacheLayer`] makes.
+
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use bytes::Bytes;
+use futures_util::FutureExt;
+use http::request::Parts;
+use http::{Request, Response};
+use http_body::Body;
+use tokio::time::{Instant, timeout_at};
+use tonic::body::Body as TonicBody;
+use tonic::server::NamedService;
+use tower::{BoxError, ServiceExt};
+use tower_service::Service;
+
+use super::future::GrpcResponseFuture;
+use super::layer::GrpcCacheLayer;
+use super::message::Read;
+use super::{call, message};
+use crate::body::{CacheBody, Payload};
+use crate::engine::{self, Arrival, Route, Warming};
+use crate::ids::Digest;
+use crate::key::Depth;
+use crate::reason::Reason;
+use crate::rules::grpc;
+use crate::status::{CacheStatus, Outcome};
+use crate::warm::Meaning;
+
+/// Caches the listed gRPC methods of the service `S`. See [`GrpcCacheLayer`].
+///
+/// It is always ready. A call that needs `S` readies a clone of it, so hits keep flowing while `S`
+/// is saturated.
+#[derive(Clone, Debug)]
+pub struct GrpcCacheService<S> {
+    pub(super) inner: S,
+    pub(super) layer: GrpcCacheLayer,
+}
+
+impl<S: NamedService> NamedService for GrpcCacheService<S> {
+    const NAME: &'static str = S::NAME;
+}
+
+impl<S, ReqB, ResB> Service<Request<ReqB>> for GrpcCacheService<S>
+where
+    S: Service<Request<TonicBody>, Response = Response<ResB>> + Clone + Send + 'static,
+    S::Future: Send,
+    S::Error: Send,
+    ReqB: Body<Data = Bytes> + Send + 'static,
+    ReqB::Error: Into<BoxError>,
+    ResB: Body<Data = Bytes> + Send + 'static,
+    ResB::Error: Into<BoxError>,
+{
+    type Response = Response<CacheBody<ResB>>;
+    type Error = S::Error;
+    type Future = GrpcResponseFuture<ResB, S::Error>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: Request<ReqB>) -> Self::Future {
+        let (head, body) = request.map(TonicBody::new).into_parts();
+        let (inner, route) = (self.inner.clone(), Arc::clone(&self.layer.route));
+        if !self.layer.methods.cover(&head) {
+            return GrpcResponseFuture(pass_unlisted(inner, route, Request::from_parts(head, body)).boxed());
+        }
+        let max_request = self.layer.max_request;
+        let deadline = call::timeout(&head.headers).and_then(|timeout| Instant::now().checked_add(timeout));
+        GrpcResponseFuture(Box::pin(async move {
+            let answer = answer(inner, &route, head, body, max_request);
+            let Some(deadline) = deadline else { return answer.await };
+            // A fill runs in a task of its own, so even its leader can leave without harm to the rest.
+            let refuse = |_| Ok(engine::refuse(&route, Reason::Timeout).map(CacheBody::handled));
+            timeout_at(deadline, answer).await.unwrap_or_else(refuse)
+        }))
+    }
+}
+
+async fn answer<S, B>(
+    inner: S,
+    route: &Arc<Route>,
+    head: Parts,
+    body: TonicBody,
+    max_request: usize,
+) -> Result<Response<CacheBody<B>>, S::Error>
+where
+    S: Service<Request<TonicBody>, Response = Response<B>> + Send + 'static,
+    S::Future: Send,
+    S::Error: Send,
+    B: Body<Data = Bytes> + Send + 'static,
+    B::Error: Into<BoxError>,
+{
+    let is_warming = head.extensions.get::<Warming>().is_some();
+    let inner = inner.map_response(without_unlisted_mark);
+    let (arrival, body) = match message::read(body, max_request).await {
+        Read::Unary(data) => (engine::arrive_by_grpc(route, head, Digest::of(&data)), message::replay(data)),
+        Read::Other(body) => (Arrival::Bypass(head, Reason::RequestBody), body),
+    };
+    let mut response = match arrival {
+        Arrival::Answered(response) => response,
+        Arrival::Slow(visit) => engine::serve(visit, engine::origin(inner, body)).await?,
+        Arrival::Bypass(head, reason) => {
+            route.node.counters.count_bypass(reason);
+            tracing::trace!(%reason, path = head.uri.path(), "bypassing the cache");
+            let mut response = inner.oneshot(Request::from_parts(head, body)).await?;
+            CacheStatus::new(Outcome::Bypass).because(reason).attach_to(&mut response);
+            return Ok(response.map(CacheBody::untouched));
+        }
+    };
+    if is_warming && let Payload::Whole { data, trailers } = response.body() {
+        let meaning = grpc::meaning(response.status(), response.headers(), data, trailers.as_deref());
+        response.extensions_mut().insert(Meaning(meaning));
+    }
+    Ok(response.map(CacheBody::handled))
+}
+
+/// Layers with different methods may be stacked, so a call counts here only if no other takes it.
+async fn pass_unlisted<S, B>(
+    inner: S,
+    route: Arc<Route>,
+    request: Request<TonicBody>,
+) -> Result<Response<CacheBody<B>>, S::Error>
+where
+    S: Service<Request<TonicBody>, Response = Response<B>>,
+{
+    let taken_outside = request.extensions().get::<Depth>().is_some();
+    let mut answer = inner.oneshot(request).await;
+    let taken_inside =
+        answer.as_ref().is_ok_and(|response| response.extensions().get::<CacheStatus>().is_some());
+    if !taken_outside && !taken_inside {
+        route.node.counters.count_bypass(Reason::Method);
+        if let Ok(response) = &mut answer {
+            CacheStatus::new(Outcome::Bypass).because(Reason::Method).attach_to(response);
+        }
+    }
+    Ok(answer?.map(CacheBody::untouched))
+}
+
+/// A layer further in that only let the POST through must not pass for the one that caches it.
+fn without_unlisted_mark<B>(mut response: Response<B>) -> Response<B> {
+    if response.extensions().get::<CacheStatus>().is_some_and(|status| status.reason == Some(Reason::Method))
+    {
+        response.extensions_mut().remove::<CacheStatus>();
+        response.headers_mut().remove("cache-status");
+    }
+    response
+}
