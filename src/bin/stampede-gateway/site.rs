@@ -12,12 +12,12 @@ use http::{Request, Response};
 use http_body::Body;
 use http_body_util::Either;
 use ipnet::IpNet;
-use tower::{BoxError, Layer, Service};
-use tower_stampede::{Cache, CacheBody, CacheLayer, CacheService};
+use tower::{BoxError, Layer, Service, ServiceExt};
+use tower_stampede::{Cache, CacheBody, CacheLayer, CacheService, GrpcCacheLayer};
 
 use crate::config::{Config, Policy};
 use crate::intake;
-use crate::message::{BoxBody, plain};
+use crate::message::{BoxBody, boxed, is_grpc, plain};
 use crate::pattern::{Pattern, may_climb};
 use crate::proxy::{Forwarding, Peer, Pool, Proxy, keyed_by_default};
 
@@ -25,6 +25,7 @@ pub type SiteBody = Either<CacheBody<BoxBody>, BoxBody>;
 
 struct Route {
     layer: CacheLayer,
+    grpc: GrpcCacheLayer,
     forwarding: Arc<Forwarding>,
 }
 
@@ -55,7 +56,9 @@ impl Site {
                 client_timeout: flags.proxy.client_timeout,
                 keyed: named.chain(keyed_by_default(policy.ignore_host)).collect(),
             };
-            Route { layer: policy.layer(cache), forwarding: Arc::new(forwarding) }
+            let layer = policy.layer(cache);
+            let grpc = layer.clone().grpc(&flags.proxy.grpc_method);
+            Route { layer, grpc, forwarding: Arc::new(forwarding) }
         };
         let mut routes: Vec<_> =
             config.routes.iter().map(|(pattern, policy)| (pattern.clone(), route(policy))).collect();
@@ -110,6 +113,10 @@ impl Visit {
             return future::Either::Right(aside(future::ready(plain(status, cause))));
         }
         let route = self.site.route(request.uri().path());
+        if is_grpc(&request) {
+            let call = route.grpc.layer(route.proxy(self.peer)).oneshot(request);
+            return future::Either::Right(aside(call.map(|Ok(response)| response.map(boxed))));
+        }
         self.last.take_if(|(forwarding, _)| !Arc::ptr_eq(forwarding, &route.forwarding));
         let (_, service) = self
             .last
