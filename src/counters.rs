@@ -1,14 +1,13 @@
 //! The counters behind [`Stats`](crate::Stats), striped so that threads do not share a cache line.
 
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 
 use crate::reason::Reason;
 use crate::stats::Timing;
-
-const STRIPES: usize = 32;
+use crate::striped::Striped;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Event {
@@ -29,17 +28,27 @@ pub(crate) enum Event {
 const EVENTS: usize = Event::Purge as usize + 1;
 
 #[derive(Debug, Default)]
-#[repr(align(128))]
 struct Stripe {
     events: [AtomicU64; EVENTS],
     bypasses: [AtomicU64; Reason::ALL.len()],
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(crate) struct Counters {
-    stripes: Box<[Stripe; STRIPES]>,
+    stripes: Striped<Stripe>,
     pub(crate) wait_time: Stopwatch,
     pub(crate) fill_time: Stopwatch,
+}
+
+impl Default for Counters {
+    fn default() -> Self {
+        let stopwatch = |metric| Stopwatch { metric, timing: Mutex::default() };
+        Self {
+            stripes: Striped::default(),
+            wait_time: stopwatch("stampede_wait_seconds"),
+            fill_time: stopwatch("stampede_fill_seconds"),
+        }
+    }
 }
 
 impl Counters {
@@ -61,7 +70,7 @@ impl Counters {
     }
 
     fn bump(&self, pick: impl Fn(&Stripe) -> Option<&AtomicU64>) {
-        if let Some(counter) = self.stripes.get(thread_number() % STRIPES).and_then(pick) {
+        if let Some(counter) = pick(self.stripes.mine()) {
             counter.fetch_add(1, Relaxed);
         }
     }
@@ -71,24 +80,24 @@ impl Counters {
     }
 }
 
-fn thread_number() -> usize {
-    static NEXT: AtomicUsize = AtomicUsize::new(0);
-    thread_local!(static NUMBER: usize = NEXT.fetch_add(1, Relaxed));
-    NUMBER.with(|number| *number)
+#[derive(Debug)]
+pub(crate) struct Stopwatch {
+    #[cfg_attr(not(feature = "metrics"), expect(dead_code, reason = "only that feature reads it"))]
+    metric: &'static str,
+    timing: Mutex<Timing>,
 }
-
-#[derive(Debug, Default)]
-pub(crate) struct Stopwatch(Mutex<Timing>);
 
 impl Stopwatch {
     pub(crate) fn record(&self, took: Duration) {
-        let mut timing = self.0.lock();
+        #[cfg(feature = "metrics")]
+        metrics::histogram!(self.metric).record(took);
+        let mut timing = self.timing.lock();
         timing.count += 1;
         timing.total = timing.total.saturating_add(took);
         timing.max = timing.max.max(took);
     }
 
     pub(crate) fn read(&self) -> Timing {
-        *self.0.lock()
+        *self.timing.lock()
     }
 }

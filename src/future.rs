@@ -14,7 +14,7 @@ use tower_service::Service;
 use crate::body::{CacheBody, Payload};
 use crate::engine::{Answer, Write};
 use crate::reason::Reason;
-use crate::status::{CacheStatus, Outcome};
+use crate::status::CacheStatus;
 
 /// The response future of a [`CacheService`](crate::CacheService) around `S`, for a request body `B`.
 #[pin_project]
@@ -69,7 +69,7 @@ where
                 }
                 StateProjection::Bypass { call, reason, write } => {
                     let mut response = ready!(call.poll(cx))?;
-                    CacheStatus::new(Outcome::Bypass).because(*reason).attach_to(&mut response);
+                    CacheStatus::bypass(*reason).attach_to(&mut response);
                     match write.take().and_then(|write| write.purge(response.status(), response.headers())) {
                         Some(purge) => {
                             state.set(State::Purging { purge: purge.boxed(), response: Some(response) })

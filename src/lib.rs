@@ -10,6 +10,8 @@ mod counters;
 mod engine;
 mod entry;
 mod error;
+#[cfg(feature = "metrics")]
+mod exporter;
 mod flight;
 mod future;
 #[cfg(feature = "tonic")]
@@ -29,6 +31,7 @@ mod stats;
 mod status;
 mod store;
 mod strategy;
+mod striped;
 mod time;
 mod warm;
 

@@ -1,12 +1,23 @@
 //! What the cache did with a request, as a response extension and as `Cache-Status` (RFC 9211).
 
 use std::fmt;
+use std::io::Write;
+use std::sync::LazyLock;
 
 use http::{HeaderName, HeaderValue, Response};
 
 use crate::reason::Reason;
 
 static CACHE_STATUS: HeaderName = HeaderName::from_static("cache-status");
+
+/// Above the sum of every part at its longest.
+const LONGEST_HEADER: usize = 128;
+
+/// By reason. Static text is cloned without an allocation or a shared count.
+static BYPASS_HEADERS: LazyLock<Vec<HeaderValue>> = LazyLock::new(|| {
+    let header = |&reason| HeaderValue::from_static(CacheStatus::bypass(reason).to_string().leak());
+    Reason::ALL.iter().map(header).collect()
+});
 
 /// How a request was answered.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -91,6 +102,10 @@ impl CacheStatus {
         Self { outcome, forward: None, reason: None, ttl: None, kept: Kept::Nowhere }
     }
 
+    pub(crate) fn bypass(reason: Reason) -> Self {
+        Self::new(Outcome::Bypass).because(reason)
+    }
+
     pub(crate) fn because(self, reason: Reason) -> Self {
         Self { reason: Some(reason), ..self }
     }
@@ -100,11 +115,20 @@ impl CacheStatus {
         if response.extensions().get::<Self>().is_some() {
             return;
         }
-        if let Ok(value) = HeaderValue::try_from(self.to_string()) {
+        if let Some(value) = self.to_header() {
             // A map that is full keeps its headers; the extension still tells.
             let _ = response.headers_mut().try_append(&CACHE_STATUS, value);
         }
         response.extensions_mut().insert(self);
+    }
+
+    fn to_header(self) -> Option<HeaderValue> {
+        if let Some(reason) = self.reason.filter(|&reason| self == Self::bypass(reason)) {
+            return BYPASS_HEADERS.get(reason as usize).cloned();
+        }
+        let mut text = std::io::Cursor::new([0; LONGEST_HEADER]);
+        write!(text, "{self}").ok()?;
+        HeaderValue::from_bytes(text.get_ref().get(..text.position() as usize)?).ok()
     }
 }
 

@@ -8,7 +8,7 @@ use super::node::Route;
 use super::visit::{Ask, Visit};
 use crate::body::Payload;
 use crate::counters::Event;
-use crate::entry::{Entry, Life};
+use crate::entry::Entry;
 use crate::policy::Protocol;
 use crate::reason::Reason;
 use crate::rules::expiry::{self, Reuse};
@@ -45,10 +45,13 @@ pub(super) fn reuse(
     now: Timestamp,
 ) -> Response<Payload> {
     let mut response = present(entry, request, ask);
-    if ask.protocol == Protocol::Http {
-        let _ = response.headers_mut().try_insert(AGE, expiry::age(&entry.life, now).as_secs().into());
+    if ask.protocol == Protocol::Http
+        // `HeaderValue::from(u64)` would allocate twice.
+        && let Ok(age) = itoa::Buffer::new().format(expiry::age(&entry.life, now).as_secs()).parse()
+    {
+        let _ = response.headers_mut().try_insert(AGE, age);
     }
-    let ttl = seconds_left(&entry.life, now);
+    let ttl = expiry::seconds_left(&entry.life, now);
     // A softly purged entry is stale whatever its own times say.
     let ttl = if status.outcome == Outcome::Stale { ttl.min(-1) } else { ttl };
     CacheStatus { ttl: Some(ttl), ..status }.attach_to(&mut response);
@@ -129,9 +132,4 @@ impl Visit {
         self.node().counters.count(event);
         reuse(entry, &self.head, &self.ask, status, self.node().clock.now())
     }
-}
-
-/// Rounded down, so that it is negative as soon as the entry has expired.
-fn seconds_left(life: &Life, now: Timestamp) -> i64 {
-    life.fresh_until.0.checked_signed_diff(now.0).unwrap_or(i64::MAX).div_euclid(1_000_000)
 }

@@ -13,11 +13,12 @@ use crate::body::Payload;
 use crate::counters::Event;
 use crate::ids::Digest;
 use crate::key::Key;
-use crate::mirror::Standing;
+use crate::mirror::{Cached, Standing};
 use crate::reason::Reason;
 use crate::rules::expiry;
 use crate::rules::request::{self, Traits};
 use crate::status::{CacheStatus, Outcome};
+use crate::time::Timestamp;
 
 pub(crate) enum Arrival {
     Answered(Response<Payload>),
@@ -67,18 +68,49 @@ fn try_nearby(route: &Arc<Route>, head: Parts, traits: Traits, message: Option<D
     };
 
     let arrived = Instant::now();
-    if let Some(cached) = node.near.find(&mut key, &head.headers) {
-        let (entry, now) = (&cached.entry, node.clock.at(arrived));
-        let is_hit = now < entry.life.fresh_until
-            && ask.may_see(entry)
-            && !(ask.reload || ask.warm)
-            && node.log.mirror.judge(&cached, now) == Standing::Current;
-        if is_hit && expiry::is_due_early(&entry.life, &policy.lifetimes, now, fastrand::f64) {
-            ask.refresh_early = Some(entry.id);
-        } else if is_hit {
+    match hit(route, &head, &mut key, &mut ask, node.clock.at(arrived)) {
+        Some(response) => {
             node.counters.count(Event::NearHit);
-            return Arrival::Answered(answer::reuse(entry, &head, &ask, CacheStatus::new(Outcome::Hit), now));
+            Arrival::Answered(response)
         }
+        None => Arrival::Slow(Box::new(Visit::new(Arc::clone(route), head, key, ask, arrived))),
     }
-    Arrival::Slow(Box::new(Visit::new(Arc::clone(route), head, key, ask, arrived)))
+}
+
+/// Narrows the key to the request's variant, if the URL is known to vary.
+fn hit(
+    route: &Route,
+    head: &Parts,
+    key: &mut Key,
+    ask: &mut Ask,
+    now: Timestamp,
+) -> Option<Response<Payload>> {
+    let near = &route.node.near;
+    let wants_whole = !(ask.conditional || ask.range || head.method == Method::HEAD);
+    let mut shelf = near.shelf(key).filter(|_| wants_whole);
+    if let Some(ready) = shelf.as_ref().and_then(|shelf| shelf.find(key, &head.headers, now)) {
+        return is_hit(route, &ready.cached, ask, now).then(|| ready.response());
+    }
+
+    let cached = near.find(key, &head.headers).filter(|cached| is_hit(route, cached, ask, now))?;
+    let response = answer::reuse(&cached.entry, head, ask, CacheStatus::new(Outcome::Hit), now);
+    let Some(shelf) = shelf.as_mut().and_then(|shelf| shelf.vote().then_some(shelf)) else {
+        return Some(response);
+    };
+    let (response, body) = response.into_parts();
+    shelf.keep(key, &cached, &response, now..expiry::next_tick(&cached.entry.life, now));
+    Some(Response::from_parts(response, body))
+}
+
+/// A request that draws the lot to refresh early takes the slow path, which answers it at once too.
+fn is_hit(Route { node, policy }: &Route, cached: &Cached, ask: &mut Ask, now: Timestamp) -> bool {
+    let entry = &cached.entry;
+    let is_usable = now < entry.life.fresh_until
+        && ask.may_see(entry)
+        && !(ask.reload || ask.warm)
+        && node.log.mirror.judge(cached, now) == Standing::Current;
+    if is_usable && expiry::is_due_early(&entry.life, &policy.lifetimes, now, fastrand::f64) {
+        ask.refresh_early = Some(entry.id);
+    }
+    is_usable && ask.refresh_early.is_none()
 }

@@ -272,16 +272,16 @@ impl Fetched {
             headers: match visit.ask.protocol {
                 Protocol::Http => self.headers_to_store(trailers.is_some(), admission.life.received_at),
                 // Clients would see any added field as metadata.
-                Protocol::Grpc => detached(&self.head.headers),
+                Protocol::Grpc => fields::detached(&self.head.headers),
             },
-            trailers: trailers.as_ref().map(detached),
+            trailers: trailers.as_ref().map(fields::detached),
             body: self.data.clone(),
         };
         Some((entry, key))
     }
 
     fn headers_to_store(&self, has_trailers: bool, received_at: Timestamp) -> HeaderMap {
-        let mut headers = detached(&self.head.headers);
+        let mut headers = fields::detached(&self.head.headers);
         // A HEAD has no body to take the length from.
         if !has_trailers && self.head.status != StatusCode::NO_CONTENT {
             let _ = headers.try_insert(CONTENT_LENGTH, self.data.len().into());
@@ -294,15 +294,4 @@ impl Fetched {
         }
         headers
     }
-}
-
-/// Parsed values are slices of the connection's read buffer, all of which an entry would keep alive.
-fn detached(headers: &HeaderMap) -> HeaderMap {
-    let mut headers = headers.clone();
-    for value in headers.values_mut() {
-        if let Ok(copy) = HeaderValue::from_bytes(value.as_bytes()) {
-            *value = copy;
-        }
-    }
-    headers
 }

@@ -105,8 +105,8 @@ impl Node {
     }
 
     /// A cache may be built before the runtime, so each use of the store calls this too.
-    /// The task holds no reference to the node, so that dropping the node ends it.
-    pub(crate) fn start(&self) {
+    /// The tasks do not keep the node alive, so that dropping it ends them.
+    pub(crate) fn start(self: &Arc<Self>) {
         let mut errands = self.errands.lock();
         let Some(runtime) = errands.as_ref().and_then(|_| Handle::try_current().ok()) else { return };
         let Some(errands) = errands.take() else { return };
@@ -116,9 +116,15 @@ impl Node {
             tokio::join!(store.run(&signals), log.run(errands, &signals), sweep::after_purges(&*store, &log));
         };
         self.background.spawn_on(self.stop.clone().run_until_cancelled_owned(work), &runtime);
+        #[cfg(feature = "metrics")]
+        {
+            let node = Arc::downgrade(self);
+            let export = crate::exporter::export(move || node.upgrade().map(|node| node.stats()));
+            self.background.spawn_on(self.stop.clone().run_until_cancelled_owned(export), &runtime);
+        }
     }
 
-    pub(crate) async fn purge(&self, marks: Vec<Mark>) -> StoreResult<()> {
+    pub(crate) async fn purge(self: &Arc<Self>, marks: Vec<Mark>) -> StoreResult<()> {
         self.start();
         marks.iter().for_each(|_| self.counters.count(Event::Purge));
         self.log.append(marks).await

@@ -8,7 +8,7 @@ use super::origin::Answer;
 use crate::policy::Protocol;
 use crate::reason::Reason;
 use crate::rules::grpc;
-use crate::status::{CacheStatus, Outcome};
+use crate::status::CacheStatus;
 
 pub(super) async fn pass<E>(Caller { visit, origin }: Caller<E>, reason: Reason) -> Answer<E> {
     let (node, lane) = (visit.node(), visit.lane());
@@ -32,6 +32,6 @@ pub(super) async fn pass<E>(Caller { visit, origin }: Caller<E>, reason: Reason)
         }
     }
     let mut response = Response::from_parts(head, body);
-    CacheStatus::new(Outcome::Bypass).because(reason).attach_to(&mut response);
+    CacheStatus::bypass(reason).attach_to(&mut response);
     Ok(response)
 }

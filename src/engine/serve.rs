@@ -31,7 +31,7 @@ enum Next {
 }
 
 pub(crate) async fn serve<E: Send + 'static>(visit: Box<Visit>, origin: Origin<E>) -> Answer<E> {
-    visit.node().start();
+    visit.route.node.start();
     let mut caller = Caller { visit, origin };
     let mut failed = None;
     let mut rounds = 0;

@@ -73,6 +73,18 @@ pub(crate) fn age(life: &Life, now: Timestamp) -> Duration {
     life.initial_age.saturating_add(now.since(life.received_at))
 }
 
+/// Rounded down, so that it is negative as soon as the entry has expired.
+pub(crate) fn seconds_left(life: &Life, now: Timestamp) -> i64 {
+    life.fresh_until.0.checked_signed_diff(now.0).unwrap_or(i64::MAX).div_euclid(1_000_000)
+}
+
+/// When a fresh entry's [`age`] in whole seconds, or its [`seconds_left`], next changes.
+pub(crate) fn next_tick(life: &Life, now: Timestamp) -> Timestamp {
+    let until_older = 1_000_000 - age(life, now).subsec_micros();
+    let until_less_left = life.fresh_until.since(now).subsec_micros() + 1;
+    now + Duration::from_micros(until_older.min(until_less_left).into())
+}
+
 /// How long the store keeps an entry. `None` is until it is purged or replaced.
 pub(crate) fn keep_for(
     entry: &Entry,

@@ -3,7 +3,10 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod hot_keys;
 mod limits;
+#[cfg(feature = "metrics")]
+mod metrics;
 mod purge;
 mod servers;
 mod settings;
