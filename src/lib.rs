@@ -1,4 +1,48 @@
 //! A Tower layer that caches responses in Redis and keeps a fleet from stampeding its origin.
+//!
+//! On a miss, one request takes a Redis lease and calls the inner service, and the rest wait for it
+//! on every node. Once an entry has expired, callers can get it at once while one refresh runs behind.
+//!
+//! ```no_run
+//! use std::time::Duration;
+//! use axum::{Router, routing::get};
+//! use tower_stampede::{Cache, CacheLayer, Purge, Strategy};
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), tower::BoxError> {
+//! let cache = Cache::builder().redis("redis://127.0.0.1:6379").namespace("shop").build()?;
+//! let cached = CacheLayer::new(&cache)
+//!     .ttl(Duration::from_secs(60))
+//!     .strategy(Strategy::stale_while_revalidate(Duration::from_secs(300)));
+//! let app: Router = Router::new().route("/shops/{id}", get(|| async { "Corner shop" })).layer(cached);
+//!
+//! cache.purge(Purge::path("/shops/1")).await?;
+//! # Ok(()) }
+//! ```
+//!
+//! **A hit skips everything inside the layer, so put authentication outside it.**
+//!
+//! # Where to look
+//!
+//! | To | See |
+//! |---|---|
+//! | Connect, and set a process's limits | [`Cache`], [`CacheBuilder`] |
+//! | Set a route's lifetimes, keys and rules for credentials | [`CacheLayer`] |
+//! | Choose what callers get after the TTL | [`Strategy`] |
+//! | Remove changed data | [`Purge`], [`Tags`] |
+//! | Load entries before a crowd arrives | [`warm()`] |
+//! | Learn why a response was not cached | [`CacheStatus`], [`Reason`] |
+//! | Learn whether the cache is helping | [`Stats`] |
+//!
+//! # Features
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `axum` (default) | Keys that tell nested routers apart. Keep it on if you use axum. |
+//! | `tonic` | `CacheLayer::grpc`, for unary gRPC calls |
+//! | `tls` | `rediss://` URLs, with rustls |
+//! | `metrics` | [`Stats`] as `stampede_*` series, summed over a process's caches. Install the recorder before building them. |
+//! | `gateway` | The `stampede-gateway` binary |
 
 #![warn(missing_docs, clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::indexing_slicing)]
 
@@ -50,3 +94,10 @@ pub use stats::{RedisHealth, RedisState, Stats, Timing};
 pub use status::{CacheStatus, Outcome};
 pub use strategy::Strategy;
 pub use warm::{WarmOutcome, warm};
+
+/// Compiles the manual's code.
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+#[doc = include_str!("../docs/strategies.md")]
+#[doc = include_str!("../docs/purging.md")]
+struct Manual;
