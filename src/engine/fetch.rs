@@ -105,24 +105,29 @@ pub(super) async fn fetch_head<E>(
     };
 
     let (mut head, body) = response.into_parts();
-    let (data, length, rest, mut targets) = match renewable
-        .filter(|_| head.status == StatusCode::NOT_MODIFIED)
-    {
-        Some(stale) => {
-            (head.status, head.headers) = (stale.status, validation::renewed(&stale.headers, &head.headers));
-            // The old targets stay, since a 304 need not repeat the tags.
-            (
-                stale.body.clone(),
-                None,
-                Rest::Nothing { trailers: stale.trailers.clone() },
-                stale.scope.targets.clone(),
-            )
-        }
-        None => {
-            let targets = purge::targets_of_path(key::full_uri(&visit.head).path());
-            (Bytes::new(), length_of(&head, &body), Rest::Unread(body), targets)
-        }
-    };
+    let (data, length, rest, mut targets) =
+        match renewable.filter(|_| head.status == StatusCode::NOT_MODIFIED) {
+            Some(stale) => {
+                head.status = stale.status;
+                head.headers = if visit.ask.credentials {
+                    let now = visit.node().clock.now().to_system_time();
+                    validation::renewed_with_credentials(&stale.headers, &head.headers, now)
+                } else {
+                    validation::renewed(&stale.headers, &head.headers)
+                };
+                // The old targets stay, since a 304 need not repeat the tags.
+                (
+                    stale.body.clone(),
+                    None,
+                    Rest::Nothing { trailers: stale.trailers.clone() },
+                    stale.scope.targets.clone(),
+                )
+            }
+            None => {
+                let targets = purge::targets_of_path(key::full_uri(&visit.head).path());
+                (Bytes::new(), length_of(&head, &body), Rest::Unread(body), targets)
+            }
+        };
     let (meaning, admission) = match visit.ask.protocol {
         Protocol::Http => (head.status, admit_with_tags(visit, &head, length, requested_at, &mut targets)),
         // The status comes last, so the body is read in any case, and `judge_trailers` decides.

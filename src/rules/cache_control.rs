@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use http::header::{CACHE_CONTROL, HeaderMap, HeaderName, HeaderValue};
+use http::header::{HeaderMap, HeaderName, HeaderValue};
 use sfv::{BareItem, Dictionary, ListEntry};
 
 use super::syntax;
@@ -34,13 +34,13 @@ enum Slot<'a> {
 }
 
 impl Directives {
-    /// Reads every line of `Cache-Control`.
+    /// Reads every line of a field with the syntax of `Cache-Control`.
     ///
     /// The first of a repeated time counts, and a malformed time is zero (RFC 9111 4.2.1). `private` and
     /// `no-cache` with a list of fields count as the plain directive (RFC 9111 5.2.2.4, 5.2.2.7).
-    pub fn read(headers: &HeaderMap) -> Self {
+    pub fn read(headers: &HeaderMap, field: HeaderName) -> Self {
         let mut directives = Self::default();
-        for (name, argument) in headers.get_all(CACHE_CONTROL).iter().flat_map(parse) {
+        for (name, argument) in headers.get_all(field).iter().flat_map(parse) {
             match directives.slot(name) {
                 Some(Slot::Seconds(time)) => *time = time.or(Some(seconds(argument).unwrap_or_default())),
                 Some(Slot::Flag(flag)) => *flag = true,
@@ -77,6 +77,13 @@ impl Directives {
     /// `s-maxage` outranks `max-age` in a shared cache (RFC 9111 4.2.1).
     pub fn lifetime(&self) -> Option<Duration> {
         self.s_maxage.or(self.max_age)
+    }
+
+    /// Takes on what `other` forbids.
+    pub fn heed_bans(&mut self, other: &Self) {
+        self.private |= other.private;
+        self.no_store |= other.no_store;
+        self.no_cache |= other.no_cache;
     }
 
     fn slot(&mut self, name: &[u8]) -> Option<Slot<'_>> {

@@ -7,7 +7,7 @@ use http::header::{
     AGE, CACHE_CONTROL, CONTENT_TYPE, DATE, EXPIRES, HeaderMap, HeaderName, PRAGMA, SET_COOKIE,
 };
 
-use super::cache_control::{self, Directives, FOREVER};
+use super::cache_control::{self, CDN_CACHE_CONTROL, Directives, FOREVER};
 use super::{date, syntax, vary};
 use crate::reason::Reason;
 
@@ -40,12 +40,17 @@ pub(crate) fn read(
 
     let lifetime = if directives.no_cache { Some(Duration::ZERO) } else { stated };
     let never_stale = directives.no_cache || directives.must_revalidate;
+    let stale_while_revalidate = directives.stale_while_revalidate.filter(|_| !never_stale);
+    let stale_if_error = directives.stale_if_error.filter(|_| !never_stale);
+    // Personal pages are sent with `public, max-age=0` or `s-maxage=0`, trusting that each use is validated.
+    let is_reusable = lifetime != Some(Duration::ZERO)
+        || stale_while_revalidate.max(stale_if_error).is_some_and(|window| !window.is_zero());
     Ok(Terms {
         lifetime,
         age: initial_age(headers, requested_at, received_at),
-        public: directives.public || directives.s_maxage.is_some(),
-        stale_while_revalidate: directives.stale_while_revalidate.filter(|_| !never_stale),
-        stale_if_error: directives.stale_if_error.filter(|_| !never_stale),
+        public: (directives.public || directives.s_maxage.is_some()) && is_reusable,
+        stale_while_revalidate,
+        stale_if_error,
         // `s-maxage` implies `proxy-revalidate` (RFC 9111 5.2.2.10), but a window stated beside it is meant.
         revalidate: never_stale || directives.s_maxage.is_some() || lifetime == Some(Duration::ZERO),
         vary: vary::names(headers)?,
@@ -54,22 +59,22 @@ pub(crate) fn read(
 
 /// The directives in force, and the lifetime that they or `Expires` state.
 fn instructions(headers: &HeaderMap, received_at: SystemTime) -> (Directives, Option<Duration>) {
-    let mut general = Directives::read(headers);
+    let mut general = Directives::read(headers, CACHE_CONTROL);
+    let lifetime = general.lifetime().or_else(|| lifetime_from_expires(headers, received_at));
     // A valid `CDN-Cache-Control` replaces both `Cache-Control` and `Expires` (RFC 9213 2.2).
     if let Some(mut targeted) = Directives::read_targeted(headers) {
-        let lifetime = targeted.lifetime();
-        if lifetime.is_none() {
-            // Otherwise the layer's default TTL would apply to a page that its origin calls private.
-            targeted.private |= general.private;
-            targeted.no_store |= general.no_store;
-            targeted.no_cache |= general.no_cache;
+        if let Some(lifetime) = targeted.lifetime() {
+            return (targeted, Some(lifetime));
         }
-        return (targeted, lifetime);
+        // Otherwise the layer's default TTL would apply to a page that its origin calls private or expired.
+        targeted.heed_bans(&general);
+        return (targeted, lifetime.filter(Duration::is_zero));
     }
-    let lifetime = general.lifetime().or_else(|| lifetime_from_expires(headers, received_at));
+    // An invalid one allows nothing, but whoever writes `No-Store` there means it.
+    general.heed_bans(&Directives::read(headers, CDN_CACHE_CONTROL));
     // `Pragma` has no defined meaning in a response (RFC 9111 5.4), but alone its intent is plain.
     if lifetime.is_none() && !headers.contains_key(CACHE_CONTROL) {
-        general.no_cache = headers.get_all(PRAGMA).iter().any(cache_control::says_no_cache);
+        general.no_cache |= headers.get_all(PRAGMA).iter().any(cache_control::says_no_cache);
     }
     (general, lifetime)
 }

@@ -1,11 +1,14 @@
 //! Asking the origin whether a stored response has changed (RFC 9111 4.3).
 
+use std::time::SystemTime;
+
+use http::StatusCode;
 use http::header::{
-    ACCEPT_ENCODING, AGE, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_RANGE, DATE, ETAG, HeaderMap,
+    AGE, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_RANGE, DATE, ETAG, EXPIRES, HeaderMap, HeaderValue,
     IF_MODIFIED_SINCE, IF_NONE_MATCH, IF_RANGE, LAST_MODIFIED, RANGE, VARY,
 };
 
-use super::{fields, syntax};
+use super::{fields, syntax, terms};
 
 /// Whether a 304 could renew the stored response (RFC 9110 8.8).
 pub(crate) fn has_validator(stored: &HeaderMap) -> bool {
@@ -47,16 +50,33 @@ pub(crate) fn renewed(stored: &HeaderMap, not_modified: &HeaderMap) -> HeaderMap
     for name in updates.keys().chain(&[DATE, AGE]) {
         headers.remove(name);
     }
-    // A compressor adds its `Vary` only to responses with a body.
-    let lost_vary = updates.contains_key(VARY) && varies_by_encoding(stored) && !varies_by_encoding(&updates);
-    let restored = lost_vary.then(|| (VARY, ACCEPT_ENCODING.into()));
-    for (name, value) in updates.iter().map(|(name, value)| (name.clone(), value.clone())).chain(restored) {
+    for (name, value) in &updates {
         // This fails only past the size limit of a map, some 24,000 names.
-        let _ = headers.try_append(name, value);
+        let _ = headers.try_append(name, value.clone());
+    }
+    // The stored bytes were chosen by the old `Vary`, of which middleware may repeat only its own part.
+    for name in syntax::list(stored, VARY) {
+        if !syntax::list(&headers, VARY).any(|known| known.eq_ignore_ascii_case(name))
+            && let Ok(name) = HeaderValue::from_bytes(name)
+        {
+            let _ = headers.try_append(VARY, name);
+        }
     }
     headers
 }
 
-fn varies_by_encoding(headers: &HeaderMap) -> bool {
-    syntax::list(headers, VARY).any(|name| name.eq_ignore_ascii_case(b"accept-encoding"))
+/// The same for a 304 to a request with credentials. Its fields may be that user's, so a `public`
+/// that only the stored response says does not publish them (RFC 9111 3.5).
+pub(crate) fn renewed_with_credentials(
+    stored: &HeaderMap,
+    not_modified: &HeaderMap,
+    now: SystemTime,
+) -> HeaderMap {
+    let is_public = |headers| terms::read(StatusCode::OK, headers, now, now).is_ok_and(|terms| terms.public);
+    let merged = renewed(stored, not_modified);
+    if !is_public(&merged) || is_public(not_modified) {
+        return merged;
+    }
+    let impersonal = not_modified.iter().filter(|(name, _)| matches!(**name, AGE | DATE | EXPIRES | VARY));
+    renewed(stored, &impersonal.map(|(name, value)| (name.clone(), value.clone())).collect())
 }

@@ -1,5 +1,7 @@
 //! Which request headers select a response, and when two requests agree on them (RFC 9111 4.1).
 
+use std::cmp::Reverse;
+
 use http::header::{ACCEPT_ENCODING, CONTENT_ENCODING, HeaderMap, HeaderName, VARY};
 use smallvec::SmallVec;
 
@@ -67,11 +69,16 @@ fn write_joined<'a>(
     }
 }
 
-/// A list of weighted choices, whose order has no meaning (RFC 9110 12.4.2). None if empty or malformed.
+/// A list of weighted choices in a fixed order (RFC 9110 12.4.2). None if empty or malformed.
 fn preferences<'a>(name: &HeaderName, request: &'a HeaderMap) -> Option<SmallVec<[Preference<'a>; 16]>> {
     let mut all: SmallVec<[Preference<'a>; 16]> =
         syntax::list(request, name).map(preference).collect::<Option<_>>()?;
-    all.sort_unstable_by(|a, b| lowercase(a.0).cmp(lowercase(b.0)).then(a.1.cmp(&b.1)));
+    if name == ACCEPT_ENCODING {
+        all.sort_unstable_by(|a, b| lowercase(a.0).cmp(lowercase(b.0)).then(a.1.cmp(&b.1)));
+    } else {
+        // Any listed coding will do, but servers take the first of equal languages (RFC 9110 12.5.4).
+        all.sort_by_key(|(_, weight)| Reverse(*weight));
+    }
     all.dedup_by(|a, b| a.0.eq_ignore_ascii_case(b.0) && a.1 == b.1);
     (!all.is_empty()).then_some(all)
 }

@@ -78,8 +78,13 @@ pub(crate) fn admit(
         return Err(Reason::Credentials);
     }
 
+    let generated_at = Timestamp(received_at.0.saturating_sub(micros(terms.age)));
     let (born_at, lifetime) = match terms.lifetime {
-        Some(stated) => (Timestamp(received_at.0.saturating_sub(micros(terms.age))), stated),
+        // Dated from its arrival, it would pass for fresh to all who came while it was being fetched.
+        Some(Duration::ZERO) if terms.stale_while_revalidate.is_none() => {
+            (generated_at.min(requested_at), Duration::ZERO)
+        }
+        Some(stated) => (generated_at, stated),
         None => (received_at, default_lifetime(class, lifetimes, draw)?),
     };
     let life = Life {

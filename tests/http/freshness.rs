@@ -38,6 +38,8 @@ async fn a_response_that_arrives_stale_is_not_reused(store: Store) {
         "cache-control: max-age=60\ndate: Mon, 01 Jan 2001 00:00:00 GMT",
         "expires: 0",
         "pragma: no-cache",
+        "cdn-cache-control: No-Store",
+        "cdn-cache-control: stale-if-error=60\ncache-control: max-age=0",
     ] {
         let script = move |call: &Call| call.versioned(lines);
         let site = store.site_with(|layer| layer.strategy(Strategy::logical_expiry()), script).await;

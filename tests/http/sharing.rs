@@ -106,6 +106,51 @@ async fn a_member_never_gets_the_guests_stale_page(store: Store) {
     assert_eq!(site.get("cookie: a=1").await.gist(), (500, ""));
 }
 
+/// Some hosts put the first of these on every page. The second keeps a page from shared caches.
+async fn a_members_page_that_is_never_fresh_is_not_shared(store: Store) {
+    for value in ["public, max-age=0, must-revalidate", "s-maxage=0, max-age=60", "public, no-cache"] {
+        let script = move |call: &Call| {
+            personal(call, &format!("cache-control: {value}\netag: \"{}\"", call.header("cookie")))
+        };
+        let site = store.site(script).await;
+        let users = ["a=1", "a=2", "a=3", "a=4", "a=5", "a=6"];
+        assert_eq!(texts(&site.herd(users.map(|user| format!("cookie: {user}"))).await), users, "{value}");
+    }
+}
+
+async fn a_members_304_renews_a_public_page_without_their_headers(store: Store) {
+    let script = |call: &Call| match call.number {
+        1 => reply(200, "cache-control: public, max-age=60\nage: 90\netag: \"a\"", "shared"),
+        _ => reply(304, &format!("x-user: {}", call.header("cookie")), ""),
+    };
+    let site = store.site(script).await;
+    site.get("").await;
+    let answers = site.herd(["cookie: a=1", "cookie: a=2", "cookie: a=3"]).await;
+    for other in answers.iter().skip(1).chain([&site.get("").await]) {
+        assert_eq!((other.page(), other.header("x-user")), ("shared", ""));
+    }
+    assert_eq!(site.calls(), 2);
+}
+
+async fn a_members_early_refresh_does_not_replace_a_public_page(store: Store) {
+    let script = |call: &Call| match call.number {
+        1 => reply(200, "cache-control: public, max-age=600", "shared"),
+        _ => personal(call, "cache-control: max-age=600"),
+    };
+    let site = store.site_with(|layer| layer.early_refresh(f64::MAX), script).await;
+    // A fetch that took no time is never due early.
+    site.fleet.origin.hold();
+    tokio::join!(site.get(""), async {
+        site.fleet.origin.called(1).await;
+        tokio::time::sleep(Duration::from_millis(5)).await;
+        site.fleet.origin.release();
+    });
+    assert_eq!(site.get("cookie: a=1").await.page(), "shared");
+    site.fleet.origin.called(2).await;
+    site.settle().await;
+    assert_eq!(site.get("").await.page(), "shared");
+}
+
 async fn only_identity_cookies_count_once_named(store: Store) {
     let site =
         store.site_with(|layer| layer.identity_cookies(["sid"]), |call: &Call| call.versioned("")).await;
@@ -153,6 +198,9 @@ on_both_stores!(
     a_members_error_page_is_not_shared,
     a_members_refresh_does_not_replace_a_public_page,
     a_member_never_gets_the_guests_stale_page,
+    a_members_page_that_is_never_fresh_is_not_shared,
+    a_members_304_renews_a_public_page_without_their_headers,
+    a_members_early_refresh_does_not_replace_a_public_page,
     only_identity_cookies_count_once_named,
     credentials_can_be_ignored,
     bypassed_requests_neither_read_nor_write_the_cache,

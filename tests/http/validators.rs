@@ -69,6 +69,13 @@ async fn no_cache_is_renewed_on_every_use(store: Store) {
     }
 }
 
+async fn no_cache_does_not_go_to_waiters_that_came_after_its_fetch_began(store: Store) {
+    let site = store.site(|call: &Call| call.versioned("cache-control: no-cache\netag: \"a\"")).await;
+    let answers = site.herd([""; 4]).await;
+    assert_eq!(answers[0].page(), "v1");
+    assert!(!texts(&answers[1..]).contains(&"v1"), "{answers:?}");
+}
+
 async fn a_changed_response_replaces_the_entry(store: Store) {
     let script = |call: &Call| if call.number == 1 { renewable(call, "") } else { call.versioned("") };
     let site = store.site(script).await;
@@ -107,6 +114,7 @@ on_both_stores!(
     a_conditional_leader_fills_for_everyone,
     one_conditional_request_renews_an_entry_for_the_fleet,
     no_cache_is_renewed_on_every_use,
+    no_cache_does_not_go_to_waiters_that_came_after_its_fetch_began,
     a_changed_response_replaces_the_entry,
     a_cookie_on_a_304_reaches_one_caller,
     a_private_page_still_gets_its_304,

@@ -59,6 +59,29 @@ async fn an_origin_can_change_its_vary(store: Store) {
     assert_eq!(site.calls(), 3);
 }
 
+/// CORS middleware adds its `Vary` to every response, while a handler's early 304 may lack its own.
+async fn a_304_cannot_widen_a_variant(store: Store) {
+    let script = |call: &Call| match call.header("if-none-match") {
+        "" => {
+            let lines = "vary: origin, x-team\netag: \"a\"\ncache-control: max-age=60\nage: 90";
+            reply(200, lines, call.header("x-team"))
+        }
+        _ => reply(304, "vary: origin", ""),
+    };
+    let site = store.site(script).await;
+    for team in ["red", "red", "blue", "green"] {
+        assert_eq!(site.get(&format!("x-team: {team}")).await.page(), team);
+    }
+}
+
+/// Most servers take the first of several languages with the same weight.
+async fn the_order_of_languages_selects_a_variant(store: Store) {
+    let site = store.site(by_language).await;
+    for languages in ["en, de", "de, en"] {
+        assert_eq!(site.get(&speaking(languages)).await.page(), languages);
+    }
+}
+
 async fn a_failure_goes_only_to_waiters_for_its_variant(store: Store) {
     let site =
         store.site(|call: &Call| reply(500, "vary: accept-language", call.header("accept-language"))).await;
@@ -117,6 +140,8 @@ on_both_stores!(
     variants_are_filled_side_by_side,
     an_absent_header_is_a_variant_of_its_own,
     an_origin_can_change_its_vary,
+    a_304_cannot_widen_a_variant,
+    the_order_of_languages_selects_a_variant,
     a_failure_goes_only_to_waiters_for_its_variant,
     a_url_keeps_at_most_64_variants,
     compression_inside_is_cached_for_each_set_of_codings,

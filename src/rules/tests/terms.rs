@@ -106,6 +106,9 @@ fn a_valid_cdn_cache_control_replaces_the_other_fields() {
     assert_eq!(lifetime("cdn-cache-control: public\ncdn-cache-control: max-age=60\nexpires: 0"), Some(60));
     assert_eq!(lifetime("cdn-cache-control: no-cache\ncache-control: max-age=60"), Some(0));
     assert_eq!(lifetime("cdn-cache-control: max-age=99999999999"), Some(1 << 31));
+    assert_eq!(lifetime("cdn-cache-control: public\nexpires: 0"), Some(0));
+    assert_eq!(lifetime("cdn-cache-control: public\ncache-control: max-age=5"), None);
+    assert_eq!(lifetime("cdn-cache-control: No-Cache\ncache-control: max-age=60"), Some(0));
     for ignored in ["", "x", "max-age=60, &", "max-age=\"60\"", "max-age=-1", "max-age=6.0", "max-age =60"] {
         assert_eq!(lifetime(&format!("cdn-cache-control: {ignored}\ncache-control: max-age=5")), Some(5));
     }
@@ -145,6 +148,8 @@ fn some_responses_are_never_shared() {
         ("cdn-cache-control: no-store\ncache-control: max-age=60", Reason::NoStore),
         ("cdn-cache-control: stale-if-error=60\ncache-control: private", Reason::Private),
         ("cdn-cache-control: public\ncache-control: no-store", Reason::NoStore),
+        ("cdn-cache-control: Private\ncache-control: max-age=60", Reason::Private),
+        ("cdn-cache-control: no-store, max-age=\"0\"", Reason::NoStore),
         ("set-cookie: a=1\ncache-control: public, max-age=60", Reason::SetCookie),
         ("vary: accept, *", Reason::Vary),
         ("vary: \nvary: *", Reason::Vary),
@@ -189,6 +194,21 @@ fn directives_decide_on_credentials_and_staleness() {
         assert_eq!((terms.public, terms.revalidate), (public, revalidate), "{value}");
         assert_eq!(terms.stale_while_revalidate, windows.then_some(Duration::from_secs(5)), "{value}");
         assert_eq!(terms.stale_if_error, windows.then_some(Duration::from_secs(9)), "{value}");
+    }
+}
+
+#[test]
+fn a_response_that_is_never_reused_unasked_is_not_public() {
+    for (value, public) in [
+        ("public, max-age=0", false),
+        ("public, no-cache, max-age=60", false),
+        ("s-maxage=0, max-age=60", false),
+        ("s-maxage=soon", false),
+        ("s-maxage=0, stale-while-revalidate=0", false),
+        ("s-maxage=0, stale-while-revalidate=60", true),
+        ("public, max-age=60, must-revalidate", true),
+    ] {
+        assert_eq!(read(200, &format!("cache-control: {value}")).unwrap().public, public, "{value}");
     }
 }
 

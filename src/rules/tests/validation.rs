@@ -1,5 +1,9 @@
+use std::time::SystemTime;
+
 use super::headers;
-use crate::rules::validation::{ask_for_whole, ask_if_changed, has_validator, renewed};
+use crate::rules::validation::{
+    ask_for_whole, ask_if_changed, has_validator, renewed, renewed_with_credentials,
+};
 
 const CLIENT: &str =
     "accept: */*\nif-none-match: \"x\"\nif-modified-since: then\nrange: bytes=0-1\nif-range: \"x\"";
@@ -43,9 +47,27 @@ fn a_304_updates_all_but_what_describes_the_stored_bytes() {
         ("date: old\nage: 50", "date: new", "date: new"),
         ("x-hop: kept", "connection: x-hop\nx-hop: 1", "x-hop: kept"),
         (body, "content-length: 0\ncontent-encoding: br\netag: \"a\"", body),
-        ("vary: origin, Accept-Encoding", "vary: origin", "vary: origin\nvary: accept-encoding"),
+        ("vary: origin, Accept-Encoding", "vary: origin", "vary: origin\nvary: Accept-Encoding"),
+        ("vary: Cookie, origin", "vary: x-new, Origin", "vary: x-new, Origin\nvary: Cookie"),
         ("vary: accept-encoding", "", "vary: accept-encoding"),
     ] {
         assert_eq!(renewed(&headers(stored), &headers(not_modified)), headers(expected), "{stored}");
+    }
+}
+
+#[test]
+fn a_304_to_a_user_publishes_its_fields_only_if_it_is_public_itself() {
+    let (public, targeted) = ("cache-control: public", "cdn-cache-control: public, max-age=60");
+    for (stored, not_modified, expected) in [
+        (public, "x-user: a\ndate: new", "cache-control: public\ndate: new"),
+        (targeted, "x-user: a\ncache-control: private", targeted),
+        (public, "x-new: 1\ncache-control: s-maxage=5", "x-new: 1\ncache-control: s-maxage=5"),
+        // These go to their own caller alone, who needs all of their fields.
+        (public, "x-user: a\ncache-control: private", "x-user: a\ncache-control: private"),
+        (public, "x-user: a\nset-cookie: a=1", "cache-control: public\nx-user: a\nset-cookie: a=1"),
+    ] {
+        let renewed =
+            renewed_with_credentials(&headers(stored), &headers(not_modified), SystemTime::UNIX_EPOCH);
+        assert_eq!(renewed, headers(expected), "{not_modified}");
     }
 }

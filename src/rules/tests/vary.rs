@@ -40,6 +40,7 @@ fn different_values_differ() {
         ("accept-encoding", "gzip;q=0", "gzip;q=0.0001"),
         ("accept-language", "en, de;q=0.5", "de, en;q=0.5"),
         ("accept-language", "en;q=0.5", "en;q=0.05"),
+        ("accept-language", "en, de", "de, en"),
     ] {
         assert_ne!(value(name, &[one]), value(name, &[other]), "{name}: {one}");
     }
