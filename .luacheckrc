@@ -1,4 +1,4 @@
 -- The scripts in src/store/redis/lua run in Redis's Lua 5.1.
 std = 'lua51'
-read_globals = { 'redis', 'KEYS', 'ARGV' }
+read_globals = { 'redis', 'struct', 'KEYS', 'ARGV' }
 max_line_length = 110

@@ -71,6 +71,8 @@ mod purge;
 mod reason;
 mod rules;
 mod service;
+#[cfg(test)]
+mod simulation;
 mod stats;
 mod status;
 mod store;

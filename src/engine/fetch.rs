@@ -266,7 +266,7 @@ impl Fetched {
         let mut key = visit.key.clone();
         key.vary_by(&admission.vary, &visit.head.headers);
         let entry = Entry {
-            id: Uuid::new_v4(),
+            id: Uuid::from_u64_pair(self.requested_at.0, Uuid::new_v4().as_u64_pair().1),
             url: visit.place.url,
             variant: key.variant_digest().map(|digest| Variant { vary: Arc::from(&*admission.vary), digest }),
             life: admission.life,

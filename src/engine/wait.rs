@@ -6,7 +6,7 @@ use tokio::time::timeout_at;
 
 use super::progress::{Landing, Progress};
 use super::visit::Visit;
-use crate::entry::Note;
+use crate::entry::{Entry, Note};
 use crate::flight::Flight;
 use crate::reason::Reason;
 use crate::rules::expiry::Reuse;
@@ -39,8 +39,19 @@ pub(super) async fn wait(visit: &mut Visit, flight: &Flight<Progress>) -> Landin
             }
         }
     };
-    if !matches!(landing, Landing::Abandoned) {
-        visit.fills_awaited += 1;
+    match &landing {
+        Landing::Abandoned => {}
+        Landing::Found(cached) if counts_as_first(visit, &cached.entry) => {
+            visit.fills_awaited = visit.fills_awaited.max(1);
+        }
+        _ => visit.fills_awaited += 1,
     }
     landing
+}
+
+/// Fills that were under way when the request arrived run side by side, under several leases, and take no
+/// longer than one. Counting each would send a whole herd to the origin after a purge. And a warm-up
+/// gains nothing by going alone.
+fn counts_as_first(visit: &Visit, entry: &Entry) -> bool {
+    visit.ask.warm || entry.life.requested_at <= visit.node().clock.at(visit.arrived)
 }

@@ -17,17 +17,16 @@ pub(super) async fn admit(visit: &Visit, found: Option<&Cached>) -> Option<bool>
         return Some(strategy.is_logical());
     }
     let warmed = found.map(|found| &found.entry).filter(|entry| entry.warmed);
-    match warmed.map(|entry| node.log.mirror.has_purged(&entry.scope)) {
-        Some(false) => Some(true),
-        _ if !strategy.is_warmed_only() => Some(false),
-        Some(true) => None,
-        None => match node.store.find_warmed(&visit.place.url).await {
-            Ok(Warmed::Never) => None,
-            Ok(Warmed::Listed(listing)) => match Scope::decode(listing) {
-                Some(scope) if node.log.mirror.has_purged(&scope) => None,
-                _ => Some(true),
-            },
-            Ok(Warmed::Unknown) | Err(_) => Some(false),
-        },
-    }
+    let is_purged = match warmed.map(|entry| node.log.mirror.has_purged(&entry.scope)) {
+        Some(false) => return Some(true),
+        _ if !strategy.is_warmed_only() => return Some(false),
+        purged => purged.is_some(),
+    };
+    // A purged entry is not the last word: its URL may have been warmed again, in another variant.
+    let listing = match node.store.find_warmed(&visit.place.url).await {
+        Ok(Warmed::Never) => return None,
+        Ok(Warmed::Listed(listing)) => Scope::decode(listing),
+        Ok(Warmed::Unknown) | Err(_) => return (!is_purged).then_some(false),
+    };
+    (!listing.map_or(is_purged, |scope| node.log.mirror.has_purged(&scope))).then_some(true)
 }

@@ -21,6 +21,7 @@ pub(crate) type Vary = Arc<[HeaderName]>;
 /// A whole response, and all that decides who may have it.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Entry {
+    /// `life.requested_at`, by which a store orders entries, and then random bits.
     pub(crate) id: Uuid,
     pub(crate) url: Digest,
     pub(crate) variant: Option<Variant>,

@@ -22,8 +22,13 @@ use crate::error::StoreError;
 use crate::ids::{Digest, LogPosition, Mark, Stamp};
 use crate::stats::RedisHealth;
 
-/// The leading bytes that tell one record from another.
+/// The leading bytes that tell one record from another. The fifth to the twelfth are its time: when its
+/// fetch began, in big-endian microseconds on the store's clock.
 pub(crate) const RECORD_ID_LEN: usize = 20;
+
+/// How far ahead of the store's clock a record's time is believed. A damaged or mistimed record must
+/// not keep its place for ever.
+const CLOCK_SLACK: Duration = Duration::from_secs(1);
 
 /// Variants kept for one URL. A further one replaces another, chosen at random.
 pub(crate) const MAX_VARIANTS: usize = 64;
@@ -65,6 +70,9 @@ pub(crate) trait Store: Send + Sync + 'static {
 
     /// If the token still holds the lease: applies `ending`, frees the lease and wakes its waiters.
     /// Otherwise changes nothing and returns `false`.
+    ///
+    /// Several leases can lead to one place, so a record never replaces one with a later time. That
+    /// frees the lease and wakes its waiters, and returns `false` too.
     ///
     /// A refused write still frees the lease and wakes the waiters, and then is an error.
     async fn finish(&self, lease: &Lease, ending: &Ending) -> StoreResult<bool>;

@@ -6,6 +6,7 @@ mod fixture;
 mod fleet;
 mod outages;
 mod pushes;
+mod races;
 mod refusals;
 mod sentinel;
 #[path = "../support/mod.rs"]

@@ -121,11 +121,13 @@ impl Store for MemoryStore {
         if !leases.release(lease, now) {
             return Ok(false);
         }
-        let changed = self.records.change(&lease.place, &ending.change, now);
+        let is_outdated = self.records.have_newer(&lease.place, &ending.change, now);
+        let change = if is_outdated { &Change::Nothing } else { &ending.change };
+        let changed = self.records.change(&lease.place, change, now);
         let noted = ending.note.as_ref().map_or(Ok(()), |note| self.records.leave_note(lease, note, now));
         drop(leases);
         self.push(Push::LeaseEnded(lease.name));
-        changed.and(noted).map(|()| true)
+        changed.and(noted).map(|()| !is_outdated)
     }
 
     async fn sync(&self, request: &SyncRequest) -> StoreResult<SyncReply> {

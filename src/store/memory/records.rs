@@ -10,7 +10,7 @@ use quick_cache::unsync::Cache;
 
 use crate::error::StoreError;
 use crate::ids::Digest;
-use crate::store::{Change, Lease, MAX_VARIANTS, Place, StoreResult};
+use crate::store::{CLOCK_SLACK, Change, Lease, MAX_VARIANTS, Place, StoreResult};
 
 /// What a shelf, and each record on it, costs beyond the bytes of the record.
 const OVERHEAD: usize = 128;
@@ -42,6 +42,10 @@ impl Weighter<Key, Arc<Shelf>> for BySize {
 /// Not sharded: an item must fit in its shard, and a body may be nearly as large as the store.
 pub(super) struct Records(pub(super) RwLock<Cache<Key, Arc<Shelf>, BySize>>);
 
+fn time_of(record: &[u8]) -> Option<Duration> {
+    Some(Duration::from_micros(u64::from_be_bytes(*record.get(4..)?.first_chunk()?)))
+}
+
 impl Records {
     pub(super) fn new(capacity: u64) -> Self {
         Self(RwLock::new(Cache::with_weighter(capacity, BySize)))
@@ -60,6 +64,19 @@ impl Records {
         if let Some(shelf) = self.live(Key::Url(*url), now).filter(|shelf| shelf.until < until) {
             self.0.write().insert(Key::Url(*url), Arc::new(Shelf { until, ..Arc::unwrap_or_clone(shelf) }));
         }
+    }
+
+    /// Whether the change would replace a record that was fetched later.
+    pub(super) fn have_newer(&self, place: &Place, change: &Change, now: Duration) -> bool {
+        let (variant, record) = match change {
+            Change::Put { record, .. } => (None, record),
+            Change::PutVariant { variant, record, .. } => (Some(*variant), record),
+            Change::Nothing | Change::Remove => return false,
+        };
+        let present = self.read(&Place { variant, ..*place }, now).and_then(|present| time_of(&present));
+        present
+            .zip(time_of(record))
+            .is_some_and(|(present, new)| new < present && present <= now + CLOCK_SLACK)
     }
 
     pub(super) fn change(&self, place: &Place, change: &Change, now: Duration) -> StoreResult<()> {

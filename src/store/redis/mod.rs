@@ -29,8 +29,8 @@ use self::reply::{Items, bytes_of};
 use self::script::Script;
 use self::supervisor::Supervisor;
 use super::{
-    Change, Claim, Ending, Known, LOG_CAP, Lease, MAX_VARIANTS, Place, Push, RECORD_ID_LEN, SYNC_PAGE,
-    Signals, Store, StoreResult, SyncReply, SyncRequest, WARMED_PAGE, Warmed,
+    CLOCK_SLACK, Change, Claim, Ending, Known, LOG_CAP, Lease, MAX_VARIANTS, Place, Push, RECORD_ID_LEN,
+    SYNC_PAGE, Signals, Store, StoreResult, SyncReply, SyncRequest, WARMED_PAGE, Warmed,
 };
 use crate::error::BuildError;
 use crate::ids::{Digest, LogPosition, Stamp};
@@ -194,6 +194,7 @@ impl Store for RedisStore {
         let has_note = u8::from(ending.note.is_some());
         let mut args = words![lease.token, millis(lease.length), self.names.channel(), push, has_note];
         args.push(ending.note.clone().unwrap_or_default().into());
+        args.extend(words![CLOCK_SLACK.as_micros()]);
         args.extend(change_args(&lease.place, &ending.change));
         Ok(self.eval(&script::FINISH, self.names.of_fill(lease), args).await?.number()? == 1)
     }

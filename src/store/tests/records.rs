@@ -4,6 +4,7 @@ on_both_stores!(
     any_bytes_come_back_unchanged,
     records_expire_unless_kept_without_end,
     a_put_replaces_every_variant,
+    a_record_never_replaces_a_later_one_unless_that_is_from_the_future,
     a_removal_takes_only_its_own_place,
     variants_are_capped,
     variants_stay_as_long_as_the_longest,
@@ -40,6 +41,20 @@ async fn a_put_replaces_every_variant(a: &Node, b: &Node) {
     a.write(variant(2), put("plain", None)).await;
     assert_eq!(b.record(main_place()).await.unwrap(), "plain");
     assert_eq!((b.record(variant(1)).await, b.record(variant(2)).await), (None, None));
+}
+
+async fn a_record_never_replaces_a_later_one_unless_that_is_from_the_future(a: &Node, b: &Node) {
+    let now = a.follow(start()).await.now;
+    let timed =
+        |time: Duration| Bytes::from([b"head", &crate::time::micros(time).to_be_bytes()[..]].concat());
+    let put = |time| Change::Put { record: timed(time), keep_for: None };
+    a.write(main_place(), put(now)).await;
+    assert!(!b.finish(&b.lead(main_place()).await, &ending(put(now - BRIEF))).await.unwrap());
+    assert_eq!(b.record(main_place()).await.unwrap(), timed(now));
+
+    a.write(main_place(), put(now + LONG)).await;
+    b.write(main_place(), put(now)).await;
+    assert_eq!(a.record(main_place()).await.unwrap(), timed(now));
 }
 
 async fn a_removal_takes_only_its_own_place(a: &Node, b: &Node) {

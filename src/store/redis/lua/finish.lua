@@ -1,7 +1,7 @@
 -- If the token still holds the lease: writes the fill's outcome, frees the lease and wakes its waiters.
 local records, lease, note = KEYS[1], KEYS[2], KEYS[3]
-local token, length, channel, push, has_note, note_text = unpack(ARGV, 1, 6)
-local change, field, record, keep_for, index, max_variants, random = unpack(ARGV, 7, 13)
+local token, length, channel, push, has_note, note_text, clock_slack = unpack(ARGV, 1, 7)
+local change, field, record, keep_for, index, max_variants, random = unpack(ARGV, 8, 14)
 
 -- Redis checks maxmemory only until a script's first write, so nothing is deleted before the HSET.
 ---@param ... string
@@ -29,6 +29,24 @@ local function set_expiry()
   else
     redis.call('PEXPIRE', records, keep_for)
   end
+end
+
+---@param bytes any
+---@return number|false
+local function time_of(bytes)
+  return type(bytes) == 'string' and #bytes >= 12 and (struct.unpack('>I8', bytes, 5))
+end
+
+-- Whether the write would replace a record that was fetched later, under another lease.
+---@return boolean
+local function is_outdated()
+  local new = time_of(record)
+  local present = new and time_of(redis.pcall('HGET', records, field))
+  if not (present and new < present) then
+    return false
+  end
+  local time = redis.call('TIME')
+  return present <= time[1] * 1000000 + time[2] + clock_slack
 end
 
 ---@type table<string, fun()>
@@ -65,8 +83,10 @@ if redis.pcall('GET', lease) ~= token then
 end
 
 -- A refused write must not end the script, or the lease would stay held.
+local outdated = false
 local written, refusal = pcall(function()
-  changes[change]()
+  outdated = is_outdated()
+  changes[outdated and 'nothing' or change]()
   if has_note == '1' then
     redis.call('SET', note, token .. note_text, 'PX', length)
   end
@@ -78,4 +98,4 @@ redis.pcall('PUBLISH', channel, push)
 if not written then
   return redis.error_reply(type(refusal) == 'table' and refusal.err or refusal)
 end
-return { 1 }
+return { outdated and 0 or 1 }

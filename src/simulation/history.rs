@@ -1,0 +1,160 @@
+//! All that happened in a run, as seen from outside the engine.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use http::StatusCode;
+use tokio::time::Instant;
+
+use super::site::{Ask, Page};
+use crate::ids::Digest;
+use crate::{CacheStatus, Outcome};
+
+/// Time since the run began. No two events share one, so it orders them too.
+pub(super) type Moment = Duration;
+
+/// A node that restarts is another process.
+pub(super) type Pid = usize;
+
+pub(super) const NEVER: Moment = Duration::from_secs(1 << 32);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Trouble {
+    /// Every push to the process is lost.
+    Deaf(Pid),
+    /// Its commands, replies and pushes are slow, and some are lost.
+    Flaky(Pid),
+    CutOff(Pid),
+    Frozen(Pid),
+    Dead(Pid),
+    OriginFailing,
+    RecordEvicted,
+    LeaseEvicted,
+    LogEvicted,
+    /// The log went back to what it was at that moment.
+    LogRolledBack(Moment),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Fault {
+    pub(super) trouble: Trouble,
+    pub(super) during: Range<Moment>,
+}
+
+/// One call to the origin.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Call {
+    pub(super) pid: Pid,
+    pub(super) visit: usize,
+    pub(super) ask: Ask,
+    pub(super) version: usize,
+    /// It ran under the lease of its whole URL, and not of one variant.
+    pub(super) for_whole_url: bool,
+    pub(super) fails: bool,
+    pub(super) latency: Duration,
+    pub(super) during: Range<Moment>,
+}
+
+/// One request to a node.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Visit {
+    pub(super) pid: Pid,
+    pub(super) ask: Ask,
+    /// It ends when the caller is answered or gives up.
+    pub(super) during: Range<Moment>,
+    pub(super) reply: Option<Reply>,
+}
+
+/// An error or a cut body has no status.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(super) struct Reply {
+    pub(super) status: Option<StatusCode>,
+    pub(super) cache: Option<CacheStatus>,
+    /// The origin call that fetched or last renewed it.
+    pub(super) call: Option<usize>,
+    pub(super) body: String,
+}
+
+impl Reply {
+    pub(super) fn outcome(&self) -> Option<Outcome> {
+        self.cache.map(|cache| cache.outcome())
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Purged {
+    pub(super) pid: Pid,
+    pub(super) pages: Vec<Page>,
+    pub(super) soft: bool,
+    pub(super) during: Range<Moment>,
+    /// The caller was told that the store has it.
+    pub(super) confirmed: bool,
+}
+
+/// A call's response reached the store.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Commit {
+    pub(super) lease: Digest,
+    pub(super) call: usize,
+    /// Another fill had won its lease by then.
+    pub(super) was_taken_over: bool,
+}
+
+#[derive(Debug, Default, PartialEq)]
+pub(super) struct History {
+    pub(super) faults: Vec<Fault>,
+    pub(super) calls: Vec<Call>,
+    pub(super) visits: Vec<Visit>,
+    pub(super) purges: Vec<Purged>,
+    pub(super) commits: Vec<Commit>,
+    /// When each epoch of the log began.
+    pub(super) epochs: Vec<Moment>,
+    events: u64,
+}
+
+impl History {
+    /// The paused clock moves in whole milliseconds, which leaves the nanoseconds to count events.
+    pub(super) fn tick(&mut self, start: Instant) -> Moment {
+        self.events += 1;
+        start.elapsed() + Duration::from_nanos(self.events)
+    }
+
+    pub(super) fn faults_in(&self, span: Range<Moment>) -> impl Iterator<Item = &Fault> {
+        self.faults.iter().filter(move |fault| overlap(&fault.during, &span))
+    }
+
+    /// Whether the process could talk to the store all that time, pushes aside.
+    pub(super) fn is_connected(&self, pid: Pid, span: Range<Moment>) -> bool {
+        let troubles = [Trouble::Flaky, Trouble::CutOff, Trouble::Frozen, Trouble::Dead].map(|of| of(pid));
+        !self.faults_in(span).any(|fault| troubles.contains(&fault.trouble))
+    }
+
+    pub(super) fn purges_of(&self, page: Page) -> impl Iterator<Item = &Purged> {
+        self.purges.iter().filter(move |purge| purge.pages.contains(&page))
+    }
+
+    pub(super) fn calls_for(&self, page: Page) -> impl Iterator<Item = &Call> {
+        self.calls.iter().filter(move |call| call.ask.page == page)
+    }
+
+    pub(super) fn replies(&self) -> impl Iterator<Item = (&Visit, &Reply)> {
+        self.visits.iter().filter_map(|visit| Some((visit, visit.reply.as_ref()?)))
+    }
+
+    /// One line for each event, in order of time.
+    pub(super) fn timeline(&self) -> String {
+        let mut lines = Vec::new();
+        lines.extend(self.faults.iter().map(|it| (it.during.start, format!("{it:?}"))));
+        lines.extend(self.purges.iter().map(|it| (it.during.start, format!("{it:?}"))));
+        lines.extend(self.calls.iter().enumerate().map(|(id, it)| (it.during.start, format!("{id} {it:?}"))));
+        lines
+            .extend(self.visits.iter().enumerate().map(|(id, it)| (it.during.start, format!("{id} {it:?}"))));
+        lines.extend(self.epochs.iter().map(|at| (*at, "the log starts an epoch".to_owned())));
+        lines.sort();
+        lines.iter().map(|(at, line)| format!("{:7.3} {line}\n", at.as_secs_f64())).collect()
+    }
+}
+
+pub(super) fn overlap(one: &Range<Moment>, other: &Range<Moment>) -> bool {
+    one.start < other.end && other.start < one.end
+}

@@ -1,0 +1,179 @@
+//! One process's way to the shared store, with all that a network does to it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use tokio::sync::{Mutex, mpsc};
+use tokio::time::{Instant, sleep, sleep_until};
+
+use super::history::{Commit, Pid, Trouble};
+use super::world::{Push, World};
+use super::{ms, site};
+use crate::entry::Record;
+use crate::ids::Digest;
+use crate::store::{
+    Change, Claim, Ending, Known, Lease, Place, Signals, Store, StoreResult, SyncReply, SyncRequest, Warmed,
+};
+use crate::{RedisHealth, StoreError};
+
+pub(super) const TIMEOUT: Duration = ms(250);
+
+/// A process that is cut off waits for timeouts this long. Then its breaker opens.
+const BREAKER_OPENS: Duration = ms(500);
+
+pub(super) struct Link {
+    pub(super) pid: Pid,
+    world: Arc<World>,
+    pushes: Mutex<mpsc::UnboundedReceiver<(Instant, Push)>>,
+}
+
+impl Link {
+    pub(super) fn new(world: &Arc<World>) -> Self {
+        let (sender, pushes) = mpsc::unbounded_channel();
+        let mut subscribers = world.subscribers.lock();
+        subscribers.push(sender);
+        Self { pid: subscribers.len() - 1, world: Arc::clone(world), pushes: Mutex::new(pushes) }
+    }
+
+    fn is(&self, trouble: fn(Pid) -> Trouble) -> bool {
+        self.world.suffering(trouble(self.pid)).is_some()
+    }
+
+    fn latency(&self) -> Duration {
+        ms(fastrand::u64(..=if self.is(Trouble::Flaky) { 120 } else { 3 }))
+    }
+
+    fn loses_message(&self) -> bool {
+        self.is(Trouble::CutOff) || (self.is(Trouble::Flaky) && fastrand::u8(..5) == 0)
+    }
+
+    async fn travel(&self) -> StoreResult<()> {
+        let lost = self.loses_message();
+        sleep(if lost { TIMEOUT } else { self.latency() }).await;
+        if lost { Err(StoreError::new("timed out")) } else { Ok(()) }
+    }
+
+    /// A command whose reply is lost has still been carried out.
+    async fn exchange<T>(&self, command: impl Future<Output = StoreResult<T>>) -> StoreResult<T> {
+        self.world.until_running(self.pid).await;
+        let cut = self.world.suffering(Trouble::CutOff(self.pid));
+        if cut.is_some_and(|cut| cut.during.start + BREAKER_OPENS < self.world.now()) {
+            return Err(StoreError::new("the breaker is open"));
+        }
+        let round_trip = async {
+            self.travel().await?;
+            let reply = command.await;
+            self.travel().await.and(reply)
+        };
+        let reply = round_trip.await;
+        self.world.until_running(self.pid).await;
+        reply
+    }
+
+    /// Goes by what the store holds, and not by what it said.
+    async fn note_commit(&self, lease: &Lease, change: &Change) -> StoreResult<()> {
+        let (variant, record) = match change {
+            Change::Put { record, .. } => (None, record),
+            Change::PutVariant { variant, record, .. } => (Some(*variant), record),
+            Change::Nothing | Change::Remove => return Ok(()),
+        };
+        let place = Place { variant, ..lease.place };
+        if self.world.store.read(&place).await?.as_ref() == Some(record)
+            && let Some(Record::Entry(entry)) = Record::decode(record.clone())
+        {
+            let call = site::call_of(&entry.headers).unwrap();
+            let was_taken_over = self.world.winners.lock().get(&lease.name) != Some(&lease.token);
+            self.world.history.lock().commits.push(Commit { lease: lease.name, call, was_taken_over });
+        }
+        Ok(())
+    }
+}
+
+#[async_trait]
+impl Store for Link {
+    /// It never says "look again", as the Redis store does on reconnecting, so the timers must do.
+    async fn run(&self, signals: &Signals) {
+        let mut pushes = self.pushes.lock().await;
+        while let Some((sent, push)) = pushes.recv().await {
+            sleep_until(sent + self.latency()).await;
+            self.world.until_running(self.pid).await;
+            match push {
+                _ if self.is(Trouble::Deaf) || self.loses_message() => {}
+                Push::LeaseEnded(name) => signals.lease_ended(&name),
+                Push::LogChanged => signals.log_changed(),
+            }
+        }
+    }
+
+    fn health(&self) -> RedisHealth {
+        self.world.store.health()
+    }
+
+    async fn read(&self, place: &Place) -> StoreResult<Option<Bytes>> {
+        self.exchange(self.world.store.read(place)).await
+    }
+
+    async fn acquire(&self, lease: &Lease, known: &Known) -> StoreResult<Claim> {
+        self.world.places.lock().insert(tokio::task::id(), lease.place);
+        self.exchange(async {
+            let claim = self.world.store.acquire(lease, known).await?;
+            if claim == Claim::Won {
+                self.world.winners.lock().insert(lease.name, lease.token);
+            }
+            Ok(claim)
+        })
+        .await
+    }
+
+    async fn renew(&self, lease: &Lease) -> StoreResult<bool> {
+        self.exchange(self.world.store.renew(lease)).await
+    }
+
+    async fn finish(&self, lease: &Lease, ending: &Ending) -> StoreResult<bool> {
+        self.exchange(async {
+            // `finish` alone does not tell a lost lease from an outdated record.
+            let held = self.world.store.renew(lease).await?;
+            let stored = self.world.store.finish(lease, ending).await?;
+            self.note_commit(lease, &ending.change).await?;
+            if held {
+                self.world.publish(Push::LeaseEnded(lease.name));
+            }
+            Ok(stored)
+        })
+        .await
+    }
+
+    async fn sync(&self, request: &SyncRequest) -> StoreResult<SyncReply> {
+        self.exchange(async {
+            let reply = self.world.store.sync(request).await?;
+            let before = std::mem::replace(&mut *self.world.log_end.lock(), reply.position);
+            let is_new_epoch = reply.position.stamp.epoch > before.stamp.epoch;
+            if is_new_epoch {
+                self.world.record(|history, now| history.epochs.push(now));
+            }
+            if is_new_epoch || !request.append.is_empty() {
+                self.world.publish(Push::LogChanged);
+            }
+            Ok(reply)
+        })
+        .await
+    }
+
+    async fn list_warmed(&self, url: &Digest, listing: Bytes) -> StoreResult<()> {
+        self.exchange(self.world.store.list_warmed(url, listing)).await
+    }
+
+    async fn find_warmed(&self, url: &Digest) -> StoreResult<Warmed> {
+        self.exchange(self.world.store.find_warmed(url)).await
+    }
+
+    async fn page_warmed(&self, cursor: u64) -> StoreResult<(u64, Vec<(Digest, Bytes)>)> {
+        self.exchange(self.world.store.page_warmed(cursor)).await
+    }
+
+    async fn drop_warmed(&self, url: &Digest, listing: Bytes) -> StoreResult<()> {
+        self.exchange(self.world.store.drop_warmed(url, listing)).await
+    }
+}

@@ -1,0 +1,87 @@
+//! Checks a finished run against the promises, each under the conditions in which it is made.
+
+mod fills;
+mod purges;
+mod replies;
+mod waits;
+
+use std::ops::Range;
+use std::time::Duration;
+
+use super::history::{Call, Moment, Pid, Trouble};
+use super::script::Run;
+use super::site::{Ask, Page};
+use super::{ms, secs};
+
+/// A push and the few round trips that follow it, on healthy links.
+const MOMENTARY: Duration = ms(60);
+
+/// How long a node that is cut off trusts what it has.
+const TRUST: Duration = secs(5);
+
+/// Describes the first breach that it finds.
+type Check = fn(&Run) -> Option<String>;
+
+const CHECKS: [(&str, Check); 10] = [
+    ("one fill", fills::second_fill),
+    ("a late leader stores nothing", fills::overwrite),
+    ("waiting is short", waits::long_wait),
+    ("nobody waits with an entry on hand", waits::needless_wait),
+    ("a hard purge holds", purges::purged_reply),
+    ("only a purge makes a warmed page absent", purges::wrongly_absent),
+    ("nobody gets another's response", replies::foreign_reply),
+    ("nothing is served past its time", replies::expired_reply),
+    ("only the origin fails a request", replies::unexplained_failure),
+    ("every request is answered", replies::unanswered),
+];
+
+/// The name of each broken promise, and the evidence.
+pub(super) fn broken(run: &Run) -> Vec<(&'static str, String)> {
+    CHECKS.iter().filter_map(|(promise, check)| Some((*promise, check(run)?))).collect()
+}
+
+impl Run {
+    /// A fault's effects last until the fills and leases that it touched are over.
+    fn with_lead_up(&self, page: Page, span: Range<Moment>) -> Range<Moment> {
+        let settling = self.settings.limits.lease + secs(2);
+        let earliest = span.start.saturating_sub(settling);
+        let under_way = self.history.calls_for(page).filter(|call| {
+            earliest < call.during.end.min(call.during.start + call.latency) && call.during.start < earliest
+        });
+        under_way.map(|call| call.during.start).min().unwrap_or(earliest)..span.end
+    }
+
+    fn is_calm(&self, page: Page, span: Range<Moment>) -> bool {
+        self.history.faults_in(self.with_lead_up(page, span)).next().is_none()
+    }
+
+    /// Whether the process ran without the store, and with no other trouble, all that time.
+    fn is_alone(&self, pid: Pid, page: Page, span: Range<Moment>) -> bool {
+        let span = self.with_lead_up(page, span);
+        let faults = || self.history.faults_in(span.clone());
+        faults().all(|fault| ![Trouble::Frozen(pid), Trouble::OriginFailing].contains(&fault.trouble))
+            && faults().any(|fault| {
+                fault.trouble == Trouble::CutOff(pid)
+                    && fault.during.start <= span.start
+                    && span.end <= fault.during.end
+            })
+    }
+
+    /// Whether both belong in one flight, and one's response will do for the other.
+    fn share_a_fill(&self, one: Ask, other: Ask) -> bool {
+        let partition = |ask: Ask| ask.user.filter(|_| self.settings.partition_by_cookie && ask.has_cookie());
+        let has_credentials = |ask: Ask| ask.user.is_some() && partition(ask).is_none();
+        let lane = |ask: Ask| (ask.page, partition(ask), has_credentials(ask));
+        lane(one) == lane(other)
+            && match one.page {
+                Page::Greeting => !has_credentials(one),
+                Page::Public => true,
+                Page::Translated => one.language == other.language,
+                Page::Basket => false,
+            }
+    }
+
+    fn surely_fresh_until(&self, call: &Call) -> Moment {
+        call.during.end + self.settings.ttl.mul_f64(1.0 - self.settings.jitter) - MOMENTARY
+    }
+}

@@ -1,0 +1,109 @@
+//! A request that arrives after a hard purge gets nothing that was fetched before it.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use http::StatusCode;
+
+use super::{MOMENTARY, Run, TRUST};
+use crate::Outcome;
+use crate::simulation::history::{Moment, NEVER, Purged, Reply, Trouble, Visit};
+use crate::simulation::secs;
+use crate::simulation::site::Page;
+
+/// The timer behind a lost push, or a purge that is sent again.
+const TIMER: Duration = secs(2);
+
+pub(super) fn purged_reply(run: &Run) -> Option<String> {
+    run.history.replies().filter(|(_, reply)| reply.status == Some(StatusCode::OK)).find_map(
+        |(visit, reply)| {
+            let call = &run.history.calls[reply.call?];
+            let purge = run.history.purges_of(visit.ask.page).find(|purge| {
+                !purge.soft && call.during.start < purge.during.start && binds(run, purge, visit, reply)
+            })?;
+            Some(format!("{visit:?} got {call:?} despite {purge:?}"))
+        },
+    )
+}
+
+fn binds(run: &Run, purge: &Purged, visit: &Visit, reply: &Reply) -> bool {
+    let (history, arrived) = (&run.history, visit.during.start);
+    let rollback = run.rollback_around(purge);
+    let was_made_on_a_sound_log = rollback.as_ref().is_none_or(|blind| purge.during.end < blind.start);
+    if purge.pid == visit.pid && was_made_on_a_sound_log {
+        return purge.during.end < arrived;
+    }
+    let told = run.in_log_by(purge).max(rollback.map_or(Duration::ZERO, |blind| blind.end));
+    let heard_within =
+        |time: Duration| history.is_connected(visit.pid, told.saturating_sub(secs(1))..told + time);
+    let is_deaf = history
+        .faults_in(purge.during.start..told + MOMENTARY)
+        .any(|it| it.trouble == Trouble::Deaf(visit.pid));
+    let covers_a_failure =
+        reply.cache.is_some_and(|it| it.outcome() == Outcome::Stale && it.reason().is_some());
+    let bound = if heard_within(MOMENTARY) && !is_deaf {
+        MOMENTARY
+    } else if heard_within(TIMER) {
+        TIMER
+    } else if covers_a_failure {
+        return run.connected_for_a_while(visit.pid, told) < arrived;
+    } else {
+        // A node's clock is true to within one round trip.
+        TRUST + MOMENTARY
+    };
+    told + bound < arrived
+}
+
+/// Under `warmed_only`.
+pub(super) fn wrongly_absent(run: &Run) -> Option<String> {
+    let absent = run.history.replies().filter(|(_, reply)| reply.outcome() == Some(Outcome::Absent));
+    absent.filter(|(visit, _)| visit.ask.user.is_none()).find_map(|(visit, _)| {
+        let (warming, _) = run.history.replies().find(|(warming, reply)| {
+            let span = warming.during.start.saturating_sub(TRUST)..visit.during.end;
+            (warming.ask.warm && warming.ask.page == visit.ask.page)
+                && reply.cache.is_some_and(|cache| cache.kept == crate::status::Kept::InStore)
+                && warming.during.end < visit.during.start
+                && !run.may_be_purged(visit.ask.page, &span, false)
+        })?;
+        Some(format!("{visit:?} came after {warming:?}"))
+    })
+}
+
+impl Run {
+    /// Whether a purge could reach what was fetched at the start of `span`, by its end.
+    pub(super) fn may_be_purged(&self, page: Page, span: &Range<Moment>, softly_too: bool) -> bool {
+        self.history.purges_of(page).any(|purge| {
+            (softly_too || !purge.soft)
+                && purge.during.start < span.end
+                && span.start < self.in_log_by(purge) + MOMENTARY
+        })
+    }
+
+    /// A purge that the store did not confirm is sent again, if its process lives to do so.
+    fn in_log_by(&self, purge: &Purged) -> Moment {
+        if purge.confirmed {
+            purge.during.end
+        } else {
+            self.connected_for_a_while(purge.pid, purge.during.end)
+        }
+    }
+
+    /// The first moment by which the process has surely synced after `since`.
+    fn connected_for_a_while(&self, pid: usize, since: Moment) -> Moment {
+        let starts = self.history.faults.iter().map(|fault| fault.during.end.max(since)).chain([since]);
+        let calm = starts.filter(|start| self.history.is_connected(pid, *start..*start + TIMER)).min();
+        calm.map_or(NEVER, |start| start + TIMER)
+    }
+
+    /// A failover loses the purges that its replica lacked, and gives their numbers to later ones. Nobody
+    /// can tell until a node that knew them syncs and so starts an epoch. This is that time.
+    fn rollback_around(&self, purge: &Purged) -> Option<Range<Moment>> {
+        let blind_spells = self.history.faults.iter().filter_map(|fault| {
+            let Trouble::LogRolledBack(copied) = fault.trouble else { return None };
+            let noticed = self.history.epochs.iter().copied().find(|epoch| *epoch > fault.during.start);
+            let blind = fault.during.start..noticed.unwrap_or(NEVER);
+            (copied < self.in_log_by(purge) + MOMENTARY && purge.during.start < blind.end).then_some(blind)
+        });
+        blind_spells.reduce(|one, other| one.start.min(other.start)..one.end.max(other.end))
+    }
+}

@@ -1,0 +1,69 @@
+//! Nobody waits for more than two fills, plus a lease for each leader that is lost.
+
+use std::time::Duration;
+
+use super::{MOMENTARY, Run};
+use crate::simulation::history::{Call, Fault, Trouble, Visit, overlap};
+use crate::simulation::link::TIMEOUT;
+
+/// The commands that a request may see time out, over two fills, before a breaker opens.
+const TIMEOUTS: u32 = 8;
+
+fn waited(visit: &Visit) -> Duration {
+    visit.during.end - visit.during.start
+}
+
+pub(super) fn long_wait(run: &Run) -> Option<String> {
+    run.history.visits.iter().enumerate().filter(|(_, visit)| visit.reply.is_some()).find_map(
+        |(id, visit)| {
+            let limit = longest_wait(run, id, visit);
+            (waited(visit) > limit).then(|| format!("{visit:?} took longer than {limit:?}"))
+        },
+    )
+}
+
+fn longest_wait(run: &Run, id: usize, visit: &Visit) -> Duration {
+    let page = visit.ask.page;
+    let lead_up = run.with_lead_up(page, visit.during.clone());
+    let calls = run.history.calls_for(page).filter(|call| overlap(&call.during, &visit.during));
+    let (own, mut others): (Vec<&Call>, Vec<_>) = calls.partition(|call| call.visit == id);
+    others.sort_by_key(|call| std::cmp::Reverse(call.latency));
+    let fills: Duration = others.iter().take(2).chain(&own).map(|call| call.latency).sum();
+    if run.is_alone(visit.pid, page, visit.during.clone()) {
+        return fills + MOMENTARY;
+    }
+
+    // A leader that is lost costs the part of its fill that it did, and then its lease.
+    let lost_leader = others.first().map_or(Duration::ZERO, |call| call.latency) + run.settings.limits.lease;
+    let cost = |fault: &Fault| match fault.trouble {
+        Trouble::OriginFailing | Trouble::RecordEvicted => Duration::ZERO,
+        Trouble::LogEvicted | Trouble::LogRolledBack(_) => Duration::ZERO,
+        Trouble::Deaf(pid) if pid != visit.pid => Duration::ZERO,
+        Trouble::Dead(_) if fault.during.start < lead_up.start => Duration::ZERO,
+        Trouble::Frozen(pid) if pid == visit.pid => fault.during.end - fault.during.start + lost_leader,
+        Trouble::Dead(_) | Trouble::Frozen(_) | Trouble::LeaseEvicted => lost_leader,
+        Trouble::CutOff(_) => lost_leader + TIMEOUT * TIMEOUTS,
+        Trouble::Deaf(_) | Trouble::Flaky(_) => 2 * lost_leader + TIMEOUT * TIMEOUTS,
+    };
+    fills + 2 * MOMENTARY + run.history.faults_in(lead_up.clone()).map(cost).sum()
+}
+
+pub(super) fn needless_wait(run: &Run) -> Option<String> {
+    let slow = run.history.replies().filter(|(visit, _)| waited(visit) > MOMENTARY && !visit.ask.warm);
+    slow.map(|(visit, _)| visit).find_map(|visit| {
+        let call = run.history.calls.iter().find(|call| is_on_hand(run, call, visit))?;
+        Some(format!("{visit:?} could have had {call:?}"))
+    })
+}
+
+fn is_on_hand(run: &Run, call: &Call, visit: &Visit) -> bool {
+    let (page, window) = (visit.ask.page, run.settings.strategy.stale_window());
+    let span = call.during.start..visit.during.start + MOMENTARY;
+    !call.fails
+        && run.share_a_fill(call.ask, visit.ask)
+        && call.during.end + MOMENTARY < visit.during.start
+        && visit.during.start < run.surely_fresh_until(call).saturating_add(window)
+        && run.is_calm(page, span.clone())
+        // A softly purged entry is on hand for as long as the window lasts.
+        && !run.may_be_purged(page, &span, span.end - span.start + MOMENTARY > window)
+}

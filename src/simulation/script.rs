@@ -1,0 +1,212 @@
+//! Draws a run from a seed: the settings, the traffic and the faults.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use fastrand::Rng;
+use tokio::time::sleep;
+
+use super::history::{History, Trouble};
+use super::process::{Process, Settings};
+use super::site::{Ask, Page};
+use super::world::World;
+use super::{ms, secs};
+use crate::engine::Limits;
+use crate::{Purge, Strategy};
+
+const LENGTH: Duration = secs(40);
+
+/// Time for the last requests to be answered.
+const AFTERMATH: Duration = secs(45);
+
+#[derive(Clone, Copy, Debug)]
+enum Mishap {
+    LosePushes,
+    Flake,
+    CutOffOne,
+    CutOffAll,
+    Freeze,
+    Restart,
+    FailOrigin,
+    EvictRecord,
+    EvictLease,
+    EvictLog,
+    RollBackLog,
+}
+
+const MISHAPS: [Mishap; 11] = {
+    use Mishap::*;
+    [
+        LosePushes,
+        Flake,
+        CutOffOne,
+        CutOffAll,
+        Freeze,
+        Restart,
+        FailOrigin,
+        EvictRecord,
+        EvictLease,
+        EvictLog,
+        RollBackLog,
+    ]
+};
+
+pub(super) struct Run {
+    pub(super) settings: Settings,
+    pub(super) history: History,
+}
+
+pub(super) fn run(seed: u64) -> Run {
+    // The engine draws from this thread's generator too.
+    fastrand::seed(seed);
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
+    runtime.unwrap().block_on(async {
+        let (world, settings) = (World::new(), any_settings());
+        let nodes = (0..fastrand::usize(2..=4)).map(|_| start_node(&world, &settings)).collect();
+        Script { world: Arc::clone(&world), settings, nodes }.play().await;
+        Run { settings, history: std::mem::take(&mut *world.history.lock()) }
+    })
+}
+
+fn pick<T: Copy>(choices: &[T]) -> T {
+    choices[fastrand::usize(..choices.len())]
+}
+
+fn one_in(odds: u32) -> bool {
+    fastrand::u32(..odds) == 0
+}
+
+fn any_settings() -> Settings {
+    let while_revalidating = Strategy::stale_while_revalidate(secs(pick(&[3, 60])));
+    let single_flight = Strategy::single_flight();
+    Settings {
+        limits: Limits {
+            lease: secs(pick(&[1, 3, 3])),
+            near_bytes: pick(&[0, 1 << 20, 1 << 20, 1 << 20]),
+            ..Limits::default()
+        },
+        strategy: pick(&[
+            single_flight,
+            single_flight,
+            while_revalidating,
+            while_revalidating,
+            Strategy::logical_expiry(),
+            Strategy::warmed_only(),
+        ]),
+        ttl: secs(pick(&[1, 4, 60])),
+        jitter: pick(&[0.0, 0.1]),
+        stale_if_error: secs(pick(&[0, 0, 30])),
+        early_refresh: pick(&[0.0, 0.0, 0.0, 1.0]),
+        partition_by_cookie: one_in(4),
+    }
+}
+
+fn start_node(world: &Arc<World>, settings: &Settings) -> Process {
+    Process::start(world, settings, fastrand::i64(-10..=10))
+}
+
+struct Script {
+    world: Arc<World>,
+    settings: Settings,
+    nodes: Vec<Process>,
+}
+
+impl Script {
+    /// Each run has a few kinds of mishap, or none. With all at once, no promise would be owed for long.
+    async fn play(mut self) {
+        let mishaps: Vec<_> = (0..pick(&[0, 1, 1, 2, 3, 6])).map(|_| pick(&MISHAPS)).collect();
+        let pages: Vec<_> = (0..fastrand::usize(1..=4)).map(|_| pick(&Page::ALL)).collect();
+        let (mishap_odds, purge_odds) = (pick(&[6, 15, 30]), pick(&[3, 10, 30]));
+        let warm_odds = if self.settings.strategy.is_warmed_only() { 4 } else { 50 };
+        while self.world.now() < LENGTH {
+            let page = pick(&pages);
+            if !mishaps.is_empty() && one_in(mishap_odds) {
+                self.inflict(pick(&mishaps));
+            }
+            if one_in(purge_odds) {
+                self.purge(page);
+            }
+            if one_in(warm_odds) {
+                let ask = Ask { warm: true, ..page.anonymously() };
+                self.any_node().host(async move |node| node.get(ask).await);
+            }
+            (0..pick(&[1, 1, 1, 2, 3, 8])).for_each(|_| self.visit(page));
+            sleep(ms(fastrand::u64(..pick(&[5, 100, 1_000, 2_000])))).await;
+        }
+        sleep(AFTERMATH).await;
+    }
+
+    fn any_node(&self) -> &Process {
+        &self.nodes[fastrand::usize(..self.nodes.len())]
+    }
+
+    fn visit(&self, page: Page) {
+        let user = one_in(3).then(|| fastrand::usize(..6));
+        let ask = Ask { language: pick(&["en", "en", "de", "fr"]), user, ..page.anonymously() };
+        let patience = if one_in(8) { ms(fastrand::u64(..pick(&[10, 500]))) } else { secs(600) };
+        self.any_node().host(async move |node| node.get_within(ask, patience).await);
+    }
+
+    fn purge(&self, page: Page) {
+        let directory = &page.path()[.."/home/".len()];
+        let pages = |reaches: &dyn Fn(&Page) -> bool| Page::ALL.into_iter().filter(reaches).collect();
+        let (purge, pages) = match fastrand::u8(..8) {
+            0 => (Purge::all(), pages(&|_| true)),
+            1 => (Purge::prefix(directory), pages(&|other| other.path().starts_with(directory))),
+            2 | 3 => (Purge::tag(page.tag()), pages(&|other| other.tag() == page.tag())),
+            4 | 5 => (Purge::path(page.path()), vec![page]),
+            _ => return self.any_node().host(async move |node| node.write(page).await),
+        };
+        let soft = one_in(4);
+        self.any_node().host(async move |node| node.purge(purge, pages, soft).await);
+    }
+
+    fn inflict(&mut self, mishap: Mishap) {
+        let (world, index) = (&self.world, fastrand::usize(..self.nodes.len()));
+        let (pid, length) = (self.nodes[index].pid, ms(fastrand::u64(100..9_000)));
+        match mishap {
+            Mishap::LosePushes => world.inflict(Trouble::Deaf(pid), length),
+            Mishap::Flake => world.inflict(Trouble::Flaky(pid), length),
+            Mishap::CutOffOne => world.inflict(Trouble::CutOff(pid), length * 2),
+            Mishap::CutOffAll => {
+                self.nodes.iter().for_each(|node| world.inflict(Trouble::CutOff(node.pid), length));
+            }
+            Mishap::Freeze => world.inflict(Trouble::Frozen(pid), length),
+            Mishap::Restart => {
+                self.nodes[index].kill();
+                self.nodes[index] = start_node(world, &self.settings);
+                // It may come up without the store, and so with a clock that nothing corrects.
+                match fastrand::u8(..4) {
+                    0 => world.inflict(Trouble::CutOff(self.nodes[index].pid), length),
+                    1 => world.inflict(Trouble::Flaky(self.nodes[index].pid), length),
+                    _ => {}
+                }
+            }
+            Mishap::FailOrigin => world.inflict(Trouble::OriginFailing, length),
+            Mishap::EvictRecord => {
+                world.store.evict_record(&mut Rng::new());
+                world.inflict(Trouble::RecordEvicted, Duration::ZERO);
+            }
+            Mishap::EvictLease => {
+                world.store.evict_lease(&mut Rng::new());
+                world.inflict(Trouble::LeaseEvicted, Duration::ZERO);
+            }
+            Mishap::EvictLog => {
+                world.store.evict_log();
+                world.inflict(Trouble::LogEvicted, Duration::ZERO);
+            }
+            Mishap::RollBackLog => _ = tokio::spawn(fail_over(Arc::clone(world), length / 3)),
+        }
+    }
+}
+
+/// A replica that is `lag` behind takes over.
+async fn fail_over(world: Arc<World>, lag: Duration) {
+    let (copied, copy, end) = (world.now(), world.store.copy_log(), *world.log_end.lock());
+    sleep(lag).await;
+    if *world.log_end.lock() != end {
+        world.store.roll_back_log(copy);
+        *world.log_end.lock() = end;
+        world.inflict(Trouble::LogRolledBack(copied), Duration::ZERO);
+    }
+}

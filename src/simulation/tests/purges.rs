@@ -1,0 +1,119 @@
+//! A purge holds when its push is lost, its log is lost or full, or a node restarts or is cut off.
+
+use tokio::time::sleep;
+
+use super::{PAGE, SOON, two_nodes};
+use crate::ids::{Mark, Target};
+use crate::simulation::history::{NEVER, Trouble};
+use crate::simulation::process::{Process, Settings};
+use crate::simulation::secs;
+use crate::simulation::site::{Ask, Page};
+use crate::store::LOG_CAP;
+use crate::{Outcome, Strategy};
+
+#[tokio::test(start_paused = true)]
+async fn a_purge_whose_push_is_lost_arrives_within_a_second() {
+    let (world, a, b) = two_nodes(Settings::default()).await;
+    assert_eq!(b.serves().await, 0);
+    world.inflict(Trouble::Deaf(b.pid), NEVER);
+    assert!(a.purge_page(PAGE).await);
+    sleep(secs(1) + SOON).await;
+    assert_eq!(b.serves().await, 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_node_that_is_cut_off_serves_a_purged_entry_for_5_s_at_most() {
+    let (world, a, b) = two_nodes(Settings::default()).await;
+    assert_eq!(b.serves().await, 0);
+    world.inflict(Trouble::CutOff(b.pid), NEVER);
+    assert!(a.purge_page(PAGE).await);
+    sleep(secs(3)).await;
+    assert_eq!(b.serves().await, 0);
+    sleep(secs(2)).await;
+    assert_eq!(b.serves().await, 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_purge_that_cannot_reach_the_store_holds_here_and_is_sent_later() {
+    let (world, a, b) = two_nodes(Settings::default()).await;
+    assert_eq!([a.serves().await, b.serves().await], [0, 0]);
+    world.inflict(Trouble::CutOff(a.pid), secs(3));
+    assert!(!a.purge_page(PAGE).await);
+    assert_eq!([a.serves().await, b.serves().await], [1, 0]);
+    sleep(secs(3)).await;
+    assert_eq!(b.serves().await, 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_restarted_node_honours_earlier_purges() {
+    let (world, a, _) = two_nodes(Settings::default()).await;
+    let restarted = || Process::start(&world, &Settings::default(), 0);
+    assert_eq!([a.serves().await, restarted().serves().await], [0, 0]);
+    assert!(a.purge_page(PAGE).await);
+    assert_eq!(restarted().serves().await, 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_evicted_log_revives_nothing_though_nobody_remembers_the_purge() {
+    let (world, a, b) = two_nodes(Settings::default()).await;
+    assert_eq!(a.serves().await, 0);
+    assert!(a.purge_page(PAGE).await);
+    a.kill();
+    b.kill();
+    sleep(SOON).await;
+    world.store.evict_log();
+    assert_eq!(Process::start(&world, &Settings::default(), 0).serves().await, 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_rolled_back_log_revives_nothing_though_the_purges_number_is_used_again() {
+    let (world, a, b) = two_nodes(Settings::default()).await;
+    assert_eq!(b.serves().await, 0);
+    let replica = world.store.copy_log();
+    world.inflict(Trouble::Deaf(b.pid), NEVER);
+    assert!(a.purge_page(PAGE).await);
+    world.inflict(Trouble::Deaf(a.pid), NEVER);
+    world.store.roll_back_log(replica);
+    assert!(b.purge_page(Page::Basket).await);
+    assert_eq!(b.serves().await, 0, "the second node has never heard of the purge");
+
+    sleep(secs(2) + SOON).await;
+    assert_eq!(b.serves().await, 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_full_log_voids_nothing_and_one_that_overflows_revives_nothing() {
+    let (world, a, b) = two_nodes(Settings::default()).await;
+    b.kill();
+    let purge_others = async |targets: std::ops::Range<usize>| {
+        let marks = targets.map(|number| Mark { target: Target(number as u64), soft: false });
+        a.cache.node.purge(marks.collect()).await.unwrap();
+    };
+    let untouched = Page::Greeting.anonymously();
+    assert_eq!((a.serves().await, a.get(untouched).await.call), (0, Some(1)));
+    assert!(a.purge_page(PAGE).await);
+
+    purge_others(1..LOG_CAP).await;
+    let newcomer = Process::start(&world, &Settings::default(), 0);
+    assert_eq!(newcomer.get(untouched).await.call, Some(1));
+
+    // This pushes the page's purge out of the log.
+    purge_others(0..1).await;
+    assert_eq!(Process::start(&world, &Settings::default(), 0).serves().await, 2);
+    assert_eq!(newcomer.get(untouched).await.call, Some(1), "an entry in use keeps up with the log");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_url_that_is_warmed_again_is_absent_in_no_variant() {
+    let (_, a, _) = two_nodes(Settings { strategy: Strategy::warmed_only(), ..Settings::default() }).await;
+    let english = Page::Translated.anonymously();
+    let (warm_up, german) = (Ask { warm: true, ..english }, Ask { language: "de", ..english });
+    // The sweep that follows this purge rests afterwards, so the next one leaves its entries in the store.
+    assert!(a.purge_page(PAGE).await);
+    a.get(warm_up).await;
+    assert_eq!(a.get(german).await.outcome(), Some(Outcome::Miss));
+    assert!(a.purge_page(Page::Translated).await);
+    assert_eq!(a.get(german).await.outcome(), Some(Outcome::Absent));
+    a.get(warm_up).await;
+    assert_eq!(a.get(german).await.outcome(), Some(Outcome::Miss));
+}

@@ -1,0 +1,91 @@
+//! What the processes of a run share: the store, the clock and the history.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::sync::mpsc;
+use tokio::time::{Instant, sleep};
+use uuid::Uuid;
+
+use super::history::{Fault, History, Moment, Pid, Trouble};
+use super::ms;
+use crate::ids::{Digest, LogPosition};
+use crate::store::{MemoryStore, Place};
+
+#[derive(Clone, Copy)]
+pub(super) enum Push {
+    LeaseEnded(Digest),
+    LogChanged,
+}
+
+pub(super) struct World {
+    pub(super) store: MemoryStore,
+    pub(super) history: Mutex<History>,
+    /// One for each process, in the order of their ids.
+    pub(super) subscribers: Mutex<Vec<mpsc::UnboundedSender<(Instant, Push)>>>,
+    /// The end of the log, as last read.
+    pub(super) log_end: Mutex<LogPosition>,
+    /// What each fill's task last sought a lease for.
+    pub(super) places: Mutex<HashMap<tokio::task::Id, Place>>,
+    /// The token that last won each lease.
+    pub(super) winners: Mutex<HashMap<Digest, Uuid>>,
+    /// How long the origin takes, unless that is left to chance.
+    pub(super) origin_latency: Mutex<Option<Duration>>,
+    start: Instant,
+}
+
+impl World {
+    pub(super) fn new() -> Arc<Self> {
+        Arc::new(Self {
+            store: MemoryStore::new(64 << 20),
+            history: Mutex::default(),
+            subscribers: Mutex::default(),
+            log_end: Mutex::default(),
+            places: Mutex::default(),
+            winners: Mutex::default(),
+            origin_latency: Mutex::default(),
+            start: Instant::now(),
+        })
+    }
+
+    pub(super) fn record<T>(&self, write: impl FnOnce(&mut History, Moment) -> T) -> T {
+        let mut history = self.history.lock();
+        let now = history.tick(self.start);
+        write(&mut history, now)
+    }
+
+    pub(super) fn now(&self) -> Moment {
+        self.record(|_, now| now)
+    }
+
+    pub(super) fn inflict(&self, trouble: Trouble, length: Duration) {
+        self.record(|history, now| history.faults.push(Fault { trouble, during: now..now + length }));
+    }
+
+    /// The spell of this trouble that is under way, if any.
+    pub(super) fn suffering(&self, trouble: Trouble) -> Option<Fault> {
+        self.record(|history, now| {
+            history.faults_in(now..now).find(|fault| fault.trouble == trouble).cloned()
+        })
+    }
+
+    /// All that a process sends or receives passes here, so holding it up stops the process as far as
+    /// anyone can tell.
+    pub(super) async fn until_running(&self, pid: Pid) {
+        while let Some(fault) = self.suffering(Trouble::Frozen(pid)) {
+            sleep(ms(fault.during.end.saturating_sub(self.now()).as_millis() as u64 + 1)).await;
+        }
+        if self.suffering(Trouble::Dead(pid)).is_some() {
+            std::future::pending().await
+        }
+    }
+
+    pub(super) fn publish(&self, push: Push) {
+        for subscriber in &*self.subscribers.lock() {
+            // The process may have ended.
+            let _ = subscriber.send((Instant::now(), push));
+        }
+    }
+}
