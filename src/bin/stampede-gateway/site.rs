@@ -8,7 +8,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures_util::FutureExt;
 use futures_util::future::{self, BoxFuture};
-use http::{Request, Response};
+use http::{HeaderName, Request, Response};
 use http_body::Body;
 use http_body_util::Either;
 use ipnet::IpNet;
@@ -19,7 +19,7 @@ use crate::config::{Config, Policy};
 use crate::intake;
 use crate::message::{BoxBody, boxed, is_grpc, plain};
 use crate::pattern::{Pattern, may_climb};
-use crate::proxy::{Forwarding, Peer, Pool, Proxy, keyed_by_default};
+use crate::proxy::{Forwarding, Peer, Pool, Proxy, keyed_by_default, reserved};
 
 pub type SiteBody = Either<CacheBody<BoxBody>, BoxBody>;
 
@@ -27,6 +27,8 @@ struct Route {
     layer: CacheLayer,
     grpc: GrpcCacheLayer,
     forwarding: Arc<Forwarding>,
+    /// Headers that only a trusted peer may send.
+    reserved: Vec<HeaderName>,
 }
 
 impl Route {
@@ -58,7 +60,7 @@ impl Site {
             };
             let layer = policy.layer(cache);
             let grpc = layer.clone().grpc(&flags.proxy.grpc_method);
-            Route { layer, grpc, forwarding: Arc::new(forwarding) }
+            Route { layer, grpc, reserved: reserved(&forwarding.keyed), forwarding: Arc::new(forwarding) }
         };
         let mut routes: Vec<_> =
             config.routes.iter().map(|(pattern, policy)| (pattern.clone(), route(policy))).collect();
@@ -113,6 +115,11 @@ impl Visit {
             return future::Either::Right(aside(future::ready(plain(status, cause))));
         }
         let route = self.site.route(request.uri().path());
+        if !self.peer.trusted {
+            for name in &route.reserved {
+                request.headers_mut().remove(name);
+            }
+        }
         if is_grpc(&request) {
             let call = route.grpc.layer(route.proxy(self.peer)).oneshot(request);
             return future::Either::Right(aside(call.map(|Ok(response)| response.map(boxed))));

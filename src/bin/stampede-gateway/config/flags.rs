@@ -36,7 +36,7 @@ whether it was cached, and if not, why.";
 /// upstream is called once.
 #[derive(Debug, Parser)]
 #[command(name = "stampede-gateway", version, after_help = GUIDE, max_term_width = 110)]
-#[command(args_override_self = true)]
+#[command(args_override_self = true, allow_negative_numbers = true)]
 pub struct Flags {
     #[command(subcommand)]
     pub command: Option<Command>,

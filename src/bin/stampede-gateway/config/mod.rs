@@ -6,6 +6,7 @@ mod policy;
 mod setting;
 mod values;
 
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 
 use clap::parser::ValueSource;
@@ -87,7 +88,7 @@ impl Config {
         let upstream = flags.upstream.as_ref();
         let upstream =
             upstream.ok_or("--upstream is required, as in --upstream http://127.0.0.1:3000; see --help")?;
-        if upstream.authority().is_some_and(|authority| *authority == flags.listen.to_string()) {
+        if reaches(upstream, flags.listen) {
             return Err(self.fault("upstream", "it is the gateway's own --listen address"));
         }
         Ok(upstream)
@@ -139,6 +140,16 @@ fn parse(command: clap::Command) -> Result<ArgMatches, String> {
     command
         .try_get_matches()
         .map_err(|error| if error.use_stderr() { complaint(&error) } else { error.exit() })
+}
+
+/// Whether a URL plainly leads to a listener on this machine.
+fn reaches(url: &Uri, listener: SocketAddr) -> bool {
+    let host = url.host().unwrap_or_default().trim_matches(['[', ']']);
+    let address = if host == "localhost" { Ok(Ipv4Addr::LOCALHOST.into()) } else { host.parse::<IpAddr>() };
+    let port = url.port_u16().unwrap_or(if url.scheme_str() == Some("https") { 443 } else { 80 });
+    let own = listener.ip();
+    let is_covered = |ip: IpAddr| own.is_unspecified() && ip.is_loopback() && ip.is_ipv4() == own.is_ipv4();
+    port == listener.port() && address.is_ok_and(|ip| ip == own || is_covered(ip))
 }
 
 fn is_flag(given: &ArgMatches, key: &str) -> bool {

@@ -52,8 +52,8 @@ pub struct Policy {
     /// How long the upstream may take to accept and answer, or stall in a body; then 504
     #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = values::timeout)]
     pub upstream_timeout: Duration,
-    /// The largest body that is stored; larger ones stream through
-    #[arg(long, value_name = "SIZE", default_value = "8MiB", value_parser = values::size)]
+    /// The largest body that is stored, up to 256MiB; larger ones stream through
+    #[arg(long, value_name = "SIZE", default_value = "8MiB", value_parser = values::body_size)]
     pub max_body: usize,
     /// Cache nothing
     #[arg(long)]

@@ -56,6 +56,12 @@ pub fn size(text: &str) -> Result<usize, String> {
         .ok_or_else(|| format!("{text:?} is not a size such as 512KiB or 8MiB, up to 1TiB"))
 }
 
+/// The layer would lower a larger one without a word.
+pub fn body_size(text: &str) -> Result<usize, String> {
+    let size = size(text)?;
+    if size > 256 << 20 { Err(format!("{text:?} is over 256MiB")) } else { Ok(size) }
+}
+
 pub fn count<const LEAST: usize, const MOST: usize>(text: &str) -> Result<usize, String> {
     let count = text.trim().parse().ok().filter(|count| (LEAST..=MOST).contains(count));
     count.ok_or_else(|| format!("{text:?} is not a whole number from {LEAST} to {MOST}"))

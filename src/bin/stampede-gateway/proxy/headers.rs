@@ -54,6 +54,9 @@ const URL_CLAIMS: &[&str] = &[
     "x-url-scheme",
 ];
 
+/// Starts of headers that the cache goes by under any policy, or that responses often vary by.
+const HEEDED: &[&str] = &["accept-", "user-agent", "x-api-key", "x-http-method", "x-method-override"];
+
 /// Who sent a request.
 #[derive(Clone, Copy)]
 pub struct Peer {
@@ -62,9 +65,15 @@ pub struct Peer {
     pub trusted: bool,
 }
 
+/// Those of `keyed` that only a trusted peer may send. Another's must go before the cache sees them, or
+/// a response made without them would be stored for the requests that have them.
+pub fn reserved(keyed: &[HeaderName]) -> Vec<HeaderName> {
+    keyed.iter().filter(|name| is_claim(name) && **name != FORWARDED_PROTO).cloned().collect()
+}
+
 /// Makes a client's headers those for the upstream.
 ///
-/// `keyed` lists the forwarding headers that the route's cache tells apart, so that they cannot poison it.
+/// `keyed` lists the headers that the route's cache tells apart, so that they cannot poison it.
 pub fn forward(request: &mut Parts, peer: Peer, keyed: &[HeaderName]) {
     let headers = &mut request.headers;
     let authority = request.uri.authority().and_then(|authority| authority.as_str().parse().ok());
@@ -79,7 +88,10 @@ pub fn forward(request: &mut Parts, peer: Peer, keyed: &[HeaderName]) {
     };
     // hyper has answered `Expect` itself by the time that the body is read.
     let dropped = |name: &&HeaderName| {
-        HOP_BY_HOP.contains(name) || *name == EXPECT || is_claim(name) && !believed(name)
+        HOP_BY_HOP.contains(name)
+            || *name == EXPECT
+            || is_claim(name) && !believed(name)
+            || is_disguised(name, keyed)
     };
     for name in headers.keys().filter(dropped).cloned().collect::<Vec<_>>() {
         headers.remove(name);
@@ -126,15 +138,39 @@ pub fn relay(headers: &mut HeaderMap) {
     }
 }
 
+/// The names that an upstream may read in headers spelled with `_`, unknown to the cache.
+pub fn aliases(request: &HeaderMap) -> Vec<String> {
+    request.keys().filter_map(alias).collect()
+}
+
+/// Keeps a response from being shared if `X_Device`, say, may have chosen its variant.
+pub fn distrust_aliases(response: &mut HeaderMap, aliases: &[String]) {
+    if aliases.iter().any(|alias| lists(response, VARY, alias)) {
+        response.append(VARY, HeaderValue::from_static("*"));
+    }
+}
+
 /// Asks for, or agrees to, a switch of protocols.
 pub fn upgrade_to(headers: &mut HeaderMap, protocol: HeaderValue) {
     headers.insert(CONNECTION, HeaderValue::from_static("upgrade"));
     headers.insert(UPGRADE, protocol);
 }
 
-/// CGI and its heirs read `_` as `-`, so `X_Forwarded_Host` counts too.
+/// CGI and its heirs read `_` as `-`.
+fn alias(name: &HeaderName) -> Option<String> {
+    name.as_str().contains('_').then(|| name.as_str().replace('_', "-"))
+}
+
+/// Whether an upstream may take the header for one that the cache found absent.
+fn is_disguised(name: &HeaderName, keyed: &[HeaderName]) -> bool {
+    let is_heeded = |alias: String| {
+        HEEDED.iter().any(|start| alias.starts_with(start)) || keyed.iter().any(|keyed| *keyed == *alias)
+    };
+    alias(name).is_some_and(is_heeded) && !keyed.contains(name)
+}
+
 fn is_claim(name: &HeaderName) -> bool {
-    let dashed = name.as_str().contains('_').then(|| name.as_str().replace('_', "-"));
+    let dashed = alias(name);
     let name = dashed.as_deref().unwrap_or(name.as_str());
     matches!(name, "proxy" | "x-host")
         || ADDRESS_CLAIMS.contains(&name)

@@ -25,7 +25,7 @@ use tower::{BoxError, Service};
 pub use self::connector::Connector;
 use self::download::{Download, Kind};
 use self::failure::Failure;
-pub use self::headers::{Peer, keyed_by_default};
+pub use self::headers::{Peer, keyed_by_default, reserved};
 pub use self::pool::Pool;
 use self::upload::{Progress, Upload};
 use crate::message::{BoxBody, boxed, has_type, is_empty, is_grpc};
@@ -37,7 +37,7 @@ pub struct Forwarding {
     pub always_http2: bool,
     pub upstream_timeout: Duration,
     pub client_timeout: Duration,
-    /// The forwarding headers that the route's cache tells apart.
+    /// The headers that the route's cache tells apart.
     pub keyed: Vec<HeaderName>,
 }
 
@@ -102,6 +102,7 @@ impl Proxy {
             headers::upgrade_to(&mut head.headers, protocol.clone());
         }
 
+        let aliases = headers::aliases(&head.headers);
         let request = Request::from_parts(head, body);
         let mut response = if upgrade.is_none() && (grpc || *always_http2) {
             pool.send_http2(request).await?
@@ -114,6 +115,7 @@ impl Proxy {
         }
 
         headers::relay(response.headers_mut());
+        headers::distrust_aliases(response.headers_mut(), &aliases);
         let kind = if grpc {
             Kind::Grpc
         } else if has_type(response.headers(), "text/event-stream") {

@@ -166,7 +166,10 @@ function drawFigures(stats) {
   write("requests", whole(stats.requests));
   write("request-rate", `${whole(points.at(-1)?.requests ?? 0)} a second now`);
   write("origin-calls", whole(stats.origin_calls));
-  write("origin-note", `${share(stats.origin_calls, stats.requests)} of requests, ${whole(stats.origin_errors)} failed`);
+  write(
+    "origin-note",
+    `${share(stats.origin_calls, stats.requests)} of requests, ${whole(stats.origin_errors)} failed`,
+  );
   write("hit-ratio", share(stats.hits + stats.stale, stats.requests));
   write("hit-note", `and ${share(stats.collapsed, stats.requests)} shared another's fill`);
   write("waiting", whole(stats.waiting));
@@ -251,7 +254,9 @@ kind.addEventListener("change", () => {
 element("sign-in", HTMLFormElement).addEventListener("submit", (event) => {
   event.preventDefault();
   // fetch throws on a header that is not ASCII. No token has such a character, so it is simply wrong.
-  token = element("token", HTMLInputElement).value.trim().replace(/[^!-~]/g, "?");
+  token = element("token", HTMLInputElement)
+    .value.trim()
+    .replace(/[^!-~]/g, "?");
   sessionStorage.setItem("token", token);
 });
 

@@ -1,0 +1,15 @@
+//! The gateway as its users run it: a process, with real sockets on loopback.
+
+#![cfg(unix)]
+
+mod admin;
+mod caching;
+mod commands;
+mod connections;
+mod forwarding;
+mod grpc;
+#[path = "../support/redis.rs"]
+mod redis;
+mod rig;
+mod settings;
+mod upstream;

@@ -1,0 +1,170 @@
+//! Flags, variables and the file.
+
+use std::process::Command;
+
+use crate::caching::hours;
+use crate::redis::Redis;
+use crate::rig::*;
+
+const CHECK: &str = "--check --upstream http://127.0.0.1:3000";
+
+/// The one line that a refused command prints.
+pub fn refusal(command: &mut Command) -> String {
+    let output = command.output().unwrap();
+    let line = String::from_utf8(output.stderr).unwrap();
+    assert_eq!((output.status.code(), line.lines().count()), (Some(1), 1), "{command:?}: {line}");
+    line
+}
+
+#[test]
+fn a_wrong_flag_gets_one_line_that_names_it() {
+    for (flags, expected) in [
+        ("--tll 5s", "'--tll'"),
+        ("--ttl", "--ttl"),
+        ("--ttl soon", "--ttl: \"soon\" is not a duration"),
+        ("--ttl 60", "--ttl: \"60\" is not a duration"),
+        ("--ttl -1", "--ttl: \"-1\""),
+        ("--ttl --stale 1m", "--ttl"),
+        ("--max-body 1GiB", "--max-body: \"1GiB\" is over 256MiB"),
+        ("--lease 0s", "--lease: "),
+        ("--max-body big", "--max-body: \"big\" is not a size"),
+        ("--jitter 1.5", "--jitter: "),
+        ("--jitter NaN", "--jitter: "),
+        ("--workers 0", "--workers: "),
+        ("--strategy lru", "--strategy: \"lru\" is not one of single-flight, "),
+        ("--listen 8080", "--listen: \"8080\""),
+        ("--upstream localhost:3000", "--upstream: \"localhost:3000\""),
+        ("--upstream http://127.0.0.1:3000/app", "--upstream: "),
+        ("--listen 127.0.0.1:3000", "--upstream: it is the gateway's own"),
+        ("--listen 0.0.0.0:80 --upstream http://localhost", "--upstream: it is the gateway's own"),
+        ("--redis http://127.0.0.1", "--redis: "),
+        ("--namespace a{b}", "--namespace: "),
+        ("--grpc-method Get", "--grpc-method: "),
+        ("--trusted-proxy lb", "--trusted-proxy: "),
+        ("--ignore-host=maybe", "--ignore-host: "),
+        ("--warmed-only --strategy single-flight", "--warmed-only: it needs the strategy logical-expiry"),
+        ("--admin 0.0.0.0:9090", "--admin: a port beyond loopback needs --admin-token"),
+        ("--upstream-ca missing.pem", "--upstream-ca: cannot read missing.pem"),
+        ("--config missing.toml", "cannot read missing.toml"),
+    ] {
+        let line = refusal(&mut program(&format!("{CHECK} {flags}")));
+        assert!(line.contains(expected), "{flags}: {line}");
+    }
+    assert!(refusal(&mut program("")).contains("--upstream is required"));
+    assert!(refusal(program(CHECK).env("STAMPEDE_MAX_BODY", "big")).contains("STAMPEDE_MAX_BODY: \"big\""));
+}
+
+#[test]
+fn an_error_in_the_file_names_its_line_and_key() {
+    for (text, expected) in [
+        ("\n\nttl = 'soon'", ":3: ttl: \"soon\" is not a duration"),
+        ("\r\nttl = 60s\r\n", ":2: ttl: "),
+        ("ttl = ['1s', '2s']", ":1: ttl: expected one value"),
+        ("\nmax_bodi = '1MiB'", ":2: max_bodi: unknown key; is it max-body?"),
+        ("max-body = 1\nmax_body = 2", ":2: max_body: it is set twice"),
+        ("help = true", ":1: help: unknown key"),
+        ("[cache]\nttl = '1s'", ":1: cache: "),
+        ("[route]\nprefix = '/'", ":1: route: start each route with [[route]]"),
+        ("\n[[route]]\nttl = '1s'", ":2: route: it needs either a path or a prefix"),
+        ("[[route]]\nprefix = '/a/*'", ":2: prefix: "),
+        ("[[route]]\nprefix = '/a'\nlease = '1s'", ":3: lease: it cannot differ by route"),
+        (
+            "[[route]]\nprefix = '/a'\n[[route]]\nprefix = '/a/'",
+            ":3: route: an earlier route has the same prefix",
+        ),
+        ("strategy = 'single-flight'\n[[route]]\npath = '/a'\nwarmed-only = true", ":4: warmed-only: "),
+        ("\nadmin = '0.0.0.0:9090'", ":2: admin: a port beyond loopback"),
+    ] {
+        let config = file(text);
+        let line = refusal(program(CHECK).arg("--config").arg(config.path()));
+        assert!(line.contains(&format!("{}{expected}", config.path().display())), "{text}: {line}");
+    }
+}
+
+#[tokio::test]
+async fn a_flag_outranks_a_variable_which_outranks_the_file() {
+    let (origin, config) = (Origin::plain().await, file("ttl = '1h'\njitter = 0\nbypass = true"));
+    for (flags, variable, expected) in [("", "", 1), ("", "2h", 2), ("--ttl 3h", "2h", 3)] {
+        let mut command = program(&format!("--bypass=false {flags}"));
+        command.env("STAMPEDE_CONFIG", config.path()).env("STAMPEDE_TTL", variable);
+        assert_eq!(hours(&Gateway::launch(&origin.url, command).await, "/").await, expected);
+    }
+}
+
+#[test]
+fn the_sample_file_is_valid_as_windows_saves_it_too() {
+    let sample = include_str!("../../deploy/stampede-gateway.toml");
+    let windows = format!("\u{feff}{}", sample.replace('\n', "\r\n"));
+    let utf16 = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    for bytes in [sample.into(), windows.into_bytes(), utf16] {
+        let output = program("--check --config").arg(file(bytes).path()).output().unwrap();
+        assert_eq!(String::from_utf8_lossy(&output.stderr), "");
+        assert!(String::from_utf8_lossy(&output.stdout).contains("route for prefix /static/"));
+    }
+}
+
+#[test]
+fn settings_without_effect_get_a_warning() {
+    let output = program(&format!("{CHECK} --stale 1m")).env("STAMPEDE_REDIS_URL", "x").output().unwrap();
+    let warnings = String::from_utf8_lossy(&output.stderr);
+    assert!(output.status.success());
+    assert!(
+        warnings.contains("STAMPEDE_REDIS_URL: no such setting") && warnings.contains("--stale: no effect")
+    );
+}
+
+#[test]
+fn the_manual_lists_every_flag() {
+    let manual = concat!(include_str!("../../docs/gateway.md"), include_str!("../../docs/operating.md"));
+    let helps =
+        ["--help", "purge --help", "warm --help"].map(|flags| program(flags).output().unwrap().stdout);
+    let help = String::from_utf8(helps.concat()).unwrap();
+    let flags =
+        help.split(|c: char| !c.is_ascii_alphanumeric() && c != '-').filter(|word| word.starts_with("--"));
+    let is_listed = |flag: &&str| [' ', '`'].iter().any(|end| manual.contains(&format!("`{flag}{end}")));
+    let (listed, missing): (Vec<_>, Vec<_>) = flags.partition(is_listed);
+    assert!(listed.len() > 40 && missing.is_empty(), "{missing:?}");
+}
+
+#[test]
+fn help_and_errors_show_no_secret() {
+    let broken = file("admin-token = hunter2\n");
+    for flags in [
+        "--help".into(),
+        CHECK.into(),
+        "--redis ftp://:hunter2@127.0.0.1".into(),
+        "--redis redis://:hunter2@127.0.0.1:port".into(),
+        "--redis :hunter2@127.0.0.1".into(),
+        "redis://:hunter2@127.0.0.1".into(),
+        "--upstream redis://:hunter2@127.0.0.1".into(),
+        "--admin-token hunter2é".into(),
+        format!("--config {}", broken.path().display()),
+    ] {
+        let secrets = [("STAMPEDE_REDIS", "redis://:hunter2@127.0.0.1"), ("STAMPEDE_ADMIN_TOKEN", "hunter2")];
+        let output = program(&flags).envs(secrets).output().unwrap();
+        let text = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+        assert!(!text.is_empty() && !text.contains("hunter2"), "{flags}: {text}");
+    }
+}
+
+#[tokio::test]
+async fn a_rejected_password_is_reported_but_never_shown() {
+    let (origin, redis) = (Origin::plain().await, Redis::start_with(&["--requirepass", "other"]));
+    let flags = format!(
+        "--redis redis://:hunter2@127.0.0.1:{} --admin-token hunter2 --log-level trace",
+        redis.port()
+    );
+    let gateway = Gateway::start(&origin.url, &flags).await;
+    until(async || gateway.admin("/healthz", &[], "").await.json()["redis"] == "rejected").await;
+    assert_eq!(gateway.get("/a", &[]).await.text, "/a");
+    let stats = gateway.admin("/stats", &[("authorization", "Bearer hunter2")], "").await;
+    assert!(stats.json()["redis"]["problem"].is_string());
+    assert!(!stats.text.contains("hunter2") && !gateway.log().contains("hunter2"));
+}
+
+#[tokio::test]
+async fn a_port_in_use_is_named() {
+    let (listener, _) = bind().await;
+    let flags = format!("--upstream http://127.0.0.1:3000 --listen {}", listener.local_addr().unwrap());
+    assert!(refusal(&mut program(&flags)).contains("--listen: cannot listen on"));
+}
