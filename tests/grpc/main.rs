@@ -1,3 +1,16 @@
 //! Unary gRPC calls through the layer, with generated tonic code over real sockets.
 
+#[path = "../../examples/shop/mod.rs"]
+mod shop;
+#[path = "../support/mod.rs"]
+mod support;
+
+mod calls;
+mod deadlines;
+mod frames;
 mod generated;
+mod passing;
+mod rig;
+mod sharing;
+mod strategies;
+mod wire;
