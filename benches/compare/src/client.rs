@@ -1,0 +1,91 @@
+//! Asks for pages and checks them: over a socket, or from a service in this process.
+
+use std::convert::Infallible;
+use std::net::SocketAddr;
+
+use anyhow::{Result, ensure};
+use bytes::Bytes;
+use futures_util::future::try_join_all;
+use http::header::HOST;
+use http::{HeaderValue, Request, Response, Uri};
+use http_body::Body;
+use http_body_util::{BodyExt, Empty, Full};
+use hyper::client::conn::http1::{self, SendRequest};
+use hyper_util::rt::TokioIo;
+use tokio::net::TcpStream;
+use tower::Service;
+use tower_stampede::{CacheBody, CacheStatus, Outcome};
+
+use crate::page;
+
+/// Every request names this host, so that nodes on different ports share their entries.
+pub const SITE: &str = "bench.test";
+
+pub type Get = Request<Empty<Bytes>>;
+
+pub fn request(uri: Uri) -> Get {
+    let mut request = Request::new(Empty::new());
+    *request.uri_mut() = uri;
+    request.headers_mut().insert(HOST, HeaderValue::from_static(SITE));
+    request
+}
+
+pub struct Connection(SendRequest<Empty<Bytes>>);
+
+impl Connection {
+    pub async fn open(address: SocketAddr) -> Result<Self> {
+        let stream = TcpStream::connect(address).await?;
+        stream.set_nodelay(true)?;
+        let (sender, connection) = http1::handshake(TokioIo::new(stream)).await?;
+        tokio::spawn(connection);
+        Ok(Self(sender))
+    }
+
+    pub async fn get(&mut self, path: &str) -> Result<Bytes> {
+        self.0.ready().await?;
+        read(path, self.0.send_request(request(path.parse()?)).await?).await
+    }
+
+    pub async fn check(&mut self, path: &str) -> Result<()> {
+        check_body(path, self.get(path).await?)
+    }
+}
+
+pub async fn check_all(address: SocketAddr, paths: &[String]) -> Result<()> {
+    let shares = paths.chunks(paths.len().div_ceil(16)).map(|share| async move {
+        let mut connection = Connection::open(address).await?;
+        for path in share {
+            connection.check(path).await?;
+        }
+        anyhow::Ok(())
+    });
+    try_join_all(shares).await.map(drop)
+}
+
+type Answer = Response<CacheBody<Full<Bytes>>>;
+
+/// A cache layer around a handler that cannot fail.
+pub trait Layered: Service<Get, Response = Answer, Error = Infallible, Future: Send> + Clone + Send {}
+
+impl<S: Service<Get, Response = Answer, Error = Infallible, Future: Send> + Clone + Send> Layered for S {}
+
+/// Checks a page from a service in this process, and says whether it was a hit.
+pub async fn is_hit(service: &mut impl Layered, path: &str) -> Result<bool> {
+    let Ok(response) = service.call(request(path.parse()?)).await;
+    let outcome = response.extensions().get().map(CacheStatus::outcome);
+    check_body(path, read(path, response).await?)?;
+    Ok(outcome == Some(Outcome::Hit))
+}
+
+pub fn check_body(path: &str, body: Bytes) -> Result<()> {
+    ensure!(Some(body) == page::body(path), "{path} has the wrong body");
+    Ok(())
+}
+
+async fn read<B>(path: &str, response: Response<B>) -> Result<Bytes>
+where
+    B: Body<Error: std::error::Error + Send + Sync + 'static>,
+{
+    ensure!(response.status() == 200, "{path} is answered {}", response.status());
+    Ok(response.into_body().collect().await?.to_bytes())
+}

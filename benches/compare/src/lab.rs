@@ -1,0 +1,119 @@
+//! Starts the contestants, each with its best settings.
+
+use std::cell::OnceCell;
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fs};
+
+use anyhow::{Context, Result, ensure};
+use clap::ValueEnum;
+use tower_stampede::{Cache, CacheBuilder};
+
+use crate::process::{Cores, Server};
+use crate::serve::Stack;
+
+pub struct Lab {
+    pub rounds: usize,
+    pub picture: Option<PathBuf>,
+    gateway: OnceCell<PathBuf>,
+}
+
+impl Lab {
+    pub fn new(rounds: usize, gateway: Option<PathBuf>, picture: Option<PathBuf>) -> Self {
+        Self { rounds, picture, gateway: gateway.map(OnceCell::from).unwrap_or_default() }
+    }
+
+    pub async fn gateway(
+        &self,
+        cores: Cores,
+        origin: SocketAddr,
+        redis: &Redis,
+        flags: &[&str],
+    ) -> Result<Server> {
+        if self.gateway.get().is_none() {
+            let _ = self.gateway.set(build_gateway()?);
+        }
+        Server::start(|address, _| {
+            let mut command = cores.command(self.gateway.get().context("no gateway")?);
+            command.args(["--listen", &address.to_string(), "--upstream", &format!("http://{origin}")]);
+            command.args(["--redis", &redis.url(), "--workers", "1"]).args(flags);
+            Ok(command)
+        })
+        .await
+    }
+}
+
+fn build_gateway() -> Result<PathBuf> {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
+    let this = env::current_exe()?;
+    let target = this.ancestors().nth(2).context("this program is not in a target directory")?;
+    let mut cargo = Command::new(env!("CARGO"));
+    cargo.args(["build", "--release", "--features", "gateway", "--target-dir"]).arg(target).current_dir(root);
+    ensure!(cargo.status()?.success(), "the gateway does not build");
+    Ok(target.join("release/stampede-gateway"))
+}
+
+pub struct Redis(Server);
+
+impl Redis {
+    pub async fn start(cores: Cores) -> Result<Self> {
+        let server = Server::start(|address, home| {
+            let mut command = cores.command("redis-server");
+            command.args(["--bind", "127.0.0.1", "--port", &address.port().to_string(), "--save", ""]);
+            command.current_dir(home);
+            Ok(command)
+        });
+        server.await.map(Self)
+    }
+
+    pub fn url(&self) -> String {
+        format!("redis://{}", self.0.address)
+    }
+
+    pub async fn connect(&self) -> Result<redis::aio::ConnectionManager> {
+        Ok(redis::Client::open(self.url())?.get_connection_manager().await?)
+    }
+
+    /// A node in this process.
+    pub async fn node(&self, settings: CacheBuilder) -> Result<Cache> {
+        let cache = settings.redis(self.url()).build()?;
+        cache.ready().await?;
+        Ok(cache)
+    }
+}
+
+pub async fn hyper(stack: Stack, redis: &Redis) -> Result<Server> {
+    let stack = stack.to_possible_value().context("a stack has no name")?;
+    Server::start(|address, _| {
+        let mut command = Cores::Server.command(env::current_exe()?);
+        command.args(["serve", stack.get_name(), &address.to_string(), &redis.url()]);
+        Ok(command)
+    })
+    .await
+}
+
+/// `sendfile` slows a small body and speeds a large one.
+pub async fn nginx(origin: SocketAddr, sendfile: bool) -> Result<Server> {
+    Server::start(|address, home| {
+        let config = include_str!("../conf/nginx.conf")
+            .replace("@LISTEN@", &address.to_string())
+            .replace("@ORIGIN@", &origin.to_string())
+            .replace("@SENDFILE@", if sendfile { "on" } else { "off" });
+        fs::write(home.join("nginx.conf"), config)?;
+        let mut command = Cores::Server.command("nginx");
+        command.args(["-e", "stderr", "-c", "nginx.conf", "-p"]).arg(home);
+        Ok(command)
+    })
+    .await
+}
+
+pub async fn varnish(origin: SocketAddr) -> Result<Server> {
+    Server::start(|address, home| {
+        let mut command = Cores::Server.command("varnishd");
+        command.args(["-j", "none", "-F", "-T", "none", "-s", "malloc,256m", "-p", "thread_pools=1"]);
+        command.args(["-a", &address.to_string(), "-b", &origin.to_string(), "-n"]).arg(home);
+        Ok(command)
+    })
+    .await
+}

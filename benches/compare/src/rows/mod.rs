@@ -1,0 +1,58 @@
+//! The rows of the table.
+
+mod expiry;
+mod growth;
+mod herd;
+mod hits;
+mod in_process;
+mod writes;
+
+use anyhow::Result;
+use clap::ValueEnum;
+
+use crate::lab::Lab;
+use crate::{page, report};
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Row {
+    /// 1 KiB hits from the near cache
+    Near,
+    /// 100 KiB hits from the near cache
+    Large,
+    /// 1 KiB hits from Redis alone, on one key
+    Redis,
+    /// 1 KiB hits from Redis alone, on 10,000 keys
+    Spread,
+    /// Requests that bypass the cache
+    Bypass,
+    /// Herds over three nodes
+    Herd,
+    /// Hits on one key from two threads
+    Threads,
+    /// Ten times the keys, and 100,000 purges behind them
+    Growth,
+    /// The hit ratio of untouched keys during writes
+    Writes,
+    /// Latency and origin calls across expiries
+    Expiry,
+}
+
+impl Row {
+    pub async fn measure(self, lab: &Lab) -> Result<()> {
+        if let Some(help) = self.to_possible_value().as_ref().and_then(|value| value.get_help()) {
+            report::heading(&help.to_string());
+        }
+        match self {
+            Self::Near => hits::near(lab, page::SMALL).await,
+            Self::Large => hits::near(lab, page::LARGE).await,
+            Self::Redis => hits::from_redis(lab, 1).await,
+            Self::Spread => hits::from_redis(lab, 10_000).await,
+            Self::Bypass => hits::bypass(lab).await,
+            Self::Herd => herd::measure(lab).await,
+            Self::Threads => in_process::threads(lab).await,
+            Self::Growth => growth::measure(lab).await,
+            Self::Writes => writes::measure().await,
+            Self::Expiry => expiry::measure(lab).await,
+        }
+    }
+}
