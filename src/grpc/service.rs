@@ -24,7 +24,7 @@ use crate::ids::Digest;
 use crate::key::Depth;
 use crate::reason::Reason;
 use crate::rules::grpc;
-use crate::status::{CacheStatus, Outcome};
+use crate::status::CacheStatus;
 use crate::warm::Meaning;
 
 /// Caches the listed gRPC methods of the service `S`. See [`GrpcCacheLayer`].
@@ -104,7 +104,7 @@ where
             route.node.counters.count_bypass(reason);
             tracing::trace!(%reason, path = head.uri.path(), "bypassing the cache");
             let mut response = inner.oneshot(Request::from_parts(head, body)).await?;
-            CacheStatus::new(Outcome::Bypass).because(reason).attach_to(&mut response);
+            CacheStatus::bypass(reason).attach_to(&mut response);
             return Ok(response.map(CacheBody::untouched));
         }
     };
@@ -131,7 +131,7 @@ where
     if !taken_outside && !taken_inside {
         route.node.counters.count_bypass(Reason::Method);
         if let Ok(response) = &mut answer {
-            CacheStatus::new(Outcome::Bypass).because(Reason::Method).attach_to(response);
+            CacheStatus::bypass(Reason::Method).attach_to(response);
         }
     }
     Ok(answer?.map(CacheBody::untouched))

@@ -15,7 +15,7 @@ use tower_stampede::{Cache, CacheLayer, CacheStatus, Reason};
 
 use self::ticker_client::TickerClient;
 use self::ticker_server::{Ticker, TickerServer};
-use crate::rig::{Backend, GET_ITEM, GET_STOCK, Got, Place, Setup, Shop, ask, in_every_setup, link};
+use crate::rig::{Backend, GET_ITEM, GET_STOCK, Got, Place, Setup, Shop, ask, in_every_setup, link_through};
 use crate::shop::catalog_client::CatalogClient;
 use crate::shop::catalog_server::CatalogServer;
 use crate::shop::{Item, Query};
@@ -70,7 +70,7 @@ impl Ticker for Echo {
 /// Each message is sent only once the last has come back, so any buffering would hang.
 async fn converse(place: Place, listed: &str, reason: Reason) {
     let cache = Cache::in_memory();
-    let link = link!(place, CacheLayer::new(&cache).grpc([listed]), TickerServer::new(Echo));
+    let link = link_through!(place, CacheLayer::new(&cache).grpc([listed]), TickerServer::new(Echo));
     let (say, mut said) = mpsc::unbounded_channel();
     let queries = stream::poll_fn(move |cx| said.poll_recv(cx)).map(|id| Query { id });
     let mut items = TickerClient::new(link).follow(queries).await.unwrap().into_inner();

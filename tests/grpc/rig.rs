@@ -13,7 +13,7 @@ use tonic::transport::{Channel, Endpoint, Server};
 use tonic::{Request, Response, Status};
 use tower::util::BoxCloneSyncService;
 use tower::{Layer, ServiceExt};
-use tower_stampede::{CacheLayer, GrpcCacheLayer};
+use tower_stampede::{CacheBody, CacheLayer, GrpcCacheLayer};
 
 use crate::shop::catalog_client::CatalogClient;
 use crate::shop::catalog_server::{Catalog, CatalogServer};
@@ -96,7 +96,7 @@ pub fn connect(address: std::net::SocketAddr) -> Channel {
 pub type Link = BoxCloneSyncService<http::Request<Body>, http::Response<Body>, Status>;
 
 /// Serves a generated service with `$layer` in `$place`, and gives a client's way to it.
-macro_rules! link {
+macro_rules! link_through {
     ($place:expr, $layer:expr, $service:expr) => {{
         let (incoming, channel) = $crate::rig::listen();
         let (place, layer, mut server) = ($place, $layer, tonic::transport::Server::builder());
@@ -112,13 +112,17 @@ macro_rules! link {
         $crate::rig::link_of(channel, (place == Place::Channel).then_some(layer))
     }};
 }
-pub(crate) use link;
+pub(crate) use link_through;
+
+type Cached =
+    BoxCloneSyncService<http::Request<Body>, http::Response<CacheBody<Body>>, tonic::transport::Error>;
 
 pub fn link_of(channel: Channel, layer: Option<GrpcCacheLayer>) -> Link {
     let to_status = |error: tonic::transport::Error| Status::from_error(error.into());
     match layer {
         Some(layer) => {
-            Link::new(layer.layer(channel).map_response(|answer| answer.map(Body::new)).map_err(to_status))
+            let cached = Cached::new(layer.layer(channel));
+            Link::new(cached.map_response(|answer| answer.map(Body::new)).map_err(to_status))
         }
         None => Link::new(channel.map_err(to_status)),
     }
@@ -153,7 +157,7 @@ impl Shop {
         let fleet = Fleet::new(store, Origin::versions(), |layer| layer).await;
         let service =
             CatalogServer::new(Backend(fleet.origin.clone())).accept_compressed(Gzip).send_compressed(Gzip);
-        let node = |cache| link!(place, layer(CacheLayer::new(cache).jitter(0.0)), service.clone());
+        let node = |cache| link_through!(place, layer(CacheLayer::new(cache).jitter(0.0)), service.clone());
         Self { links: fleet.caches.iter().cycle().take(3).map(node).collect(), fleet }
     }
 
@@ -196,7 +200,7 @@ pub struct Crowd(Vec<JoinHandle<Got>>);
 impl Crowd {
     pub fn start(links: &[Link], size: usize, request: impl Fn(usize) -> Request<Query>) -> Self {
         let start = |caller| {
-            let mut client = CatalogClient::new(links[caller % links.len()].clone());
+            let mut client = CatalogClient::new(Link::clone(&links[caller % links.len()]));
             let request = request(caller);
             tokio::spawn(async move { Got::from(client.get_item(request).await) })
         };

@@ -7,7 +7,7 @@ use tonic::Code;
 use tower::Layer;
 use tower_stampede::{Cache, CacheLayer, Purge, Strategy, WarmOutcome, warm};
 
-use crate::rig::{Backend, GET_ITEM, Got, Place, Setup, Shop, ask, failing, in_every_setup, link};
+use crate::rig::{Backend, GET_ITEM, Got, Place, Setup, Shop, ask, failing, in_every_setup, link_through};
 use crate::shop::catalog_client::CatalogClient;
 use crate::shop::catalog_server::CatalogServer;
 use crate::support::{Origin, Reply, ms, secs, until};
@@ -86,7 +86,7 @@ async fn warmed_only_answers_what_was_warmed_and_nothing_else() {
     origin.set(|_| failing(Code::NotFound));
     assert_eq!(warm_up("ghost").await.to_string(), "not stored: 404 Not Found");
 
-    let mut client = CatalogClient::new(link!(Place::Server, layer.clone(), service.clone()));
+    let mut client = CatalogClient::new(link_through!(Place::Server, layer.clone(), service.clone()));
     assert_eq!(Got::from(client.get_item(ask("kettle")).await).text, "kettle v1");
     assert_eq!(Got::from(client.get_item(ask("teapot")).await).text, "NotFound");
     cache.purge(Purge::path(GET_ITEM)).await.unwrap();

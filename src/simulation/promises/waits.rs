@@ -45,7 +45,7 @@ fn longest_wait(run: &Run, id: usize, visit: &Visit) -> Duration {
         Trouble::CutOff(_) => lost_leader + TIMEOUT * TIMEOUTS,
         Trouble::Deaf(_) | Trouble::Flaky(_) => 2 * lost_leader + TIMEOUT * TIMEOUTS,
     };
-    fills + 2 * MOMENTARY + run.history.faults_in(lead_up.clone()).map(cost).sum()
+    fills + 2 * MOMENTARY + run.history.faults_in(lead_up.clone()).map(cost).sum::<Duration>()
 }
 
 pub(super) fn needless_wait(run: &Run) -> Option<String> {

@@ -19,8 +19,8 @@ use self::leases::Leases;
 use self::log::Log;
 use self::records::Records;
 use super::{
-    Claim, Ending, Known, Lease, PUSH_BACKLOG, Place, Push, RECORD_ID_LEN, Signals, Store, StoreResult,
-    SyncReply, SyncRequest, WARMED_PAGE, Warmed,
+    Change, Claim, Ending, Known, Lease, PUSH_BACKLOG, Place, Push, RECORD_ID_LEN, Signals, Store,
+    StoreResult, SyncReply, SyncRequest, WARMED_PAGE, Warmed,
 };
 use crate::error::StoreError;
 use crate::ids::Digest;
