@@ -183,6 +183,10 @@ impl Mirror {
         self.log.read().position
     }
 
+    pub(crate) fn is_trusted(&self, now: Timestamp) -> bool {
+        now.0 < self.trusted_until.load(SeqCst)
+    }
+
     /// While nothing is being purged, this takes no lock.
     pub(crate) fn judge(&self, cached: &Cached, now: Timestamp) -> Standing {
         // Trust is read first, since a sync raises it only after the marks that justify it are in.

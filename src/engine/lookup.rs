@@ -7,7 +7,6 @@ use bytes::Bytes;
 use super::progress::Landing;
 use super::visit::Visit;
 use crate::entry::{Entry, Record, Vary};
-use crate::ids::Stamp;
 use crate::mirror::Cached;
 use crate::store::{Place, RECORD_ID_LEN, StoreResult};
 
@@ -27,7 +26,7 @@ pub(super) enum Lookup {
 
 pub(super) async fn look_up(visit: &Visit) -> Lookup {
     let node = visit.node();
-    node.log.reach(Stamp::default()).await;
+    node.log.read_once().await;
     let read = read(visit).await;
     let nearby = node.near.get(&visit.key);
 

@@ -57,11 +57,17 @@ impl PurgeLog {
         self.submit(Vec::new(), Stamp::default()).await
     }
 
-    /// Syncs if the mirror has never read the log, or is behind `stamp`. A log that is behind it too
+    /// Syncs if the mirror has never read the log.
+    pub(super) async fn read_once(&self) {
+        if self.mirror.position().stamp.epoch == 0 {
+            let _ = self.confirm().await;
+        }
+    }
+
+    /// Syncs if the mirror cannot vouch for an entry with this stamp. A log that is behind the stamp too
     /// was rolled back, and starts a new epoch. On failure the stamp stays ahead, which voids its entry.
     pub(super) async fn reach(&self, stamp: Stamp) {
-        let known = self.mirror.position().stamp;
-        if known < stamp || known.epoch == 0 {
+        if self.mirror.position().stamp < stamp || !self.mirror.is_trusted(self.clock.now()) {
             let _ = self.submit(Vec::new(), stamp).await;
         }
     }

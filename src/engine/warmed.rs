@@ -26,7 +26,9 @@ pub(super) async fn admit(visit: &Visit, found: Option<&Cached>) -> Option<bool>
     let listing = match node.store.find_warmed(&visit.place.url).await {
         Ok(Warmed::Never) => return None,
         Ok(Warmed::Listed(listing)) => Scope::decode(listing),
-        Ok(Warmed::Unknown) | Err(_) => return (!is_purged).then_some(false),
+        Ok(Warmed::Unknown) => return (!is_purged).then_some(false),
+        // Only a purge that is still to be sent is sure to outrank a warm-up on another node.
+        Err(_) => return (!is_purged || node.log.mirror.unsent() == 0).then_some(false),
     };
     (!listing.map_or(is_purged, |scope| node.log.mirror.has_purged(&scope))).then_some(true)
 }

@@ -1,5 +1,7 @@
 //! Different requests never share a key, and the options merge only what they name.
 
+use std::collections::HashSet;
+
 use http::Request;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -69,8 +71,8 @@ proptest! {
     #![proptest_config(ProptestConfig { cases: 8, rng_seed: RngSeed::Fixed(1), failure_persistence: None, max_shrink_iters: 0, ..Default::default() })]
 
     #[test]
-    fn different_requests_never_share_a_key(shapes in prop::collection::btree_set(any_shape(), 1000)) {
-        let keys: std::collections::HashSet<_> = shapes.iter().map(key_of).collect();
-        prop_assert_eq!(keys.len(), shapes.len());
+    fn different_requests_never_share_a_key(shapes in prop::collection::vec(any_shape(), 1000)) {
+        let keys: HashSet<_> = shapes.iter().map(key_of).collect();
+        prop_assert_eq!(keys.len(), HashSet::<Shape>::from_iter(shapes).len());
     }
 }

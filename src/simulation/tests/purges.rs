@@ -73,6 +73,7 @@ async fn a_rolled_back_log_revives_nothing_though_the_purges_number_is_used_agai
     world.inflict(Trouble::Deaf(b.pid), NEVER);
     assert!(a.purge_page(PAGE).await);
     world.inflict(Trouble::Deaf(a.pid), NEVER);
+    sleep(SOON).await;
     world.store.roll_back_log(replica);
     assert!(b.purge_page(Page::Basket).await);
     assert_eq!(b.serves().await, 0, "the second node has never heard of the purge");
