@@ -15,6 +15,7 @@ use super::origin::Origin;
 use super::progress::{Landing, Pilot};
 use super::settle::{self, Yield};
 use super::visit::Visit;
+use super::warmed::Warmth;
 use crate::counters::Event;
 use crate::policy::Protocol;
 use crate::rules::expiry::Reuse;
@@ -24,7 +25,7 @@ pub(super) struct Job<E> {
     pub(super) caller: Caller<E>,
     pub(super) pilot: Pilot,
     pub(super) known: Known,
-    pub(super) keep_warmed: bool,
+    pub(super) warmth: Warmth,
     pub(super) leader: Leader<E>,
 }
 
@@ -37,7 +38,7 @@ pub(super) fn spawn<E: Send + 'static>(job: Job<E>) {
     route.node.fills.spawn(run(job).instrument(span.or_current()));
 }
 
-async fn run<E>(Job { caller, mut pilot, known, keep_warmed, mut leader }: Job<E>) {
+async fn run<E>(Job { caller, mut pilot, known, warmth, mut leader }: Job<E>) {
     let (route, refreshing) = (Arc::clone(&caller.visit.route), leader.is_answered());
     let node = &route.node;
     let mut abort = pin!(node.abort.notified());
@@ -50,8 +51,12 @@ async fn run<E>(Job { caller, mut pilot, known, keep_warmed, mut leader }: Job<E
         }
     };
 
-    let permit = match turn.hold_during(queue(node, refreshing, caller.visit.deadline)).await {
-        Ok(permit) => permit,
+    let admission = async {
+        let permit = queue(node, refreshing, caller.visit.deadline).await?;
+        Ok((permit, warmth.confirm(&caller.visit).await.ok_or(Landing::NotWarmed)?))
+    };
+    let (permit, keep_warmed) = match turn.hold_during(admission).await {
+        Ok(admitted) => admitted,
         Err(landing) => {
             turn.finish(Ending::default).await;
             return leader.hand_back(caller.land(&mut pilot, landing));

@@ -4,13 +4,14 @@ use std::sync::Arc;
 
 use tokio::sync::oneshot;
 
+use super::answer;
 use super::fill::{self, Job};
 use super::leader::{Caller, Leader, Led};
 use super::lookup::{Lookup, Sighting, look_up};
 use super::pass::pass;
 use super::progress::{Landing, Pilot};
 use super::visit::Visit;
-use super::{answer, warmed};
+use super::warmed::{self, Warmth};
 use crate::mirror::Cached;
 use crate::reason::Reason;
 use crate::rules::expiry::{self, Reuse};
@@ -45,14 +46,14 @@ pub(super) async fn lead<E: Send + 'static>(mut caller: Caller<E>, mut pilot: Pi
         pilot.report(|progress| progress.stale = cached);
         return caller.land(&mut pilot, Landing::BackingOff);
     }
-    let Some(keep_warmed) = warmed::admit(visit, cached.as_deref()).await else {
+    let Some(is_warmed) = warmed::admit(visit, cached.as_deref()).await else {
         return caller.land(&mut pilot, Landing::NotWarmed);
     };
     if !visit.can_wait() {
         drop(pilot);
         return Led::Answered(pass(caller, Reason::Partial).await);
     }
-    fill_and_wait(caller, pilot, known, keep_warmed).await
+    fill_and_wait(caller, pilot, known, Warmth { is_warmed, found: cached }).await
 }
 
 async fn judge(visit: &Visit, cached: Option<&Cached>) -> Reuse {
@@ -77,12 +78,12 @@ fn refresh_behind<E: Send + 'static>(caller: Caller<E>, mut pilot: Pilot, known:
         && !node.memos.is_backing_off(&visit.lane())
         && let Ok(permit) = Arc::clone(&node.refresh_permits).try_acquire_owned()
     {
-        let keep_warmed = cached.entry.warmed;
+        let warmth = Warmth { is_warmed: cached.entry.warmed, found: Some(cached) };
         fill::spawn(Job {
             caller,
             pilot,
             known,
-            keep_warmed,
+            warmth,
             leader: Leader::Answered { _refresh_permit: permit },
         });
     } else {
@@ -94,11 +95,11 @@ async fn fill_and_wait<E: Send + 'static>(
     caller: Caller<E>,
     pilot: Pilot,
     known: Known,
-    keep_warmed: bool,
+    warmth: Warmth,
 ) -> Led<E> {
     let route = Arc::clone(&caller.visit.route);
     let (reply, replied) = oneshot::channel();
-    fill::spawn(Job { caller, pilot, known, keep_warmed, leader: Leader::Waiting(reply) });
+    fill::spawn(Job { caller, pilot, known, warmth, leader: Leader::Waiting(reply) });
     match replied.await {
         Ok(Ok(led)) => led,
         // The handler's panic belongs to its request, where a layer outside may catch it.

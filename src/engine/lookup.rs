@@ -9,6 +9,7 @@ use super::visit::Visit;
 use crate::entry::{Entry, Record, Vary};
 use crate::mirror::Cached;
 use crate::store::{Place, RECORD_ID_LEN, StoreResult};
+use crate::time::Timestamp;
 
 #[derive(Default)]
 pub(super) struct Sighting {
@@ -26,7 +27,10 @@ pub(super) enum Lookup {
 
 pub(super) async fn look_up(visit: &Visit) -> Lookup {
     let node = visit.node();
-    node.log.read_once().await;
+    // A warm-up often follows a purge on another node, and would be void if it were stamped before that.
+    if visit.ask.warm || !node.log.was_read() {
+        let _ = node.log.confirm().await;
+    }
     let read = read(visit).await;
     let nearby = node.near.get(&visit.key);
 
@@ -96,11 +100,16 @@ async fn adopt(visit: &Visit, entry: Entry) -> Arc<Cached> {
     // A copy of the same entry is kept, since its stamp has been moved up past purges that missed it.
     let is_better = |nearby: &Arc<Cached>| match nearby.in_store {
         true => nearby.entry.id == entry.id,
-        false => nearby.entry.life.requested_at > entry.life.requested_at,
+        // Times from before the first sync are on this node's own clock, so the epoch comes first.
+        false => recency(&nearby.entry) > recency(&entry),
     };
     node.near.get(&visit.key).filter(is_better).unwrap_or_else(|| {
         let cached = Arc::new(Cached::from_store(entry));
         node.near.insert(&visit.key, &cached);
         cached
     })
+}
+
+fn recency(entry: &Entry) -> (u64, Timestamp) {
+    (entry.scope.stamp.epoch, entry.life.requested_at)
 }

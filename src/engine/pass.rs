@@ -26,6 +26,8 @@ pub(super) async fn pass<E>(Caller { visit, origin }: Caller<E>, reason: Reason)
         let as_http = (visit.ask.protocol == Protocol::Grpc)
             .then(|| grpc::as_http(&head, grpc::meaning_of_head(&head), None));
         match fetch::admit(&visit, as_http.as_ref().unwrap_or(&head), length, requested_at) {
+            // Trailers may yet say `public`, so the memo runs out and a fill reads them.
+            Err(_) if as_http.is_some() => {}
             Err(reason) => node.memos.note_unshareable(lane, reason),
             Ok(_) if head_cannot_tell => {}
             Ok(_) => node.memos.forget(&lane),

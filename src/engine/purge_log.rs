@@ -57,11 +57,8 @@ impl PurgeLog {
         self.submit(Vec::new(), Stamp::default()).await
     }
 
-    /// Syncs if the mirror has never read the log.
-    pub(super) async fn read_once(&self) {
-        if self.mirror.position().stamp.epoch == 0 {
-            let _ = self.confirm().await;
-        }
+    pub(super) fn was_read(&self) -> bool {
+        self.mirror.position().stamp.epoch != 0
     }
 
     /// Syncs if the mirror cannot vouch for an entry with this stamp. A log that is behind the stamp too

@@ -1,5 +1,7 @@
 //! The list of warmed URLs, which tells "never warmed" from "lost".
 
+use std::sync::Arc;
+
 use super::visit::Visit;
 use crate::entry::{Entry, Scope};
 use crate::mirror::Cached;
@@ -8,6 +10,20 @@ use crate::store::Warmed;
 /// Returns `false` if the entry should be listed and the store could not be told.
 pub(super) async fn list(visit: &Visit, entry: &Entry) -> bool {
     !entry.warmed || visit.node().store.list_warmed(&entry.url, entry.scope.encode()).await.is_ok()
+}
+
+/// Whether a fill's entry is to count as warmed, and the entry that this was judged by.
+pub(super) struct Warmth {
+    pub(super) is_warmed: bool,
+    pub(super) found: Option<Arc<Cached>>,
+}
+
+impl Warmth {
+    /// Decides again just before the fetch, or a purge during the wait for the lease would leave a
+    /// warmed entry that is newer than the purge.
+    pub(super) async fn confirm(self, visit: &Visit) -> Option<bool> {
+        if self.is_warmed { admit(visit, self.found.as_deref()).await } else { Some(false) }
+    }
 }
 
 /// Decides on a fill. `None` refuses it under `warmed_only`; otherwise, whether its entry is warmed.

@@ -65,24 +65,18 @@ where
         if !self.layer.methods.cover(&head) {
             return GrpcResponseFuture(pass_unlisted(inner, route, Request::from_parts(head, body)).boxed());
         }
-        let max_request = self.layer.max_request;
         let deadline = call::timeout(&head.headers).and_then(|timeout| Instant::now().checked_add(timeout));
-        GrpcResponseFuture(Box::pin(async move {
-            let answer = answer(inner, &route, head, body, max_request);
-            let Some(deadline) = deadline else { return answer.await };
-            // A fill runs in a task of its own, so even its leader can leave without harm to the rest.
-            let refuse = |_| Ok(engine::refuse(&route, Reason::Timeout).map(CacheBody::handled));
-            timeout_at(deadline, answer).await.unwrap_or_else(refuse)
-        }))
+        GrpcResponseFuture(answer(inner, route, head, body, self.layer.max_request, deadline).boxed())
     }
 }
 
 async fn answer<S, B>(
     inner: S,
-    route: &Arc<Route>,
+    route: Arc<Route>,
     head: Parts,
     body: TonicBody,
     max_request: usize,
+    deadline: Option<Instant>,
 ) -> Result<Response<CacheBody<B>>, S::Error>
 where
     S: Service<Request<TonicBody>, Response = Response<B>> + Send + 'static,
@@ -93,14 +87,25 @@ where
 {
     let is_warming = head.extensions.get::<Warming>().is_some();
     let inner = inner.map_response(without_unlisted_mark);
-    let (arrival, body) = match message::read(body, max_request).await {
-        Read::Unary(data) => (engine::arrive_by_grpc(route, head, Digest::of(&data)), message::replay(data)),
-        Read::Other(body) => (Arrival::Bypass(head, Reason::RequestBody), body),
+    let too_late = || engine::refuse(&route, Reason::Timeout);
+    let (arrival, body) = match within(deadline, message::read(body, max_request)).await {
+        Some(Read::Unary(data)) => {
+            (engine::arrive_by_grpc(&route, head, Digest::of(&data)), message::replay(data))
+        }
+        Some(Read::Other(body)) => (Arrival::Bypass(head, Reason::RequestBody), body),
+        None => return Ok(too_late().map(CacheBody::handled)),
     };
     let mut response = match arrival {
         Arrival::Answered(response) => response,
-        Arrival::Slow(visit) => engine::serve(visit, engine::origin(inner, body)).await?,
-        Arrival::Bypass(head, reason) => {
+        // A fill runs in a task of its own, so even its leader can leave without harm to the rest.
+        Arrival::Slow(visit) => {
+            match within(deadline, engine::serve(visit, engine::origin(inner, body))).await {
+                Some(answer) => answer?,
+                None => too_late(),
+            }
+        }
+        Arrival::Bypass(mut head, reason) => {
+            Depth::descend(&mut head);
             route.node.counters.count_bypass(reason);
             tracing::trace!(%reason, path = head.uri.path(), "bypassing the cache");
             let mut response = inner.oneshot(Request::from_parts(head, body)).await?;
@@ -113,6 +118,13 @@ where
         response.extensions_mut().insert(Meaning(meaning));
     }
     Ok(response.map(CacheBody::handled))
+}
+
+async fn within<T>(deadline: Option<Instant>, work: impl Future<Output = T>) -> Option<T> {
+    match deadline {
+        Some(deadline) => timeout_at(deadline, work).await.ok(),
+        None => Some(work.await),
+    }
 }
 
 /// Layers with different methods may be stacked, so a call counts here only if no other takes it.

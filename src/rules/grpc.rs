@@ -36,6 +36,8 @@ pub(crate) fn meaning(
     let code = syntax::single(trailers.unwrap_or(headers), &STATUS).and_then(syntax::number);
     match code.filter(|_| status == StatusCode::OK && is_whole) {
         Some(code) => meaning_of_code(code),
+        // A proxy, or middleware that knows no gRPC, has turned this one caller away.
+        None if !status.is_success() && Class::of(status) != Class::Failure => StatusCode::FORBIDDEN,
         None => StatusCode::BAD_GATEWAY,
     }
 }

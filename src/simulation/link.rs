@@ -174,6 +174,11 @@ impl Store for Link {
     }
 
     async fn drop_warmed(&self, url: &Digest, listing: Bytes) -> StoreResult<()> {
+        let main = self.world.store.read(&Place { url: *url, variant: None }).await?;
+        // Variants expire together, so those that were filled since the purge go too.
+        if matches!(main.and_then(Record::decode), Some(Record::Index(_))) {
+            self.world.inflict(Trouble::RecordEvicted, TIMEOUT);
+        }
         self.exchange(self.world.store.drop_warmed(url, listing)).await
     }
 }

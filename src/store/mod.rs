@@ -89,6 +89,7 @@ pub(crate) trait Store: Send + Sync + 'static {
     async fn page_warmed(&self, cursor: u64) -> StoreResult<(u64, Vec<(Digest, Bytes)>)>;
 
     /// If the URL is still listed with these bytes, unlists it and deletes all its records.
+    /// Records that expire stay, since they were filled after the warmed ones were purged.
     async fn drop_warmed(&self, url: &Digest, listing: Bytes) -> StoreResult<()>;
 }
 

@@ -7,7 +7,7 @@ use tower_stampede::{Cache, CacheLayer};
 
 use crate::rig::{Crowd, GET_ITEM, Setup, Shop, ask, in_every_setup, link_of};
 use crate::support::{Fleet, Origin, Reply, Store, ms, redis, until};
-use crate::wire::{Wire, message, unary};
+use crate::wire::{Wire, message, skip, unary};
 
 in_every_setup!(
     a_short_deadline_fails_only_its_own_caller,
@@ -81,7 +81,7 @@ async fn a_call_that_bypasses_the_cache_keeps_its_deadline_for_the_origin() {
     wire.origin.hold();
     let call = tokio::spawn(wire.call(0, "grpc-timeout: 1S"));
     assert_eq!(wire.origin.called(1).await.header("grpc-timeout"), "1S");
-    tokio::time::sleep(ms(1100)).await;
+    skip(ms(1100)).await;
     wire.origin.release();
     assert_eq!(call.await.unwrap().body, message("found"));
     assert_eq!(wire.total(|stats| stats.requests), 1);

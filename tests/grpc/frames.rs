@@ -6,7 +6,7 @@ use bytes::Bytes;
 use tower_stampede::Purge;
 
 use crate::support::{Origin, Reply, Store, secs};
-use crate::wire::{Wire, fields, framed, message, unary};
+use crate::wire::{Wire, fields, framed, message, skip, unary};
 
 const OK: &str = "grpc-status: 0";
 
@@ -104,10 +104,11 @@ async fn terms_in_the_trailers_count_again_after_a_denial() {
         _ => unary("found", "grpc-status: 0\ncache-control: public"),
     });
     let wire = Wire::new(Store::Memory, origin, identity).await;
-    for _ in 0..6 {
+    for _ in 0..5 {
         wire.call(0, "authorization: user-1").await;
+        skip(secs(16)).await;
     }
-    // The denial, one call that finds out alone, and a fill.
+    // The denial, one call that goes alone while that is remembered, and a fill.
     assert_eq!(wire.origin.calls(), 3);
 }
 

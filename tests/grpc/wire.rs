@@ -41,6 +41,13 @@ pub fn unary(content: &str, trailers: &str) -> Reply {
     framed([message(content)], trailers)
 }
 
+/// A clock that stayed paused would run ahead of the sockets.
+pub async fn skip(time: std::time::Duration) {
+    tokio::time::pause();
+    tokio::time::advance(time).await;
+    tokio::time::resume();
+}
+
 /// Three nodes that cache `GetItem` of the scripted origin.
 pub struct Wire {
     fleet: Fleet,

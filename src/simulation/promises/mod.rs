@@ -84,6 +84,8 @@ impl Run {
     /// A fill under another lease that began later and ended sooner keeps its place, and expires sooner.
     fn surely_fresh_until(&self, call: &Call) -> Moment {
         let rivals = self.history.calls_for(call.ask.page).filter(|it| it.during.start >= call.during.start);
-        rivals.map(|rival| rival.during.end).fold(call.during.end, Moment::min) + self.settings.ttl.mul_f64(1.0 - self.settings.jitter) - MOMENTARY
+        rivals.map(|rival| rival.during.end).fold(call.during.end, Moment::min)
+            + self.settings.ttl.mul_f64(1.0 - self.settings.jitter)
+            - MOMENTARY
     }
 }

@@ -118,3 +118,28 @@ async fn a_url_that_is_warmed_again_is_absent_in_no_variant() {
     a.get(warm_up).await;
     assert_eq!(a.get(german).await.outcome(), Some(Outcome::Miss));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_warm_up_counts_on_a_node_that_has_missed_the_purge_before_it() {
+    let (world, a, b) =
+        two_nodes(Settings { strategy: Strategy::warmed_only(), ..Settings::default() }).await;
+    world.inflict(Trouble::Deaf(b.pid), NEVER);
+    assert!(a.purge_page(PAGE).await);
+    b.get(Ask { warm: true, ..PAGE.anonymously() }).await;
+    assert_eq!(a.get(PAGE.anonymously()).await.outcome(), Some(Outcome::Hit));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_refresh_that_gets_its_lease_after_a_purge_does_not_reopen_the_sale() {
+    let settings = Settings { strategy: Strategy::warmed_only(), ttl: secs(1), ..Settings::default() };
+    let (world, a, b) = two_nodes(settings).await;
+    a.get(Ask { warm: true, ..PAGE.anonymously() }).await;
+    sleep(secs(2)).await;
+    assert_eq!(a.serves().await, 0);
+    sleep(SOON).await;
+    a.kill();
+    assert_eq!(b.serves().await, 0, "its refresh now waits for the dead node's lease");
+    assert!(b.purge_page(PAGE).await);
+    sleep(secs(5)).await;
+    assert_eq!((b.get(PAGE.anonymously()).await.outcome(), world.calls()), (Some(Outcome::Absent), 2));
+}

@@ -171,7 +171,7 @@ impl Store for MemoryStore {
         if warmed.get(&warmed_key(url)) == Some(&listing) {
             warmed.remove(&warmed_key(url));
             let _writing = self.leases.lock();
-            self.records.remove_all(url);
+            self.records.remove_lasting(url);
         }
         Ok(())
     }

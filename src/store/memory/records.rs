@@ -90,7 +90,7 @@ impl Records {
                 shelf.main.take_if(|_| place.variant.is_none());
                 shelf.variants.retain(|(name, _)| Some(*name) != place.variant);
                 if shelf.main.is_none() && shelf.variants.is_empty() {
-                    self.remove_all(&place.url);
+                    self.0.write().remove(&key);
                     return Ok(());
                 }
                 self.put(key, shelf)
@@ -110,8 +110,8 @@ impl Records {
         }
     }
 
-    pub(super) fn remove_all(&self, url: &Digest) {
-        self.0.write().remove(&Key::Url(*url));
+    pub(super) fn remove_lasting(&self, url: &Digest) {
+        self.0.write().remove_if(&Key::Url(*url), |shelf| shelf.until == Duration::MAX);
     }
 
     pub(super) fn leave_note(&self, lease: &Lease, note: &[u8], now: Duration) -> StoreResult<()> {

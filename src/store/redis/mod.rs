@@ -25,7 +25,7 @@ use self::dialer::Dialer;
 use self::fault::{Fault, Kind};
 use self::link::Call;
 use self::names::Names;
-use self::reply::{Items, bytes_of};
+use self::reply::{Items, bytes_of, is_no_expiry};
 use self::script::Script;
 use self::supervisor::Supervisor;
 use super::{
@@ -249,9 +249,10 @@ impl Store for RedisStore {
     /// between the steps leaves no record that nothing lists.
     async fn drop_warmed(&self, url: &Digest, listing: Bytes) -> StoreResult<()> {
         if self.find_warmed(url).await? == Warmed::Listed(listing.clone()) {
-            self.breaker
-                .call(&Call::Command { name: "DEL", key: self.names.records(url), args: Vec::new() })
-                .await?;
+            let command = |name| Call::Command { name, key: self.names.records(url), args: Vec::new() };
+            if is_no_expiry(&self.breaker.call(&command("PTTL")).await?) {
+                self.breaker.call(&command("DEL")).await?;
+            }
             let args = vec![url.to_string().into(), listing.into()];
             self.eval(&script::UNLIST_WARMED, vec![self.names.log("warmed")], args).await?;
         }

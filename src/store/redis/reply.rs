@@ -15,6 +15,11 @@ pub(super) fn bytes_of(frame: Frame) -> Option<Bytes> {
     }
 }
 
+/// For the reply to `PTTL`.
+pub(super) fn is_no_expiry(frame: &Frame) -> bool {
+    matches!(frame, Frame::Number { data: -1, .. })
+}
+
 impl Items {
     pub(super) fn of(frame: Frame) -> Result<Self, Fault> {
         match frame {

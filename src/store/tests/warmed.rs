@@ -2,7 +2,12 @@ use std::collections::HashMap;
 
 use super::*;
 
-on_both_stores!(a_listing_outlives_an_epoch, pages_cover_the_list, dropping_needs_the_current_listing,);
+on_both_stores!(
+    a_listing_outlives_an_epoch,
+    pages_cover_the_list,
+    dropping_needs_the_current_listing,
+    dropping_spares_a_record_that_expires
+);
 
 async fn a_listing_outlives_an_epoch(a: &Node, b: &Node) {
     assert_eq!(b.find_warmed(&digest(1)).await.unwrap(), Warmed::Never);
@@ -38,5 +43,14 @@ async fn dropping_needs_the_current_listing(a: &Node, b: &Node) {
     assert!(a.record(variant(1)).await.is_some());
     b.drop_warmed(&url, "new".into()).await.unwrap();
     assert_eq!((a.record(main_place()).await, a.record(variant(1)).await), (None, None));
+    assert_eq!(a.find_warmed(&url).await.unwrap(), Warmed::Never);
+}
+
+async fn dropping_spares_a_record_that_expires(a: &Node, b: &Node) {
+    let url = main_place().url;
+    a.list_warmed(&url, "purged".into()).await.unwrap();
+    a.write(main_place(), Change::Put { record: "refilled".into(), keep_for: Some(LONG) }).await;
+    b.drop_warmed(&url, "purged".into()).await.unwrap();
+    assert_eq!(a.record(main_place()).await.unwrap(), "refilled");
     assert_eq!(a.find_warmed(&url).await.unwrap(), Warmed::Never);
 }
