@@ -101,5 +101,8 @@ pub use warm::{WarmOutcome, warm};
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/strategies.md")]
+#[doc = include_str!("../docs/what-is-cached.md")]
 #[doc = include_str!("../docs/purging.md")]
+#[doc = include_str!("../docs/operating.md")]
+#[cfg_attr(feature = "tonic", doc = include_str!("../docs/grpc.md"))]
 struct Manual;
