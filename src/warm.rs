@@ -25,7 +25,6 @@ pub enum WarmOutcome {
     /// A fresh entry was there already.
     AlreadyCached,
     /// The origin's answer is an error, or may not be stored.
-    #[non_exhaustive]
     NotStored {
         /// The status of the answer. For gRPC it is the nearest in HTTP, such as 404 for `NOT_FOUND`.
         status: StatusCode,
