@@ -1,6 +1,7 @@
 //! The names that nodes agree on: digests of keys, purge targets and places in the purge log.
 
 use std::fmt;
+use std::ops::Deref;
 use std::str::FromStr;
 
 /// A BLAKE3 hash. It prints, and parses, as 64 hex digits.
@@ -11,11 +12,15 @@ impl Digest {
     pub(crate) fn of(bytes: &[u8]) -> Self {
         Self(blake3::hash(bytes).into())
     }
+
+    pub(crate) fn hex(&self) -> impl Deref<Target = str> + use<> {
+        blake3::Hash::from(self.0).to_hex()
+    }
 }
 
 impl fmt::Display for Digest {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&blake3::Hash::from(self.0).to_hex())
+        f.write_str(&self.hex())
     }
 }
 

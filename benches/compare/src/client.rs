@@ -42,8 +42,14 @@ impl Connection {
     }
 
     pub async fn get(&mut self, path: &str) -> Result<Bytes> {
+        self.get_from(SITE, path).await
+    }
+
+    pub async fn get_from(&mut self, host: &'static str, path: &str) -> Result<Bytes> {
+        let mut request = request(path.parse()?);
+        request.headers_mut().insert(HOST, HeaderValue::from_static(host));
         self.0.ready().await?;
-        read(path, self.0.send_request(request(path.parse()?)).await?).await
+        read(path, self.0.send_request(request).await?).await
     }
 
     pub async fn check(&mut self, path: &str) -> Result<()> {

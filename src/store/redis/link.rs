@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use fred::clients::{Client, WithOptions};
 use fred::error::Error;
-use fred::interfaces::ClientLike;
+use fred::interfaces::{ClientLike, HashesInterface};
 use fred::types::config::Options;
 use fred::types::{ClusterHash, CustomCommand, Resp3Frame as Frame, Value};
 use tokio_util::task::AbortOnDropHandle;
@@ -27,6 +27,7 @@ pub(super) struct Link(WithOptions<Client>);
 
 /// A command, with the key that chooses its shard.
 pub(super) enum Call {
+    Read { key: String, field: String },
     Command { name: &'static str, key: String, args: Vec<Value> },
     Script { script: &'static Script, keys: Vec<String>, args: Vec<Value> },
 }
@@ -53,7 +54,7 @@ impl Connection {
 impl Call {
     pub(super) fn key(&self) -> &str {
         match self {
-            Self::Command { key, .. } => key,
+            Self::Read { key, .. } | Self::Command { key, .. } => key,
             Self::Script { keys, .. } => keys.first().map_or("", String::as_str),
         }
     }
@@ -66,6 +67,11 @@ impl Link {
 
     pub(super) async fn call(&self, call: &Call) -> Result<Frame, Fault> {
         match call {
+            // fred flushes the socket after each custom command. Its own HGETs share a write.
+            Call::Read { key, field } => {
+                let value: Value = self.0.hget(key, field).await?;
+                Ok(value.into_bytes().map_or(Frame::Null, |data| Frame::BlobString { data, attributes: None }))
+            }
             Call::Command { name, key, args } => {
                 self.send(name, key, [key.as_str().into()].into_iter().chain(args.iter().cloned()).collect())
                     .await

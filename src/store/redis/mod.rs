@@ -159,12 +159,8 @@ impl Store for RedisStore {
     }
 
     async fn read(&self, place: &Place) -> StoreResult<Option<Bytes>> {
-        let args = vec![names::field(place.variant).into()];
-        match self
-            .breaker
-            .call(&Call::Command { name: "HGET", key: self.names.records(&place.url), args })
-            .await
-        {
+        let call = Call::Read { key: self.names.records(&place.url), field: names::field(place.variant) };
+        match self.breaker.call(&call).await {
             Ok(frame) => Ok(bytes_of(frame)),
             Err(fault) if fault.kind == Kind::WrongType => Ok(None),
             Err(fault) => Err(fault.into()),

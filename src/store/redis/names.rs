@@ -20,7 +20,7 @@ impl Names {
     }
 
     pub(super) fn records(&self, url: &Digest) -> String {
-        format!("{}:{{{url}}}:records", self.namespace)
+        [&self.namespace, ":{", &url.hex(), "}:records"].concat()
     }
 
     pub(super) fn lease(&self, lease: &Lease) -> String {

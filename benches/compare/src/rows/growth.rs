@@ -27,7 +27,7 @@ pub async fn measure(lab: &Lab) -> Result<()> {
     let few = lab.gateway(Cores::Server, origin.address, &redis, &["--namespace", "few"]).await?;
     let many = lab.gateway(Cores::Server, origin.address, &redis, &flags).await?;
     let memory = async |label: &str, gateway: &Server| {
-        let stats = Connection::open(admin).await?.get("/stats").await?;
+        let stats = Connection::open(admin).await?.get_from("localhost", "/stats").await?;
         let near = report::number_after(str::from_utf8(&stats)?, "\"near_bytes\":")? / f64::from(1 << 20);
         let resident = gateway.resident_mebibytes()?;
         report::line(label, format_args!("{resident:.0} MiB resident, {near:.1} MiB in the near cache"));
