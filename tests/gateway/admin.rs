@@ -108,7 +108,7 @@ async fn a_token_guards_all_but_the_page_and_the_probe() {
 async fn a_warmed_url_is_a_hit_for_the_client_that_opens_it() {
     let origin = Origin::plain().await;
     let gateway = Gateway::start(&origin.url, "--warmed-only").await;
-    let cases: [(&str, &str, &[(&str, &str)]); 6] = [
+    let cases: [(_, _, &[(&str, &str)]); 6] = [
         ("http://shop.test", "/", &[]),
         ("HTTP://Shop.Test:80/a?b={'c'}#top", "/a?b={'c'}", &[]),
         ("http://shop.test:8080?b", "/?b", &[("host", "shop.test:8080")]),

@@ -282,9 +282,11 @@ async fn losing_any_key_of_the_log_revives_nothing() {
             cache.shutdown().await;
         }
         let redis = fleet.redis.as_ref().unwrap();
-        let deleted =
-            redis.keys().iter().filter(|key| key.contains(lost)).map(|key| redis.cli(&["del", key])).count();
-        assert!(deleted > 0, "no key has {lost}");
+        let doomed: Vec<_> = redis.keys().into_iter().filter(|key| key.contains(lost)).collect();
+        assert!(!doomed.is_empty(), "no key has {lost}");
+        for key in &doomed {
+            redis.cli(&["del", key]);
+        }
         assert_eq!(newcomer(&fleet).await.text(), "v2", "without {lost}");
     }
 }

@@ -69,8 +69,8 @@ impl Link {
         match call {
             // fred flushes the socket after each custom command. Its own HGETs share a write.
             Call::Read { key, field } => {
-                let value: Value = self.0.hget(key, field).await?;
-                Ok(value.into_bytes().map_or(Frame::Null, |data| Frame::BlobString { data, attributes: None }))
+                let record = self.0.hget::<Value, _, _>(key, field).await?.into_bytes();
+                Ok(record.map_or(Frame::Null, |data| Frame::BlobString { data, attributes: None }))
             }
             Call::Command { name, key, args } => {
                 self.send(name, key, [key.as_str().into()].into_iter().chain(args.iter().cloned()).collect())
