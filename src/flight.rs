@@ -80,7 +80,11 @@ impl<P: Progress> Pilot<P> {
     pub(crate) fn land(&mut self, update: impl FnOnce(&mut P)) {
         if let Some(flight) = self.flight.take() {
             self.table.lock().remove(&flight.name);
-            flight.progress.send_modify(update);
+            // Most flights have no waiter to wake. One that comes later reads the progress first.
+            flight.progress.send_if_modified(|progress| {
+                update(progress);
+                flight.progress.receiver_count() > 0
+            });
         }
     }
 }

@@ -72,6 +72,14 @@ pub(super) fn id_of(record: &Bytes) -> Bytes {
 /// What a record means for this request. `None` is a miss: damaged bytes, another key's entry, or
 /// the index that led here.
 pub(super) async fn interpret(visit: &Visit, record: Bytes) -> Option<Landing> {
+    match decode(visit, record)? {
+        Landing::Found(read) => Some(Landing::Found(adopt(visit, read).await)),
+        landing => Some(landing),
+    }
+}
+
+/// It is not async, so that no future holds a whole entry, to be copied with every request.
+fn decode(visit: &Visit, record: Bytes) -> Option<Landing> {
     // A reply is a slice of the socket's buffer, all of which the near cache would keep alive.
     let record = if visit.node().near.is_on() { Bytes::copy_from_slice(&record) } else { record };
     match Record::decode(record).or_else(damaged)? {
@@ -82,7 +90,9 @@ pub(super) async fn interpret(visit: &Visit, record: Bytes) -> Option<Landing> {
         }
         Record::Entry(entry) if entry.url != visit.place.url => damaged(),
         Record::Entry(entry) => match entry.variant.as_ref().map(|variant| variant.digest) {
-            variant if variant == visit.place.variant => Some(Landing::Found(adopt(visit, entry).await)),
+            variant if variant == visit.place.variant => {
+                Some(Landing::Found(Arc::new(Cached::from_store(entry))))
+            }
             None => Some(Landing::Varies(Vary::default())),
             Some(_) => damaged(),
         },
@@ -94,19 +104,18 @@ fn damaged<T>() -> Option<T> {
     None
 }
 
-async fn adopt(visit: &Visit, entry: Entry) -> Arc<Cached> {
-    let node = visit.node();
+async fn adopt(visit: &Visit, read: Arc<Cached>) -> Arc<Cached> {
+    let (node, entry) = (visit.node(), &read.entry);
     node.log.reach(entry.scope.stamp).await;
     // A copy of the same entry is kept, since its stamp has been moved up past purges that missed it.
     let is_better = |nearby: &Arc<Cached>| match nearby.in_store {
         true => nearby.entry.id == entry.id,
         // Times from before the first sync are on this node's own clock, so the epoch comes first.
-        false => recency(&nearby.entry) > recency(&entry),
+        false => recency(&nearby.entry) > recency(entry),
     };
     node.near.get(&visit.key).filter(is_better).unwrap_or_else(|| {
-        let cached = Arc::new(Cached::from_store(entry));
-        node.near.insert(&visit.key, &cached);
-        cached
+        node.near.insert(&visit.key, &read);
+        read
     })
 }
 

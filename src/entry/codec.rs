@@ -226,7 +226,10 @@ impl Reader {
     }
 
     fn name(&mut self) -> Option<HeaderName> {
-        HeaderName::from_bytes(&self.bytes()?).ok()
+        let length = self.length()?;
+        let name = HeaderName::from_bytes(self.0.get(..length)?).ok();
+        self.0.advance(length);
+        name
     }
 
     fn option<T>(&mut self, read: impl FnOnce(&mut Self) -> Option<T>) -> Option<Option<T>> {

@@ -22,6 +22,8 @@ pub(super) struct Connection {
 }
 
 /// Sends commands over a [`Connection`].
+///
+/// fred's futures take 7 KB each. They are boxed here, or every caller's future would copy them again.
 #[derive(Clone)]
 pub(super) struct Link(WithOptions<Client>);
 
@@ -69,7 +71,7 @@ impl Link {
         match call {
             // fred flushes the socket after each custom command. Its own HGETs share a write.
             Call::Read { key, field } => {
-                let record = self.0.hget::<Value, _, _>(key, field).await?.into_bytes();
+                let record = Box::pin(self.0.hget::<Value, _, _>(key, field)).await?.into_bytes();
                 Ok(record.map_or(Frame::Null, |data| Frame::BlobString { data, attributes: None }))
             }
             Call::Command { name, key, args } => {
@@ -101,7 +103,7 @@ impl Link {
         args: Vec<Value>,
     ) -> Result<Frame, Fault> {
         let slot = ClusterHash::Custom(fred::util::redis_keyslot(route.as_bytes()));
-        match self.0.custom_raw(CustomCommand::new_static(name, slot, false), args).await? {
+        match Box::pin(self.0.custom_raw(CustomCommand::new_static(name, slot, false), args)).await? {
             Frame::SimpleError { data, .. } => Err(Fault::from_reply(&data)),
             frame => Ok(frame),
         }
