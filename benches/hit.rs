@@ -22,7 +22,7 @@ const KEYS: usize = 1000;
 
 static BODY: [u8; 100 << 10] = [b'x'; 100 << 10];
 
-fn page(request: &Request<()>) -> Response<Full<Bytes>> {
+fn page(request: &Request<String>) -> Response<Full<Bytes>> {
     let size = if request.uri().path() == "/large" { BODY.len() } else { 1024 };
     let mut page = Response::new(Full::new(Bytes::from_static(&BODY[..size])));
     page.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("text/plain"));
@@ -37,15 +37,16 @@ fn get(path: &str) -> request::Builder {
 /// The requests are made beforehand, so that only the service is measured.
 async fn measure<S, B>(name: &str, budget: f64, service: &mut S, request: impl Fn(usize) -> request::Builder)
 where
-    S: Service<Request<()>, Response = Response<B>, Error = Infallible>,
+    S: Service<Request<String>, Response = Response<B>, Error = Infallible>,
     B: http_body::Body + Unpin,
 {
-    let requests = || (0..TIMED).map(|number| request(number).body(()).unwrap()).collect::<Vec<_>>();
+    let requests =
+        || (0..TIMED).map(|number| request(number).body(String::new()).unwrap()).collect::<Vec<_>>();
     for request in requests() {
         let Ok(response) = service.call(request).await;
         assert!(response.into_body().collect().await.is_ok());
     }
-    let mut answer_all = |requests: Vec<Request<()>>| {
+    let mut answer_all = |requests: Vec<Request<String>>| {
         for request in requests {
             let Ok(mut response) = service.call(request).now_or_never().expect("an answer at once");
             assert!(matches!(response.status(), StatusCode::OK | StatusCode::NOT_MODIFIED));

@@ -12,6 +12,7 @@ use crate::cache::Cache;
 use crate::engine::Route;
 use crate::key::Partition;
 use crate::policy::{LARGEST_BODY, LONGEST_WAIT, Policy};
+use crate::rules::pattern;
 use crate::rules::query::QueryFilter;
 use crate::service::CacheService;
 use crate::strategy::Strategy;
@@ -141,9 +142,9 @@ impl CacheLayer {
     }
 
     /// Keeps only these query parameters in the key; with none, the whole query is left out. This
-    /// replaces any earlier choice of parameters.
+    /// replaces any earlier choice of parameters. A malformed name, such as `"a, b"`, is logged, and keeps all.
     pub fn only_query_params(self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        self.with(|policy| policy.key.query = QueryFilter::Only(strings(names)))
+        self.with(|policy| policy.key.query = QueryFilter::Only(well_formed_or_all(names)))
     }
 
     /// Adds to the key, so that each tenant, say, has its own entries. The rules for credentials
@@ -191,8 +192,10 @@ impl CacheLayer {
 
     /// Names the cookies that identify a user; `sess_*` names all with that prefix. Other cookies,
     /// such as those of analytics, then do not count as credentials. Several calls combine.
+    ///
+    /// With no name, or with a malformed one such as `"a, b"`, which is logged, every cookie still counts.
     pub fn identity_cookies(self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        self.with(|policy| policy.credentials.cookies.get_or_insert_default().extend(strings(names)))
+        self.with(|policy| policy.credentials.cookies.extend(well_formed_or_all(names)))
     }
 
     /// Shares responses between callers whatever their credentials. Use it only where every caller
@@ -229,4 +232,13 @@ impl fmt::Debug for CacheLayer {
 
 fn strings(names: impl IntoIterator<Item = impl Into<String>>) -> Vec<String> {
     names.into_iter().map(|name| name.into().trim().to_owned()).collect()
+}
+
+fn well_formed_or_all(names: impl IntoIterator<Item = impl Into<String>>) -> Vec<String> {
+    let mut names = strings(names);
+    for name in names.iter_mut().filter(|name| !pattern::is_well_formed(name)) {
+        tracing::warn!(name, "this is not the name of one cookie or query parameter, so all of them count");
+        "*".clone_into(name);
+    }
+    names
 }

@@ -92,7 +92,8 @@ impl Standing {
 struct Purges {
     hard: u64,
     soft: u64,
-    soft_at: Timestamp,
+    /// When this node heard of the later one.
+    heard_at: Timestamp,
 }
 
 #[derive(Debug, Default)]
@@ -101,20 +102,19 @@ struct Table(HashMap<Target, Purges, foldhash::fast::RandomState>);
 impl Table {
     fn insert(&mut self, mark: Mark, number: u64, now: Timestamp) {
         let purges = self.0.entry(mark.target).or_default();
-        if mark.soft {
-            (purges.soft, purges.soft_at) = (number, now);
-        } else {
-            purges.hard = number;
-        }
+        *(if mark.soft { &mut purges.soft } else { &mut purges.hard }) = number;
+        purges.heard_at = now;
     }
 
-    fn judge(&self, targets: &[Target], after: u64) -> Standing {
+    fn judge(&self, scope: &Scope, after: u64) -> Standing {
         let mut standing = Standing::Current;
-        for purges in targets.iter().chain([&*EVERYTHING]).filter_map(|target| self.0.get(target)) {
-            if purges.hard > after {
+        for target in scope.targets.iter().chain([&scope.written, &*EVERYTHING]) {
+            let Some(purges) = self.0.get(target) else { continue };
+            let is_softened = scope.writes_are_soft && *target == scope.written;
+            if purges.hard > after && !is_softened {
                 return Standing::Purged;
-            } else if purges.soft > after {
-                standing = Standing::SoftlyPurged { at: purges.soft_at };
+            } else if purges.hard.max(purges.soft) > after {
+                standing = Standing::SoftlyPurged { at: purges.heard_at };
             }
         }
         standing
@@ -132,15 +132,15 @@ struct Log {
 }
 
 impl Log {
-    fn judge(&self, targets: &[Target], stamp: Stamp, born: u64) -> Standing {
+    fn judge(&self, scope: &Scope, stamp: Stamp, born: u64) -> Standing {
         let head = self.position.stamp;
-        let unsent = self.unsent.judge(targets, born);
+        let unsent = self.unsent.judge(scope, born);
         if stamp.epoch != head.epoch {
             return if unsent == Standing::Purged { unsent } else { Standing::Void };
         }
         let covered = (self.floor..=head.sequence).contains(&stamp.sequence)
             && self.overflowed.is_none_or(|version| born >= version);
-        match (self.marks.judge(targets, stamp.sequence), unsent) {
+        match (self.marks.judge(scope, stamp.sequence), unsent) {
             (Standing::Purged, _) | (_, Standing::Purged) => Standing::Purged,
             _ if !covered => Standing::Void,
             (Standing::Current, standing) | (standing, _) => standing,
@@ -200,9 +200,9 @@ impl Mirror {
 
     fn recheck(&self, cached: &Cached) -> Standing {
         let log = self.log.read();
-        let Scope { stamp, targets } = &cached.entry.scope;
+        let scope = &cached.entry.scope;
         let standing =
-            log.judge(targets, Stamp { sequence: cached.sequence.load(SeqCst), ..*stamp }, cached.born);
+            log.judge(scope, Stamp { sequence: cached.sequence.load(SeqCst), ..scope.stamp }, cached.born);
         if standing == Standing::Current {
             cached.sequence.store(log.position.stamp.sequence, SeqCst);
             cached.passed.store(self.version.load(SeqCst), SeqCst);
@@ -215,7 +215,7 @@ impl Mirror {
         let log = self.log.read();
         // Every purge of this epoch came after a stamp of an earlier one.
         let stamp = scope.stamp.max(Stamp { epoch: log.position.stamp.epoch, sequence: 0 });
-        log.judge(&scope.targets, stamp, 0) == Standing::Purged
+        log.judge(scope, stamp, 0) == Standing::Purged
     }
 
     /// Applies purges that the store could not be told of, and keeps them for [`Self::backlog`].

@@ -46,7 +46,10 @@ impl Purge {
     /// One path, with all its hosts, queries, partitions and variants. A query in `path` is ignored,
     /// and `/caf%C3%A9` is the same as `/café`.
     pub fn path(path: impl Into<String>) -> Self {
-        Self { subject: Subject::Path(path.into()), soft: false }
+        // Cut here, since a query may hold a token and a purge is logged.
+        let mut path = path.into();
+        path.truncate(path.find('?').unwrap_or(path.len()));
+        Self { subject: Subject::Path(path), soft: false }
     }
 
     /// Every path that starts with these whole segments. `/shops/` covers `/shops/1` but not
@@ -116,8 +119,12 @@ pub(crate) fn targets_of_path(path: &str) -> Vec<Target> {
         .collect()
 }
 
-pub(crate) fn path_target(path: &str) -> Target {
+fn path_target(path: &str) -> Target {
     target(b'p', &decode(path))
+}
+
+pub(crate) fn write_target(path: &str) -> Target {
+    target(b'w', &decode(path))
 }
 
 pub(crate) fn tag_target(tag: &[u8]) -> Target {
@@ -148,18 +155,22 @@ fn target(kind: u8, name: &[u8]) -> Target {
 }
 
 fn typed_path(typed: &str) -> Result<&str, PurgeError> {
-    let path = typed.trim().split(['?', '#']).next().unwrap_or_default();
-    if path.starts_with('/') {
-        Ok(path)
-    } else {
+    let path = typed.trim().split('#').next().unwrap_or_default();
+    if !path.starts_with('/') {
         Err(PurgeError::Invalid(format!("a path or prefix starts with \"/\", but {typed:?} does not")))
+    } else if path.ends_with('*') || path.contains("/*/") {
+        Err(PurgeError::Invalid(format!(
+            "{typed:?} has a wildcard; purge a prefix such as \"/shops/\", or write a real \"*\" as %2A"
+        )))
+    } else {
+        Ok(path)
     }
 }
 
 fn typed_prefix(typed: &str) -> Result<&str, PurgeError> {
-    if typed.contains('?') || typed.trim().ends_with('*') {
+    if typed.contains('?') {
         return Err(PurgeError::Invalid(format!(
-            "a prefix is whole path segments, with no query or \"*\": {typed:?}"
+            "a prefix is whole path segments, with no query: {typed:?}"
         )));
     }
     typed_path(typed)
@@ -223,7 +234,9 @@ mod tests {
             Purge::path("shops/1"),
             Purge::path("http://shop.test/1"),
             Purge::prefix(""),
+            Purge::path("/shops/*"),
             Purge::prefix("/shops/*"),
+            Purge::prefix("/shops/*/menu"),
             Purge::prefix("/shops?page="),
             Purge::tag(" "),
             Purge::tag("a b"),

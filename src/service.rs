@@ -29,7 +29,7 @@ where
     S: Service<Request<ReqB>, Response = Response<ResB>> + Clone + Send + 'static,
     S::Future: Send,
     S::Error: Send,
-    ReqB: Send + 'static,
+    ReqB: Body + Send + 'static,
     ResB: Body<Data = Bytes> + Send + 'static,
     ResB::Error: Into<BoxError>,
 {
@@ -43,7 +43,8 @@ where
 
     fn call(&mut self, request: Request<ReqB>) -> Self::Future {
         let (head, body) = request.into_parts();
-        match engine::arrive(&self.route, head) {
+        let is_empty = body.is_end_stream() || body.size_hint().exact() == Some(0);
+        match engine::arrive(&self.route, head, is_empty) {
             Arrival::Answered(response) => ResponseFuture::ready(response),
             Arrival::Slow(visit) => {
                 ResponseFuture::slow(engine::serve(visit, engine::origin(self.inner.clone(), body)))

@@ -23,3 +23,5 @@ jobs:
           rustup toolchain install "$version" --profile minimal --component clippy,rustfmt
           rustup default "$version"
       - run: .ci/run
+      - uses: mamba-org/setup-micromamba@v2
+      - run: scripts/test-valkey

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use http::request::Parts;
-use http::{Method, Response};
+use http::{Method, Response, Version};
 use tokio::time::Instant;
 
 use super::answer;
@@ -26,9 +26,13 @@ pub(crate) enum Arrival {
     Slow(Box<Visit>),
 }
 
-pub(crate) fn arrive(route: &Arc<Route>, head: Parts) -> Arrival {
+pub(crate) fn arrive(route: &Arc<Route>, head: Parts, body_is_empty: bool) -> Arrival {
     if head.method != Method::GET && head.method != Method::HEAD {
         return Arrival::Bypass(head, Reason::Method);
+    }
+    // From HTTP/2 on, no header need announce a body.
+    if head.version >= Version::HTTP_2 && !body_is_empty {
+        return Arrival::Bypass(head, Reason::RequestBody);
     }
     let traits = request::traits(&head.headers, &route.policy.credentials);
     try_nearby(route, head, traits, None)

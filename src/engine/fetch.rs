@@ -270,7 +270,12 @@ impl Fetched {
             url: visit.place.url,
             variant: key.variant_digest().map(|digest| Variant { vary: Arc::from(&*admission.vary), digest }),
             life: admission.life,
-            scope: Scope { stamp: self.began.stamp, targets: self.targets.clone() },
+            scope: Scope {
+                stamp: self.began.stamp,
+                targets: self.targets.clone(),
+                written: purge::write_target(key::full_uri(&visit.head).path()),
+                writes_are_soft: visit.policy().lifetimes.strategy.is_warmed_only(),
+            },
             public: admission.public,
             warmed: keep_warmed && self.meaning.as_u16() < 400,
             status: self.head.status,

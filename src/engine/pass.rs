@@ -12,7 +12,10 @@ use crate::status::CacheStatus;
 
 pub(super) async fn pass<E>(Caller { visit, origin }: Caller<E>, reason: Reason) -> Answer<E> {
     let (node, lane) = (visit.node(), visit.lane());
-    node.counters.count_bypass(reason);
+    // The inner layer counts the request, and may never call the origin.
+    if reason != Reason::InnerLayer {
+        node.counters.count_bypass(reason);
+    }
     tracing::debug!(%reason, path = visit.head.uri.path(), "going to the origin alone");
     let requested_at = node.clock.now();
     let (head, body) = origin.call(visit.head.clone()).await?.into_parts();

@@ -11,6 +11,7 @@ use super::pass::pass;
 use super::progress::Landing;
 use super::visit::Visit;
 use super::wait::wait;
+use super::warmed;
 use crate::body::Payload;
 use crate::entry::Note;
 use crate::flight::Role;
@@ -38,6 +39,9 @@ pub(crate) async fn serve<E: Send + 'static>(visit: Box<Visit>, origin: Origin<E
     loop {
         let (node, lane) = (caller.visit.node(), caller.visit.lane());
         if let Some(reason) = node.memos.unshareable(&lane).filter(|_| !caller.visit.ask.warm) {
+            if warmed::is_closed(&caller.visit).await {
+                return Ok(answer::refuse(&caller.visit.route, Reason::Absent));
+            }
             return pass(caller, reason).await;
         }
 

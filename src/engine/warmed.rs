@@ -26,6 +26,12 @@ impl Warmth {
     }
 }
 
+/// Whether `warmed_only` refuses a request that goes alone, with no lookup.
+pub(super) async fn is_closed(visit: &Visit) -> bool {
+    visit.policy().lifetimes.strategy.is_warmed_only()
+        && admit(visit, visit.node().near.get(&visit.key).as_deref()).await.is_none()
+}
+
 /// Decides on a fill. `None` refuses it under `warmed_only`; otherwise, whether its entry is warmed.
 pub(super) async fn admit(visit: &Visit, found: Option<&Cached>) -> Option<bool> {
     let (node, strategy) = (visit.node(), visit.policy().lifetimes.strategy);

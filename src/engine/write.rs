@@ -9,7 +9,7 @@ use http::{HeaderMap, HeaderValue, StatusCode, Uri};
 use super::node::Route;
 use crate::ids::Mark;
 use crate::key;
-use crate::purge::path_target;
+use crate::purge::write_target;
 use crate::rules::invalidation;
 
 pub(crate) struct Write {
@@ -37,9 +37,9 @@ impl Write {
         status: StatusCode,
         response: &HeaderMap,
     ) -> Option<impl Future<Output = ()> + use<>> {
-        let soft = self.route.policy.lifetimes.strategy.is_warmed_only();
         let paths = invalidation::changed_paths(&self.uri, self.host.as_ref(), status, response);
-        let marks: Vec<Mark> = paths.iter().map(|path| Mark { target: path_target(path), soft }).collect();
+        let marks: Vec<Mark> =
+            paths.iter().map(|path| Mark { target: write_target(path), soft: false }).collect();
         (!marks.is_empty()).then_some(async move {
             if let Err(error) = self.route.node.purge(marks).await {
                 tracing::debug!(%error, path = self.uri.path(), "a write's purge is held until Redis is back");

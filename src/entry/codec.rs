@@ -142,6 +142,8 @@ fn put_scope(out: &mut Vec<u8>, scope: &Scope) {
     out.put_u64(scope.stamp.sequence);
     put_length(out, scope.targets.len());
     scope.targets.iter().for_each(|target| out.put_u64(target.0));
+    out.put_u64(scope.written.0);
+    out.put_u8(scope.writes_are_soft.into());
 }
 
 fn put_vary(out: &mut Vec<u8>, vary: &Vary) {
@@ -209,7 +211,7 @@ impl Reader {
     fn scope(&mut self) -> Option<Scope> {
         let stamp = Stamp { epoch: self.number()?, sequence: self.number()? };
         let targets = (0..self.length()?).map(|_| self.number().map(Target)).collect::<Option<_>>()?;
-        Some(Scope { stamp, targets })
+        Some(Scope { stamp, targets, written: Target(self.number()?), writes_are_soft: self.flag()? })
     }
 
     fn vary(&mut self) -> Option<Vary> {

@@ -57,10 +57,14 @@ pub(crate) struct Life {
 }
 
 /// Which purges reach something: those of its targets that come after its stamp.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Scope {
     pub(crate) stamp: Stamp,
     pub(crate) targets: Vec<Target>,
+    /// What a write to its path purges.
+    pub(crate) written: Target,
+    /// The entry decides this, since the write may pass through a layer with another strategy.
+    pub(crate) writes_are_soft: bool,
 }
 
 /// What a place in the store holds.

@@ -29,6 +29,8 @@ fn plain() -> Entry {
         scope: Scope {
             stamp: Stamp { epoch: 1_600_000_000_000_000, sequence: 7 },
             targets: vec![Target(3), Target(u64::MAX)],
+            written: Target(5),
+            writes_are_soft: true,
         },
         public: false,
         warmed: true,

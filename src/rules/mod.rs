@@ -5,7 +5,7 @@ mod date;
 pub(crate) mod fields;
 pub(crate) mod grpc;
 pub(crate) mod invalidation;
-mod pattern;
+pub(crate) mod pattern;
 pub(crate) mod query;
 pub(crate) mod request;
 pub(crate) mod selection;

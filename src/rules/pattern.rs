@@ -2,6 +2,12 @@
 
 use percent_encoding::percent_decode;
 
+/// A mistyped name, such as `"a, b"` or `"*_id"`, would match nothing, and what it stands for would be shared.
+pub(crate) fn is_well_formed(pattern: &str) -> bool {
+    let is_foreign = |character: char| character.is_whitespace() || ";,=&\"*".contains(character);
+    !pattern.is_empty() && !pattern.strip_suffix('*').unwrap_or(pattern).contains(is_foreign)
+}
+
 /// Whether a name, once percent-decoded, is one of `patterns`.
 pub(super) fn is_listed(patterns: &[String], name: &[u8]) -> bool {
     patterns.iter().any(|pattern| fits(pattern, percent_decode(name), |byte| byte))

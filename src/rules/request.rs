@@ -10,8 +10,8 @@ use crate::reason::Reason;
 pub(crate) struct Credentials {
     /// Headers beyond `Authorization`, `Proxy-Authorization`, `X-Api-Key` and `Cookie`.
     pub headers: Vec<HeaderName>,
-    /// If set, only these cookies count. A trailing `*` matches a prefix.
-    pub cookies: Option<Vec<String>>,
+    /// If there are any, only these cookies count. A trailing `*` matches a prefix.
+    pub cookies: Vec<String>,
 }
 
 /// All that the cache needs to know of a request's headers, apart from its key.
@@ -38,7 +38,7 @@ pub(crate) fn traits(headers: &HeaderMap, credentials: &Credentials) -> Traits {
             "authorization" | "proxy-authorization" | "x-api-key" => traits.credentials = true,
             "cookie" => {
                 traits.credentials |=
-                    credentials.cookies.as_ref().is_none_or(|names| has_cookie(value, names));
+                    credentials.cookies.is_empty() || has_cookie(value, &credentials.cookies);
             }
             "if-none-match" | "if-modified-since" => traits.conditional = true,
             "range" => traits.range = true,

@@ -81,13 +81,15 @@ fn instructions(headers: &HeaderMap, received_at: SystemTime) -> (Directives, Op
 
 /// RFC 9111 3, and what is unsafe to share although the RFC allows it.
 fn check_shareable(status: StatusCode, headers: &HeaderMap, directives: &Directives) -> Result<(), Reason> {
+    // The layer's default TTL never overrides `no-store`.
+    let is_lifted = directives.must_understand && is_understood(status) && directives.lifetime().is_some();
     if status == StatusCode::SWITCHING_PROTOCOLS {
         Err(Reason::Upgrade)
     } else if is_endless(headers) {
         Err(Reason::Stream)
     } else if directives.private {
         Err(Reason::Private)
-    } else if directives.no_store && !(directives.must_understand && is_understood(status)) {
+    } else if directives.no_store && !is_lifted {
         Err(Reason::NoStore)
     } else if headers.contains_key(SET_COOKIE) {
         Err(Reason::SetCookie)

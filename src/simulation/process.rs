@@ -126,7 +126,7 @@ impl Process {
     pub(super) async fn write(&self, page: Page) {
         let write = async {
             let began = self.world.now();
-            let response = self.send(Request::put(page.path()).body(()).unwrap()).await;
+            let response = self.send(Request::put(page.path()).body(String::new()).unwrap()).await;
             assert!(response.is_ok_and(|response| response.status().is_success()), "a write failed");
             self.world.record(|history, now| history.is_connected(self.pid, began..now))
         };
@@ -146,7 +146,10 @@ impl Process {
         confirmed
     }
 
-    fn send(&self, request: Request<()>) -> BoxFuture<'static, Result<Response<CacheBody<Body>>, BoxError>> {
+    fn send(
+        &self,
+        request: Request<String>,
+    ) -> BoxFuture<'static, Result<Response<CacheBody<Body>>, BoxError>> {
         let (world, pid) = (Arc::clone(&self.world), self.pid);
         let origin = service_fn(move |request| site::serve(Arc::clone(&world), pid, request).boxed());
         self.layer.layer(origin).oneshot(request).boxed()

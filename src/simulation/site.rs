@@ -60,7 +60,7 @@ pub(super) struct Ask {
 }
 
 impl Ask {
-    pub(super) fn request(self, visit: usize) -> Request<()> {
+    pub(super) fn request(self, visit: usize) -> Request<String> {
         let mut request = Request::get(self.page.path()).header(ACCEPT_LANGUAGE, self.language);
         if let Some(user) = self.user {
             request = request.header(CREDENTIALS[user % CREDENTIALS.len()], format!("user={user}"));
@@ -68,7 +68,7 @@ impl Ask {
         if self.warm {
             request = request.extension(Warming);
         }
-        request.extension((visit, self)).body(()).unwrap()
+        request.extension((visit, self)).body(String::new()).unwrap()
     }
 
     pub(super) fn has_cookie(self) -> bool {
@@ -93,7 +93,7 @@ pub(super) fn call_of(headers: &HeaderMap) -> Option<usize> {
 pub(super) async fn serve(
     world: Arc<World>,
     pid: Pid,
-    request: Request<()>,
+    request: Request<String>,
 ) -> Result<Response<Body>, BoxError> {
     world.until_running(pid).await;
     let Some(&(visit, ask)) = request.extensions().get::<(usize, Ask)>() else {

@@ -83,7 +83,7 @@ async fn keys_written_by_the_first_release_are_served_and_its_purges_hold() {
     assert_eq!(shop.get_warmed("/never-warmed").await.status, StatusCode::NOT_FOUND);
     assert_eq!(shop.origin.calls(), 0);
 
-    for path in ["/by-path", "/by-tag", "/by-prefix/1"] {
+    for path in ["/by-path", "/by-tag", "/by-prefix/1", "/by-write"] {
         assert_eq!(shop.get(path, "").await.text(), format!("new {path}"));
     }
     let softly_purged = shop.get("/softly", "").await;
@@ -110,7 +110,7 @@ async fn write_the_fixture() {
         redis.cli(&["del", key]);
     }
     warm_up("/warmed").await;
-    for path in ["/kept", "/by-path", "/by-tag", "/by-prefix/1", "/softly"] {
+    for path in ["/kept", "/by-path", "/by-tag", "/by-prefix/1", "/by-write", "/softly"] {
         shop.get(path, "").await;
     }
     shop.get("/varied", "gold").await;
@@ -124,6 +124,7 @@ async fn write_the_fixture() {
     for purge in purges {
         shop.cache.purge(purge).await.unwrap();
     }
+    send(shop.service(Strategy::single_flight()), get("/by-write").method("PUT")).await;
 
     let keys = redis.keys();
     let count = keys.len().to_string();

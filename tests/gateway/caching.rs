@@ -101,6 +101,15 @@ async fn the_most_specific_route_applies_and_inherits_the_rest() {
 }
 
 #[tokio::test]
+async fn a_strict_route_covers_other_spellings_of_its_paths() {
+    let config = file("[[route]]\nprefix = '/account'\nbypass = true\n");
+    let flags = format!("--config {}", config.path().display());
+    for (target, shared) in [("/Accounting", true), ("/%61ccount/me", false), ("//Account/me", false)] {
+        assert_eq!(second_is_a_hit(&flags, (target, &[]), (target, &[])).await, shared, "{target}");
+    }
+}
+
+#[tokio::test]
 async fn a_lax_route_does_not_cover_a_path_that_climbs_out_of_it() {
     let config = file("[[route]]\nprefix = '/static'\nignore-credentials = true\n");
     let flags = format!("--config {}", config.path().display());

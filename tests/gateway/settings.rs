@@ -28,6 +28,9 @@ fn a_wrong_flag_gets_one_line_that_names_it() {
         ("--max-body 1GiB", "--max-body: \"1GiB\" is over 256MiB"),
         ("--lease 0s", "--lease: "),
         ("--max-body big", "--max-body: \"big\" is not a size"),
+        ("--wait 7d", "--wait: \"7d\" is over a day"),
+        ("--identity-cookie session=", "--identity-cookie: \"session=\" is not one name"),
+        ("--only-query-param *_id", "--only-query-param: \"*_id\" is not one name"),
         ("--jitter 1.5", "--jitter: "),
         ("--jitter NaN", "--jitter: "),
         ("--workers 0", "--workers: "),
@@ -137,6 +140,7 @@ fn help_and_errors_show_no_secret() {
         "--redis :hunter2@127.0.0.1".into(),
         "redis://:hunter2@127.0.0.1".into(),
         "--upstream redis://:hunter2@127.0.0.1".into(),
+        "--upstream admin:hunter2@app:3000".into(),
         "--admin-token hunter2é".into(),
         format!("--config {}", broken.path().display()),
     ] {
@@ -159,6 +163,9 @@ async fn a_rejected_password_is_reported_but_never_shown() {
     assert_eq!(gateway.get("/a", &[]).await.text, "/a");
     let stats = gateway.admin("/stats", &[("authorization", "Bearer hunter2")], "").await;
     assert!(stats.json()["redis"]["problem"].is_string());
+    let purge = [("authorization", "Bearer hunter2"), ("content-type", "application/json")];
+    gateway.admin("/purge", &purge, r#"{"path": "/reset?token=hunter2"}"#).await;
+    assert_eq!(gateway.logged("purged").await["path"], "/reset");
     assert!(!stats.text.contains("hunter2") && !gateway.log().contains("hunter2"));
 }
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use http::HeaderName;
-use tower_stampede::{Outcome, Reason, Strategy};
+use tower_stampede::{CacheLayer, Outcome, Reason, Strategy};
 
 use crate::message::{reply, texts};
 use crate::site::outlive_one_second;
@@ -165,6 +165,15 @@ async fn only_identity_cookies_count_once_named(store: Store) {
     }
 }
 
+async fn every_cookie_counts_if_the_names_are_mistyped(store: Store) {
+    for names in [&[][..], &["sid, csrf"], &["sid csrf"], &["sid="], &["*id"], &["csrf", ""]] {
+        let policy = |layer: CacheLayer| layer.identity_cookies(names.iter().copied());
+        let site = store.site_with(policy, |call: &Call| call.versioned("")).await;
+        site.get("cookie: sid=1").await;
+        assert_eq!(site.get("").await.page(), "v2", "{names:?}");
+    }
+}
+
 async fn credentials_can_be_ignored(store: Store) {
     let site =
         store.site_with(|layer| layer.ignore_credentials(true), |call: &Call| call.versioned("")).await;
@@ -202,6 +211,7 @@ on_both_stores!(
     a_members_304_renews_a_public_page_without_their_headers,
     a_members_early_refresh_does_not_replace_a_public_page,
     only_identity_cookies_count_once_named,
+    every_cookie_counts_if_the_names_are_mistyped,
     credentials_can_be_ignored,
     bypassed_requests_neither_read_nor_write_the_cache,
 );

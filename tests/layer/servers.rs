@@ -8,18 +8,18 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use axum::extract::{Path, State};
 use axum::{Router, routing};
 use bytes::Bytes;
-use http::{Request, Response};
-use http_body_util::Full;
+use http::{Request, Response, Version};
+use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
 use hyper_util::client::legacy::Client;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::server::conn::auto;
 use hyper_util::service::TowerToHyperService;
 use tokio::net::TcpListener;
-use tower::ServiceBuilder;
+use tower::{Layer, ServiceBuilder, ServiceExt, service_fn};
 use tower_stampede::{Cache, CacheLayer, Purge, Strategy};
 
-use crate::support::{Answer, secs, send, until};
+use crate::support::{Answer, get, secs, send, until};
 
 async fn listen() -> (TcpListener, SocketAddr) {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
@@ -80,7 +80,8 @@ async fn nested_routers_do_not_collide() {
 
 #[tokio::test]
 async fn of_two_nested_layers_the_inner_one_caches_and_neither_waits_for_the_other() {
-    let layer = CacheLayer::new(&Cache::in_memory()).jitter(0.0);
+    let cache = Cache::in_memory();
+    let layer = CacheLayer::new(&cache).jitter(0.0);
     let address = serve(shops().layer(layer.clone().ttl(secs(5000))).layer(layer)).await;
     fetch(address, "GET", "/shops/1", false).await;
     let answer = fetch(address, "GET", "/shops/1", false).await;
@@ -89,6 +90,23 @@ async fn of_two_nested_layers_the_inner_one_caches_and_neither_waits_for_the_oth
         ("shop 1 v1", 1)
     );
     assert!(answer.header("cache-status").starts_with("stampede; hit; ttl=49"), "{answer:?}");
+
+    let before = cache.stats();
+    fetch(address, "GET", "/shops/1", false).await;
+    let after = cache.stats();
+    assert_eq!((after.requests, after.origin_calls), (before.requests + 1, before.origin_calls));
+}
+
+#[tokio::test]
+async fn an_http2_get_with_a_body_and_no_length_is_not_cached() {
+    let search =
+        service_fn(async |request: Request<String>| Ok::<_, Infallible>(Response::new(request.into_body())));
+    let search = CacheLayer::new(&Cache::in_memory()).layer(search);
+    for query in ["kettle", "teapot"] {
+        let request = get("/search").version(Version::HTTP_2).body(query.to_owned()).unwrap();
+        let found = search.clone().oneshot(request).await.unwrap().into_body().collect().await.unwrap();
+        assert_eq!(found.to_bytes(), query);
+    }
 }
 
 #[tokio::test]

@@ -2,21 +2,24 @@
 
 use std::convert::identity;
 
-use tower_stampede::{Outcome, Purge, Reason, Strategy, WarmOutcome, warm};
+use tower::Layer;
+use tower_stampede::{CacheLayer, Outcome, Purge, Reason, Strategy, WarmOutcome, warm};
 
-use crate::support::{Fleet, Origin, Reply, Store, get, on_both_stores, secs, until};
+use crate::support::{Fleet, Origin, Reply, Store, get, on_both_stores, secs, send, until};
 
 on_both_stores!(
     each_request_of_a_warm_up_has_its_outcome,
     a_warm_up_keeps_to_its_concurrency,
     warmed_only_answers_404_until_warmed_and_after_a_hard_purge,
     under_warmed_only_a_write_purges_softly,
+    a_write_is_soft_or_hard_by_the_entry_and_not_by_its_own_layer,
     under_warmed_only_a_signed_in_user_goes_to_the_origin,
     an_id_that_cannot_exist_never_reaches_the_origin,
 );
 
 async fn load(fleet: &Fleet, paths: &[&str], concurrency: usize) -> Vec<WarmOutcome> {
-    warm(fleet.nodes[0].clone(), paths.iter().map(|path| get(path).body(()).unwrap()), concurrency).await
+    warm(fleet.nodes[0].clone(), paths.iter().map(|path| get(path).body(String::new()).unwrap()), concurrency)
+        .await
 }
 
 async fn on_sale(store: Store) -> Fleet {
@@ -85,11 +88,28 @@ async fn under_warmed_only_a_write_purges_softly(store: Store) {
     assert_eq!(fleet.everywhere("/items/1").await, ["v3"; 3]);
 }
 
+async fn a_write_is_soft_or_hard_by_the_entry_and_not_by_its_own_layer(store: Store) {
+    let fleet = on_sale(store).await;
+    let layer = CacheLayer::new(&fleet.caches[0]).strategy(Strategy::logical_expiry());
+    let shop = layer.layer(fleet.origin.clone());
+    assert_eq!(send(shop.clone(), get("/cart")).await.text(), "v2");
+
+    fleet.send(0, get("/cart").method("PUT")).await;
+    assert_eq!(send(shop.clone(), get("/cart")).await.text(), "v4");
+
+    send(shop, get("/items/1").method("PUT")).await;
+    assert_eq!(fleet.get(0, "/items/1").await.outcome(), Outcome::Stale);
+}
+
 async fn under_warmed_only_a_signed_in_user_goes_to_the_origin(store: Store) {
     let fleet = on_sale(store).await;
     assert_eq!(fleet.send(1, get("/items/1").header("cookie", "user=1")).await.text(), "v2");
     assert_eq!(fleet.send(1, get("/items/2").header("cookie", "user=1")).await.status, 404);
     assert_eq!(fleet.everywhere("/items/1").await, ["v1"; 3]);
+    assert_eq!(fleet.send(1, get("/items/1").header("cookie", "user=2")).await.text(), "v3");
+
+    fleet.purge(Purge::path("/items/1")).await;
+    assert_eq!(fleet.send(1, get("/items/1").header("cookie", "user=1")).await.status, 404);
 }
 
 async fn an_id_that_cannot_exist_never_reaches_the_origin(store: Store) {

@@ -5,16 +5,15 @@
 use http::header::{CONNECTION, CONTENT_LENGTH, HOST, TE, TRANSFER_ENCODING, UPGRADE};
 use http::uri::Scheme;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, StatusCode, Uri, Version};
-use http_body::Body;
 
-use crate::message::{FORWARDED_HOST, FORWARDED_PROTO, is_empty, items, lists};
+use crate::message::{FORWARDED_HOST, FORWARDED_PROTO, items, lists};
 
 pub type Refusal = (StatusCode, &'static str);
 
 const BAD_HOST: Refusal = (StatusCode::BAD_REQUEST, "a request needs exactly one valid host");
 const BAD_TARGET: Refusal = (StatusCode::BAD_REQUEST, "the request target must start with /");
 
-pub fn admit<B: Body>(request: &mut Request<B>) -> Result<(), Refusal> {
+pub fn admit<B>(request: &mut Request<B>) -> Result<(), Refusal> {
     if request.method() == Method::CONNECT {
         return Err((StatusCode::METHOD_NOT_ALLOWED, "CONNECT is not supported"));
     }
@@ -32,7 +31,6 @@ pub fn admit<B: Body>(request: &mut Request<B>) -> Result<(), Refusal> {
     }
     settle_host(request, hosts)?;
     if request.version() == Version::HTTP_2 {
-        mark_unsized_body(request);
         move_scheme_to_header(request);
     }
     if forwarded {
@@ -94,16 +92,6 @@ fn settle_host<B>(request: &mut Request<B>, hosts: usize) -> Result<(), Refusal>
 /// The path and query alone. `http://host?query` gets its slash.
 pub fn origin_form(uri: &Uri) -> Option<Uri> {
     uri.path_and_query()?.to_string().parse().ok()
-}
-
-/// HTTP/2 needs no header to send a body, and the cache tells a GET with a body by its headers.
-fn mark_unsized_body<B: Body>(request: &mut Request<B>) {
-    if request.method().is_safe()
-        && !is_empty(request.body())
-        && !request.headers().contains_key(CONTENT_LENGTH)
-    {
-        request.headers_mut().insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
-    }
 }
 
 /// A TLS terminator that speaks HTTP/2 then shares entries with one that speaks HTTP/1.

@@ -1,5 +1,6 @@
 //! The paths that a route covers.
 
+use std::borrow::Cow;
 use std::fmt;
 
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
@@ -31,6 +32,15 @@ impl Pattern {
         }
     }
 
+    /// Whether some app would match it: one that decodes, ignores letter case, or skips empty segments.
+    pub fn may_match(&self, path: &str) -> bool {
+        let (Self::Path(pattern) | Self::Prefix(pattern)) = self;
+        let (pattern, path) = (decoded(pattern), decoded(path));
+        let mut sent = segments(&path);
+        segments(&pattern).all(|wanted| sent.next().is_some_and(|sent| sent.eq_ignore_ascii_case(wanted)))
+            && (matches!(self, Self::Prefix(_)) || sent.next().is_none())
+    }
+
     /// Of the patterns that match a path, the one with the highest rank applies.
     pub fn rank(&self) -> usize {
         match self {
@@ -59,8 +69,16 @@ fn as_sent(text: &str) -> Result<String, String> {
 
 /// Whether an upstream may read the path as one outside its prefix, like `/static/..%2Faccount`.
 pub fn may_climb(path: &str) -> bool {
-    let decoded = percent_decode_str(path).decode_utf8_lossy();
-    decoded.contains("..") && decoded.split(['/', '\\', ';']).any(|segment| segment == "..")
+    let path = decoded(path);
+    path.contains("..") && path.split(['/', '\\', ';']).any(|segment| segment == "..")
+}
+
+fn decoded(path: &str) -> Cow<'_, str> {
+    percent_decode_str(path).decode_utf8_lossy()
+}
+
+fn segments(path: &str) -> impl Iterator<Item = &str> {
+    path.split(['/', '\\']).filter(|segment| !matches!(*segment, "" | "."))
 }
 
 #[cfg(test)]
@@ -74,6 +92,19 @@ mod tests {
         assert!(!shops.matches("/shops-old/1") && !shops.matches("/"));
         assert!(Pattern::prefix("/").unwrap().matches("/any"));
         assert!(Pattern::prefix("/café").unwrap().matches("/caf%C3%A9/1"));
+    }
+
+    #[test]
+    fn an_app_may_match_other_spellings() {
+        let account = Pattern::prefix("/account").unwrap();
+        for path in
+            ["/account/me", "/%61ccount/me", "/Account/me", "//account/me", "/./account", "/account%2Fme"]
+        {
+            assert!(account.may_match(path), "{path}");
+        }
+        assert!(!account.may_match("/accounts") && !account.may_match("/a/account"));
+        let checkout = Pattern::path("/checkout").unwrap();
+        assert!(checkout.may_match("/checkout/") && !checkout.may_match("/checkout/help"));
     }
 
     #[test]

@@ -90,10 +90,13 @@ impl Site {
         if may_climb(path) {
             return &self.uncached;
         }
-        self.routes
-            .iter()
-            .find(|(pattern, _)| pattern.matches(path))
-            .map_or(&self.general, |(_, route)| route)
+        let exact = self.routes.iter().find(|(pattern, _)| pattern.matches(path));
+        let rank = exact.map(|(pattern, _)| pattern.rank());
+        let mut narrower = self.routes.iter().take_while(|(pattern, _)| Some(pattern.rank()) > rank);
+        if narrower.any(|(pattern, _)| pattern.may_match(path)) {
+            return &self.uncached;
+        }
+        exact.map_or(&self.general, |(_, route)| route)
     }
 }
 

@@ -46,7 +46,7 @@ proptest! {
         if let Ok(terms) = read(&one) {
             prop_assert!(terms.lifetime.unwrap_or_default().max(terms.age).as_secs() <= 1 << 31);
         }
-        request::traits(&one, &Credentials { headers: Vec::new(), cookies: Some(strings(&["a*", "b"])) });
+        request::traits(&one, &Credentials { headers: Vec::new(), cookies: strings(&["a*", "b"]) });
         one.keys().for_each(|name| vary::write_value(name, &one, &mut Vec::new()));
         selection::select(&Method::GET, &one, StatusCode::OK, &other, 5);
         invalidation::changed_paths(&Uri::from_static("/a"), one.get("host"), StatusCode::OK, &other);

@@ -45,7 +45,7 @@ fn conditions_ranges_and_reloads_are_noticed() {
 
 #[test]
 fn built_in_and_added_headers_are_credentials() {
-    let added = Credentials { headers: vec![HeaderName::from_static("x-token")], cookies: None };
+    let added = Credentials { headers: vec![HeaderName::from_static("x-token")], cookies: Vec::new() };
     for name in ["authorization", "proxy-authorization", "x-api-key", "cookie", "x-token"] {
         assert!(traits(&headers(&format!("{name}: a")), &added).credentials, "{name}");
     }
@@ -54,7 +54,7 @@ fn built_in_and_added_headers_are_credentials() {
 
 #[test]
 fn a_named_cookie_is_found_however_it_is_written() {
-    let named = Credentials { headers: Vec::new(), cookies: Some(strings(&["user_id", "wp-*"])) };
+    let named = Credentials { headers: Vec::new(), cookies: strings(&["user_id", "wp-*"]) };
     let counts = |cookie| traits(&headers(&format!("cookie: {cookie}")), &named).credentials;
     for cookie in [
         "user_id=1",

@@ -174,6 +174,7 @@ fn must_understand_lifts_no_store_for_known_statuses() {
     let lines = "cache-control: max-age=60, no-store, must-understand";
     assert_eq!(lifetime(lines), Some(60));
     assert_eq!(read(599, lines), Err(Reason::NoStore));
+    assert_eq!(read(200, "cache-control: no-store, must-understand"), Err(Reason::NoStore));
     assert_eq!(read(599, "cache-control: max-age=60, must-understand"), Err(Reason::Status));
 }
 

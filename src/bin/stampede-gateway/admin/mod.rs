@@ -86,6 +86,7 @@ async fn purge(State(admin): State<Admin>, Order(order): Order<PurgeOrder>) -> R
     if let Err(PurgeError::Invalid(cause)) = outcome {
         return Err(Fault::malformed(cause));
     }
+    let path = path.as_deref().and_then(|path| path.split('?').next());
     tracing::info!(path, prefix, tag, all, soft, confirmed = outcome.is_ok(), "purged");
     outcome.map_err(|error| Fault(StatusCode::SERVICE_UNAVAILABLE, error.to_string()))?;
     Ok(Json(Purged { purged: true }))

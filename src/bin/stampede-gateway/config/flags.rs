@@ -120,7 +120,7 @@ pub struct ProxyFlags {
     /// A PEM file of the authorities that sign an https upstream's certificate, in place of the system's
     #[arg(long, value_name = "FILE")]
     pub upstream_ca: Option<PathBuf>,
-    /// How long a client may take to send its headers, or stall in an upload or download
+    /// How long a client may take to send its headers, stall in an upload, or leave its socket unread
     #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = values::timeout)]
     pub client_timeout: Duration,
     /// How long an unused client connection stays open. Keep it above the load balancer's

@@ -47,7 +47,7 @@ pub struct Policy {
     #[arg(long, value_name = "DURATION", default_value = "1d", value_parser = values::limit)]
     pub drop_when_idle: Limit,
     /// The longest wait for another request's fill; then a stale entry, or 504
-    #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = values::timeout)]
+    #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = values::wait)]
     pub wait: Duration,
     /// How long the upstream may take to accept and answer, or stall in a body; then 504
     #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = values::timeout)]

@@ -42,6 +42,12 @@ pub fn timeout(text: &str) -> Result<Duration, String> {
     if duration < Duration::from_millis(1) { Err(format!("{text:?} is under 1ms")) } else { Ok(duration) }
 }
 
+/// The layer would lower a longer one without a word.
+pub fn wait(text: &str) -> Result<Duration, String> {
+    let wait = timeout(text)?;
+    if wait > Duration::from_secs(24 * 3600) { Err(format!("{text:?} is over a day")) } else { Ok(wait) }
+}
+
 pub fn limit(text: &str) -> Result<Limit, String> {
     if text.trim().eq_ignore_ascii_case("never") {
         Ok(Limit(None))
@@ -88,8 +94,16 @@ pub fn choice<T: clap::ValueEnum>(text: &str) -> Result<T, String> {
     })
 }
 
+/// Of a cookie or a query parameter. A mistyped one would match nothing, and so share too much.
 pub fn name(text: &str) -> Result<String, String> {
-    if text.trim().is_empty() { Err("a name is empty".into()) } else { Ok(text.trim().into()) }
+    let name = text.trim();
+    if name.is_empty() {
+        return Err("a name is empty".into());
+    }
+    if name.strip_suffix('*').unwrap_or(name).contains(|c: char| c.is_whitespace() || ";,=&\"*".contains(c)) {
+        return Err(format!("{text:?} is not one name, such as session, or a prefix, such as utm_*"));
+    }
+    Ok(name.into())
 }
 
 pub fn header_name(text: &str) -> Result<HeaderName, String> {
@@ -110,12 +124,12 @@ pub fn network(text: &str) -> Result<IpNet, String> {
 }
 
 pub fn upstream(text: &str) -> Result<Uri, String> {
+    if text.contains('@') {
+        return Err("the URL cannot hold a user or a password".into());
+    }
     let wrong = || format!("{text:?} is not a URL such as http://127.0.0.1:3000");
     let url =
         Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https")).ok_or_else(wrong)?;
-    if !url.username().is_empty() || url.password().is_some() {
-        return Err("the URL cannot hold a user or a password".into());
-    }
     if url.path() != "/" || url.query().is_some() || url.fragment().is_some() {
         return Err(format!("{text:?} has more than a host and port; request targets are forwarded as sent"));
     }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::{Context, Poll};
 
+use http::Version;
 use http_body::{Body, Frame, SizeHint};
 use pin_project::pin_project;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
@@ -31,10 +32,13 @@ pub struct Activity {
     wrote: AtomicBool,
     wrote_last: AtomicBool,
     blocked: AtomicBool,
+    /// On HTTP/2 a client's last bytes may be an acknowledgement, and not the start of a request.
+    multiplexed: AtomicBool,
 }
 
 impl Activity {
-    pub fn busy(&self) -> Busy {
+    pub fn busy(&self, version: Version) -> Busy {
+        self.multiplexed.store(version == Version::HTTP_2, Relaxed);
         self.requests.clone()
     }
 
@@ -43,7 +47,7 @@ impl Activity {
             Phase::Blocked
         } else if Arc::strong_count(&self.requests) > 1 {
             Phase::Serving
-        } else if self.wrote_last.load(Relaxed) {
+        } else if self.wrote_last.load(Relaxed) || self.multiplexed.load(Relaxed) {
             Phase::Idle
         } else {
             Phase::Head

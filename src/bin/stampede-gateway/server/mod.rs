@@ -121,8 +121,8 @@ async fn converse<H, F, B>(
 {
     // hyper calls through `&self`, one call at a time. The cell saves cloning the handler for each.
     let (handler, activity) = (RefCell::new(handler), socket.activity.clone());
-    let service = service_fn(move |request| {
-        let busy = activity.busy();
+    let service = service_fn(move |request: Request<Incoming>| {
+        let busy = activity.busy(request.version());
         handler.borrow_mut()(request)
             .map(|response| Ok::<_, Infallible>(response.map(|body| BusyBody { body, _busy: busy })))
     });
