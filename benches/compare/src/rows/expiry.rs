@@ -55,7 +55,7 @@ pub async fn measure(lab: &Lab) -> Result<()> {
     }
     let strategies = [
         ("Single flight", Strategy::single_flight(), 0.0),
-        ("Single flight, early refresh", Strategy::single_flight(), 1.0),
+        ("Early refresh", Strategy::single_flight(), 1.0),
         ("Stale-while-revalidate", Strategy::stale_while_revalidate(Duration::from_secs(300)), 0.0),
         ("Logical expiry", Strategy::logical_expiry(), 0.0),
     ];
