@@ -47,7 +47,7 @@ impl Lab {
 fn build_gateway() -> Result<PathBuf> {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
     let this = env::current_exe()?;
-    let target = this.ancestors().nth(2).context("this program is not in a target directory")?;
+    let target = this.ancestors().nth(3).context("this program is not in a target directory")?;
     let mut cargo = Command::new(env!("CARGO"));
     cargo.args(["build", "--release", "--features", "gateway", "--target-dir"]).arg(target).current_dir(root);
     ensure!(cargo.status()?.success(), "the gateway does not build");
