@@ -102,7 +102,11 @@ struct Table(HashMap<Target, Purges, foldhash::fast::RandomState>);
 impl Table {
     fn insert(&mut self, mark: Mark, number: u64, now: Timestamp) {
         let purges = self.0.entry(mark.target).or_default();
-        *(if mark.soft { &mut purges.soft } else { &mut purges.hard }) = number;
+        if mark.soft {
+            purges.soft = number;
+        } else {
+            purges.hard = number;
+        }
         purges.heard_at = now;
     }
 

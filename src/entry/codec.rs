@@ -227,6 +227,7 @@ impl Reader {
         Some(headers)
     }
 
+    /// It borrows the bytes, since [`Self::bytes`] would count a reference for each header.
     fn name(&mut self) -> Option<HeaderName> {
         let length = self.length()?;
         let name = HeaderName::from_bytes(self.0.get(..length)?).ok();

@@ -8,53 +8,59 @@ use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_enco
 const UNSENDABLE: &AsciiSet = &CONTROLS.add(b' ');
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Pattern {
-    Path(String),
+pub struct Pattern {
+    kind: Kind,
+    as_sent: String,
+    decoded: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Kind {
+    Path,
     /// Whole segments, kept without a closing slash.
-    Prefix(String),
+    Prefix,
 }
 
 impl Pattern {
     pub fn path(text: &str) -> Result<Self, String> {
-        as_sent(text).map(Self::Path)
+        as_sent(text).map(|path| Self::new(Kind::Path, &path))
     }
 
     pub fn prefix(text: &str) -> Result<Self, String> {
-        as_sent(text).map(|prefix| Self::Prefix(prefix.trim_end_matches('/').into()))
+        as_sent(text).map(|prefix| Self::new(Kind::Prefix, prefix.trim_end_matches('/')))
+    }
+
+    fn new(kind: Kind, as_sent: &str) -> Self {
+        Self { kind, as_sent: as_sent.into(), decoded: Decoded::of(as_sent).0.into() }
     }
 
     pub fn matches(&self, path: &str) -> bool {
-        match self {
-            Self::Path(exact) => path == exact,
-            Self::Prefix(prefix) => {
-                path.strip_prefix(prefix).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
-            }
-        }
+        path.strip_prefix(&self.as_sent)
+            .is_some_and(|rest| rest.is_empty() || (self.kind == Kind::Prefix && rest.starts_with('/')))
     }
 
     /// Whether some app would match it: one that decodes, ignores letter case, or skips empty segments.
-    pub fn may_match(&self, path: &str) -> bool {
-        let (Self::Path(pattern) | Self::Prefix(pattern)) = self;
-        let (pattern, path) = (decoded(pattern), decoded(path));
-        let mut sent = segments(&path);
-        segments(&pattern).all(|wanted| sent.next().is_some_and(|sent| sent.eq_ignore_ascii_case(wanted)))
-            && (matches!(self, Self::Prefix(_)) || sent.next().is_none())
+    pub fn may_match(&self, path: &Decoded<'_>) -> bool {
+        let mut sent = segments(&path.0);
+        segments(&self.decoded)
+            .all(|wanted| sent.next().is_some_and(|sent| sent.eq_ignore_ascii_case(wanted)))
+            && (self.kind == Kind::Prefix || sent.next().is_none())
     }
 
     /// Of the patterns that match a path, the one with the highest rank applies.
     pub fn rank(&self) -> usize {
-        match self {
-            Self::Path(_) => usize::MAX,
-            Self::Prefix(prefix) => prefix.len(),
+        match self.kind {
+            Kind::Path => usize::MAX,
+            Kind::Prefix => self.as_sent.len(),
         }
     }
 }
 
 impl fmt::Display for Pattern {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Path(path) => write!(f, "path {path}"),
-            Self::Prefix(prefix) => write!(f, "prefix {prefix}/"),
+        match self.kind {
+            Kind::Path => write!(f, "path {}", self.as_sent),
+            Kind::Prefix => write!(f, "prefix {}/", self.as_sent),
         }
     }
 }
@@ -67,14 +73,18 @@ fn as_sent(text: &str) -> Result<String, String> {
     Ok(utf8_percent_encode(path, UNSENDABLE).to_string())
 }
 
-/// Whether an upstream may read the path as one outside its prefix, like `/static/..%2Faccount`.
-pub fn may_climb(path: &str) -> bool {
-    let path = decoded(path);
-    path.contains("..") && path.split(['/', '\\', ';']).any(|segment| segment == "..")
-}
+/// A path without its percent-encoding, as an upstream may read it.
+pub struct Decoded<'a>(Cow<'a, str>);
 
-fn decoded(path: &str) -> Cow<'_, str> {
-    percent_decode_str(path).decode_utf8_lossy()
+impl<'a> Decoded<'a> {
+    pub fn of(path: &'a str) -> Self {
+        Self(percent_decode_str(path).decode_utf8_lossy())
+    }
+
+    /// Whether it may lead outside its prefix, like `/static/..%2Faccount`.
+    pub fn may_climb(&self) -> bool {
+        self.0.contains("..") && self.0.split(['/', '\\', ';']).any(|segment| segment == "..")
+    }
 }
 
 fn segments(path: &str) -> impl Iterator<Item = &str> {
@@ -100,18 +110,23 @@ mod tests {
         for path in
             ["/account/me", "/%61ccount/me", "/Account/me", "//account/me", "/./account", "/account%2Fme"]
         {
-            assert!(account.may_match(path), "{path}");
+            assert!(account.may_match(&Decoded::of(path)), "{path}");
         }
-        assert!(!account.may_match("/accounts") && !account.may_match("/a/account"));
+        assert!(
+            !account.may_match(&Decoded::of("/accounts")) && !account.may_match(&Decoded::of("/a/account"))
+        );
         let checkout = Pattern::path("/checkout").unwrap();
-        assert!(checkout.may_match("/checkout/") && !checkout.may_match("/checkout/help"));
+        assert!(
+            checkout.may_match(&Decoded::of("/checkout/"))
+                && !checkout.may_match(&Decoded::of("/checkout/help"))
+        );
     }
 
     #[test]
     fn every_spelling_of_a_parent_segment_may_climb() {
         for path in ["/a/../b", "/a/%2e%2E/b", "/a/..%2Fb", "/a/..\\b", "/a/..;x/b", "/a/.."] {
-            assert!(may_climb(path), "{path}");
+            assert!(Decoded::of(path).may_climb(), "{path}");
         }
-        assert!(!may_climb("/compare/a..b") && !may_climb("/a/b.css"));
+        assert!(!Decoded::of("/compare/a..b").may_climb() && !Decoded::of("/a/b.css").may_climb());
     }
 }

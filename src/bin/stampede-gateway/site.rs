@@ -18,7 +18,7 @@ use tower_stampede::{Cache, CacheBody, CacheLayer, CacheService, GrpcCacheLayer}
 use crate::config::{Config, Policy};
 use crate::intake;
 use crate::message::{BoxBody, boxed, is_grpc, plain};
-use crate::pattern::{Pattern, may_climb};
+use crate::pattern::{Decoded, Pattern};
 use crate::proxy::{Forwarding, Peer, Pool, Proxy, keyed_by_default, reserved};
 
 pub type SiteBody = Either<CacheBody<BoxBody>, BoxBody>;
@@ -87,13 +87,14 @@ impl Site {
         if self.routes.is_empty() {
             return &self.general;
         }
-        if may_climb(path) {
+        let decoded = Decoded::of(path);
+        if decoded.may_climb() {
             return &self.uncached;
         }
         let exact = self.routes.iter().find(|(pattern, _)| pattern.matches(path));
         let rank = exact.map(|(pattern, _)| pattern.rank());
         let mut narrower = self.routes.iter().take_while(|(pattern, _)| Some(pattern.rank()) > rank);
-        if narrower.any(|(pattern, _)| pattern.may_match(path)) {
+        if narrower.any(|(pattern, _)| pattern.may_match(&decoded)) {
             return &self.uncached;
         }
         exact.map_or(&self.general, |(_, route)| route)
