@@ -111,3 +111,36 @@ async fn the_access_log_has_the_outcome_but_not_the_query() {
     assert!(entry["cache"].as_str().unwrap().contains("fwd="));
     assert!(!gateway.log().contains("hunter2"));
 }
+
+#[tokio::test]
+async fn an_http2_connection_is_idle_although_its_client_spoke_last() {
+    const PREFACE_AND_SETTINGS: &str = "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0";
+    const GET: &[u8] = b"\0\0\x06\x01\x05\0\0\0\x01\x82\x86\x84\x01\x01a";
+    const SETTINGS_ACK: &[u8] = b"\0\0\0\x04\x01\0\0\0\0";
+    const PING: &[u8] = b"\0\0\x08\x06\0\0\0\0\0pingping";
+    const DATA_TYPE: u8 = 0;
+    const PING_TYPE: u8 = 6;
+
+    let origin = Origin::plain().await;
+    let gateway = Gateway::start(&origin.url, "--client-timeout 500ms --idle-timeout 1m").await;
+    let mut stream = connect_and_write(gateway.address, PREFACE_AND_SETTINGS).await;
+    stream.write_all(GET).await.unwrap();
+    while next_frame_type(&mut stream).await != DATA_TYPE {}
+    stream.write_all(SETTINGS_ACK).await.unwrap();
+    tokio::time::sleep(Duration::from_secs(1)).await;
+    stream.write_all(PING).await.unwrap();
+    // The response may end in one more, empty, frame.
+    let mut next = DATA_TYPE;
+    while next == DATA_TYPE {
+        next = next_frame_type(&mut stream).await;
+    }
+    assert_eq!(next, PING_TYPE);
+}
+
+async fn next_frame_type(stream: &mut TcpStream) -> u8 {
+    let mut head = [0; 9];
+    soon(stream.read_exact(&mut head)).await.unwrap();
+    let length = u32::from_be_bytes([0, head[0], head[1], head[2]]);
+    soon(stream.read_exact(&mut vec![0; length as usize])).await.unwrap();
+    head[3]
+}
