@@ -20,7 +20,7 @@ use crate::strategy::Strategy;
 /// Caches the GET responses of the service that it wraps, with one origin call for the whole fleet.
 ///
 /// A layer is cheap to make, so each route can have its own. Where layers are nested, the innermost
-/// one caches. The origin's `Cache-Control`, `Expires` and `Vary` outrank these settings.
+/// one caches, and the partitions, credentials and `bypass_if` of those outside it still hold. The origin's `Cache-Control`, `Expires` and `Vary` outrank these settings.
 ///
 /// **A hit skips everything inside the layer, so put authentication outside it.**
 ///
@@ -49,7 +49,9 @@ impl CacheLayer {
     }
 
     fn with(mut self, change: impl FnOnce(&mut Policy)) -> Self {
-        change(&mut Arc::make_mut(&mut self.route).policy);
+        let policy = &mut Arc::make_mut(&mut self.route).policy;
+        change(policy);
+        policy.take_new_id();
         self
     }
 }
@@ -182,8 +184,8 @@ impl CacheLayer {
 
 /// # Who may share
 ///
-/// A request with `Authorization`, `Proxy-Authorization`, `Cookie` or `X-Api-Key` stores and gets
-/// only responses marked `public` or `s-maxage`.
+/// A request with a cookie, `Authorization` or a usual token header, such as `X-Api-Key`, stores and
+/// gets only responses marked `public` or `s-maxage`.
 impl CacheLayer {
     /// Counts one more header as a credential.
     pub fn credential_header(self, name: HeaderName) -> Self {
@@ -193,7 +195,8 @@ impl CacheLayer {
     /// Names the cookies that identify a user; `sess_*` names all with that prefix. Other cookies,
     /// such as those of analytics, then do not count as credentials. Several calls combine.
     ///
-    /// With no name, or with a malformed one such as `"a, b"`, which is logged, every cookie still counts.
+    /// With no name, or with a malformed one such as `"a, b"` or a regular expression, which is logged,
+    /// every cookie still counts.
     pub fn identity_cookies(self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
         self.with(|policy| policy.credentials.cookies.extend(well_formed_or_all(names)))
     }

@@ -30,6 +30,8 @@ pub(crate) struct Cached {
     sequence: AtomicU64,
     /// The mirror's version when it last passed.
     passed: AtomicU64,
+    /// The id of the policy that last found nothing against its provenance.
+    pub(crate) vetted_by: AtomicU64,
 }
 
 impl Cached {
@@ -39,7 +41,14 @@ impl Cached {
 
     pub(crate) fn filled(entry: Entry, began: &Horizon, in_store: bool) -> Self {
         let sequence = AtomicU64::new(entry.scope.stamp.sequence);
-        Self { entry, in_store, born: began.version, sequence, passed: AtomicU64::new(0) }
+        Self {
+            entry,
+            in_store,
+            born: began.version,
+            sequence,
+            passed: AtomicU64::new(0),
+            vetted_by: AtomicU64::new(0),
+        }
     }
 
     fn is_trusted(&self, log_trusted_until: Timestamp, at: Timestamp) -> bool {

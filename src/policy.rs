@@ -2,12 +2,13 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use http::request::Parts;
 
 use crate::key::KeyRules;
-use crate::rules::request::Credentials;
+use crate::rules::credentials::Credentials;
 use crate::rules::verdict::Lifetimes;
 use crate::strategy::Strategy;
 
@@ -25,6 +26,8 @@ pub(crate) enum Protocol {
 
 #[derive(Clone, Debug)]
 pub(crate) struct Policy {
+    /// Two policies with one id have the same settings. It is never 0.
+    pub(crate) id: u64,
     pub(crate) protocol: Protocol,
     pub(crate) lifetimes: Lifetimes,
     pub(crate) key: KeyRules,
@@ -42,6 +45,7 @@ pub(crate) struct Policy {
 impl Default for Policy {
     fn default() -> Self {
         Self {
+            id: 1,
             protocol: Protocol::Http,
             lifetimes: Lifetimes {
                 ttl: Duration::from_secs(60),
@@ -62,6 +66,19 @@ impl Default for Policy {
             bypass_if: Predicates::default(),
             absent_if: Predicates::default(),
         }
+    }
+}
+
+impl Policy {
+    /// Call it after each change.
+    pub(crate) fn take_new_id(&mut self) {
+        static NEXT: AtomicU64 = AtomicU64::new(2);
+        self.id = NEXT.fetch_add(1, Relaxed);
+    }
+
+    /// Whether a layer inside this one has anything to take from it.
+    pub(crate) fn binds_inner_layers(&self) -> bool {
+        !self.key.partitions.is_empty() || !self.bypass_if.0.is_empty() || self.credentials.names_any()
     }
 }
 

@@ -11,7 +11,7 @@ use tower::{BoxError, ServiceExt};
 use tower_service::Service;
 
 use crate::body::CacheBody;
-use crate::engine::{self, Arrival, Route, Write};
+use crate::engine::{self, Arrival, Nesting, Route, Write};
 use crate::future::ResponseFuture;
 
 /// Caches the responses of the service `S`. See [`CacheLayer`](crate::CacheLayer).
@@ -49,10 +49,11 @@ where
             Arrival::Slow(visit) => {
                 ResponseFuture::slow(engine::serve(visit, engine::origin(self.inner.clone(), body)))
             }
-            Arrival::Bypass(head, reason) => {
+            Arrival::Bypass(mut head, reason) => {
                 self.route.node.counters.count_bypass(reason);
                 tracing::trace!(%reason, path = head.uri.path(), "bypassing the cache");
                 let write = Write::of(&self.route, &head);
+                Nesting::hand_down(&self.route, &mut head);
                 ResponseFuture::bypass(
                     self.inner.clone().oneshot(Request::from_parts(head, body)),
                     reason,

@@ -7,6 +7,7 @@ use http::{Method, Response, Version};
 use tokio::time::Instant;
 
 use super::answer;
+use super::nesting::Nesting;
 use super::node::Route;
 use super::visit::{Ask, Visit, Warming};
 use crate::body::Payload;
@@ -15,6 +16,7 @@ use crate::ids::Digest;
 use crate::key::Key;
 use crate::mirror::{Cached, Standing};
 use crate::reason::Reason;
+use crate::rules::credentials::Credential;
 use crate::rules::expiry;
 use crate::rules::request::{self, Traits};
 use crate::status::{CacheStatus, Outcome};
@@ -41,20 +43,27 @@ pub(crate) fn arrive(route: &Arc<Route>, head: Parts, body_is_empty: bool) -> Ar
 /// For a listed unary call. Its message is in the key, and gRPC has no conditions or ranges.
 #[cfg(feature = "tonic")]
 pub(crate) fn arrive_by_grpc(route: &Arc<Route>, head: Parts, message: Digest) -> Arrival {
-    let Traits { credentials, reload, .. } = request::traits(&head.headers, &route.policy.credentials);
-    try_nearby(route, head, Traits { credentials, reload, ..Traits::default() }, Some(message))
+    let Traits { credential, reload, .. } = request::traits(&head.headers, &route.policy.credentials);
+    try_nearby(route, head, Traits { credential, reload, ..Traits::default() }, Some(message))
 }
 
 #[inline]
 fn try_nearby(route: &Arc<Route>, head: Parts, traits: Traits, message: Option<Digest>) -> Arrival {
     let Route { node, policy } = &**route;
-    if let Some(reason) = traits.bypass.or_else(|| policy.bypass_if.any(&head).then_some(Reason::Predicate)) {
+    let nesting = head.extensions.get::<Nesting>();
+    let is_chosen = || policy.bypass_if.any(&head) || nesting.is_some_and(Nesting::is_bypassed);
+    if let Some(reason) = traits.bypass.or_else(|| is_chosen().then_some(Reason::Predicate)) {
         return Arrival::Bypass(head, reason);
     }
     if policy.absent_if.any(&head) {
         return Arrival::Answered(answer::refuse(route, Reason::Absent));
     }
     let mut key = Key::of(&head, &policy.key);
+    let mut credential = traits.credential;
+    if let Some(nesting) = nesting {
+        nesting.narrow(&mut key);
+        credential = credential.max(policy.credentials.inherited(nesting.credential));
+    }
     if let Some(message) = message {
         key.add_call(&head.headers, message);
     }
@@ -63,7 +72,8 @@ fn try_nearby(route: &Arc<Route>, head: Parts, traits: Traits, message: Option<D
     }
     let mut ask = Ask {
         protocol: policy.protocol,
-        credentials: traits.credentials && !policy.ignore_credentials && !key.is_per_user(),
+        signed: credential == Credential::Header,
+        credentials: credential != Credential::None && !policy.ignore_credentials && !key.is_per_user(),
         conditional: traits.conditional,
         range: traits.range,
         reload: traits.reload && policy.honor_client_no_cache,
@@ -92,11 +102,11 @@ fn hit(
     let near = &route.node.near;
     let wants_whole = !(ask.conditional || ask.range || head.method == Method::HEAD);
     let mut shelf = near.shelf(key).filter(|_| wants_whole);
-    if let Some(ready) = shelf.as_ref().and_then(|shelf| shelf.find(key, &head.headers, now)) {
-        return is_hit(route, &ready.cached, ask, now).then(|| ready.response());
+    if let Some(ready) = shelf.as_ref().and_then(|shelf| shelf.find(key, head, now)) {
+        return is_hit(route, head, &ready.cached, ask, now).then(|| ready.response());
     }
 
-    let cached = near.find(key, &head.headers).filter(|cached| is_hit(route, cached, ask, now))?;
+    let cached = near.find(key, head).filter(|cached| is_hit(route, head, cached, ask, now))?;
     let response = answer::reuse(&cached.entry, head, ask, CacheStatus::new(Outcome::Hit), now);
     let Some(shelf) = shelf.as_mut().and_then(|shelf| shelf.vote().then_some(shelf)) else {
         return Some(response);
@@ -107,10 +117,16 @@ fn hit(
 }
 
 /// A request that draws the lot to refresh early takes the slow path, which answers it at once too.
-fn is_hit(Route { node, policy }: &Route, cached: &Cached, ask: &mut Ask, now: Timestamp) -> bool {
+fn is_hit(
+    Route { node, policy }: &Route,
+    head: &Parts,
+    cached: &Cached,
+    ask: &mut Ask,
+    now: Timestamp,
+) -> bool {
     let entry = &cached.entry;
     let is_usable = now < entry.life.fresh_until
-        && ask.may_see(entry)
+        && ask.may_see(cached, policy, head)
         && !(ask.reload || ask.warm)
         && node.log.mirror.judge(cached, now) == Standing::Current;
     if is_usable && expiry::is_due_early(&entry.life, &policy.lifetimes, now, fastrand::f64) {

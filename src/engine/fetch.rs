@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::FutureExt;
-use http::header::{CONTENT_LENGTH, DATE};
+use http::header::{ACCESS_CONTROL_ALLOW_ORIGIN, CONTENT_LENGTH, DATE, ORIGIN};
 use http::response::Parts;
 use http::{HeaderMap, HeaderValue, Method, StatusCode};
 use http_body::Body;
@@ -18,7 +18,7 @@ use uuid::Uuid;
 use super::origin::Origin;
 use super::visit::Visit;
 use crate::body::{Payload, Relay};
-use crate::entry::{Entry, Scope, Variant};
+use crate::entry::{Entry, Provenance, Scope, Variant};
 use crate::ids::Target;
 use crate::key::{self, Key};
 use crate::mirror::Horizon;
@@ -27,12 +27,15 @@ use crate::purge::{self, MAX_TAGS, Tags};
 use crate::reason::Reason;
 use crate::rules::expiry::Reuse;
 use crate::rules::verdict::{self, Admission, Class, Exchange};
-use crate::rules::{fields, grpc, validation};
+use crate::rules::{fields, grpc, provenance, validation, vary};
 use crate::status::CacheStatus;
 use crate::time::Timestamp;
 
 /// A body that takes longer than this is a stream, and its waiters go to the origin themselves.
 pub(super) const STREAM_AFTER: Duration = Duration::from_secs(5);
+
+/// Each 304 adds to an entry's provenance. Past this many bytes, the entry is fetched whole.
+const LONGEST_RENEWABLE_PROVENANCE: usize = 8 << 10;
 
 pub(super) type Panic = Box<dyn Any + Send>;
 
@@ -60,6 +63,8 @@ pub(super) struct Fetched {
     pub(super) began: Horizon,
     requested_at: Timestamp,
     targets: Vec<Target>,
+    /// That of the entry that a 304 renewed.
+    inherited: Option<Provenance>,
 }
 
 pub(super) enum Rest {
@@ -83,6 +88,7 @@ pub(super) async fn fetch_head<E>(
         visit.ask.protocol == Protocol::Http
             && entry.status.is_success()
             && validation::has_validator(&entry.headers)
+            && entry.provenance.0.len() <= LONGEST_RENEWABLE_PROVENANCE
             && node.log.mirror.judge(stale, node.clock.now()).can_be_renewed()
     });
     let renewable = renewable.map(|stale| &stale.entry);
@@ -98,36 +104,39 @@ pub(super) async fn fetch_head<E>(
     }
 
     let requested_at = visit.node().clock.now();
-    let response = match timeout_at(deadline, AssertUnwindSafe(origin.call(request)).catch_unwind()).await {
-        Ok(Ok(response)) => response.map_err(NoResponse::Error)?,
-        Ok(Err(panic)) => return Err(NoResponse::Panic(panic)),
-        Err(_) => return Err(NoResponse::TimedOut),
-    };
+    let response =
+        match timeout_at(deadline, AssertUnwindSafe(origin.call(&visit.route, request)).catch_unwind()).await
+        {
+            Ok(Ok(response)) => response.map_err(NoResponse::Error)?,
+            Ok(Err(panic)) => return Err(NoResponse::Panic(panic)),
+            Err(_) => return Err(NoResponse::TimedOut),
+        };
 
     let (mut head, body) = response.into_parts();
-    let (data, length, rest, mut targets) =
-        match renewable.filter(|_| head.status == StatusCode::NOT_MODIFIED) {
-            Some(stale) => {
-                head.status = stale.status;
-                head.headers = if visit.ask.credentials {
-                    let now = visit.node().clock.now().to_system_time();
-                    validation::renewed_with_credentials(&stale.headers, &head.headers, now)
-                } else {
-                    validation::renewed(&stale.headers, &head.headers)
-                };
-                // The old targets stay, since a 304 need not repeat the tags.
-                (
-                    stale.body.clone(),
-                    None,
-                    Rest::Nothing { trailers: stale.trailers.clone() },
-                    stale.scope.targets.clone(),
-                )
-            }
-            None => {
-                let targets = purge::targets_of_path(key::full_uri(&visit.head).path());
-                (Bytes::new(), length_of(&head, &body), Rest::Unread(body), targets)
-            }
-        };
+    let renewed = renewable.filter(|_| head.status == StatusCode::NOT_MODIFIED);
+    let inherited = renewed.map(|stale| stale.provenance.clone());
+    let (data, length, rest, mut targets) = match renewed {
+        Some(stale) => {
+            head.status = stale.status;
+            head.headers = if visit.ask.credentials {
+                let now = visit.node().clock.now().to_system_time();
+                validation::renewed_with_credentials(&stale.headers, &head.headers, now)
+            } else {
+                validation::renewed(&stale.headers, &head.headers)
+            };
+            // The old targets stay, since a 304 need not repeat the tags.
+            (
+                stale.body.clone(),
+                None,
+                Rest::Nothing { trailers: stale.trailers.clone() },
+                stale.scope.targets.clone(),
+            )
+        }
+        None => {
+            let targets = purge::targets_of_path(key::full_uri(&visit.head).path());
+            (Bytes::new(), length_of(&head, &body), Rest::Unread(body), targets)
+        }
+    };
     let (meaning, admission) = match visit.ask.protocol {
         Protocol::Http => (head.status, admit_with_tags(visit, &head, length, requested_at, &mut targets)),
         // The status comes last, so the body is read in any case, and `judge_trailers` decides.
@@ -137,7 +146,19 @@ pub(super) async fn fetch_head<E>(
     if admission.is_ok() {
         fields::strip_hop_by_hop(&mut head.headers);
     }
-    Ok(Fetched { head, meaning, admission, length, data, relayed: 0, rest, began, requested_at, targets })
+    Ok(Fetched {
+        head,
+        meaning,
+        admission,
+        length,
+        data,
+        relayed: 0,
+        rest,
+        began,
+        requested_at,
+        targets,
+        inherited,
+    })
 }
 
 pub(super) fn length_of(head: &Parts, body: &Payload) -> Option<u64> {
@@ -160,7 +181,19 @@ pub(super) fn admit(
         Exchange { credentials: visit.ask.credentials, requested_at, received_at, draw: fastrand::f64() };
     let policy = visit.policy();
     let class = Class::of(head.status);
-    let admission = verdict::admit(class, head.status, &head.headers, exchange, &policy.lifetimes)?;
+    let mut admission = verdict::admit(class, head.status, &head.headers, exchange, &policy.lifetimes)?;
+    if vary::redirects_by_query(
+        head.status,
+        &head.headers,
+        key::full_uri(&visit.head).query(),
+        &policy.key.query,
+    ) {
+        vary::add(&mut admission.vary, vary::WHOLE_QUERY.clone());
+    }
+    // An app that echoes `Origin` shows no sign of it to a request without one.
+    if visit.key.varies_by_origin() && !head.headers.contains_key(ACCESS_CONTROL_ALLOW_ORIGIN) {
+        vary::add(&mut admission.vary, ORIGIN);
+    }
     if length.is_some_and(|length| length > policy.max_body as u64) {
         Err(Reason::TooLarge)
     } else if policy.protocol == Protocol::Grpc {
@@ -264,7 +297,11 @@ impl Fetched {
     pub(super) fn to_entry(&self, visit: &Visit, keep_warmed: bool) -> Option<(Entry, Key)> {
         let (Ok(admission), Rest::Nothing { trailers }) = (&self.admission, &self.rest) else { return None };
         let mut key = visit.key.clone();
-        key.vary_by(&admission.vary, &visit.head.headers);
+        key.vary_by(&admission.vary, &visit.head);
+        let (request, filter) = (&visit.head, &visit.policy().key.query);
+        let ignored =
+            filter.ignored(key::full_uri(request).query()).chain(filter.ignored(request.uri.query()));
+        let headers = Some(&request.headers).filter(|_| !admission.public && !key.is_per_user());
         let entry = Entry {
             id: Uuid::from_u64_pair(self.requested_at.0, Uuid::new_v4().as_u64_pair().1),
             url: visit.place.url,
@@ -286,6 +323,7 @@ impl Fetched {
             },
             trailers: trailers.as_ref().map(fields::detached),
             body: self.data.clone(),
+            provenance: provenance::of(headers, ignored, self.inherited.as_ref()),
         };
         Some((entry, key))
     }

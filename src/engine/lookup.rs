@@ -85,7 +85,7 @@ fn decode(visit: &Visit, record: Bytes) -> Option<Landing> {
     match Record::decode(record).or_else(damaged)? {
         Record::Index(vary) => {
             let mut key = visit.key.clone();
-            key.vary_by(&vary, &visit.head.headers);
+            key.vary_by(&vary, &visit.head);
             (key.bytes() != visit.key.bytes()).then_some(Landing::Varies(vary))
         }
         Record::Entry(entry) if entry.url != visit.place.url => damaged(),

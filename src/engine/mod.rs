@@ -10,6 +10,7 @@ mod lead;
 mod leader;
 mod lease;
 mod lookup;
+mod nesting;
 mod node;
 mod origin;
 mod pass;
@@ -24,6 +25,7 @@ mod warmed;
 mod write;
 
 pub(crate) use self::arrival::{Arrival, arrive};
+pub(crate) use self::nesting::Nesting;
 pub(crate) use self::node::{Limits, Node, Route};
 pub(crate) use self::origin::{Answer, origin};
 pub(crate) use self::serve::serve;

@@ -1,5 +1,7 @@
 //! The inner service, bound to one request's body and with its types erased.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use futures_util::{FutureExt, TryFutureExt};
@@ -9,8 +11,9 @@ use http_body::Body;
 use tower::{BoxError, ServiceExt};
 use tower_service::Service;
 
+use super::nesting::Nesting;
+use super::node::Route;
 use crate::body::Payload;
-use crate::key::Depth;
 
 pub(crate) type Answer<E> = Result<Response<Payload>, E>;
 
@@ -35,8 +38,8 @@ where
 }
 
 impl<E> Origin<E> {
-    pub(super) fn call(self, mut head: Parts) -> BoxFuture<'static, Answer<E>> {
-        Depth::descend(&mut head);
+    pub(super) fn call(self, route: &Arc<Route>, mut head: Parts) -> BoxFuture<'static, Answer<E>> {
+        Nesting::descend(route, &mut head);
         (self.0)(head)
     }
 }

@@ -18,7 +18,7 @@ pub(super) async fn pass<E>(Caller { visit, origin }: Caller<E>, reason: Reason)
     }
     tracing::debug!(%reason, path = visit.head.uri.path(), "going to the origin alone");
     let requested_at = node.clock.now();
-    let (head, body) = origin.call(visit.head.clone()).await?.into_parts();
+    let (head, body) = origin.call(&visit.route, visit.head.clone()).await?.into_parts();
 
     // The memo lasts while responses stay unshareable, and goes as soon as one could be shared.
     let is_whole = visit.head.method != Method::HEAD && !visit.ask.conditional && !visit.ask.range;

@@ -1,12 +1,14 @@
 //! One request on the slow path, and its judgement of the entries that it is offered.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use http::request::Parts;
 use http::{HeaderName, Method};
 use tokio::time::Instant;
 use uuid::Uuid;
 
+use super::nesting::Nesting;
 use super::node::{Node, Route};
 use crate::entry::Entry;
 use crate::ids::Digest;
@@ -14,7 +16,7 @@ use crate::key::{self, Key};
 use crate::mirror::{Cached, Horizon, Standing};
 use crate::policy::{Policy, Protocol};
 use crate::rules::expiry::{self, Reuse};
-use crate::rules::grpc;
+use crate::rules::{grpc, provenance};
 use crate::status::Forward;
 use crate::store::Place;
 
@@ -28,6 +30,8 @@ pub(super) struct Ask {
     pub(super) protocol: Protocol,
     /// It has credentials that the key does not account for.
     pub(super) credentials: bool,
+    /// It has a credential that may cover its method, whether or not that keeps it from sharing.
+    pub(super) signed: bool,
     pub(super) conditional: bool,
     pub(super) range: bool,
     /// It takes only what was fetched after it arrived.
@@ -38,9 +42,29 @@ pub(super) struct Ask {
 }
 
 impl Ask {
-    pub(super) fn may_see(&self, entry: &Entry) -> bool {
-        entry.public || !self.credentials
+    pub(super) fn may_see(&self, cached: &Cached, policy: &Policy, request: &Parts) -> bool {
+        (cached.entry.public || !self.credentials) && !was_shared_laxly(cached, policy, request)
     }
+}
+
+/// Whether the entry was stored under settings that shared more than these do.
+fn was_shared_laxly(cached: &Cached, policy: &Policy, request: &Parts) -> bool {
+    let Entry { provenance, public, .. } = &cached.entry;
+    let heeds_credentials = !(*public || policy.ignore_credentials);
+    if heeds_credentials
+        && request.extensions.get::<Nesting>().is_some_and(|it| it.finds_credentials_in(provenance))
+    {
+        return true;
+    }
+    if cached.vetted_by.load(Relaxed) == policy.id {
+        return false;
+    }
+    let was_lax = (heeds_credentials && provenance::had_credentials(provenance, &policy.credentials))
+        || provenance::ignored_too_much(provenance, &policy.key.query);
+    if !was_lax {
+        cached.vetted_by.store(policy.id, Relaxed);
+    }
+    was_lax
 }
 
 pub(crate) struct Visit {
@@ -92,7 +116,7 @@ impl Visit {
     }
 
     pub(super) fn vary_by(&mut self, names: &[HeaderName]) {
-        self.key.vary_by(names, &self.head.headers);
+        self.key.vary_by(names, &self.head);
         self.place.variant = self.key.variant_digest();
     }
 
@@ -107,9 +131,10 @@ impl Visit {
     }
 
     /// Inside an axum router a HEAD may have a handler of its own, whose empty answer would be stored
-    /// as the GET's.
+    /// as the GET's. And a signature for a HEAD does not hold for a GET.
     pub(super) fn can_fetch(&self) -> bool {
-        self.head.method != Method::HEAD || key::uri_before_routing(&self.head).is_none()
+        self.head.method != Method::HEAD
+            || !(self.ask.signed || self.ask.credentials || key::uri_before_routing(&self.head).is_some())
     }
 
     /// A request for a range does not wait for the whole, which may be huge.
@@ -120,7 +145,7 @@ impl Visit {
     /// The one test for hits, waiters and fallbacks. The entry must be of this request's variant.
     pub(super) fn reuse(&self, cached: &Cached) -> Reuse {
         let (node, entry, lifetimes) = (self.node(), &cached.entry, &self.policy().lifetimes);
-        if !self.ask.may_see(entry) {
+        if !self.ask.may_see(cached, self.policy(), &self.head) {
             return Reuse::Never;
         }
         let (life, arrived_at, now) = (&entry.life, node.clock.at(self.arrived), node.clock.now());

@@ -9,7 +9,7 @@ use bytes::{Buf, BufMut, Bytes};
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use uuid::Uuid;
 
-use super::{Entry, Life, Note, Record, Scope, Variant, Vary};
+use super::{Entry, Life, Note, Provenance, Record, Scope, Variant, Vary};
 use crate::ids::{Digest, Stamp, Target};
 use crate::reason::Reason;
 use crate::time::{Timestamp, micros};
@@ -124,6 +124,10 @@ fn put_entry(out: &mut Vec<u8>, entry: &Entry) {
     put_headers(out, &entry.headers);
     put_option(out, entry.trailers.as_ref(), put_headers);
     put_bytes(out, &entry.body);
+    // The first release stops reading here, so it opens what follows it too.
+    if !entry.provenance.0.is_empty() {
+        put_bytes(out, &entry.provenance.0);
+    }
 }
 
 fn put_life(out: &mut Vec<u8>, life: &Life) {
@@ -193,6 +197,7 @@ impl Reader {
             headers: self.headers()?,
             trailers: self.option(Self::headers)?,
             body: self.bytes()?,
+            provenance: Provenance(if self.0.is_empty() { Bytes::new() } else { self.bytes()? }),
         })
     }
 

@@ -34,7 +34,12 @@ pub(crate) struct Entry {
     pub(crate) headers: HeaderMap,
     pub(crate) trailers: Option<HeaderMap>,
     pub(crate) body: Bytes,
+    pub(crate) provenance: Provenance,
 }
+
+/// The names of what an entry's request had and its key left out. `rules::provenance` writes and reads it.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Provenance(pub(crate) Bytes);
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Variant {

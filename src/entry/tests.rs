@@ -38,6 +38,7 @@ fn plain() -> Entry {
         headers: headers(&[("link", b"a"), ("link", b"b"), ("x-name", b"caf\xe9")]),
         trailers: None,
         body: Bytes::from_static(b"\0\xffshop"),
+        provenance: Provenance::default(),
     }
 }
 

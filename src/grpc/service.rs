@@ -19,9 +19,8 @@ use super::layer::GrpcCacheLayer;
 use super::message::Read;
 use super::{call, message};
 use crate::body::{CacheBody, Payload};
-use crate::engine::{self, Arrival, Route, Warming};
+use crate::engine::{self, Arrival, Nesting, Route, Warming};
 use crate::ids::Digest;
-use crate::key::Depth;
 use crate::reason::Reason;
 use crate::rules::grpc;
 use crate::status::CacheStatus;
@@ -60,9 +59,10 @@ where
     }
 
     fn call(&mut self, request: Request<ReqB>) -> Self::Future {
-        let (head, body) = request.map(TonicBody::new).into_parts();
+        let (mut head, body) = request.map(TonicBody::new).into_parts();
         let (inner, route) = (self.inner.clone(), Arc::clone(&self.layer.route));
         if !self.layer.methods.cover(&head) {
+            Nesting::hand_down(&route, &mut head);
             return GrpcResponseFuture(pass_unlisted(inner, route, Request::from_parts(head, body)).boxed());
         }
         let deadline = call::timeout(&head.headers).and_then(|timeout| Instant::now().checked_add(timeout));
@@ -105,7 +105,7 @@ where
             }
         }
         Arrival::Bypass(mut head, reason) => {
-            Depth::descend(&mut head);
+            Nesting::descend(&route, &mut head);
             route.node.counters.count_bypass(reason);
             tracing::trace!(%reason, path = head.uri.path(), "bypassing the cache");
             let mut response = inner.oneshot(Request::from_parts(head, body)).await?;
@@ -136,7 +136,7 @@ async fn pass_unlisted<S, B>(
 where
     S: Service<Request<TonicBody>, Response = Response<B>>,
 {
-    let taken_outside = request.extensions().get::<Depth>().is_some();
+    let taken_outside = request.extensions().get::<Nesting>().is_some_and(|nesting| nesting.depth > 0);
     let mut answer = inner.oneshot(request).await;
     let taken_inside =
         answer.as_ref().is_ok_and(|response| response.extensions().get::<CacheStatus>().is_some());

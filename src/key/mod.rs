@@ -5,12 +5,13 @@
 use std::fmt;
 use std::sync::Arc;
 
-use http::header::{CONTENT_TYPE, HOST};
+use http::header::{CONTENT_TYPE, FORWARDED, HOST, ORIGIN};
 use http::request::Parts;
 use http::{HeaderMap, HeaderName, Uri};
 use smallvec::SmallVec;
 
 use crate::ids::Digest;
+use crate::rules::forwarded::{self, Claim};
 use crate::rules::query::QueryFilter;
 use crate::rules::vary;
 
@@ -40,18 +41,7 @@ enum Field {
     GrpcEncoding = 13,
     GrpcAcceptEncoding = 14,
     GrpcMessage = 15,
-}
-
-/// A request extension that counts the cache layers outside this one. As a part of the key, it keeps
-/// an inner layer from waiting for the lease that an outer one holds.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Depth(u8);
-
-impl Depth {
-    pub(crate) fn descend(request: &mut Parts) {
-        let depth = request.extensions.get_or_insert(Self(0));
-        depth.0 = depth.0.saturating_add(1);
-    }
+    Forwarded = 16,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -104,17 +94,21 @@ pub(crate) struct Key {
     /// Where the URL's fields end and the variant's begin.
     url_len: usize,
     per_user: bool,
+    by_origin: bool,
 }
 
 impl Key {
     pub(crate) fn of(request: &Parts, rules: &KeyRules) -> Self {
-        let mut key = Self { bytes: Buffer::new(), url_len: 0, per_user: false };
+        let mut key = Self { bytes: Buffer::new(), url_len: 0, per_user: false, by_origin: false };
         let uri = full_uri(request);
         // HTTP/1 has no scheme in its target, and HTTP/2 does.
         key.put(Field::Scheme, uri.scheme_str().unwrap_or("http").as_bytes());
         key.put_header(Field::ForwardedProto, &request.headers, &FORWARDED_PROTO);
         if !rules.ignore_host {
             key.put_host(uri, &request.headers);
+        }
+        if request.headers.contains_key(FORWARDED) {
+            key.put_forwarded(&request.headers, rules.ignore_host);
         }
         key.put(Field::Path, uri.path().as_bytes());
         key.put_query(uri, &rules.query);
@@ -123,14 +117,22 @@ impl Key {
             key.put(Field::RoutedPath, request.uri.path().as_bytes());
             key.put_query(&request.uri, &rules.query);
         }
-        for partition in &rules.partitions {
-            key.per_user |= (partition.write)(request, &mut key) && partition.identifies_user;
-        }
-        if let Some(Depth(depth)) = request.extensions.get() {
-            key.put(Field::Depth, &[*depth]);
-        }
-        key.url_len = key.bytes.len();
+        key.partition(request, rules);
         key
+    }
+
+    /// Adds the partitions of `rules`, which may be an outer layer's.
+    pub(crate) fn partition(&mut self, request: &Parts, rules: &KeyRules) {
+        for partition in &rules.partitions {
+            self.per_user |= (partition.write)(request, self) && partition.identifies_user;
+        }
+        self.url_len = self.bytes.len();
+    }
+
+    /// Keeps an inner layer from waiting for the lease that an outer one holds.
+    pub(crate) fn add_depth(&mut self, depth: u8) {
+        self.put(Field::Depth, &[depth]);
+        self.url_len = self.bytes.len();
     }
 
     /// Narrows a method's key to one call. Messages are stored as sent, so their encodings count too.
@@ -143,12 +145,21 @@ impl Key {
     }
 
     /// Narrows the key to the request's variant. With no names, widens it to the URL again.
-    pub(crate) fn vary_by(&mut self, names: &[HeaderName], request: &HeaderMap) {
+    pub(crate) fn vary_by(&mut self, names: &[HeaderName], request: &Parts) {
         self.bytes.truncate(self.url_len);
+        self.by_origin = names.contains(&ORIGIN);
         for name in names {
             self.put(Field::VaryName, name.as_ref());
-            self.write(Field::VaryValue, |out| vary::write_value(name, request, out));
+            if name == vary::WHOLE_QUERY {
+                self.put(Field::Query, full_uri(request).query().unwrap_or_default().as_bytes());
+            } else {
+                self.write(Field::VaryValue, |out| vary::write_value(name, &request.headers, out));
+            }
         }
+    }
+
+    pub(crate) fn varies_by_origin(&self) -> bool {
+        self.by_origin
     }
 
     pub(crate) fn is_too_long(&self) -> bool {
@@ -185,6 +196,24 @@ impl Key {
             self.put(Field::Host, host);
         }
         self.put_header(Field::ForwardedHost, headers, &FORWARDED_HOST);
+    }
+
+    /// A field that only names clients leaves the key as it is without one.
+    fn put_forwarded(&mut self, headers: &HeaderMap, ignore_host: bool) {
+        let claims =
+            || forwarded::claims(headers).filter(|claim| !(ignore_host && matches!(claim, Claim::Host(_))));
+        if claims().all(|claim| claim == Claim::Hop) {
+            return;
+        }
+        for claim in claims() {
+            let (kind, value) = match claim {
+                Claim::Hop => (b',', &[][..]),
+                Claim::Host(host) => (b'h', host),
+                Claim::Proto(proto) => (b'p', proto),
+                Claim::Ambiguous(parameter) => (b'?', parameter),
+            };
+            self.write(Field::Forwarded, |out| out.extend([kind].iter().chain(value).copied()));
+        }
     }
 
     fn put_query(&mut self, uri: &Uri, filter: &QueryFilter) {

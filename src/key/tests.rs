@@ -63,7 +63,7 @@ fn key_of((path, query, fields): &Shape) -> Vec<u8> {
     let request = parts(&query.iter().fold(path.clone(), |path, query| format!("{path}?{query}")), &headers);
     let tenant = Partition::new(false, |request| request.headers.get("x-tenant").cloned());
     let mut key = Key::of(&request, &KeyRules { partitions: vec![tenant], ..KeyRules::default() });
-    key.vary_by(&[HeaderName::from_static("x-tier")], &request.headers);
+    key.vary_by(&[HeaderName::from_static("x-tier")], &request);
     key.bytes().to_vec()
 }
 
@@ -75,4 +75,20 @@ proptest! {
         let keys: HashSet<_> = shapes.iter().map(key_of).collect();
         prop_assert_eq!(keys.len(), HashSet::<Shape>::from_iter(shapes).len());
     }
+}
+
+#[test]
+fn the_host_and_scheme_in_forwarded_count_and_the_client_does_not() {
+    let with = |rules: &KeyRules, line| key(rules, "/", &[("forwarded", line)]);
+    let rules = KeyRules::default();
+    assert_eq!(with(&rules, "for=192.0.2.1;by=lb, for=\"[2001:db8::1]:80\""), key(&rules, "/", &[]));
+    assert_eq!(with(&rules, "for=a;host=h;proto=https"), with(&rules, "For=b; HOST=\"h\"; Proto=https"));
+
+    let lines =
+        ["for=a", "host=a", "host=b", "proto=a", "for=a, host=a", "host=a, for=a", "for=\"a;host=a\""];
+    assert_eq!(HashSet::from(lines.map(|line| with(&rules, line))).len(), lines.len());
+
+    let rules = KeyRules { ignore_host: true, ..rules };
+    assert_eq!(with(&rules, "host=a"), key(&rules, "/", &[]));
+    assert_ne!(with(&rules, "host=a;proto=https"), key(&rules, "/", &[]));
 }

@@ -94,7 +94,12 @@ impl Hot {
 
 impl Shelf<'_> {
     /// Narrows the key to the request's variant if that has a copy, and otherwise leaves it as it is.
-    pub(crate) fn find(&self, key: &mut Key, request: &HeaderMap, now: Timestamp) -> Option<&ReadyMade> {
+    pub(crate) fn find(
+        &self,
+        key: &mut Key,
+        request: &http::request::Parts,
+        now: Timestamp,
+    ) -> Option<&ReadyMade> {
         let valid = || self.slot.copies.iter().filter(|copy| copy.valid.contains(&now));
         let of_url = valid().find(|copy| copy.key.url_bytes() == key.url_bytes())?;
         let Some(variant) = &of_url.cached.entry.variant else { return Some(of_url) };

@@ -6,7 +6,7 @@ mod hot;
 
 use std::sync::Arc;
 
-use http::HeaderMap;
+use http::request::Parts;
 use quick_cache::sync::{Cache, DefaultLifecycle};
 use quick_cache::{OptionsBuilder, Weighter};
 
@@ -45,7 +45,10 @@ impl Weighter<Box<[u8]>, Item> for Bytes {
 fn weight(entry: &Entry) -> usize {
     let fields = entry.headers.iter().chain(entry.trailers.iter().flatten());
     let fields = fields.map(|(name, value)| name.as_str().len() + value.len() + HEADER_OVERHEAD);
-    entry.body.len() + fields.sum::<usize>() + 2 * size_of_val(entry.scope.targets.as_slice())
+    entry.body.len()
+        + entry.provenance.0.len()
+        + fields.sum::<usize>()
+        + 2 * size_of_val(entry.scope.targets.as_slice())
 }
 
 type Items = Cache<Box<[u8]>, Item, Bytes, foldhash::fast::RandomState>;
@@ -85,7 +88,7 @@ impl Near {
     }
 
     /// Looks up a URL's key, and narrows it to the request's variant if the URL is known to vary.
-    pub(crate) fn find(&self, key: &mut Key, request: &HeaderMap) -> Option<Arc<Cached>> {
+    pub(crate) fn find(&self, key: &mut Key, request: &Parts) -> Option<Arc<Cached>> {
         match self.items.as_ref()?.get(key.bytes())? {
             Item::Entry(cached) => Some(cached),
             Item::Index(vary) => {

@@ -109,9 +109,7 @@ impl Directives {
 pub(super) fn parse(line: &HeaderValue) -> impl Iterator<Item = (&[u8], &[u8])> {
     syntax::split(line.as_bytes(), b",; \t").map(|directive| {
         let (name, argument) = syntax::cut(directive, b'=');
-        let argument = argument.unwrap_or_default();
-        let unquoted = argument.strip_prefix(b"\"").and_then(|rest| rest.strip_suffix(b"\""));
-        (name, unquoted.unwrap_or(argument))
+        (name, syntax::unquoted(argument.unwrap_or_default()))
     })
 }
 

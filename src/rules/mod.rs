@@ -1,11 +1,14 @@
 //! HTTP as pure functions: no I/O, no locks, and the time is an argument.
 
 mod cache_control;
+pub(crate) mod credentials;
 mod date;
 pub(crate) mod fields;
+pub(crate) mod forwarded;
 pub(crate) mod grpc;
 pub(crate) mod invalidation;
 pub(crate) mod pattern;
+pub(crate) mod provenance;
 pub(crate) mod query;
 pub(crate) mod request;
 pub(crate) mod selection;

@@ -16,12 +16,25 @@ impl QueryFilter {
     ///
     /// In doubt it stays: that can cost a fill, while dropping it can serve the wrong page.
     pub(crate) fn keeps(&self, pair: &str) -> bool {
-        // Some servers also split at `;`, so `utm_source=x;id=2` can select another page.
-        let mut names = pair.split(';').map(|part| syntax::cut(part.as_bytes(), b'=').0);
+        matches!(self, Self::All) || names(pair).any(|name| self.keeps_name(name))
+    }
+
+    pub(super) fn keeps_name(&self, name: &[u8]) -> bool {
         match self {
             Self::All => true,
-            Self::Except(dropped) => names.any(|name| !pattern::is_listed(dropped, name)),
-            Self::Only(kept) => names.any(|name| pattern::may_be_listed(kept, name)),
+            Self::Except(dropped) => !pattern::is_listed(dropped, name),
+            Self::Only(kept) => pattern::may_be_listed(kept, name),
         }
     }
+
+    /// The names of the parameters that it leaves out of the key.
+    pub(crate) fn ignored<'a>(&'a self, query: Option<&'a str>) -> impl Iterator<Item = &'a [u8]> {
+        let pairs = query.into_iter().flat_map(|query| query.split('&'));
+        pairs.filter(|pair| !self.keeps(pair)).flat_map(names)
+    }
+}
+
+/// Some servers also split at `;`, so `utm_source=x;id=2` can select another page.
+fn names(pair: &str) -> impl Iterator<Item = &[u8]> {
+    pair.split(';').map(|part| syntax::cut(part.as_bytes(), b'=').0)
 }

@@ -72,6 +72,11 @@ pub(super) fn cut(text: &[u8], separator: u8) -> (&[u8], Option<&[u8]>) {
     (halves.next().unwrap_or_default(), halves.next())
 }
 
+/// The text without the quotes around it, if it has any.
+pub(super) fn unquoted(text: &[u8]) -> &[u8] {
+    text.strip_prefix(b"\"").and_then(|rest| rest.strip_suffix(b"\"")).unwrap_or(text)
+}
+
 /// Reads `1*DIGIT`, with no sign or fraction. A number that is too large saturates.
 pub(super) fn number(digits: &[u8]) -> Option<u64> {
     if digits.is_empty() {

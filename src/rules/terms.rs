@@ -89,7 +89,7 @@ fn check_shareable(status: StatusCode, headers: &HeaderMap, directives: &Directi
         Err(Reason::Stream)
     } else if directives.private {
         Err(Reason::Private)
-    } else if directives.no_store && !is_lifted {
+    } else if (directives.no_store && !is_lifted) || refuses_proxies(headers) {
         Err(Reason::NoStore)
     } else if headers.contains_key(SET_COOKIE) {
         Err(Reason::SetCookie)
@@ -98,6 +98,12 @@ fn check_shareable(status: StatusCode, headers: &HeaderMap, directives: &Directi
     } else {
         Ok(())
     }
+}
+
+/// How an app tells Varnish and Fastly, or nginx, to store nothing. Their other uses grant nothing here.
+fn refuses_proxies(headers: &HeaderMap) -> bool {
+    Directives::read(headers, HeaderName::from_static("surrogate-control")).no_store
+        || syntax::list(headers, "x-accel-expires").any(|seconds| syntax::number(seconds) == Some(0))
 }
 
 /// These depend on the request's range or preconditions, which are not in the key.

@@ -2,13 +2,21 @@
 
 use std::cmp::Reverse;
 
-use http::header::{ACCEPT_ENCODING, CONTENT_ENCODING, HeaderMap, HeaderName, VARY};
+use http::StatusCode;
+use http::header::{
+    ACCEPT_ENCODING, ACCESS_CONTROL_ALLOW_ORIGIN, CONTENT_ENCODING, HeaderMap, HeaderName, LOCATION, ORIGIN,
+    VARY,
+};
 use smallvec::SmallVec;
 
+use super::query::QueryFilter;
 use super::syntax;
 use crate::reason::Reason;
 
 const MAX_NAMES: usize = 32;
+
+/// Not a header: among the names that a response varies by, it stands for the query as sent.
+pub(crate) static WHOLE_QUERY: HeaderName = HeaderName::from_static("stampede-query");
 
 // A value starts with its form, so that two forms never give the same bytes. An absent one has no bytes.
 const VERBATIM: u8 = 1;
@@ -18,20 +26,41 @@ const PREFERENCES: u8 = 3;
 /// A choice, and its weight in thousandths.
 type Preference<'a> = (&'a [u8], u16);
 
-/// The names in a response's `Vary`, sorted and without repeats.
-pub(super) fn names(response: &HeaderMap) -> Result<Vec<HeaderName>, Reason> {
+/// The names in a response's `Vary` and those that it implies, sorted and without repeats.
+pub(crate) fn names(response: &HeaderMap) -> Result<Vec<HeaderName>, Reason> {
     // An origin that compresses and forgets `Vary` would have us send gzip to clients that cannot read it.
     let mut names = Vec::from_iter(response.contains_key(CONTENT_ENCODING).then_some(ACCEPT_ENCODING));
+    // One that echoes `Origin` and forgets it would have us grant one site's access to another.
+    if syntax::list(response, ACCESS_CONTROL_ALLOW_ORIGIN).any(|allowed| allowed != b"*") {
+        add(&mut names, ORIGIN);
+    }
     for member in syntax::list(response, VARY) {
-        let name = HeaderName::from_bytes(member).ok().filter(|name| name != "*").ok_or(Reason::Vary)?;
-        if let Err(place) = names.binary_search_by(|known| known.as_str().cmp(name.as_str())) {
-            names.insert(place, name);
-        }
+        add(&mut names, HeaderName::from_bytes(member).ok().filter(|name| name != "*").ok_or(Reason::Vary)?);
         if names.len() > MAX_NAMES {
             return Err(Reason::Vary);
         }
     }
     Ok(names)
+}
+
+pub(crate) fn add(names: &mut Vec<HeaderName>, name: HeaderName) {
+    if let Err(place) = names.binary_search_by(|known| known.as_str().cmp(name.as_str())) {
+        names.insert(place, name);
+    }
+}
+
+/// Whether a redirect may add, remove or carry a parameter that the key leaves out. Under that key it
+/// would lead to itself, or hand one visitor's parameter to the rest.
+pub(crate) fn redirects_by_query(
+    status: StatusCode,
+    response: &HeaderMap,
+    query: Option<&str>,
+    filter: &QueryFilter,
+) -> bool {
+    let location = response.get(LOCATION).map(|location| String::from_utf8_lossy(location.as_bytes()));
+    let new_query =
+        location.as_deref().and_then(|location| Some(location.split('#').next()?.split_once('?')?.1));
+    status.is_redirection() && filter.ignored(query).chain(filter.ignored(new_query)).next().is_some()
 }
 
 /// Appends a request's value for `name`, in a form that is equal for spellings with the same meaning.

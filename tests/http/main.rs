@@ -5,6 +5,7 @@ mod freshness;
 mod keys;
 mod message;
 mod partial;
+mod settings;
 mod sharing;
 mod site;
 #[path = "../support/mod.rs"]

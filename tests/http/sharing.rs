@@ -9,7 +9,8 @@ use crate::message::{reply, texts};
 use crate::site::outlive_one_second;
 use crate::support::{Call, Reply, Store, on_both_stores};
 
-const CREDENTIALS: [&str; 5] = ["authorization", "proxy-authorization", "cookie", "x-api-key", "x-token"];
+const CREDENTIALS: [&str; 6] =
+    ["authorization", "proxy-authorization", "cookie", "x-api-key", "private-token", "x-token"];
 
 /// A page that names its caller.
 fn personal(call: &Call, lines: &str) -> Reply {
@@ -55,6 +56,12 @@ async fn unshareable_responses_reach_one_caller(store: Store) {
         (200, "cache-control: private, max-age=60", Reason::Private),
         (200, "cache-control: no-store", Reason::NoStore),
         (200, "cache-control: public\nset-cookie: a=1", Reason::SetCookie),
+        (
+            200,
+            "cache-control: public, max-age=60\nsurrogate-control: content=\"a\", No-Store",
+            Reason::NoStore,
+        ),
+        (200, "cdn-cache-control: max-age=60\nx-accel-expires: 0", Reason::NoStore),
         (200, "vary: *", Reason::Vary),
         (404, "cache-control: private", Reason::Private),
         (403, "", Reason::Status),
@@ -199,7 +206,61 @@ async fn bypassed_requests_neither_read_nor_write_the_cache(store: Store) {
     assert_eq!((site.get("").await.page(), site.calls()), ("v1", 7));
 }
 
+async fn access_that_is_granted_to_one_origin_goes_to_no_other(store: Store) {
+    let script = |call: &Call| match call.header("origin") {
+        "" => call.versioned(""),
+        origin => call.versioned(&format!("access-control-allow-origin: {origin}")),
+    };
+    let site = store.site(script).await;
+    for (origin, page) in [("a", "v1"), ("b", "v2"), ("", "v3"), ("a", "v1"), ("b", "v2")] {
+        let answer =
+            site.get(&if origin.is_empty() { String::new() } else { format!("origin: {origin}") }).await;
+        assert_eq!((answer.header("access-control-allow-origin"), answer.page()), (origin, page));
+    }
+
+    let site = store.site(|call: &Call| call.versioned("access-control-allow-origin: *")).await;
+    assert_eq!(texts(&site.herd(["origin: a", "origin: b"]).await), ["v1"; 2]);
+}
+
+async fn a_redirect_for_an_ignored_parameter_serves_only_the_same_query(store: Store) {
+    let policy = |layer: CacheLayer| layer.ignore_query_params(["utm_*"]);
+    let script = |call: &Call| match (call.head.uri.path(), call.head.uri.query()) {
+        ("/tidy", Some(_)) => reply(301, "location: /tidy\ncache-control: max-age=60", ""),
+        ("/old", Some(query)) => {
+            reply(302, &format!("location: /new?{query}\ncache-control: max-age=60"), "")
+        }
+        ("/tag", None) => reply(302, "location: /tag?utm_source=none\ncache-control: max-age=60", ""),
+        _ => reply(200, "", "page"),
+    };
+    let site = store.site_with(policy, script).await;
+    for (target, location, calls) in [
+        ("/tidy?utm_source=a", "/tidy", 1),
+        ("/tidy?utm_source=a", "/tidy", 1),
+        ("/tidy", "", 2),
+        ("/old?utm_source=a", "/new?utm_source=a", 3),
+        ("/old?utm_source=b", "/new?utm_source=b", 4),
+        ("/tag", "/tag?utm_source=none", 5),
+        ("/tag?utm_source=none", "", 6),
+    ] {
+        let answer = site.send(&format!("GET {target}"), "").await;
+        assert_eq!((answer.header("location"), site.calls()), (location, calls), "{target}");
+    }
+}
+
+async fn a_head_with_credentials_stays_a_head(store: Store) {
+    for (ignored, lines) in [(false, "cookie: a=1"), (false, "authorization: a"), (true, "authorization: a")]
+    {
+        let site =
+            store.site_with(|it| it.ignore_credentials(ignored), |call: &Call| call.versioned("")).await;
+        site.send("HEAD /", lines).await;
+        assert_eq!(site.fleet.origin.called(1).await.head.method, "HEAD", "{lines}");
+    }
+}
+
 on_both_stores!(
+    access_that_is_granted_to_one_origin_goes_to_no_other,
+    a_redirect_for_an_ignored_parameter_serves_only_the_same_query,
+    a_head_with_credentials_stays_a_head,
     callers_with_credentials_get_their_own_pages,
     members_and_guests_do_not_wait_for_each_other,
     public_responses_are_shared_despite_credentials,

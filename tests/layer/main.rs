@@ -7,6 +7,7 @@ mod hot_keys;
 mod limits;
 #[cfg(feature = "metrics")]
 mod metrics;
+mod nesting;
 mod purge;
 mod servers;
 mod settings;

@@ -10,7 +10,8 @@ use proptest::test_runner::RngSeed;
 use super::vary::value;
 use super::{headers, strings};
 use crate::reason::Reason;
-use crate::rules::request::{self, Credentials};
+use crate::rules::credentials::Credentials;
+use crate::rules::request;
 use crate::rules::selection::{self, Selection};
 use crate::rules::{date, fields, invalidation, terms, validation, vary};
 

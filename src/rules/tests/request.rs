@@ -2,8 +2,10 @@ use http::HeaderName;
 
 use super::{headers, strings};
 use crate::reason::Reason;
+use crate::rules::credentials::{Credential, Credentials};
+use crate::rules::pattern;
 use crate::rules::query::QueryFilter;
-use crate::rules::request::{Credentials, Traits, traits};
+use crate::rules::request::{Traits, traits};
 
 fn plain(lines: &str) -> Traits {
     traits(&headers(lines), &Credentials::default())
@@ -46,16 +48,47 @@ fn conditions_ranges_and_reloads_are_noticed() {
 #[test]
 fn built_in_and_added_headers_are_credentials() {
     let added = Credentials { headers: vec![HeaderName::from_static("x-token")], cookies: Vec::new() };
-    for name in ["authorization", "proxy-authorization", "x-api-key", "cookie", "x-token"] {
-        assert!(traits(&headers(&format!("{name}: a")), &added).credentials, "{name}");
+    let built_in = "authorization proxy-authorization x-api-key x-auth-token x-access-token private-token apikey api-key";
+    for name in built_in.split(' ').chain(["x_auth_token", "api_key", "x-token"]) {
+        assert_eq!(traits(&headers(&format!("{name}: a")), &added).credential, Credential::Header, "{name}");
     }
-    assert!(!plain("x-token: a").credentials);
+    assert_eq!(
+        [plain("cookie: a").credential, plain("x-token: a").credential],
+        [Credential::AnyCookie, Credential::None]
+    );
+}
+
+#[test]
+fn a_regular_expression_is_no_name_but_real_names_are() {
+    for typed in [
+        "SESS[a-z0-9]+",
+        "S[A-Z]",
+        "^sid",
+        "sid$",
+        "a|b",
+        "(sid)",
+        "wp_.*",
+        ".*",
+        "s.+",
+        r"id\d",
+        "S?SESS",
+        "a{2}",
+    ] {
+        assert!(!pattern::is_well_formed(typed), "{typed}");
+    }
+    for typed in
+        ["ids[]", "filter[created-at]", "$top", ".AspNetCore.*", "next-auth.*", "__Host-sid", "SESS*", "*"]
+    {
+        assert!(pattern::is_well_formed(typed), "{typed}");
+    }
 }
 
 #[test]
 fn a_named_cookie_is_found_however_it_is_written() {
-    let named = Credentials { headers: Vec::new(), cookies: strings(&["user_id", "wp-*"]) };
-    let counts = |cookie| traits(&headers(&format!("cookie: {cookie}")), &named).credentials;
+    let named = Credentials { headers: Vec::new(), cookies: strings(&["user_id", "wp-*", "SESS.*"]) };
+    let counts = |cookie| {
+        traits(&headers(&format!("cookie: {cookie}")), &named).credential == Credential::IdentityCookie
+    };
     for cookie in [
         "user_id=1",
         "a=1;USER_ID =1",
@@ -69,6 +102,7 @@ fn a_named_cookie_is_found_however_it_is_written() {
         "user.id=1",
         "user_id[0]=1",
         "wp-login=1",
+        "SESS4f=1",
     ] {
         assert!(counts(cookie), "{cookie}");
     }

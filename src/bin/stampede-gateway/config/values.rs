@@ -103,6 +103,13 @@ pub fn name(text: &str) -> Result<String, String> {
     if name.strip_suffix('*').unwrap_or(name).contains(|c: char| c.is_whitespace() || ";,=&\"*".contains(c)) {
         return Err(format!("{text:?} is not one name, such as session, or a prefix, such as utm_*"));
     }
+    let (signs, lowercase) = (
+        ["\\", "|", "(", "?", "{", ".+", "]+", "]*", "_.*", "-.*", "[^", "[a-z", "[a-f", "[0-9", "^"],
+        name.to_ascii_lowercase(),
+    );
+    if name == ".*" || name.ends_with(['$', '+']) || signs.iter().any(|sign| lowercase.contains(sign)) {
+        return Err(format!("{text:?} is a regular expression; write one name, or a prefix such as SESS*"));
+    }
     Ok(name.into())
 }
 

@@ -1,0 +1,90 @@
+//! What tells one caller from another (RFC 9111 3.5, widened from `Authorization` to every credential).
+
+use http::header::{HeaderName, HeaderValue};
+
+use super::{pattern, syntax};
+
+/// Headers that are credentials under every policy, beside `Cookie`. CGI and its heirs read `_` as `-`.
+const TOKEN_HEADERS: [&str; 8] = [
+    "api-key",
+    "apikey",
+    "authorization",
+    "private-token",
+    "proxy-authorization",
+    "x-access-token",
+    "x-api-key",
+    "x-auth-token",
+];
+
+/// A layer's additions to the usual credentials.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Credentials {
+    pub headers: Vec<HeaderName>,
+    /// If there are any, only these cookies count. A trailing `*` matches a prefix.
+    pub cookies: Vec<String>,
+}
+
+/// The most telling credential of a request.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Credential {
+    #[default]
+    None,
+    /// A cookie that counts only because no identity cookie is named.
+    AnyCookie,
+    IdentityCookie,
+    /// It may sign the request, method and all.
+    Header,
+}
+
+impl Credentials {
+    pub(crate) fn names_any(&self) -> bool {
+        !self.headers.is_empty() || !self.cookies.is_empty()
+    }
+
+    pub(crate) fn in_header(&self, name: &HeaderName, value: &HeaderValue) -> Credential {
+        if self.counts_header(name.as_ref()) {
+            Credential::Header
+        } else if name != http::header::COOKIE {
+            Credential::None
+        } else if self.cookies.is_empty() {
+            Credential::AnyCookie
+        } else if self.has_identity_cookie(value) {
+            Credential::IdentityCookie
+        } else {
+            Credential::None
+        }
+    }
+
+    /// What a credential that an outer layer found counts as in this one.
+    pub(crate) fn inherited(&self, outer: Credential) -> Credential {
+        if outer == Credential::AnyCookie && !self.cookies.is_empty() { Credential::None } else { outer }
+    }
+
+    pub(super) fn counts_header(&self, name: &[u8]) -> bool {
+        let dashed = || name.iter().map(|&byte| if byte == b'_' { b'-' } else { byte });
+        TOKEN_HEADERS.iter().any(|token| token.len() == name.len() && token.bytes().eq(dashed()))
+            || self.headers.iter().any(|added| added.as_str().as_bytes() == name)
+    }
+
+    /// Lenient parsers trim Unicode spaces from a name.
+    pub(super) fn is_identity_cookie(&self, name: &[u8]) -> bool {
+        !self.cookies.is_empty() && (!name.is_ascii() || pattern::may_be_listed(&self.cookies, name))
+    }
+
+    /// Whether any server could find an identity cookie in a `Cookie` line (RFC 6265 4.2).
+    ///
+    /// Lenient parsers also split at commas and spaces. To see a cookie that is not there costs a fill; to
+    /// miss one gives a user's page away.
+    fn has_identity_cookie(&self, line: &HeaderValue) -> bool {
+        let mut cookies = line.as_bytes().split(|byte| b";, \t\"".contains(byte));
+        cookies.any(|cookie| self.is_identity_cookie(syntax::cut(cookie, b'=').0))
+    }
+}
+
+/// The names in a `Cookie` line, and no piece of a value.
+pub(super) fn cookie_names(line: &HeaderValue) -> impl Iterator<Item = &[u8]> {
+    line.as_bytes().split(|byte| b";,".contains(byte)).filter_map(|cookie| {
+        let (name, value) = syntax::cut(cookie, b'=');
+        value.map(|_| name.trim_ascii()).filter(|name| !name.iter().any(|byte| b" \t\"".contains(byte)))
+    })
+}
