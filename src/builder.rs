@@ -96,13 +96,20 @@ impl CacheBuilder {
         self
     }
 
+    /// Calls in this process that go to the origin alone and await its head, at once: writes, bypasses
+    /// and pages that may not be shared. The rest queue as fills do. There is no limit by default.
+    pub fn max_passes(mut self, calls: usize) -> Self {
+        self.limits.passes = Some(calls);
+        self
+    }
+
     /// Background refreshes at once in this process; other entries stay stale. The default is 64.
     pub fn max_refreshes(mut self, refreshes: usize) -> Self {
         self.limits.refreshes = refreshes;
         self
     }
 
-    /// Requests that may wait in this process, for another's fill or for their turn to fill. One
+    /// Requests that may wait in this process, for another's fill or for their turn at the origin. One
     /// more gets the stale entry if allowed, or 503 with `Retry-After`. The default is 16,384.
     pub fn max_waiting(mut self, requests: usize) -> Self {
         self.limits.waiting = requests;
@@ -120,6 +127,7 @@ impl CacheBuilder {
         check("lease", limits.lease, SHORTEST_LEASE, LONGEST_WAIT)?;
         check("redis_timeout", redis_timeout, SHORTEST_TIMEOUT, LONGEST_WAIT)?;
         check("max_fills", limits.fills, 1, MOST_PERMITS)?;
+        limits.passes.map_or(Ok(()), |passes| check("max_passes", passes, 1, MOST_PERMITS))?;
         check("max_refreshes", limits.refreshes, 1, MOST_PERMITS)?;
         check("max_waiting", limits.waiting, 0, MOST_PERMITS)?;
         let store: Arc<dyn Store> = match url {

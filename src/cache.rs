@@ -16,7 +16,8 @@ use crate::store::{MemoryStore, Store};
 /// [`CacheLayer`](crate::CacheLayer).
 ///
 /// Clones share everything. Its background task ends when the last clone and the last layer are dropped.
-/// It may be built anywhere, but is used on a Tokio runtime with time enabled.
+/// It may be built anywhere, but is used on a Tokio runtime with time enabled. Once a second runtime uses
+/// it, as tests do with a `static`, the background task moves to a thread of its own.
 ///
 /// ```no_run
 /// use tower_stampede::{Cache, Purge};

@@ -3,9 +3,11 @@
 //! It sends differences, so that the figures of several caches in one process add up.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use metrics::{counter, gauge};
+use parking_lot::Mutex;
 use tokio::time::sleep;
 
 use crate::stats::Stats;
@@ -15,9 +17,12 @@ const PERIOD: Duration = Duration::from_secs(1);
 /// A name, and its one label if it has any.
 type Series = (&'static str, Option<(&'static str, &'static str)>);
 
+/// The counters' totals so far. It outlives an exporter, so that the next one does not send them again.
+pub(crate) type Sent = Mutex<HashMap<Series, u64>>;
+
 /// `read` gives `None` once the cache is gone.
-pub(crate) async fn export(read: impl Fn() -> Option<Stats>) {
-    let mut exporter = Exporter { read, counters: HashMap::new(), gauges: HashMap::new() };
+pub(crate) async fn export(counters: Arc<Sent>, read: impl Fn() -> Option<Stats>) {
+    let mut exporter = Exporter { read, counters, gauges: HashMap::new() };
     loop {
         exporter.send();
         sleep(PERIOD).await;
@@ -27,7 +32,7 @@ pub(crate) async fn export(read: impl Fn() -> Option<Stats>) {
 /// Remembers what it has sent.
 struct Exporter<R: Fn() -> Option<Stats>> {
     read: R,
-    counters: HashMap<Series, u64>,
+    counters: Arc<Sent>,
     gauges: HashMap<Series, u64>,
 }
 
@@ -35,7 +40,7 @@ impl<R: Fn() -> Option<Stats>> Exporter<R> {
     fn send(&mut self) {
         let Some(stats) = (self.read)() else { return };
         for (series @ (name, label), total) in counters(&stats) {
-            let sent = self.counters.insert(series, total).unwrap_or(0);
+            let sent = self.counters.lock().insert(series, total).unwrap_or(0);
             counter!(name, label.as_slice()).increment(total.saturating_sub(sent));
         }
         self.move_gauges(gauges(&stats).into());

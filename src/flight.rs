@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 
 use crate::ids::Digest;
 
@@ -24,6 +24,7 @@ pub(crate) struct Flight<P> {
     name: Digest,
     progress: watch::Sender<P>,
     retry: OnceLock<Arc<Self>>,
+    urged: Notify,
 }
 
 pub(crate) enum Role<P: Progress> {
@@ -43,8 +44,12 @@ impl<P: Progress> Flights<P> {
         let mut role = Role::Waiter;
         let mut current = || {
             Arc::clone(table.entry(name).or_insert_with(|| {
-                let flight =
-                    Arc::new(Flight { name, progress: watch::Sender::default(), retry: OnceLock::new() });
+                let flight = Arc::new(Flight {
+                    name,
+                    progress: watch::Sender::default(),
+                    retry: OnceLock::new(),
+                    urged: Notify::new(),
+                });
                 role = Role::Pilot(Pilot { table: Arc::clone(&self.0), flight: Some(Arc::clone(&flight)) });
                 flight
             }))
@@ -61,6 +66,11 @@ impl<P> Flight<P> {
     pub(crate) fn watch(&self) -> watch::Receiver<P> {
         self.progress.subscribe()
     }
+
+    /// Tells the pilot to stop queueing.
+    pub(crate) fn urge(&self) {
+        self.urged.notify_one();
+    }
 }
 
 /// The right to report on a flight. Dropping it frees the waiters.
@@ -73,6 +83,13 @@ impl<P: Progress> Pilot<P> {
     pub(crate) fn report(&self, update: impl FnOnce(&mut P)) {
         if let Some(flight) = &self.flight {
             flight.progress.send_modify(update);
+        }
+    }
+
+    pub(crate) async fn urged(&self) {
+        match &self.flight {
+            Some(flight) => flight.urged.notified().await,
+            None => std::future::pending().await,
         }
     }
 

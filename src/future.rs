@@ -68,9 +68,13 @@ where
                     break Some(ready!(answer.poll_unpin(cx))?.map(CacheBody::handled));
                 }
                 StateProjection::Bypass { call, reason, write } => {
-                    let mut response = ready!(call.poll(cx))?;
+                    write.iter_mut().for_each(|write| write.begin());
+                    let answer = ready!(call.poll(cx));
+                    let head = answer.as_ref().ok().map(|response| (response.status(), response.headers()));
+                    let purge = write.take().and_then(|write| write.end(head));
+                    let mut response = answer?;
                     CacheStatus::bypass(*reason).attach_to(&mut response);
-                    match write.take().and_then(|write| write.purge(response.status(), response.headers())) {
+                    match purge {
                         Some(purge) => {
                             state.set(State::Purging { purge: purge.boxed(), response: Some(response) })
                         }

@@ -20,7 +20,8 @@ use crate::strategy::Strategy;
 /// Caches the GET responses of the service that it wraps, with one origin call for the whole fleet.
 ///
 /// A layer is cheap to make, so each route can have its own. Where layers are nested, the innermost
-/// one caches, and the partitions, credentials and `bypass_if` of those outside it still hold. The origin's `Cache-Control`, `Expires` and `Vary` outrank these settings.
+/// one caches, and the partitions, credentials and `bypass_if` of those outside it still hold. The origin's
+/// `Cache-Control`, `Expires` and `Vary` outrank these settings.
 ///
 /// **A hit skips everything inside the layer, so put authentication outside it.**
 ///
@@ -81,11 +82,24 @@ impl CacheLayer {
         self.with(|policy| policy.lifetimes.strategy = strategy)
     }
 
-    /// For this long after its expiry, an entry stands in for an error, a timeout, a 5xx or a 429.
+    /// For this long after its expiry, an entry stands in for an error, a timeout, a 5xx, a 408 or a 429.
     /// Meanwhile each node retries after 1 s, doubling up to 32 s. The default is zero: only the
     /// origin's own `stale-if-error` applies.
     pub fn stale_if_error(self, window: Duration) -> Self {
         self.with(|policy| policy.lifetimes.stale_if_error = window)
+    }
+
+    /// The longest pause that a 503's `Retry-After` buys the origin. Until it ends, no node fills that
+    /// key, and callers get the stale entry if allowed, or else that 503. The default is 5 s, the most
+    /// is a day, and zero turns it off.
+    pub fn max_retry_after(self, longest: Duration) -> Self {
+        self.with(|policy| policy.pauses.longest = longest.min(LONGEST_WAIT))
+    }
+
+    /// Treats a 429 as a 503, for an origin that limits the cache as a whole. It is off by default,
+    /// since one caller over their own limit could then pause a key for all.
+    pub fn pause_on_429(self, pause: bool) -> Self {
+        self.with(|policy| policy.pauses.on_429 = pause)
     }
 
     /// Refreshes a hot entry in the background shortly before it expires (XFetch), so that nobody

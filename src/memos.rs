@@ -1,61 +1,81 @@
-//! What this node remembers of recent fills that stored nothing, by the name of their lease.
+//! The keys whose origin this node is leaving alone for a while, by the name of their lease.
 
+use std::sync::Arc;
 use std::time::Duration;
 
+use quick_cache::Weighter;
 use quick_cache::sync::Cache;
 use tokio::time::Instant;
 
 use crate::ids::Digest;
-use crate::reason::Reason;
+use crate::mirror::Cached;
 
-/// Past this the coldest memo is forgotten, which costs one wait or one early retry.
+/// Each counts once, and once more for each KiB of its response. Past this the coldest is forgotten,
+/// which costs one early retry.
 const MAX_MEMOS: usize = 16_384;
 
-const UNSHAREABLE_FOR: Duration = Duration::from_secs(30);
 const FIRST_BACK_OFF: Duration = Duration::from_secs(1);
 const LONGEST_BACK_OFF: Duration = Duration::from_secs(32);
 
-#[derive(Clone, Copy, Debug)]
-enum Memo {
-    Unshareable { reason: Reason, until: Instant },
-    Failing { back_off: Duration, until: Instant },
+/// The origin asked for it with `Retry-After`.
+#[derive(Clone, Debug)]
+pub(crate) struct Pause {
+    pub(crate) until: Instant,
+    /// The failure that asked, if it may be shared.
+    pub(crate) response: Option<Arc<Cached>>,
 }
 
-#[derive(Debug)]
-pub(crate) struct Memos(Cache<Digest, Memo>);
+#[derive(Clone, Debug)]
+struct Memo {
+    back_off: Duration,
+    until: Instant,
+    pause: Option<Pause>,
+}
+
+#[derive(Clone)]
+struct Kibibytes;
+
+impl Weighter<Digest, Memo> for Kibibytes {
+    fn weight(&self, _: &Digest, memo: &Memo) -> u64 {
+        let response = memo.pause.as_ref().and_then(|pause| pause.response.as_ref());
+        1 + response.map_or(0, |response| 1 + (response.entry.body.len() as u64 >> 10))
+    }
+}
+
+pub(crate) struct Memos(Cache<Digest, Memo, Kibibytes>);
 
 impl Memos {
     pub(crate) fn new() -> Self {
-        Self(Cache::new(MAX_MEMOS))
+        Self(Cache::with_weighter(MAX_MEMOS, MAX_MEMOS as u64, Kibibytes))
     }
 
-    /// Requests for it should not queue, since they could not use each other's responses.
-    pub(crate) fn note_unshareable(&self, name: Digest, reason: Reason) {
-        self.0.insert(name, Memo::Unshareable { reason, until: Instant::now() + UNSHAREABLE_FOR });
-    }
-
-    pub(crate) fn unshareable(&self, name: &Digest) -> Option<Reason> {
-        match self.0.get(name)? {
-            Memo::Unshareable { reason, until } if Instant::now() < until => Some(reason),
-            _ => None,
-        }
-    }
-
-    /// Doubles the pause before the next refresh.
+    /// Doubles the time before the next fill of a key that has a stale entry.
     pub(crate) fn note_failure(&self, name: Digest) {
         let back_off = match self.0.get(&name) {
-            Some(Memo::Failing { back_off, until }) if until.elapsed() < LONGEST_BACK_OFF => back_off * 2,
-            _ => FIRST_BACK_OFF,
+            Some(Memo { back_off, until, .. }) if until.elapsed() < LONGEST_BACK_OFF => back_off * 2,
+            _ => Duration::ZERO,
         }
-        .min(LONGEST_BACK_OFF);
-        self.0.insert(name, Memo::Failing { back_off, until: Instant::now() + back_off });
+        .clamp(FIRST_BACK_OFF, LONGEST_BACK_OFF);
+        self.0.insert(name, Memo { back_off, until: Instant::now() + back_off, pause: None });
+    }
+
+    pub(crate) fn note_pause(&self, name: Digest, pause: Pause) {
+        self.0.insert(name, Memo { back_off: Duration::ZERO, until: pause.until, pause: Some(pause) });
     }
 
     pub(crate) fn is_backing_off(&self, name: &Digest) -> bool {
-        matches!(self.0.get(name), Some(Memo::Failing { until, .. }) if Instant::now() < until)
+        self.current(name).is_some()
+    }
+
+    pub(crate) fn pause(&self, name: &Digest) -> Option<Pause> {
+        self.current(name)?.pause
     }
 
     pub(crate) fn forget(&self, name: &Digest) {
         self.0.remove(name);
+    }
+
+    fn current(&self, name: &Digest) -> Option<Memo> {
+        self.0.get(name).filter(|memo| Instant::now() < memo.until)
     }
 }

@@ -9,6 +9,7 @@ use http::request::Parts;
 
 use crate::key::KeyRules;
 use crate::rules::credentials::Credentials;
+use crate::rules::failure::Pauses;
 use crate::rules::verdict::Lifetimes;
 use crate::strategy::Strategy;
 
@@ -30,6 +31,7 @@ pub(crate) struct Policy {
     pub(crate) id: u64,
     pub(crate) protocol: Protocol,
     pub(crate) lifetimes: Lifetimes,
+    pub(crate) pauses: Pauses,
     pub(crate) key: KeyRules,
     pub(crate) credentials: Credentials,
     pub(crate) ignore_credentials: bool,
@@ -55,6 +57,7 @@ impl Default for Policy {
                 stale_if_error: Duration::ZERO,
                 early_refresh: 0.0,
             },
+            pauses: Pauses { longest: Duration::from_secs(5), on_429: false },
             key: KeyRules::default(),
             credentials: Credentials::default(),
             ignore_credentials: false,

@@ -39,7 +39,7 @@ reasons! {
     Precondition => "precondition",
     /// The URL and the other parts of the key are over 16 KiB.
     KeyTooLong => "key-too-long",
-    /// A request for a range, or a HEAD inside an axum router, found no entry.
+    /// A request for a range, or a HEAD with credentials or inside an axum router, found no entry.
     Partial => "partial",
     /// The request has credentials, and the response is not marked `public` or `s-maxage`.
     Credentials => "credentials",
@@ -65,7 +65,7 @@ reasons! {
     InnerLayer => "inner-layer",
     /// The request waited for two fills, and could use neither.
     Outrun => "outrun",
-    /// The origin failed: an error, a panic, a cut body, a 5xx or a 429.
+    /// The origin failed: an error, a panic, a cut body, a 5xx, a 408 or a 429.
     OriginFailed => "origin-failed",
     /// The wait for a fill, or the fill itself, ran out of time.
     Timeout => "timeout",

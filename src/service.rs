@@ -49,6 +49,10 @@ where
             Arrival::Slow(visit) => {
                 ResponseFuture::slow(engine::serve(visit, engine::origin(self.inner.clone(), body)))
             }
+            Arrival::Bypass(head, reason) if self.route.node.permits.bounds_passes() => {
+                let origin = engine::origin(self.inner.clone(), body);
+                ResponseFuture::slow(engine::bypass(Arc::clone(&self.route), head, origin, reason))
+            }
             Arrival::Bypass(mut head, reason) => {
                 self.route.node.counters.count_bypass(reason);
                 tracing::trace!(%reason, path = head.uri.path(), "bypassing the cache");

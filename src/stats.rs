@@ -41,7 +41,7 @@ pub struct Stats {
     pub refused: u64,
     /// Calls to the inner service: fills, refreshes and bypasses.
     pub origin_calls: u64,
-    /// Fills and refreshes that ended in an error, a panic, a timeout, a cut body, a 5xx or a 429.
+    /// Fills and refreshes that ended in an error, a panic, a timeout, a cut body, a 5xx, a 408 or a 429.
     pub origin_errors: u64,
     /// Background refreshes that called the origin.
     pub refreshes: u64,

@@ -3,11 +3,13 @@
 use std::fmt;
 
 use futures_util::{StreamExt, stream};
-use http::{Request, Response, StatusCode};
+use http::uri::Scheme;
+use http::{HeaderValue, Request, Response, StatusCode};
 use tower::ServiceExt;
 use tower_service::Service;
 
 use crate::engine::Warming;
+use crate::key::FORWARDED_PROTO;
 use crate::reason::Reason;
 use crate::status::{CacheStatus, Kept, Outcome};
 
@@ -60,6 +62,9 @@ impl fmt::Display for WarmOutcome {
 /// somewhere inside. Give each request the `Host` that clients send, since it is part of the key.
 /// Under logical expiry, a warmed entry stays until it is purged.
 ///
+/// An `https` URL is fetched with `X-Forwarded-Proto: https`, and stored both for visitors behind a TLS
+/// proxy and for those whose own URI says `https`.
+///
 /// ```
 /// use axum::{Router, body::Body, http::Request, routing::get};
 /// use tower_stampede::{Cache, CacheLayer, Strategy, WarmOutcome, warm};
@@ -107,7 +112,15 @@ where
     S: Service<Request<ReqB>, Response = Response<ResB>>,
     S::Error: fmt::Display,
 {
-    request.extensions_mut().insert(Warming);
+    let added_proto =
+        request.uri().scheme() == Some(&Scheme::HTTPS) && !request.headers().contains_key(&FORWARDED_PROTO);
+    if added_proto {
+        request
+            .headers_mut()
+            .try_insert(&FORWARDED_PROTO, HeaderValue::from_static("https"))
+            .map_err(|error| error.to_string())?;
+    }
+    request.extensions_mut().insert(Warming { added_proto });
     let response = service.oneshot(request).await.map_err(|error| error.to_string())?;
     let status = response.extensions().get().map_or(response.status(), |Meaning(status)| *status);
     let cache = response.extensions().get::<CacheStatus>().copied();

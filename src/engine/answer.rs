@@ -3,6 +3,7 @@
 use http::header::{AGE, CACHE_CONTROL, CONTENT_TYPE, RETRY_AFTER};
 use http::request::Parts;
 use http::{HeaderValue, Method, Response, StatusCode};
+use tokio::time::Instant;
 
 use super::node::Route;
 use super::visit::{Ask, Visit};
@@ -79,6 +80,16 @@ pub(crate) fn refuse(route: &Route, reason: Reason) -> Response<Payload> {
     response
 }
 
+/// The cache's own 503, for an origin that has asked for a pause.
+pub(super) fn refuse_until(route: &Route, until: Instant) -> Response<Payload> {
+    let mut response = refuse(route, Reason::OriginFailed);
+    if let Some(retry_after) = response.headers_mut().get_mut(RETRY_AFTER) {
+        let left = until.saturating_duration_since(Instant::now());
+        *retry_after = (left.as_secs() + u64::from(left.subsec_nanos() > 0)).max(1).into();
+    }
+    response
+}
+
 fn http_refusal(reason: Reason) -> Response<Payload> {
     let (status, text) = match reason {
         Reason::Absent => (StatusCode::NOT_FOUND, "Not found\n"),
@@ -103,15 +114,16 @@ impl Visit {
     /// For an entry that is [`Reuse::Fresh`] or [`Reuse::WhileRefreshing`].
     pub(super) fn answer_with(&self, entry: &Entry, reuse: Reuse) -> Response<Payload> {
         match reuse {
-            Reuse::Fresh if self.fills_awaited > 0 => {
-                self.node().counters.wait_time.record(self.arrived.elapsed());
-                let status =
-                    CacheStatus { forward: Some(self.forward()), ..CacheStatus::new(Outcome::Collapsed) };
-                self.count_and_reuse(entry, Event::Collapsed, status)
-            }
+            Reuse::Fresh if self.fills_awaited > 0 => self.answer_as_waiter(entry),
             Reuse::Fresh => self.count_and_reuse(entry, Event::StoreHit, CacheStatus::new(Outcome::Hit)),
             _ => self.count_and_reuse(entry, Event::Stale, CacheStatus::new(Outcome::Stale)),
         }
+    }
+
+    pub(super) fn answer_as_waiter(&self, entry: &Entry) -> Response<Payload> {
+        self.node().counters.wait_time.record(self.arrived.elapsed());
+        let status = CacheStatus { forward: Some(self.forward()), ..CacheStatus::new(Outcome::Collapsed) };
+        self.count_and_reuse(entry, Event::Collapsed, status)
     }
 
     /// The stale entry, if it may stand in for this failure.

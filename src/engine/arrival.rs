@@ -3,13 +3,14 @@
 use std::sync::Arc;
 
 use http::request::Parts;
+use http::uri::Scheme;
 use http::{Method, Response, Version};
 use tokio::time::Instant;
 
-use super::answer;
 use super::nesting::Nesting;
 use super::node::Route;
 use super::visit::{Ask, Visit, Warming};
+use super::{answer, twin};
 use crate::body::Payload;
 use crate::counters::Event;
 use crate::ids::Digest;
@@ -66,6 +67,9 @@ fn try_nearby(route: &Arc<Route>, head: Parts, traits: Traits, message: Option<D
     }
     if let Some(message) = message {
         key.add_call(&head.headers, message);
+    }
+    if twin::has_twin(&head).is_some() {
+        key.change_scheme(&Scheme::HTTP, true);
     }
     if key.is_too_long() {
         return Arrival::Bypass(head, Reason::KeyTooLong);

@@ -9,7 +9,7 @@ use bytes::Bytes;
 use futures_util::FutureExt;
 use http::header::{ACCESS_CONTROL_ALLOW_ORIGIN, CONTENT_LENGTH, DATE, ORIGIN};
 use http::response::Parts;
-use http::{HeaderMap, HeaderValue, Method, StatusCode};
+use http::{HeaderMap, HeaderValue, Method, Response, StatusCode};
 use http_body::Body;
 use http_body_util::BodyExt;
 use tokio::time::{Instant, timeout_at};
@@ -46,6 +46,8 @@ pub(super) enum NoResponse<E> {
     TimedOut,
     /// The cache is shutting down.
     Aborted,
+    /// Its 304 is for another representation, and the request cannot be sent again.
+    WrongValidator,
 }
 
 /// A response from the origin, as far as it has been read.
@@ -92,6 +94,22 @@ pub(super) async fn fetch_head<E>(
             && node.log.mirror.judge(stale, node.clock.now()).can_be_renewed()
     });
     let renewable = renewable.map(|stale| &stale.entry);
+    let spare = renewable.and_then(|_| origin.spare());
+    let requested_at = visit.node().clock.now();
+    let mut response = ask(visit, origin, renewable, deadline).await?;
+    let mut renewed = renewable.filter(|_| response.status() == StatusCode::NOT_MODIFIED);
+    if renewed.take_if(|stale| !validation::confirms(&stale.headers, response.headers())).is_some() {
+        response = ask(visit, spare.ok_or(NoResponse::WrongValidator)?, None, deadline).await?;
+    }
+    Ok(judge_head(visit, response, renewed, began, requested_at))
+}
+
+async fn ask<E>(
+    visit: &Visit,
+    origin: Origin<E>,
+    stale: Option<&Entry>,
+    deadline: Instant,
+) -> Result<Response<Payload>, NoResponse<E>> {
     let mut request = visit.head.clone();
     match visit.ask.protocol {
         Protocol::Http => request.method = Method::GET,
@@ -99,21 +117,25 @@ pub(super) async fn fetch_head<E>(
         Protocol::Grpc => drop(request.headers.remove(&grpc::TIMEOUT)),
     }
     validation::ask_for_whole(&mut request.headers);
-    if let Some(stale) = renewable {
+    if let Some(stale) = stale {
         validation::ask_if_changed(&mut request.headers, &stale.headers);
     }
+    match timeout_at(deadline, AssertUnwindSafe(origin.call(&visit.route, request)).catch_unwind()).await {
+        Ok(Ok(response)) => response.map_err(NoResponse::Error),
+        Ok(Err(panic)) => Err(NoResponse::Panic(panic)),
+        Err(_) => Err(NoResponse::TimedOut),
+    }
+}
 
-    let requested_at = visit.node().clock.now();
-    let response =
-        match timeout_at(deadline, AssertUnwindSafe(origin.call(&visit.route, request)).catch_unwind()).await
-        {
-            Ok(Ok(response)) => response.map_err(NoResponse::Error)?,
-            Ok(Err(panic)) => return Err(NoResponse::Panic(panic)),
-            Err(_) => return Err(NoResponse::TimedOut),
-        };
-
+/// `renewed` is the entry that the response, a 304, confirms.
+pub(super) fn judge_head(
+    visit: &Visit,
+    response: Response<Payload>,
+    renewed: Option<&Entry>,
+    began: Horizon,
+    requested_at: Timestamp,
+) -> Fetched {
     let (mut head, body) = response.into_parts();
-    let renewed = renewable.filter(|_| head.status == StatusCode::NOT_MODIFIED);
     let inherited = renewed.map(|stale| stale.provenance.clone());
     let (data, length, rest, mut targets) = match renewed {
         Some(stale) => {
@@ -146,7 +168,7 @@ pub(super) async fn fetch_head<E>(
     if admission.is_ok() {
         fields::strip_hop_by_hop(&mut head.headers);
     }
-    Ok(Fetched {
+    Fetched {
         head,
         meaning,
         admission,
@@ -158,7 +180,7 @@ pub(super) async fn fetch_head<E>(
         requested_at,
         targets,
         inherited,
-    })
+    }
 }
 
 pub(super) fn length_of(head: &Parts, body: &Payload) -> Option<u64> {
@@ -228,6 +250,12 @@ fn admit_with_tags(
 impl Fetched {
     pub(super) fn class(&self) -> Class {
         Class::of(self.meaning)
+    }
+
+    /// For a response that may go to its waiters and no further.
+    pub(super) fn reason_not_stored(&self) -> Option<Reason> {
+        let reason = if self.class() == Class::Other { Reason::Status } else { Reason::NoLifetime };
+        self.admission.as_ref().is_ok_and(|admission| !admission.storable).then_some(reason)
     }
 
     pub(super) fn has_body_to_read(&self) -> bool {

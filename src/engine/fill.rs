@@ -3,14 +3,12 @@
 use std::pin::pin;
 use std::sync::Arc;
 
-use tokio::sync::SemaphorePermit;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::Instant;
 use tracing::Instrument;
 
 use super::fetch::{Fetched, NoResponse, STREAM_AFTER, fetch_head};
 use super::leader::{Caller, Leader};
 use super::lease;
-use super::node::Node;
 use super::origin::Origin;
 use super::progress::{Landing, Pilot};
 use super::settle::{self, Yield};
@@ -43,24 +41,16 @@ async fn run<E>(Job { caller, mut pilot, known, warmth, mut leader }: Job<E>) {
     let node = &route.node;
     let mut abort = pin!(node.abort.notified());
 
-    let mut turn = match lease::claim(&caller.visit, known, !refreshing).await {
-        Ok(turn) => turn,
+    let (mut turn, permit) = match lease::claim(node, &caller.visit, &pilot, known, refreshing).await {
+        Ok(claimed) => claimed,
         Err(landing) => {
             settle::remember(&caller.visit, &landing, refreshing);
             return leader.hand_back(caller.land(&mut pilot, landing));
         }
     };
-
-    let admission = async {
-        let permit = queue(node, refreshing, caller.visit.deadline).await?;
-        Ok((permit, warmth.confirm(&caller.visit).await.ok_or(Landing::NotWarmed)?))
-    };
-    let (permit, keep_warmed) = match turn.hold_during(admission).await {
-        Ok(admitted) => admitted,
-        Err(landing) => {
-            turn.finish(Ending::default).await;
-            return leader.hand_back(caller.land(&mut pilot, landing));
-        }
+    let Some(keep_warmed) = turn.hold_during(warmth.confirm(&caller.visit)).await else {
+        turn.finish(Ending::default).await;
+        return leader.hand_back(caller.land(&mut pilot, Landing::NotWarmed));
     };
 
     let Caller { visit, origin } = caller;
@@ -68,31 +58,15 @@ async fn run<E>(Job { caller, mut pilot, known, warmth, mut leader }: Job<E>) {
     let fetched = tokio::select! {
         biased;
         () = &mut abort => Err(NoResponse::Aborted),
-        fetched = turn.hold_during(fetch(&visit, origin, &mut leader)) => fetched,
+        fetched = turn.hold_during(node.permits.holding(&visit.held, fetch(&visit, origin, &mut leader))) => fetched,
     };
     node.counters.fill_time.record(started.elapsed());
     drop(permit);
 
     let yielded = Yield::of(&visit, &fetched, keep_warmed);
-    let settled = settle::settle(&visit, turn, yielded, refreshing).await;
+    let settled = settle::settle(&visit, Some(turn), yielded, refreshing).await;
     pilot.land_with(settled.landing.clone());
     leader.answer(&visit, fetched, settled);
-}
-
-/// Waits for one of the process's fill permits. A refresh has a permit of its own kind already.
-async fn queue(
-    node: &Node,
-    refreshing: bool,
-    deadline: Instant,
-) -> Result<Option<SemaphorePermit<'_>>, Landing> {
-    if refreshing {
-        return Ok(None);
-    }
-    if let Ok(permit) = node.fill_permits.try_acquire() {
-        return Ok(Some(permit));
-    }
-    let _place_in_queue = node.waiting_permits.try_acquire().map_err(|_| Landing::Overloaded)?;
-    timeout_at(deadline, node.fill_permits.acquire()).await.map(Result::ok).map_err(|_| Landing::Abandoned)
 }
 
 async fn fetch<E>(
@@ -105,7 +79,16 @@ async fn fetch<E>(
         visit.node().counters.count(Event::Refresh);
     }
     let deadline = Instant::now() + visit.policy().fill_timeout;
-    let mut fetched = fetch_head(visit, origin, deadline).await?;
+    let fetched = fetch_head(visit, origin, deadline).await?;
+    Ok(read_to_end(visit, fetched, leader, deadline).await)
+}
+
+pub(super) async fn read_to_end<E>(
+    visit: &Visit,
+    mut fetched: Fetched,
+    leader: &mut Leader<E>,
+    deadline: Instant,
+) -> Fetched {
     // With a stale entry on hand, a body that stalls is a failure to cover, not a stream to let through.
     let wants_whole = leader.is_answered() || visit.ask.warm || visit.stale_for(Reuse::OnError).is_some();
     if !wants_whole {
@@ -116,5 +99,5 @@ async fn fetch<E>(
     if visit.ask.protocol == Protocol::Grpc {
         fetched.judge_trailers(visit);
     }
-    Ok(fetched)
+    fetched
 }

@@ -4,9 +4,8 @@ use std::sync::Arc;
 
 use tokio::sync::oneshot;
 
-use super::answer;
 use super::fill::{self, Job};
-use super::leader::{Caller, Leader, Led};
+use super::leader::{self, Caller, Leader, Led};
 use super::lookup::{Lookup, Sighting, look_up};
 use super::pass::pass;
 use super::progress::{Landing, Pilot};
@@ -30,10 +29,13 @@ pub(super) async fn lead<E: Send + 'static>(mut caller: Caller<E>, mut pilot: Pi
         .stale
         .as_ref()
         .and_then(|stale| expiry::keep_when_asked(&stale.entry.life, &visit.policy().lifetimes));
-    let known = Known { record_id, awaited: None, keep_for };
+    let known = Known { record_id, keep_for, ..Known::default() };
 
     if let Some(cached) = cached.clone().filter(|_| reuse >= Reuse::WhileRefreshing) {
         let response = visit.answer_with(&cached.entry, reuse);
+        if reuse == Reuse::Fresh {
+            visit.node().hit_for_pass.clear(visit, &cached.entry);
+        }
         if reuse == Reuse::WhileRefreshing || is_due_early(visit, &cached) {
             refresh_behind(caller, pilot, known, cached);
         } else {
@@ -49,6 +51,13 @@ pub(super) async fn lead<E: Send + 'static>(mut caller: Caller<E>, mut pilot: Pi
     let Some(is_warmed) = warmed::admit(visit, cached.as_deref()).await else {
         return caller.land(&mut pilot, Landing::NotWarmed);
     };
+    let (node, stale) = (visit.node(), visit.stale.clone());
+    let landing = (node.memos.pause(&visit.lane()).map(Landing::Paused))
+        .or_else(|| node.hit_for_pass.reason(visit).map(Landing::Pass));
+    if let Some(landing) = landing {
+        pilot.report(|progress| progress.stale = stale);
+        return caller.land(&mut pilot, landing);
+    }
     if !visit.can_wait() {
         drop(pilot);
         return Led::Answered(pass(caller, Reason::Partial).await);
@@ -76,7 +85,7 @@ fn refresh_behind<E: Send + 'static>(caller: Caller<E>, mut pilot: Pilot, known:
     let (visit, node) = (&caller.visit, caller.visit.node());
     if visit.can_fetch()
         && !node.memos.is_backing_off(&visit.lane())
-        && let Ok(permit) = Arc::clone(&node.refresh_permits).try_acquire_owned()
+        && let Ok(permit) = Arc::clone(&node.permits.refreshes).try_acquire_owned()
     {
         let warmth = Warmth { is_warmed: cached.entry.warmed, found: Some(cached) };
         fill::spawn(Job {
@@ -100,10 +109,5 @@ async fn fill_and_wait<E: Send + 'static>(
     let route = Arc::clone(&caller.visit.route);
     let (reply, replied) = oneshot::channel();
     fill::spawn(Job { caller, pilot, known, warmth, leader: Leader::Waiting(reply) });
-    match replied.await {
-        Ok(Ok(led)) => led,
-        // The handler's panic belongs to its request, where a layer outside may catch it.
-        Ok(Err(panic)) => std::panic::resume_unwind(panic),
-        Err(_runtime_is_stopping) => Led::Answered(Ok(answer::refuse(&route, Reason::OriginFailed))),
-    }
+    leader::reply(&route, replied).await
 }

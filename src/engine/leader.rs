@@ -8,13 +8,13 @@ use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
 use super::answer;
 use super::fetch::{Fetched, NoResponse, Panic, Rest};
+use super::node::Route;
 use super::origin::{Answer, Origin};
 use super::progress::{Landing, Pilot};
 use super::settle::Settled;
 use super::visit::Visit;
 use crate::body::{Payload, Relay};
 use crate::counters::Event;
-use crate::entry::Note;
 use crate::reason::Reason;
 use crate::rules::selection::{self, Selection};
 use crate::rules::validation;
@@ -51,6 +51,15 @@ pub(super) enum Leader<E> {
     },
 }
 
+pub(super) async fn reply<E>(route: &Route, replied: oneshot::Receiver<Result<Led<E>, Panic>>) -> Led<E> {
+    match replied.await {
+        Ok(Ok(led)) => led,
+        // The handler's panic belongs to its request, where a layer outside may catch it.
+        Ok(Err(panic)) => std::panic::resume_unwind(panic),
+        Err(_runtime_is_stopping) => Led::Answered(Ok(answer::refuse(route, Reason::OriginFailed))),
+    }
+}
+
 impl<E> Leader<E> {
     pub(super) fn is_answered(&self) -> bool {
         matches!(self, Self::Answered { .. })
@@ -69,8 +78,12 @@ impl<E> Leader<E> {
         let wants_body = visit.head.method == Method::GET && needs_body(visit, head);
         if wants_body && fetched.class() != Class::Failure && fetched.has_body_to_read() {
             let (relay, body) = Relay::open(fetched.length);
-            visit.node().counters.count(Event::Miss);
-            let response = missed(visit, Response::from_parts(head.clone(), body), Kept::InStore, None);
+            count_miss(visit);
+            let (kept, reason) = match fetched.reason_not_stored() {
+                None => (Kept::InStore, None),
+                reason => (Kept::Nowhere, reason),
+            };
+            let response = missed(visit, Response::from_parts(head.clone(), body), kept, reason);
             std::mem::replace(self, Self::Reading(relay)).hand_back(Led::Answered(Ok(response)));
         }
     }
@@ -105,24 +118,24 @@ fn whole_answer<E>(
     fetched: Result<Fetched, NoResponse<E>>,
     settled: Settled,
 ) -> Result<Answer<E>, Panic> {
-    let reason = match &settled.landing {
-        Landing::Noted(Note::Unshareable(reason)) => Some(*reason),
-        Landing::Noted(Note::TimedOut) => return Ok(Ok(visit.cover_or_refuse(Reason::Timeout))),
-        Landing::Noted(Note::Failed(_) | Note::Broken) => match visit.cover(Reason::OriginFailed) {
-            Some(stale) => return Ok(Ok(stale)),
-            None => Some(Reason::OriginFailed),
-        },
-        _ => None,
-    };
+    let reason = settled.reason;
+    if reason == Some(Reason::Timeout) {
+        return Ok(Ok(visit.cover_or_refuse(Reason::Timeout)));
+    }
+    if let Some(stale) =
+        reason.filter(|reason| *reason == Reason::OriginFailed).and_then(|it| visit.cover(it))
+    {
+        return Ok(Ok(stale));
+    }
     let fetched = match fetched {
         Ok(fetched) => Ok(Ok(fetched)),
         Err(NoResponse::Error(error)) => Ok(Err(error)),
         Err(NoResponse::Panic(panic)) => Err(panic),
-        Err(NoResponse::TimedOut | NoResponse::Aborted) => {
+        Err(NoResponse::TimedOut | NoResponse::Aborted | NoResponse::WrongValidator) => {
             return Ok(Ok(answer::refuse(&visit.route, Reason::OriginFailed)));
         }
     };
-    visit.node().counters.count(Event::Miss);
+    count_miss(visit);
     Ok(fetched?.map(|fetched| {
         let response = match &settled.landing {
             Landing::Found(cached) => {
@@ -190,7 +203,19 @@ fn missed(
     kept: Kept,
     reason: Option<Reason>,
 ) -> Response<Payload> {
-    CacheStatus { forward: Some(visit.forward()), kept, reason, ..CacheStatus::new(Outcome::Miss) }
-        .attach_to(&mut response);
+    let status = match visit.passed {
+        Some(reason) => CacheStatus { kept, ..CacheStatus::bypass(reason) },
+        None => {
+            CacheStatus { forward: Some(visit.forward()), kept, reason, ..CacheStatus::new(Outcome::Miss) }
+        }
+    };
+    status.attach_to(&mut response);
     response
+}
+
+/// A request that went alone has been counted as that.
+fn count_miss(visit: &Visit) {
+    if visit.passed.is_none() {
+        visit.node().counters.count(Event::Miss);
+    }
 }

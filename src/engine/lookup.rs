@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
+use super::node::Node;
 use super::progress::Landing;
 use super::visit::Visit;
 use crate::entry::{Entry, Record, Vary};
@@ -31,7 +32,7 @@ pub(super) async fn look_up(visit: &Visit) -> Lookup {
     if visit.ask.warm || !node.log.was_read() {
         let _ = node.log.confirm().await;
     }
-    let read = read(visit).await;
+    let read = read(node, visit.place).await;
     let nearby = node.near.get(&visit.key);
 
     let Ok(record) = read else {
@@ -57,10 +58,9 @@ pub(super) async fn look_up(visit: &Visit) -> Lookup {
 }
 
 /// An absent variant falls back to the URL's main place, as it does in the lease script.
-async fn read(visit: &Visit) -> StoreResult<Option<Bytes>> {
-    let store = &visit.node().store;
-    match store.read(&visit.place).await? {
-        None if visit.place.variant.is_some() => store.read(&Place { variant: None, ..visit.place }).await,
+pub(super) async fn read(node: &Node, place: Place) -> StoreResult<Option<Bytes>> {
+    match node.store.read(&place).await? {
+        None if place.variant.is_some() => node.store.read(&Place { variant: None, ..place }).await,
         record => Ok(record),
     }
 }

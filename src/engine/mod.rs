@@ -4,11 +4,14 @@
 
 mod answer;
 mod arrival;
+mod background;
 mod fetch;
 mod fill;
+mod hit_for_pass;
 mod lead;
 mod leader;
 mod lease;
+mod limits;
 mod lookup;
 mod nesting;
 mod node;
@@ -19,15 +22,18 @@ mod purge_log;
 mod serve;
 mod settle;
 mod sweep;
+mod twin;
 mod visit;
 mod wait;
 mod warmed;
 mod write;
 
 pub(crate) use self::arrival::{Arrival, arrive};
+pub(crate) use self::limits::Limits;
 pub(crate) use self::nesting::Nesting;
-pub(crate) use self::node::{Limits, Node, Route};
+pub(crate) use self::node::{Node, Route};
 pub(crate) use self::origin::{Answer, origin};
+pub(crate) use self::pass::bypass;
 pub(crate) use self::serve::serve;
 pub(crate) use self::visit::Warming;
 pub(crate) use self::write::Write;

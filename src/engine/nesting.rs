@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use http::request::Parts;
 
+use super::limits::Held;
 use super::node::Route;
 use crate::entry::Provenance;
 use crate::key::Key;
@@ -16,6 +17,8 @@ pub(crate) struct Nesting {
     /// How many layers outside this one are answering the request, and not just letting it through.
     pub(crate) depth: u8,
     pub(super) credential: Credential,
+    /// A task-local says the same, but a `Buffer` between two layers loses that.
+    pub(super) held: Held,
     outer: Vec<Arc<OuterLayer>>,
 }
 
@@ -44,8 +47,9 @@ impl Nesting {
     /// For a request that the layer is answering.
     pub(crate) fn descend(route: &Arc<Route>, request: &mut Parts) {
         Self::hand_down(route, request);
+        let held = Held::by(request);
         let nesting = request.extensions.get_or_insert_default::<Self>();
-        nesting.depth = nesting.depth.saturating_add(1);
+        (nesting.depth, nesting.held) = (nesting.depth.saturating_add(1), held);
     }
 
     pub(super) fn is_bypassed(&self) -> bool {

@@ -3,15 +3,17 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::Mutex;
-use tokio::runtime::Handle;
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
 use tokio::sync::{Notify, Semaphore};
 use tokio::time::timeout;
-use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use super::background::Background;
+use super::hit_for_pass::HitForPass;
+use super::limits::{Limits, Permits};
 use super::progress::Progress;
-use super::purge_log::{Errands, PurgeLog};
+use super::purge_log::PurgeLog;
 use super::sweep;
 use crate::clock::Clock;
 use crate::counters::{Counters, Event};
@@ -34,27 +36,6 @@ pub(crate) struct Route {
     pub(crate) policy: Policy,
 }
 
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Limits {
-    pub(crate) lease: Duration,
-    pub(crate) near_bytes: u64,
-    pub(crate) fills: usize,
-    pub(crate) refreshes: usize,
-    pub(crate) waiting: usize,
-}
-
-impl Default for Limits {
-    fn default() -> Self {
-        Self {
-            lease: Duration::from_secs(3),
-            near_bytes: 64 << 20,
-            fills: 1024,
-            refreshes: 64,
-            waiting: 16_384,
-        }
-    }
-}
-
 pub(crate) struct Node {
     pub(crate) counters: Counters,
     pub(crate) log: Arc<PurgeLog>,
@@ -65,22 +46,20 @@ pub(crate) struct Node {
     pub(super) near: Near,
     pub(super) memos: Memos,
     pub(super) flights: Flights<Progress>,
-    pub(super) fill_permits: Semaphore,
-    pub(super) refresh_permits: Arc<Semaphore>,
-    pub(super) waiting_permits: Semaphore,
+    pub(super) hit_for_pass: HitForPass,
+    pub(crate) permits: Permits,
     pub(super) fills: TaskTracker,
     /// Tells the fills under way to give up.
     pub(super) abort: Notify,
-    /// Taken when the background task starts.
-    errands: Mutex<Option<Errands>>,
-    background: TaskTracker,
-    stop: CancellationToken,
+    background: Background,
+    #[cfg(feature = "metrics")]
+    exported: Arc<crate::exporter::Sent>,
 }
 
 impl Node {
     pub(crate) fn new(store: Arc<dyn Store>, clock: Clock, limits: Limits) -> Arc<Self> {
         let clock = Arc::new(clock);
-        let (log, errands) = PurgeLog::new(Arc::clone(&store), Arc::clone(&clock));
+        let log = PurgeLog::new(Arc::clone(&store), Arc::clone(&clock));
         let node = Arc::new(Self {
             counters: Counters::default(),
             log: Arc::new(log),
@@ -91,37 +70,47 @@ impl Node {
             near: Near::new(limits.near_bytes),
             memos: Memos::new(),
             flights: Flights::new(),
-            fill_permits: Semaphore::new(limits.fills),
-            refresh_permits: Arc::new(Semaphore::new(limits.refreshes)),
-            waiting_permits: Semaphore::new(limits.waiting),
+            hit_for_pass: HitForPass::new(),
+            permits: Permits::new(&limits),
             fills: TaskTracker::new(),
             abort: Notify::new(),
-            errands: Mutex::new(Some(errands)),
-            background: TaskTracker::new(),
-            stop: CancellationToken::new(),
+            background: Background::new(),
+            #[cfg(feature = "metrics")]
+            exported: Arc::default(),
         });
         node.start();
         node
     }
 
     /// A cache may be built before the runtime, so each use of the store calls this too.
-    /// The tasks do not keep the node alive, so that dropping it ends them.
     pub(crate) fn start(self: &Arc<Self>) {
-        let mut errands = self.errands.lock();
-        let Some(runtime) = errands.as_ref().and_then(|_| Handle::try_current().ok()) else { return };
-        let Some(errands) = errands.take() else { return };
+        self.background.ensure(|| self.background_work());
+    }
+
+    /// It does not keep the node alive, so that dropping the node ends it.
+    fn background_work(self: &Arc<Self>) -> BoxFuture<'static, ()> {
         let (store, signals, log) =
             (Arc::clone(&self.store), Arc::clone(&self.signals), Arc::clone(&self.log));
         let work = async move {
-            tokio::join!(store.run(&signals), log.run(errands, &signals), sweep::after_purges(&*store, &log));
+            tokio::join!(store.run(&signals), log.run(&signals), sweep::after_purges(&*store, &log));
         };
-        self.background.spawn_on(self.stop.clone().run_until_cancelled_owned(work), &runtime);
         #[cfg(feature = "metrics")]
-        {
+        let work = {
             let node = Arc::downgrade(self);
-            let export = crate::exporter::export(move || node.upgrade().map(|node| node.stats()));
-            self.background.spawn_on(self.stop.clone().run_until_cancelled_owned(export), &runtime);
-        }
+            let export = crate::exporter::export(Arc::clone(&self.exported), move || {
+                node.upgrade().map(|node| node.stats())
+            });
+            futures_util::future::join(work, export).map(drop)
+        };
+        work.boxed()
+    }
+
+    /// For a caller that cannot wait. The marks hold on this node at once, and go out with the next sync.
+    pub(super) fn purge_unawaited(self: &Arc<Self>, marks: &[Mark]) {
+        self.start();
+        marks.iter().for_each(|_| self.counters.count(Event::Purge));
+        self.log.mirror.hold(marks, self.clock.now());
+        self.signals.log_changed();
     }
 
     pub(crate) async fn purge(self: &Arc<Self>, marks: Vec<Mark>) -> StoreResult<()> {
@@ -130,7 +119,8 @@ impl Node {
         self.log.append(marks).await
     }
 
-    pub(crate) async fn shutdown(&self) {
+    pub(crate) async fn shutdown(self: &Arc<Self>) {
+        self.start();
         self.fills.close();
         if timeout(GRACE, self.fills.wait()).await.is_err() {
             self.abort.notify_waiters();
@@ -141,10 +131,8 @@ impl Node {
         {
             tracing::warn!(%error, purges = self.log.mirror.unsent(), "Redis was never told of some purges");
         }
-        self.stop.cancel();
-        self.errands.lock().take();
-        self.background.close();
-        self.background.wait().await;
+        self.background.stop();
+        self.log.close().await;
     }
 
     pub(crate) fn stats(&self) -> Stats {
@@ -173,19 +161,13 @@ impl Node {
             refreshes: total(Event::Refresh),
             purges: total(Event::Purge),
             purges_pending: self.log.mirror.unsent() as u64,
-            waiting: in_use(self.limits.waiting, &self.waiting_permits),
-            filling: in_use(self.limits.fills, &self.fill_permits)
-                + in_use(self.limits.refreshes, &self.refresh_permits),
+            waiting: in_use(self.limits.waiting, &self.permits.waiting),
+            filling: in_use(self.limits.fills, &self.permits.fills)
+                + in_use(self.limits.refreshes, &self.permits.refreshes),
             wait_time: self.counters.wait_time.read(),
             fill_time: self.counters.fill_time.read(),
             near_bytes: self.near.bytes(),
             redis: self.store.health(),
         }
-    }
-}
-
-impl Drop for Node {
-    fn drop(&mut self) {
-        self.stop.cancel();
     }
 }

@@ -6,7 +6,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::{Notify, mpsc, oneshot};
+use tokio::sync::mpsc::error::TrySendError;
+use tokio::sync::{Mutex, Notify, mpsc, oneshot};
 use tokio::time::{Instant, sleep};
 
 use crate::clock::Clock;
@@ -30,8 +31,6 @@ struct Errand {
     done: oneshot::Sender<StoreResult<()>>,
 }
 
-pub(super) struct Errands(mpsc::Receiver<Errand>);
-
 pub(crate) struct PurgeLog {
     pub(super) mirror: Mirror,
     /// Rings when this node has appended a hard purge.
@@ -39,12 +38,21 @@ pub(crate) struct PurgeLog {
     store: Arc<dyn Store>,
     clock: Arc<Clock>,
     errands: mpsc::Sender<Errand>,
+    /// Locked by the task that syncs, and kept here so that another can take its place.
+    queue: Mutex<mpsc::Receiver<Errand>>,
 }
 
 impl PurgeLog {
-    pub(super) fn new(store: Arc<dyn Store>, clock: Arc<Clock>) -> (Self, Errands) {
-        let (errands, receiver) = mpsc::channel(MAX_ERRANDS);
-        (Self { mirror: Mirror::new(), purged_hard: Notify::new(), store, clock, errands }, Errands(receiver))
+    pub(super) fn new(store: Arc<dyn Store>, clock: Arc<Clock>) -> Self {
+        let (errands, queue) = mpsc::channel(MAX_ERRANDS);
+        Self {
+            mirror: Mirror::new(),
+            purged_hard: Notify::new(),
+            store,
+            clock,
+            errands,
+            queue: Mutex::new(queue),
+        }
     }
 
     /// The marks hold on this node when it returns, with an error too.
@@ -70,20 +78,31 @@ impl PurgeLog {
     }
 
     async fn submit(&self, marks: Vec<Mark>, seen: Stamp) -> StoreResult<()> {
-        let (done, result) = oneshot::channel();
-        let queued = self.errands.try_send(Errand { marks: marks.clone(), seen, done });
-        let is_full = queued.is_err_and(|refusal| matches!(refusal, mpsc::error::TrySendError::Full(_)));
-        result.await.unwrap_or_else(|_| {
-            self.mirror.hold(&marks, self.clock.now());
-            Err(StoreError::new(if is_full {
-                "too many purges are queued"
-            } else {
-                "the cache has shut down"
-            }))
-        })
+        let refusal = loop {
+            let (done, result) = oneshot::channel();
+            match self.errands.try_send(Errand { marks: marks.clone(), seen, done }) {
+                Ok(()) => {}
+                Err(TrySendError::Full(_)) => break "too many purges are queued",
+                Err(TrySendError::Closed(_)) => break "the cache has shut down",
+            }
+            // No answer means that the syncing task has moved or ended.
+            if let Ok(result) = result.await {
+                return result;
+            }
+        };
+        self.mirror.hold(&marks, self.clock.now());
+        Err(StoreError::new(refusal))
     }
 
-    pub(super) async fn run(&self, Errands(mut queue): Errands, signals: &Signals) {
+    /// Call it once [`Self::run`] has been dropped.
+    pub(super) async fn close(&self) {
+        let mut queue = self.queue.lock().await;
+        queue.close();
+        while queue.recv().await.is_some() {}
+    }
+
+    pub(super) async fn run(&self, signals: &Signals) {
+        let mut queue = self.queue.lock().await;
         let mut batch = Vec::new();
         loop {
             self.work_off(std::mem::take(&mut batch)).await;

@@ -1,5 +1,7 @@
 //! The slow path from top to bottom: join a flight or lead it, then act on how it landed.
 
+use std::sync::Arc;
+
 use http::Response;
 use tokio::time::Instant;
 
@@ -13,8 +15,10 @@ use super::visit::Visit;
 use super::wait::wait;
 use super::warmed;
 use crate::body::Payload;
-use crate::entry::Note;
+use crate::entry::Unshareable;
 use crate::flight::Role;
+use crate::memos::Pause;
+use crate::mirror::Cached;
 use crate::reason::Reason;
 use crate::rules::expiry::Reuse;
 
@@ -27,7 +31,7 @@ const MAX_ROUNDS: u8 = 16;
 enum Next {
     Answer(Response<Payload>),
     GoAlone(Reason),
-    /// Another round, in the flight of the request's variant.
+    /// Another round, with a new leader or in the flight of the request's variant.
     Again,
 }
 
@@ -37,15 +41,17 @@ pub(crate) async fn serve<E: Send + 'static>(visit: Box<Visit>, origin: Origin<E
     let mut failed = None;
     let mut rounds = 0;
     loop {
-        let (node, lane) = (caller.visit.node(), caller.visit.lane());
-        if let Some(reason) = node.memos.unshareable(&lane).filter(|_| !caller.visit.ask.warm) {
-            if warmed::is_closed(&caller.visit).await {
+        let visit = &mut caller.visit;
+        visit.split = visit.split.or_else(|| visit.node().hit_for_pass.variant_of(visit));
+        // An inner layer has the entries, so this one need not ask the store for its own.
+        if visit.node().hit_for_pass.reason(visit) == Some(Reason::InnerLayer) {
+            if warmed::is_closed(visit).await {
                 return Ok(answer::refuse(&caller.visit.route, Reason::Absent));
             }
-            return pass(caller, reason).await;
+            return pass(caller, Reason::InnerLayer).await;
         }
 
-        let (flight, role) = node.flights.join(lane, failed.as_deref());
+        let (flight, role) = visit.node().flights.join(visit.lane(), failed.as_deref());
         if let Role::Pilot(pilot) = role {
             caller = match lead(caller, pilot).await {
                 Led::Answered(answer) => return answer,
@@ -55,21 +61,26 @@ pub(crate) async fn serve<E: Send + 'static>(visit: Box<Visit>, origin: Origin<E
         let visit = &mut caller.visit;
         let landing = wait(visit, &flight).await;
         let was_fill = flight.watch().borrow().filling;
-        failed = matches!(landing, Landing::Noted(Note::Broken)).then_some(flight);
-        rounds += u8::from(!matches!(landing, Landing::Abandoned));
+        let needs_new_leader =
+            matches!(landing, Landing::Broken | Landing::FailedForCaller | Landing::Unshareable(_));
+        failed = needs_new_leader.then_some(flight);
+        rounds += u8::from(!matches!(landing, Landing::Abandoned | Landing::Saturated));
 
-        match next(visit, landing) {
+        let next = match next(visit, landing) {
+            Next::Again if has_waited_enough(visit) || rounds >= MAX_ROUNDS => Next::GoAlone(Reason::Outrun),
+            Next::Again if was_fill && Instant::now() >= visit.deadline => after_timeout(visit),
+            next => next,
+        };
+        match next {
             Next::Answer(response) => return Ok(response),
             Next::GoAlone(reason) => return pass(caller, reason).await,
-            Next::Again if visit.fills_awaited >= MAX_FILLS_AWAITED || rounds >= MAX_ROUNDS => {
-                return pass(caller, Reason::Outrun).await;
-            }
-            Next::Again if was_fill && Instant::now() >= visit.deadline => {
-                return Ok(visit.cover_or_refuse(Reason::Timeout));
-            }
             Next::Again => {}
         }
     }
+}
+
+fn has_waited_enough(visit: &Visit) -> bool {
+    visit.fills_awaited >= MAX_FILLS_AWAITED
 }
 
 fn next(visit: &mut Visit, landing: Landing) -> Next {
@@ -91,31 +102,67 @@ fn next(visit: &mut Visit, landing: Landing) -> Next {
             }
             Next::Again
         }
-        Landing::Noted(note) => after_note(visit, note),
+        Landing::Unstored(response) => share(visit, &response).map_or(Next::Again, Next::Answer),
+        Landing::Unshareable(answer) => after_unshareable(visit, &answer),
+        Landing::FailedForCaller => after_failure(visit, true),
+        Landing::Broken => after_failure(visit, visit.ask.credentials),
+        Landing::TimedOut => after_timeout(visit),
+        Landing::Paused(pause) => Next::Answer(during_pause(visit, pause)),
+        Landing::Pass(reason) => Next::GoAlone(reason),
         Landing::BackingOff => visit.cover(Reason::OriginFailed).map_or(Next::Again, Next::Answer),
         Landing::Overloaded => Next::Answer(visit.cover_or_refuse(Reason::Overloaded)),
+        Landing::Saturated if Instant::now() >= visit.deadline => {
+            Next::Answer(visit.cover_or_refuse(Reason::Timeout))
+        }
         Landing::NotWarmed if !visit.ask.warm => Next::Answer(answer::refuse(&visit.route, Reason::Absent)),
-        Landing::NotWarmed | Landing::Abandoned => Next::Again,
+        Landing::NotWarmed | Landing::Saturated | Landing::Abandoned => Next::Again,
     }
 }
 
-/// The fill stored nothing.
-fn after_note(visit: &mut Visit, note: Note) -> Next {
-    if matches!(note, Note::Failed(_) | Note::Broken)
-        && let Some(stale) = visit.cover(Reason::OriginFailed)
-    {
-        return Next::Answer(stale);
-    }
-    match note {
-        Note::Unshareable(reason) => Next::GoAlone(reason),
-        Note::TimedOut => Next::Answer(visit.cover_or_refuse(Reason::Timeout)),
-        Note::Failed(None) => Next::GoAlone(Reason::OriginFailed),
-        Note::Failed(Some(failure)) if visit.follow(&failure) => {
-            Next::Answer(visit.answer_with(&failure, Reuse::Fresh))
+fn share(visit: &mut Visit, response: &Arc<Cached>) -> Option<Response<Payload>> {
+    let covered = visit.is_failure(&response.entry).then(|| visit.cover(Reason::OriginFailed)).flatten();
+    covered.or_else(|| {
+        let is_usable = visit.follow(&response.entry) && visit.may_share(response);
+        is_usable.then(|| visit.answer_as_waiter(&response.entry))
+    })
+}
+
+/// A page that says that it is private is believed at once, unless it was shared until now.
+fn after_unshareable(visit: &mut Visit, answer: &Unshareable) -> Next {
+    if let Some(variant) = &answer.variant {
+        visit.split = visit.variant_by(&variant.vary);
+        if visit.split != Some(variant.digest) {
+            return Next::Again;
         }
-        Note::Broken if visit.fills_awaited >= MAX_FILLS_AWAITED => {
-            Next::Answer(answer::refuse(&visit.route, Reason::OriginFailed))
-        }
-        Note::Failed(Some(_)) | Note::Broken => Next::Again,
     }
+    let is_in_doubt = answer.stray || (visit.stale.is_some() && answer.reason != Reason::InnerLayer);
+    if is_in_doubt && !has_waited_enough(visit) {
+        return Next::Again;
+    }
+    visit.node().hit_for_pass.mark(visit, answer);
+    Next::GoAlone(answer.reason)
+}
+
+/// One waiter retries. If that fails too, the rest are refused, unless the failures may be others' alone.
+fn after_failure(visit: &Visit, may_be_personal: bool) -> Next {
+    match visit.cover(Reason::OriginFailed) {
+        Some(stale) => Next::Answer(stale),
+        None if !has_waited_enough(visit) => Next::Again,
+        None if may_be_personal => Next::GoAlone(Reason::OriginFailed),
+        None => Next::Answer(answer::refuse(&visit.route, Reason::OriginFailed)),
+    }
+}
+
+/// A signed-in user may have waited for another's private page, which says nothing of their own.
+fn after_timeout(visit: &Visit) -> Next {
+    if visit.ask.credentials && visit.stale.is_none() {
+        Next::GoAlone(Reason::Timeout)
+    } else {
+        Next::Answer(visit.cover_or_refuse(Reason::Timeout))
+    }
+}
+
+fn during_pause(visit: &mut Visit, pause: Pause) -> Response<Payload> {
+    (visit.cover(Reason::OriginFailed).or_else(|| share(visit, pause.response.as_ref()?)))
+        .unwrap_or_else(|| answer::refuse_until(&visit.route, pause.until))
 }

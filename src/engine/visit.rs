@@ -4,10 +4,11 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use http::request::Parts;
-use http::{HeaderName, Method};
+use http::{HeaderName, Method, StatusCode};
 use tokio::time::Instant;
 use uuid::Uuid;
 
+use super::limits::Held;
 use super::nesting::Nesting;
 use super::node::{Node, Route};
 use crate::entry::Entry;
@@ -15,14 +16,19 @@ use crate::ids::Digest;
 use crate::key::{self, Key};
 use crate::mirror::{Cached, Horizon, Standing};
 use crate::policy::{Policy, Protocol};
+use crate::reason::Reason;
 use crate::rules::expiry::{self, Reuse};
+use crate::rules::verdict::Class;
 use crate::rules::{grpc, provenance};
 use crate::status::Forward;
 use crate::store::Place;
 
 /// A request extension that marks a warm-up.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Warming;
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Warming {
+    /// The `X-Forwarded-Proto` of its `https` URL is not the user's own.
+    pub(crate) added_proto: bool,
+}
 
 /// What a request wants, beyond its key.
 #[derive(Clone, Copy, Debug)]
@@ -80,6 +86,11 @@ pub(crate) struct Visit {
     pub(super) fills_awaited: u8,
     /// Its variant comes from the store or from a fill, not just from the near cache's memory.
     pub(super) vary_confirmed: bool,
+    /// The variant whose flight it joins, where only an unshareable response has told of variants.
+    pub(super) split: Option<Digest>,
+    /// Why it went to the origin alone, if it did.
+    pub(super) passed: Option<Reason>,
+    pub(super) held: Held,
     horizon: Horizon,
 }
 
@@ -89,6 +100,9 @@ impl Visit {
             place: Place { url: Digest::of(key.url_bytes()), variant: key.variant_digest() },
             deadline: arrived + route.policy.wait,
             horizon: route.node.log.mirror.horizon(),
+            held: Held::by(&head),
+            split: None,
+            passed: None,
             route,
             head,
             key,
@@ -111,13 +125,28 @@ impl Visit {
     /// Names its flight, lease and memo. Requests with credentials have their own, so that one
     /// signed-in user's private page cannot turn single flight off for everyone.
     pub(super) fn lane(&self) -> Digest {
-        let place = self.place.variant.unwrap_or(self.place.url);
+        self.lane_of(self.split)
+    }
+
+    pub(super) fn lane_of(&self, variant: Option<Digest>) -> Digest {
+        let place = variant.or(self.place.variant).unwrap_or(self.place.url);
         if self.ask.credentials { Digest::of(&place.0) } else { place }
+    }
+
+    pub(super) fn holds_permit(&self) -> bool {
+        self.node().permits.are_in(&self.held)
     }
 
     pub(super) fn vary_by(&mut self, names: &[HeaderName]) {
         self.key.vary_by(names, &self.head);
-        self.place.variant = self.key.variant_digest();
+        (self.place.variant, self.split) = (self.key.variant_digest(), None);
+    }
+
+    /// The request's variant, if its URL were to vary by these names.
+    pub(super) fn variant_by(&self, names: &[HeaderName]) -> Option<Digest> {
+        let mut key = self.key.clone();
+        key.vary_by(names, &self.head);
+        key.variant_digest()
     }
 
     /// Takes on the entry's `Vary`, and says whether the entry is this request's variant.
@@ -149,15 +178,8 @@ impl Visit {
             return Reuse::Never;
         }
         let (life, arrived_at, now) = (&entry.life, node.clock.at(self.arrived), node.clock.now());
-        let waited = self.fills_awaited > 0;
-        let standing = if waited && self.horizon.is_behind(cached, arrived_at) {
-            Standing::Current
-        } else {
-            node.log.mirror.judge(cached, now)
-        };
-        // Even a `no-cache` entry serves a request that was here before its fetch began.
-        let fetched_for_it = waited && life.requested_at >= arrived_at;
-        let reuse = match standing {
+        let fetched_for_it = self.was_fetched_for_it(entry);
+        let reuse = match self.standing(cached) {
             Standing::Purged | Standing::Void => Reuse::Never,
             Standing::Unconfirmed => expiry::reuse_when_unconfirmed(life, lifetimes, now),
             Standing::SoftlyPurged { at } => {
@@ -169,6 +191,40 @@ impl Visit {
         let wants_newer = (self.ask.reload && !fetched_for_it)
             || (self.ask.warm && !(reuse == Reuse::Fresh && self.counts_as_warmed(cached)));
         if wants_newer { reuse.min(Reuse::AfterRenewal) } else { reuse }
+    }
+
+    /// The same test for a response that has no lifetime, and so is good for its waiters alone.
+    pub(super) fn may_share(&self, response: &Cached) -> bool {
+        self.ask.may_see(response, self.policy(), &self.head)
+            && self.standing(response) == Standing::Current
+            && (self.is_failure(&response.entry)
+                || !(self.ask.warm || (self.ask.reload && !self.was_fetched_for_it(&response.entry))))
+    }
+
+    fn standing(&self, cached: &Cached) -> Standing {
+        let node = self.node();
+        if self.fills_awaited > 0 && self.horizon.is_behind(cached, node.clock.at(self.arrived)) {
+            Standing::Current
+        } else {
+            node.log.mirror.judge(cached, node.clock.now())
+        }
+    }
+
+    /// Even a `no-cache` entry serves a request that was here before its fetch began.
+    fn was_fetched_for_it(&self, entry: &Entry) -> bool {
+        self.fills_awaited > 0 && entry.life.requested_at >= self.node().clock.at(self.arrived)
+    }
+
+    pub(super) fn is_failure(&self, entry: &Entry) -> bool {
+        Class::of(self.meaning(entry)) == Class::Failure
+    }
+
+    /// The entry's status or, for gRPC, the one that it stands for.
+    pub(super) fn meaning(&self, Entry { status, headers, body, trailers, .. }: &Entry) -> StatusCode {
+        match self.ask.protocol {
+            Protocol::Http => *status,
+            Protocol::Grpc => grpc::meaning(*status, headers, body, trailers.as_ref()),
+        }
     }
 
     /// The stale entry, if it is good for at least `least` at this moment.
@@ -187,11 +243,6 @@ impl Visit {
 
     fn counts_as_warmed(&self, cached: &Cached) -> bool {
         let kept_for_good = cached.entry.warmed || !self.policy().lifetimes.strategy.is_logical();
-        let Entry { status, headers, body, trailers, .. } = &cached.entry;
-        let meaning = match self.ask.protocol {
-            Protocol::Http => *status,
-            Protocol::Grpc => grpc::meaning(*status, headers, body, trailers.as_ref()),
-        };
-        cached.in_store && kept_for_good && meaning.as_u16() < 400
+        cached.in_store && kept_for_good && self.meaning(&cached.entry).as_u16() < 400
     }
 }

@@ -6,7 +6,7 @@ use tokio::time::timeout_at;
 
 use super::progress::{Landing, Progress};
 use super::visit::Visit;
-use crate::entry::{Entry, Note};
+use crate::entry::Entry;
 use crate::flight::Flight;
 use crate::reason::Reason;
 use crate::rules::expiry::Reuse;
@@ -28,20 +28,27 @@ pub(super) async fn wait(visit: &mut Visit, flight: &Flight<Progress>) -> Landin
                 return Landing::Found(Arc::clone(stale));
             }
             if !visit.can_wait() {
-                return Landing::Noted(Note::Unshareable(Reason::Partial));
+                return Landing::Pass(Reason::Partial);
             }
-            let Ok(_place_in_queue) = visit.node().waiting_permits.try_acquire() else {
+            if let Some(reason) = visit.node().hit_for_pass.reason(visit) {
+                return Landing::Pass(reason);
+            }
+            // The pilot may be queueing for the very permit that this request holds.
+            if visit.holds_permit() {
+                flight.urge();
+            }
+            let Ok(_place_in_queue) = visit.node().permits.waiting.try_acquire() else {
                 return Landing::Overloaded;
             };
             match timeout_at(visit.deadline, reports.wait_for(|progress| progress.landing.is_some())).await {
                 Ok(Ok(progress)) => progress.landing.clone().unwrap_or(Landing::Abandoned),
-                _ => return Landing::Noted(Note::TimedOut),
+                _ => return Landing::TimedOut,
             }
         }
     };
     match &landing {
-        Landing::Abandoned => {}
-        Landing::Found(cached) if counts_as_first(visit, &cached.entry) => {
+        Landing::Abandoned | Landing::Saturated => {}
+        Landing::Found(cached) | Landing::Unstored(cached) if counts_as_first(visit, &cached.entry) => {
             visit.fills_awaited = visit.fills_awaited.max(1);
         }
         _ => visit.fills_awaited += 1,

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::twin;
 use super::visit::Visit;
 use crate::entry::{Entry, Scope};
 use crate::mirror::Cached;
@@ -9,7 +10,9 @@ use crate::store::Warmed;
 
 /// Returns `false` if the entry should be listed and the store could not be told.
 pub(super) async fn list(visit: &Visit, entry: &Entry) -> bool {
-    !entry.warmed || visit.node().store.list_warmed(&entry.url, entry.scope.encode()).await.is_ok()
+    let is_listed =
+        !entry.warmed || visit.node().store.list_warmed(&entry.url, entry.scope.encode()).await.is_ok();
+    is_listed && Box::pin(twin::store(visit, entry)).await
 }
 
 /// Whether a fill's entry is to count as warmed, and the entry that this was judged by.

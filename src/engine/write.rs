@@ -1,10 +1,14 @@
 //! A successful write purges what it changed, before its client is answered (RFC 9111 §4.4).
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use http::header::{CONTENT_TYPE, HOST};
+use http::header::CONTENT_TYPE;
 use http::request::Parts;
-use http::{HeaderMap, HeaderValue, StatusCode, Uri};
+use http::uri::Authority;
+use http::{HeaderMap, StatusCode, Uri};
+use tokio::runtime::Handle;
+use tokio::sync::Semaphore;
 
 use super::node::Route;
 use crate::ids::Mark;
@@ -12,10 +16,18 @@ use crate::key;
 use crate::purge::write_target;
 use crate::rules::invalidation;
 
+/// A write that was cancelled may still commit, so its path is purged once more after this long.
+const TIME_TO_COMMIT: Duration = Duration::from_secs(5);
+
+/// The process's cancelled writes that await their second purge. One more gets only the first.
+static SECOND_PURGES: Semaphore = Semaphore::const_new(16_384);
+
+/// Dropping it between [`begin`](Self::begin) and [`end`](Self::end) purges its path.
 pub(crate) struct Write {
     route: Arc<Route>,
     uri: Uri,
-    host: Option<HeaderValue>,
+    hosts: Vec<Authority>,
+    is_under_way: bool,
 }
 
 impl Write {
@@ -26,24 +38,50 @@ impl Write {
             kind.is_some_and(|kind| kind.eq_ignore_ascii_case(b"application/grpc"))
         };
         (route.policy.purge_on_write && !request.method.is_safe() && !is_grpc()).then(|| {
-            let (uri, host) = (key::full_uri(request).clone(), request.headers.get(HOST).cloned());
-            Box::new(Self { route: Arc::clone(route), uri, host })
+            let uri = key::full_uri(request).clone();
+            let hosts = invalidation::hosts(&uri, &request.headers);
+            Box::new(Self { route: Arc::clone(route), uri, hosts, is_under_way: false })
         })
     }
 
+    pub(crate) fn begin(&mut self) {
+        self.is_under_way = true;
+    }
+
     /// `None` if the write changed nothing. A purge that cannot reach Redis does not fail the write.
-    pub(crate) fn purge(
-        self,
-        status: StatusCode,
-        response: &HeaderMap,
+    pub(crate) fn end(
+        mut self,
+        response: Option<(StatusCode, &HeaderMap)>,
     ) -> Option<impl Future<Output = ()> + use<>> {
-        let paths = invalidation::changed_paths(&self.uri, self.host.as_ref(), status, response);
-        let marks: Vec<Mark> =
-            paths.iter().map(|path| Mark { target: write_target(path), soft: false }).collect();
+        self.is_under_way = false;
+        let (status, headers) = response?;
+        let paths = invalidation::changed_paths(&self.uri, &self.hosts, status, headers);
+        let marks: Vec<Mark> = paths.iter().map(|path| mark(path)).collect();
         (!marks.is_empty()).then_some(async move {
             if let Err(error) = self.route.node.purge(marks).await {
                 tracing::debug!(%error, path = self.uri.path(), "a write's purge is held until Redis is back");
             }
         })
     }
+}
+
+impl Drop for Write {
+    fn drop(&mut self) {
+        if !self.is_under_way {
+            return;
+        }
+        let (marks, node) = ([mark(self.uri.path())], Arc::downgrade(&self.route.node));
+        self.route.node.purge_unawaited(&marks);
+        if let (Ok(runtime), Ok(place)) = (Handle::try_current(), SECOND_PURGES.try_acquire()) {
+            runtime.spawn(async move {
+                tokio::time::sleep(TIME_TO_COMMIT).await;
+                node.upgrade().inspect(|node| node.purge_unawaited(&marks));
+                drop(place);
+            });
+        }
+    }
+}
+
+fn mark(path: &str) -> Mark {
+    Mark { target: write_target(path), soft: false }
 }

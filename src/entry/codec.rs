@@ -9,7 +9,7 @@ use bytes::{Buf, BufMut, Bytes};
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use uuid::Uuid;
 
-use super::{Entry, Life, Note, Provenance, Record, Scope, Variant, Vary};
+use super::{Entry, Life, Note, Provenance, Record, Scope, Unshareable, Variant, Vary};
 use crate::ids::{Digest, Stamp, Target};
 use crate::reason::Reason;
 use crate::time::{Timestamp, micros};
@@ -55,8 +55,16 @@ impl Record {
 impl Note {
     pub(crate) fn encode(&self) -> Bytes {
         match self {
-            Self::Unshareable(reason) => seal(UNSHAREABLE, |out| put_bytes(out, reason.as_str().as_bytes())),
-            Self::Failed(response) => seal(FAILED, |out| put_option(out, response.as_deref(), put_entry)),
+            Self::Unshareable(Unshareable { reason, stray, variant }) => seal(UNSHAREABLE, |out| {
+                put_bytes(out, reason.as_str().as_bytes());
+                // The first release stops reading here.
+                if *stray || variant.is_some() {
+                    out.put_u8((*stray).into());
+                    put_option(out, variant.as_ref(), put_variant);
+                }
+            }),
+            Self::Unstored(response) => seal(FAILED, |out| put_option(out, Some(&**response), put_entry)),
+            Self::FailedForCaller => seal(FAILED, |out| put_option(out, None, put_entry)),
             Self::Broken => seal(BROKEN, |_| ()),
             Self::TimedOut => seal(TIMED_OUT, |_| ()),
         }
@@ -68,9 +76,17 @@ impl Note {
                 let label = reader.bytes()?;
                 // A later release may know more reasons; what matters is that waiters go alone.
                 let reason = Reason::ALL.iter().find(|reason| reason.as_str() == label);
-                Some(Self::Unshareable(reason.copied().unwrap_or(Reason::NoStore)))
+                let reason = reason.copied().unwrap_or(Reason::NoStore);
+                let (stray, variant) = if reader.0.is_empty() {
+                    (false, None)
+                } else {
+                    (reader.flag()?, reader.option(Reader::variant)?)
+                };
+                Some(Self::Unshareable(Unshareable { reason, stray, variant }))
             }
-            (FAILED, mut reader) => Some(Self::Failed(reader.option(Reader::entry)?.map(Arc::new))),
+            (FAILED, mut reader) => Some(
+                reader.option(Reader::entry)?.map(Arc::new).map_or(Self::FailedForCaller, Self::Unstored),
+            ),
             (BROKEN, _) => Some(Self::Broken),
             (TIMED_OUT, _) => Some(Self::TimedOut),
             _ => None,
@@ -113,10 +129,7 @@ fn put_entry(out: &mut Vec<u8>, entry: &Entry) {
     out.reserve(entry.body.len() + 1024);
     out.put_slice(entry.id.as_bytes());
     out.put_slice(&entry.url.0);
-    put_option(out, entry.variant.as_ref(), |out, variant| {
-        put_vary(out, &variant.vary);
-        out.put_slice(&variant.digest.0);
-    });
+    put_option(out, entry.variant.as_ref(), put_variant);
     put_life(out, &entry.life);
     put_scope(out, &entry.scope);
     out.put_slice(&[entry.public.into(), entry.warmed.into()]);
@@ -128,6 +141,11 @@ fn put_entry(out: &mut Vec<u8>, entry: &Entry) {
     if !entry.provenance.0.is_empty() {
         put_bytes(out, &entry.provenance.0);
     }
+}
+
+fn put_variant(out: &mut Vec<u8>, variant: &Variant) {
+    put_vary(out, &variant.vary);
+    out.put_slice(&variant.digest.0);
 }
 
 fn put_life(out: &mut Vec<u8>, life: &Life) {
@@ -187,8 +205,7 @@ impl Reader {
         Some(Entry {
             id: Uuid::from_bytes(self.array()?),
             url: self.digest()?,
-            variant: self
-                .option(|reader| Some(Variant { vary: reader.vary()?, digest: reader.digest()? }))?,
+            variant: self.option(Self::variant)?,
             life: self.life()?,
             scope: self.scope()?,
             public: self.flag()?,
@@ -199,6 +216,10 @@ impl Reader {
             body: self.bytes()?,
             provenance: Provenance(if self.0.is_empty() { Bytes::new() } else { self.bytes()? }),
         })
+    }
+
+    fn variant(&mut self) -> Option<Variant> {
+        Some(Variant { vary: self.vary()?, digest: self.digest()? })
     }
 
     fn life(&mut self) -> Option<Life> {

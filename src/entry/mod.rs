@@ -84,10 +84,22 @@ pub(crate) enum Record {
 /// How a fill ended that stored nothing. Waiters on every node act on it.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Note {
-    Unshareable(Reason),
-    /// A 5xx or 429, with the response if waiters may have it.
-    Failed(Option<Arc<Entry>>),
-    /// An error, a panic or a cut body.
+    Unshareable(Unshareable),
+    /// A response for its waiters alone: a failure, or one with no lifetime to store it for.
+    Unstored(Arc<Entry>),
+    /// A failure that may be its caller's alone.
+    FailedForCaller,
+    /// An error, a panic, a cut body, or any other failure that may not be shared.
     Broken,
     TimedOut,
+}
+
+/// A response that only its own caller may have, and what it suggests about the next one.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Unshareable {
+    pub(crate) reason: Reason,
+    /// It may speak of its caller and not of the page: a refusal, a redirect or a new cookie.
+    pub(crate) stray: bool,
+    /// It speaks of this variant alone.
+    pub(crate) variant: Option<Variant>,
 }

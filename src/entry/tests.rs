@@ -61,6 +61,10 @@ fn variant() -> Entry {
     }
 }
 
+fn sets_cookie() -> Unshareable {
+    Unshareable { reason: Reason::SetCookie, stray: false, variant: None }
+}
+
 /// Never change these files: they are what version 1 wrote.
 macro_rules! fixture {
     ($name:literal) => {
@@ -74,8 +78,8 @@ fn the_records_of_version_1_open() {
     assert_eq!(Record::decode(fixture!("variant")), Some(Record::Entry(variant())));
     assert_eq!(Record::decode(fixture!("index")), Some(Record::Index(vary())));
     assert_eq!(Scope::decode(fixture!("listing")), Some(plain().scope));
-    assert_eq!(Note::decode(fixture!("note-unshareable")), Some(Note::Unshareable(Reason::SetCookie)));
-    assert_eq!(Note::decode(fixture!("note-failed")), Some(Note::Failed(Some(Arc::new(plain())))));
+    assert_eq!(Note::decode(fixture!("note-unshareable")), Some(Note::Unshareable(sets_cookie())));
+    assert_eq!(Note::decode(fixture!("note-failed")), Some(Note::Unstored(Arc::new(plain()))));
     assert_eq!(Note::decode(fixture!("note-broken")), Some(Note::Broken));
     assert_eq!(Note::decode(fixture!("note-timed-out")), Some(Note::TimedOut));
 }
@@ -86,10 +90,25 @@ fn this_release_writes_version_1() {
     assert_eq!(variant().encode(), fixture!("variant"));
     assert_eq!(Record::encode_index(&vary()), fixture!("index"));
     assert_eq!(plain().scope.encode(), fixture!("listing"));
-    assert_eq!(Note::Unshareable(Reason::SetCookie).encode(), fixture!("note-unshareable"));
-    assert_eq!(Note::Failed(Some(Arc::new(plain()))).encode(), fixture!("note-failed"));
+    assert_eq!(Note::Unshareable(sets_cookie()).encode(), fixture!("note-unshareable"));
+    assert_eq!(Note::Unstored(Arc::new(plain())).encode(), fixture!("note-failed"));
     assert_eq!(Note::Broken.encode(), fixture!("note-broken"));
     assert_eq!(Note::TimedOut.encode(), fixture!("note-timed-out"));
+}
+
+#[test]
+fn additions_follow_all_that_the_first_release_reads() {
+    let content = |record: Bytes| record[..record.len() - 4].to_vec();
+    let entry = Entry { provenance: Provenance("cga\nhcookie\n".into()), ..plain() };
+    assert_eq!(
+        content(entry.encode()),
+        [&content(fixture!("entry"))[..], b"\0\0\0\x0ccga\nhcookie\n"].concat()
+    );
+    assert_eq!(Record::decode(entry.encode()), Some(Record::Entry(entry)));
+
+    let note = Note::Unshareable(Unshareable { stray: true, variant: variant().variant, ..sets_cookie() });
+    assert!(note.encode().starts_with(&content(fixture!("note-unshareable"))));
+    assert_eq!(Note::decode(note.encode()), Some(note));
 }
 
 #[test]

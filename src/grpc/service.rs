@@ -79,7 +79,7 @@ async fn answer<S, B>(
     deadline: Option<Instant>,
 ) -> Result<Response<CacheBody<B>>, S::Error>
 where
-    S: Service<Request<TonicBody>, Response = Response<B>> + Send + 'static,
+    S: Service<Request<TonicBody>, Response = Response<B>> + Clone + Send + 'static,
     S::Future: Send,
     S::Error: Send,
     B: Body<Data = Bytes> + Send + 'static,
@@ -104,11 +104,17 @@ where
                 None => too_late(),
             }
         }
-        Arrival::Bypass(mut head, reason) => {
-            Nesting::descend(&route, &mut head);
-            route.node.counters.count_bypass(reason);
+        Arrival::Bypass(head, reason) => {
             tracing::trace!(%reason, path = head.uri.path(), "bypassing the cache");
-            let mut response = inner.oneshot(Request::from_parts(head, body)).await?;
+            let call = |mut head| {
+                Nesting::descend(&route, &mut head);
+                route.node.counters.count_bypass(reason);
+                inner.oneshot(Request::from_parts(head, body))
+            };
+            let mut response = match route.node.permits.pass(head, route.policy.wait, call).await {
+                Ok(answer) => answer?,
+                Err(refusal) => return Ok(engine::refuse(&route, refusal).map(CacheBody::handled)),
+            };
             CacheStatus::bypass(reason).attach_to(&mut response);
             return Ok(response.map(CacheBody::untouched));
         }
@@ -137,7 +143,12 @@ where
     S: Service<Request<TonicBody>, Response = Response<B>>,
 {
     let taken_outside = request.extensions().get::<Nesting>().is_some_and(|nesting| nesting.depth > 0);
-    let mut answer = inner.oneshot(request).await;
+    let (head, body) = request.into_parts();
+    let call = |head| inner.oneshot(Request::from_parts(head, body));
+    let mut answer = match route.node.permits.pass(head, route.policy.wait, call).await {
+        Ok(answer) => answer,
+        Err(refusal) => return Ok(engine::refuse(&route, refusal).map(CacheBody::handled)),
+    };
     let taken_inside =
         answer.as_ref().is_ok_and(|response| response.extensions().get::<CacheStatus>().is_some());
     if !taken_outside && !taken_inside {

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use http::header::{CONTENT_TYPE, FORWARDED, HOST, ORIGIN};
 use http::request::Parts;
+use http::uri::Scheme;
 use http::{HeaderMap, HeaderName, Uri};
 use smallvec::SmallVec;
 
@@ -18,7 +19,7 @@ use crate::rules::vary;
 /// A request with a longer key bypasses the cache.
 const MAX_KEY_LEN: usize = 16 << 10;
 
-static FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
+pub(crate) static FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
 static FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
 static GRPC_ENCODING: HeaderName = HeaderName::from_static("grpc-encoding");
 static GRPC_ACCEPT_ENCODING: HeaderName = HeaderName::from_static("grpc-accept-encoding");
@@ -132,6 +133,23 @@ impl Key {
     /// Keeps an inner layer from waiting for the lease that an outer one holds.
     pub(crate) fn add_depth(&mut self, depth: u8) {
         self.put(Field::Depth, &[depth]);
+        self.url_len = self.bytes.len();
+    }
+
+    /// Rewrites the fields that lead the key.
+    pub(crate) fn change_scheme(&mut self, scheme: &Scheme, keeps_forwarded_proto: bool) {
+        let old = std::mem::take(&mut self.bytes);
+        let mut rest = old.get(..self.url_len).unwrap_or_default();
+        let is_replaced = |label| {
+            label == Field::Scheme as u8 || (label == Field::ForwardedProto as u8 && !keeps_forwarded_proto)
+        };
+        while let Some((&[label, length @ ..], after)) = rest.split_first_chunk::<5>()
+            && is_replaced(label)
+        {
+            rest = after.get(u32::from_be_bytes(length) as usize..).unwrap_or_default();
+        }
+        self.put(Field::Scheme, scheme.as_str().as_bytes());
+        self.bytes.extend_from_slice(rest);
         self.url_len = self.bytes.len();
     }
 

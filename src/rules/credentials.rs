@@ -60,7 +60,7 @@ impl Credentials {
         if outer == Credential::AnyCookie && !self.cookies.is_empty() { Credential::None } else { outer }
     }
 
-    pub(super) fn counts_header(&self, name: &[u8]) -> bool {
+    pub(crate) fn counts_header(&self, name: &[u8]) -> bool {
         let dashed = || name.iter().map(|&byte| if byte == b'_' { b'-' } else { byte });
         TOKEN_HEADERS.iter().any(|token| token.len() == name.len() && token.bytes().eq(dashed()))
             || self.headers.iter().any(|added| added.as_str().as_bytes() == name)

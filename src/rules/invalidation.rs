@@ -1,14 +1,33 @@
 //! Which paths a write makes out of date (RFC 9111 4.4).
 
-use http::header::{CONTENT_LOCATION, HeaderMap, HeaderValue, LOCATION};
+use http::header::{CONTENT_LOCATION, HOST, HeaderMap, HeaderValue, LOCATION};
 use http::uri::Authority;
 use http::{StatusCode, Uri};
 use url::Url;
 
+use super::forwarded::{self, Claim};
+use super::syntax;
+
+/// Proxies in a row add a name each.
+const MAX_HOSTS: usize = 8;
+
+/// The names that a request's site goes by, here and in front of any proxy.
+pub(crate) fn hosts(uri: &Uri, request: &HeaderMap) -> Vec<Authority> {
+    let claimed = forwarded::claims(request)
+        .filter_map(|claim| if let Claim::Host(host) = claim { Some(host) } else { None });
+    let named = syntax::list(request, HOST).chain(syntax::list(request, "x-forwarded-host")).chain(claimed);
+    uri.authority()
+        .cloned()
+        .into_iter()
+        .chain(named.filter_map(|host| host.try_into().ok()))
+        .take(MAX_HOSTS)
+        .collect()
+}
+
 /// The paths to purge after an unsafe request: its own, and those that the response names on the same host.
 pub(crate) fn changed_paths(
     uri: &Uri,
-    host: Option<&HeaderValue>,
+    hosts: &[Authority],
     status: StatusCode,
     response: &HeaderMap,
 ) -> Vec<String> {
@@ -17,7 +36,11 @@ pub(crate) fn changed_paths(
     }
     let mut paths = vec![uri.path().to_owned()];
     for reference in [LOCATION, CONTENT_LOCATION].iter().filter_map(|name| response.get(name)) {
-        if let Some(path) = resolve(uri, host, reference).filter(|path| !paths.contains(path)) {
+        // Without a host, only relative references can be ours.
+        let mut hosts = hosts.iter().map(Authority::as_str).chain(["unknown.invalid"]);
+        if let Some(path) =
+            hosts.find_map(|host| resolve(uri, host, reference)).filter(|path| !paths.contains(path))
+        {
             paths.push(path);
         }
     }
@@ -25,11 +48,8 @@ pub(crate) fn changed_paths(
 }
 
 /// The path of a reference, unless it leads to another site.
-fn resolve(uri: &Uri, host: Option<&HeaderValue>, reference: &HeaderValue) -> Option<String> {
-    let authority = uri.authority().cloned().or_else(|| Authority::try_from(host?.as_bytes()).ok());
-    // Without a host, only relative references can be ours.
-    let authority = authority.as_ref().map_or("unknown.invalid", Authority::as_str);
-    let base = Url::parse(&format!("http://{authority}{}", uri.path())).ok()?;
+fn resolve(uri: &Uri, host: &str, reference: &HeaderValue) -> Option<String> {
+    let base = Url::parse(&format!("http://{host}{}", uri.path())).ok()?;
     let target = base.join(str::from_utf8(reference.as_bytes()).ok()?).ok()?;
     (matches!(target.scheme(), "http" | "https") && site(&target) == site(&base))
         .then(|| target.path().into())

@@ -3,6 +3,7 @@
 mod cache_control;
 pub(crate) mod credentials;
 mod date;
+pub(crate) mod failure;
 pub(crate) mod fields;
 pub(crate) mod forwarded;
 pub(crate) mod grpc;

@@ -33,6 +33,16 @@ pub(crate) fn ask_if_changed(request: &mut HeaderMap, stored: &HeaderMap) {
     }
 }
 
+/// False if a 304 speaks of another representation than the stored one (RFC 9111 4.3.4).
+///
+/// A compressor may have weakened the stored tag, and not have touched the 304.
+pub(crate) fn confirms(stored: &HeaderMap, not_modified: &HeaderMap) -> bool {
+    match (syntax::single(stored, ETAG), syntax::single(not_modified, ETAG)) {
+        (Some(old), Some(new)) if !new.starts_with(b"W/") => old.strip_prefix(b"W/").unwrap_or(old) == new,
+        _ => true,
+    }
+}
+
 /// The stored headers as a 304 updates them (RFC 9111 3.2, 4.3.4).
 pub(crate) fn renewed(stored: &HeaderMap, not_modified: &HeaderMap) -> HeaderMap {
     let mut updates = not_modified.clone();

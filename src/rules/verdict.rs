@@ -38,7 +38,8 @@ impl Class {
         match status.as_u16() {
             200 | 203 | 204 => Self::Found,
             404 | 410 => Self::Missing,
-            429 | 500..=599 => Self::Failure,
+            // A 408 to a request with no body comes from a timeout layer.
+            408 | 429 | 500..=599 => Self::Failure,
             _ => Self::Other,
         }
     }
@@ -60,7 +61,7 @@ pub(crate) struct Admission {
     pub(crate) life: Life,
     pub(crate) public: bool,
     pub(crate) vary: Vec<HeaderName>,
-    /// False only for a failure without a lifetime, which goes to its waiters and no further.
+    /// False for a response that goes to its waiters and no further.
     pub(crate) storable: bool,
 }
 
@@ -85,9 +86,9 @@ pub(crate) fn admit(
             (generated_at.min(requested_at), Duration::ZERO)
         }
         Some(stated) => (generated_at, stated),
-        None => (received_at, default_lifetime(class, lifetimes, draw)?),
+        None => (received_at, default_lifetime(class, status, lifetimes, draw)?),
     };
-    let life = Life {
+    let mut life = Life {
         requested_at,
         received_at,
         fresh_until: born_at + lifetime,
@@ -99,19 +100,37 @@ pub(crate) fn admit(
 
     let stated_window = life.stale_while_revalidate.max(life.stale_if_error).unwrap_or_default();
     let renewable = status.is_success() && validation::has_validator(headers);
-    let storable = life.fresh_until + stated_window > received_at || renewable;
-    if !storable && class != Class::Failure {
+    let is_spent = life.fresh_until + stated_window <= received_at;
+    let storable = !is_spent || renewable;
+    let is_meant_for_one = terms.lifetime == Some(Duration::ZERO) && class != Class::Failure;
+    if !storable && is_meant_for_one {
         return Err(Reason::NoLifetime);
+    }
+    // Its `Age`, or a slow clock, has used up its lifetime. Yet nothing fresher is to be had for its waiters.
+    if is_spent && !lifetime.is_zero() {
+        life.fresh_until = received_at;
+        for window in [&mut life.stale_while_revalidate, &mut life.stale_if_error].into_iter().flatten() {
+            *window = Duration::ZERO;
+        }
     }
     Ok(Admission { life, public: terms.public, vary: terms.vary, storable })
 }
 
-fn default_lifetime(class: Class, lifetimes: &Lifetimes, draw: f64) -> Result<Duration, Reason> {
-    let ttl = match class {
-        Class::Found => lifetimes.ttl,
-        Class::Missing => lifetimes.negative_ttl,
-        Class::Failure => return Ok(Duration::ZERO),
-        Class::Other => return Err(Reason::Status),
+fn default_lifetime(
+    class: Class,
+    status: StatusCode,
+    lifetimes: &Lifetimes,
+    draw: f64,
+) -> Result<Duration, Reason> {
+    let ttl = match (class, status.as_u16()) {
+        (Class::Found, _) => lifetimes.ttl,
+        (Class::Missing, _) => lifetimes.negative_ttl,
+        // It speaks of one connection, which its client may close or send the request again on.
+        (Class::Failure, 408) => return Err(Reason::Status),
+        (Class::Failure, _) => return Ok(Duration::ZERO),
+        // A permanent redirect is for everyone (RFC 9110 §15.4.2), unless only marked responses are.
+        (Class::Other, 301 | 308) if !lifetimes.ttl.is_zero() => return Ok(Duration::ZERO),
+        (Class::Other, _) => return Err(Reason::Status),
     };
     if ttl.is_zero() {
         return Err(Reason::NoLifetime);

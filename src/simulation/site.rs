@@ -66,7 +66,7 @@ impl Ask {
             request = request.header(CREDENTIALS[user % CREDENTIALS.len()], format!("user={user}"));
         }
         if self.warm {
-            request = request.extension(Warming);
+            request = request.extension(Warming::default());
         }
         request.extension((visit, self)).body(String::new()).unwrap()
     }

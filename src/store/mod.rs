@@ -61,8 +61,8 @@ pub(crate) trait Store: Send + Sync + 'static {
     /// Reads exactly that place. Anything unreadable counts as absent.
     async fn read(&self, place: &Place) -> StoreResult<Option<Bytes>>;
 
-    /// Tries, in this order: a record that the caller has not seen, the note of the fill that it
-    /// awaited, and the lease. Repeating a call that won wins again.
+    /// Tries, in this order: a record that the caller has not seen, a pause, the note of the fill that
+    /// it awaited, and the lease. Repeating a call that won wins again.
     async fn acquire(&self, lease: &Lease, known: &Known) -> StoreResult<Claim>;
 
     /// Extends the lease. Returns `false` if the token no longer holds it.
@@ -119,6 +119,8 @@ pub(crate) struct Known {
     pub(crate) awaited: Option<Bytes>,
     /// On winning, records of this URL that would expire sooner are kept for this long.
     pub(crate) keep_for: Option<Duration>,
+    /// The node could not fill now, so it leaves a free lease to those that can.
+    pub(crate) only_looking: bool,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -127,6 +129,13 @@ pub(crate) enum Claim {
     Changed(Bytes),
     /// The awaited holder ended with this note.
     Noted(Bytes),
+    /// The last holder ended with this note, and nobody may fill for a while.
+    Paused {
+        note: Bytes,
+        remaining: Duration,
+    },
+    /// Nobody holds the lease, and the caller was only looking.
+    Free,
     Won,
     Held {
         holder: Bytes,
@@ -140,6 +149,8 @@ pub(crate) struct Ending {
     pub(crate) change: Change,
     /// For those who awaited this holder. It lasts for one lease length.
     pub(crate) note: Option<Bytes>,
+    /// For this long, all who ask for the lease get the note.
+    pub(crate) pause: Option<Duration>,
 }
 
 #[derive(Debug, Default)]

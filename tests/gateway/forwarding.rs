@@ -125,7 +125,7 @@ async fn a_header_spelled_with_underscores_cannot_fill_anothers_entry() {
     for (name, arrives, shared) in [
         ("accept_language", false, true),
         ("x_tenant", false, true),
-        ("x_api_key", false, true),
+        ("x_api_key", false, false),
         ("x_device", true, false),
         ("request_id", true, true),
     ] {

@@ -108,8 +108,7 @@ async fn terms_in_the_trailers_count_again_after_a_denial() {
         wire.call(0, "authorization: user-1").await;
         skip(secs(16)).await;
     }
-    // The denial, one call that goes alone while that is remembered, and a fill.
-    assert_eq!(wire.origin.calls(), 3);
+    assert_eq!(wire.origin.calls(), 2);
 }
 
 #[tokio::test]

@@ -119,7 +119,11 @@ async fn the_size_limit_is_exact_whether_or_not_a_length_is_declared(store: Stor
             let site = store.site_with(|layer| layer.max_body(4), script).await;
             assert!(site.herd([""; 3]).await.iter().all(|answer| answer.page() == text));
             let later = site.get("").await;
-            assert_eq!((later.page(), later.why()), (text, (!stored).then_some(Reason::TooLarge)));
+            assert_eq!(later.page(), text);
+            // Without a length, a leader's head has gone out before the size is known.
+            if declared {
+                assert_eq!(later.why(), (!stored).then_some(Reason::TooLarge));
+            }
             assert_eq!(site.calls(), if stored { 1 } else { 4 });
         }
     }

@@ -65,7 +65,7 @@ async fn unshareable_responses_reach_one_caller(store: Store) {
         (200, "vary: *", Reason::Vary),
         (404, "cache-control: private", Reason::Private),
         (403, "", Reason::Status),
-        (500, "set-cookie: a=1", Reason::OriginFailed),
+        (429, "set-cookie: a=1", Reason::OriginFailed),
     ] {
         let site = store.site(move |call: &Call| reply(status, lines, call.header("x-caller"))).await;
         let answers = site.herd(["x-caller: a", "x-caller: b", "x-caller: c"]).await;

@@ -109,7 +109,35 @@ async fn a_private_page_still_gets_its_304(store: Store) {
     assert_eq!(site.get("").await.gist(), (200, "mine"));
 }
 
+async fn a_304_for_another_strong_tag_renews_nothing(store: Store) {
+    let script = |call: &Call| match call.header("if-none-match") {
+        "" => call.versioned(&format!("etag: \"{}\"", call.number)),
+        _ => reply(304, "etag: \"other\"", ""),
+    };
+    let site = store.site(script).await;
+    site.get("").await;
+    site.fleet.purge(tower_stampede::Purge::all().soft()).await;
+    assert_eq!(crate::message::texts(&site.herd([""; 4]).await), ["v3"; 4]);
+    assert_eq!(site.calls(), 3);
+}
+
+/// No second request can be made with such a body, as with hyper's.
+#[tokio::test(start_paused = true)]
+async fn a_304_for_another_strong_tag_drops_the_entry_where_the_request_cannot_be_repeated() {
+    let script = |call: &Call| match call.header("if-none-match") {
+        "" => call.versioned("etag: \"a\""),
+        _ => reply(304, "etag: \"other\"", ""),
+    };
+    let site = Store::Memory.site(script).await;
+    site.get("").await;
+    site.fleet.purge(tower_stampede::Purge::all().soft()).await;
+    let request = http::Request::new(http_body_util::Limited::new(String::new(), 0));
+    assert_eq!(tower::ServiceExt::oneshot(site.fleet.nodes[0].clone(), request).await.unwrap().status(), 503);
+    assert_eq!(site.get("").await.page(), "v3");
+}
+
 on_both_stores!(
+    a_304_for_another_strong_tag_renews_nothing,
     conditions_are_answered_from_the_cache,
     a_conditional_leader_fills_for_everyone,
     one_conditional_request_renews_an_entry_for_the_fleet,

@@ -2,10 +2,12 @@
 
 use std::convert::identity;
 
+use futures_util::FutureExt;
+use futures_util::future::join_all;
 use http_body::Frame;
 use tokio::time::sleep;
-use tower::Layer;
 use tower::limit::ConcurrencyLimit;
+use tower::{Layer, ServiceExt};
 use tower_stampede::{Cache, CacheLayer, Outcome, Purge, Reason, Strategy};
 
 use crate::support::{Fleet, Origin, Reply, Store, get, ms, on_both_stores, secs, send, until};
@@ -15,6 +17,7 @@ on_both_stores!(
     refreshes_past_the_cap_leave_the_entry_stale,
     a_fill_that_hangs_before_its_headers_ends_in_504,
     shutdown_lets_a_fill_finish,
+    calls_that_go_alone_queue_past_their_cap,
 );
 
 async fn fills_past_the_cap_queue_and_past_the_queue_are_refused(store: Store) {
@@ -69,7 +72,7 @@ async fn shutdown_lets_a_fill_finish(store: Store) {
     fleet.start(0, get("/shops/1"));
     fleet.origin.called(1).await;
     let mut shutdown = Box::pin(fleet.caches[0].shutdown());
-    assert!(futures_util::FutureExt::now_or_never(&mut shutdown).is_none());
+    assert!((&mut shutdown).now_or_never().is_none());
     fleet.origin.release();
     shutdown.await;
     assert_eq!(fleet.get(1, "/shops/1").await.text(), "v1");
@@ -151,4 +154,88 @@ async fn dropping_the_last_cache_leaves_no_task() {
     assert!(tasks() > 0);
     drop(fleet);
     until("no task is left", || tasks() == 0).await;
+}
+
+async fn calls_that_go_alone_queue_past_their_cap(store: Store) {
+    let origin = Origin::new(|call| Reply::version(call).header("cache-control", "private"));
+    let fleet = Fleet::with(store, origin, |cache| cache.max_passes(2).max_waiting(4), identity).await;
+    fleet.get(0, "/me").await;
+    fleet.get(0, "/me").await;
+    fleet.origin.hold();
+    let methods = ["GET", "POST", "GET", "OPTIONS", "GET", "POST"];
+    let queued = methods.map(|method| fleet.start(0, get("/me").method(method)));
+    fleet.until_waiting(4).await;
+    assert_eq!(fleet.origin.calls(), 2 + 2);
+    for method in ["GET", "POST"] {
+        assert_eq!(
+            fleet.send(0, get("/me").method(method)).await.cache.unwrap().reason(),
+            Some(Reason::Overloaded)
+        );
+    }
+
+    fleet.origin.release();
+    for request in queued {
+        assert_eq!(request.await.unwrap().outcome(), Outcome::Bypass);
+    }
+    assert_eq!([fleet.total(|stats| stats.origin_calls), fleet.total(|stats| stats.purges)], [8, 2]);
+}
+
+#[tokio::test]
+async fn a_node_that_queues_for_a_permit_leaves_the_lease_to_an_idle_one() {
+    let fleet = Fleet::with(Store::Redis, Origin::versions(), |cache| cache.max_fills(1), identity).await;
+    let (body, _feed) = Reply::stream();
+    let mut body = Some(body);
+    fleet.origin.set(move |call| body.take().unwrap_or_else(|| Reply::version(call)));
+    let _busy = fleet.start(0, get("/slow"));
+    fleet.origin.called(1).await;
+    let queued = fleet.start(0, get("/hot"));
+    fleet.until_waiting(1).await;
+
+    assert_eq!(fleet.get(1, "/hot").await.outcome(), Outcome::Miss);
+    assert_eq!(queued.await.unwrap().outcome(), Outcome::Collapsed);
+}
+
+#[tokio::test]
+async fn a_node_that_waits_for_anothers_fill_holds_no_permit() {
+    let fleet = Fleet::with(Store::Redis, Origin::versions(), |cache| cache.max_fills(1), identity).await;
+    let _callers = fleet.gather(3).await;
+    let _other = fleet.start(1, get("/shops/2"));
+    fleet.origin.called(2).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_call_within_a_call_takes_no_second_permit() {
+    let cache = Cache::builder().max_fills(2).max_passes(2).build().unwrap();
+    let layer = CacheLayer::new(&cache);
+    // The inner layer runs in a task of its own, as it would behind a `Buffer`.
+    let inner = layer.layer(Origin::versions());
+    let inner =
+        tower::service_fn(move |request| tokio::spawn(inner.clone().oneshot(request)).map(Result::unwrap));
+    for method in ["GET", "POST"] {
+        let call = |shop| send(layer.layer(inner.clone()), get(&format!("/shops/{shop}")).method(method));
+        assert!(join_all((0..9).map(call)).await.iter().all(|answer| answer.status == 200), "{method}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_handler_that_awaits_a_queued_fill_lends_it_its_permit() {
+    let cache = Cache::builder().max_fills(1).build().unwrap();
+    let (gate, client) = (Origin::versions(), CacheLayer::new(&cache).layer(Origin::versions()));
+    gate.hold();
+    let (origin, api) = (gate.clone(), client.clone());
+    let handler = tower::service_fn(move |request: http::Request<String>| {
+        let (origin, api) = (origin.clone(), api.clone());
+        async move {
+            assert!(origin.oneshot(request).boxed().await.is_ok());
+            Ok::<_, std::convert::Infallible>(http::Response::new(
+                send(api, get("/api")).boxed().await.text(),
+            ))
+        }
+    });
+    let page = tokio::spawn(send(CacheLayer::new(&cache).layer(handler), get("/page")));
+    gate.called(1).await;
+    let queued = tokio::spawn(send(client, get("/api")));
+    until("it queues", || cache.stats().waiting == 1).await;
+    gate.release();
+    assert_eq!([page.await.unwrap().text(), queued.await.unwrap().text()], ["v1"; 2]);
 }

@@ -3,12 +3,15 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod failures;
+mod hit_for_pass;
 mod hot_keys;
 mod limits;
 #[cfg(feature = "metrics")]
 mod metrics;
 mod nesting;
 mod purge;
+mod runtimes;
 mod servers;
 mod settings;
 mod single_flight;

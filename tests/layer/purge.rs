@@ -315,3 +315,19 @@ async fn a_purge_that_cannot_reach_redis_holds_here_and_is_sent_later() {
         assert_eq!(fleet.get(1, path).await.outcome(), Outcome::Miss);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_write_whose_client_hangs_up_purges_at_once_and_again_when_it_may_have_committed() {
+    let fleet = Fleet::new(Store::Memory, Origin::versions(), identity).await;
+    fleet.get(0, "/shops/1").await;
+    fleet.origin.hold();
+    let write = fleet.start(0, get("/shops/1").method("PUT"));
+    fleet.origin.called(2).await;
+    write.abort();
+    assert!(write.await.is_err());
+    fleet.origin.release();
+
+    assert_eq!(fleet.get(0, "/shops/1").await.text(), "v3");
+    tokio::time::sleep(secs(6)).await;
+    assert_eq!(fleet.everywhere("/shops/1").await, ["v4"; 3]);
+}

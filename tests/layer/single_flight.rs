@@ -5,7 +5,7 @@ use std::convert::identity;
 
 use tower_stampede::{Outcome, Reason};
 
-use crate::support::{Fleet, Herd, Origin, Reply, Store, get, ms, on_both_stores, secs};
+use crate::support::{Fleet, Origin, Reply, Store, get, ms, on_both_stores, secs};
 
 on_both_stores!(
     a_herd_makes_one_origin_call,
@@ -14,7 +14,6 @@ on_both_stores!(
     the_fill_outlives_its_client,
     the_lease_is_renewed_for_a_slow_origin,
     waiters_for_an_unshareable_response_go_all_at_once,
-    an_unshareable_key_is_cached_once_it_becomes_shareable,
     a_5xx_is_shared_but_not_stored,
     after_an_error_one_waiter_retries,
     after_two_errors_the_rest_get_503,
@@ -23,20 +22,9 @@ on_both_stores!(
     a_wait_that_runs_out_gets_504,
 );
 
-/// Starts a leader on node 0 and `waiters` more over all nodes, and holds them at the origin's gate.
-async fn gather(fleet: &Fleet, waiters: usize) -> (tokio::task::JoinHandle<crate::support::Answer>, Herd) {
-    fleet.origin.hold();
-    let first_call = fleet.origin.calls() + 1;
-    let leader = fleet.start(0, get("/shops/1"));
-    fleet.origin.called(first_call).await;
-    let herd = fleet.herd(waiters, |_| get("/shops/1"));
-    fleet.until_waiting(waiters as u64).await;
-    (leader, herd)
-}
-
 async fn a_herd_makes_one_origin_call(store: Store) {
     let fleet = Fleet::new(store, Origin::versions(), identity).await;
-    let (leader, herd) = gather(&fleet, 299).await;
+    let (leader, herd) = fleet.gather(299).await;
     fleet.origin.release();
 
     assert_eq!(leader.await.unwrap().header("cache-status"), "stampede; fwd=uri-miss; stored");
@@ -79,7 +67,7 @@ async fn keys_do_not_wait_on_each_other(store: Store) {
 
 async fn the_fill_outlives_its_client(store: Store) {
     let fleet = Fleet::new(store, Origin::versions(), identity).await;
-    let (leader, herd) = gather(&fleet, 9).await;
+    let (leader, herd) = fleet.gather(9).await;
     leader.abort();
     assert!(leader.await.unwrap_err().is_cancelled());
     fleet.origin.release();
@@ -90,7 +78,7 @@ async fn the_fill_outlives_its_client(store: Store) {
 
 async fn the_lease_is_renewed_for_a_slow_origin(store: Store) {
     let fleet = Fleet::with(store, Origin::versions(), |cache| cache.lease(secs(1)), identity).await;
-    let (_leader, herd) = gather(&fleet, 9).await;
+    let (_leader, herd) = fleet.gather(9).await;
     tokio::time::sleep(ms(2500)).await;
     fleet.origin.release();
 
@@ -101,7 +89,7 @@ async fn the_lease_is_renewed_for_a_slow_origin(store: Store) {
 async fn waiters_for_an_unshareable_response_go_all_at_once(store: Store) {
     let origin = Origin::new(|call| Reply::version(call).header("cache-control", "private"));
     let fleet = Fleet::new(store, origin, identity).await;
-    let (leader, herd) = gather(&fleet, 9).await;
+    let (leader, herd) = fleet.gather(9).await;
     fleet.origin.release_through(1);
     assert_eq!(leader.await.unwrap().cache.unwrap().reason(), Some(Reason::Private));
     fleet.origin.called(10).await;
@@ -114,20 +102,10 @@ async fn waiters_for_an_unshareable_response_go_all_at_once(store: Store) {
     assert_eq!(answers.map(|answer| answer.text()).collect::<HashSet<_>>().len(), 18);
 }
 
-async fn an_unshareable_key_is_cached_once_it_becomes_shareable(store: Store) {
-    let origin = Origin::new(|call| Reply::version(call).header("cache-control", "no-store"));
-    let fleet = Fleet::new(store, origin, identity).await;
-    fleet.get(0, "/shops/1").await;
-    fleet.origin.set(Reply::version);
-
-    assert_eq!(fleet.get(0, "/shops/1").await.outcome(), Outcome::Bypass);
-    assert_eq!(fleet.everywhere("/shops/1").await, ["v3"; 3]);
-}
-
 async fn a_5xx_is_shared_but_not_stored(store: Store) {
     for status in [500, 429] {
         let fleet = Fleet::new(store, Origin::new(move |_| Reply::ok("down").status(status)), identity).await;
-        let (leader, herd) = gather(&fleet, 30).await;
+        let (leader, herd) = fleet.gather(30).await;
         fleet.origin.release();
         herd.all_get(status, "down").await;
         assert_eq!(leader.await.unwrap().status, status);
@@ -141,7 +119,7 @@ async fn a_5xx_is_shared_but_not_stored(store: Store) {
 async fn after_an_error_one_waiter_retries(store: Store) {
     let origin = Origin::new(|call| if call.number == 1 { Reply::Error } else { Reply::version(call) });
     let fleet = Fleet::new(store, origin, identity).await;
-    let (leader, herd) = gather(&fleet, 30).await;
+    let (leader, herd) = fleet.gather(30).await;
     fleet.origin.release();
 
     assert_eq!(leader.await.unwrap().error.unwrap().to_string(), "the origin failed");
@@ -151,7 +129,7 @@ async fn after_an_error_one_waiter_retries(store: Store) {
 
 async fn after_two_errors_the_rest_get_503(store: Store) {
     let fleet = Fleet::new(store, Origin::new(|_| Reply::Error), identity).await;
-    let (_leader, herd) = gather(&fleet, 30).await;
+    let (_leader, herd) = fleet.gather(30).await;
     fleet.origin.release_through(1);
     fleet.origin.called(2).await;
     fleet.until_waiting(29).await;
@@ -167,7 +145,7 @@ async fn after_two_errors_the_rest_get_503(store: Store) {
 async fn a_panic_frees_the_waiters(store: Store) {
     let origin = Origin::new(|call| if call.number == 1 { Reply::Panic } else { Reply::version(call) });
     let fleet = Fleet::with(store, origin, |cache| cache.lease(secs(3600)), identity).await;
-    let (leader, herd) = gather(&fleet, 9).await;
+    let (leader, herd) = fleet.gather(9).await;
     fleet.origin.release();
 
     assert!(leader.await.unwrap_err().is_panic());
@@ -177,7 +155,7 @@ async fn a_panic_frees_the_waiters(store: Store) {
 async fn a_cut_body_is_not_given_to_waiters(store: Store) {
     let origin = Origin::new(|call| if call.number == 1 { Reply::cut("half") } else { Reply::version(call) });
     let fleet = Fleet::new(store, origin, identity).await;
-    let (leader, herd) = gather(&fleet, 9).await;
+    let (leader, herd) = fleet.gather(9).await;
     fleet.origin.release();
 
     assert!(leader.await.unwrap().error.is_some());

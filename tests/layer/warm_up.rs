@@ -159,3 +159,18 @@ async fn a_warmed_entry_outlives_the_idle_limit() {
     tokio::time::sleep(secs(600)).await;
     assert_eq!(fleet.get(0, "/items/1").await.text(), "v2");
 }
+
+#[tokio::test]
+async fn an_https_url_is_warmed_for_visitors_with_and_without_a_tls_proxy() {
+    let origin =
+        Origin::new(|call| Reply::ok(call.header("x-forwarded-proto").to_owned()).header("vary", "accept"));
+    let fleet = Fleet::new(Store::Redis, origin, |layer| layer.strategy(Strategy::warmed_only())).await;
+    let direct = || http::Request::get("https://shop.test/items/1");
+    let outcomes = warm(fleet.nodes[0].clone(), [direct().body(String::new()).unwrap()], 1).await;
+    assert_eq!(outcomes, [WarmOutcome::Stored]);
+
+    for request in [direct(), get("/items/1").header("x-forwarded-proto", "https")] {
+        assert_eq!(fleet.send(1, request).await.text(), "https");
+    }
+    assert_eq!((fleet.get(1, "/items/1").await.status.as_u16(), fleet.origin.calls()), (404, 1));
+}

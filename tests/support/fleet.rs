@@ -76,6 +76,34 @@ impl Fleet {
         Herd((0..size).map(|caller| self.start(caller % 3, request(caller))).collect())
     }
 
+    /// Starts a leader on node 0 and `waiters` more over all nodes, and holds them at the origin's gate.
+    pub async fn gather(&self, waiters: usize) -> (JoinHandle<Answer>, Herd) {
+        self.gather_as(get("/shops/1"), waiters, |_| get("/shops/1")).await
+    }
+
+    pub async fn gather_as(
+        &self,
+        leader: Builder,
+        waiters: usize,
+        waiter: impl Fn(usize) -> Builder,
+    ) -> (JoinHandle<Answer>, Herd) {
+        self.origin.hold();
+        let first_call = self.origin.calls() + 1;
+        let leader = self.start(0, leader);
+        self.origin.called(first_call).await;
+        let herd = self.herd(waiters, waiter);
+        self.until_waiting(waiters as u64).await;
+        (leader, herd)
+    }
+
+    /// Lets the origin answer its calls so far, and waits until one more has `waiters` behind it.
+    pub async fn until_next_leader(&self, waiters: u64) {
+        let calls = self.origin.calls();
+        self.origin.release_through(calls);
+        self.origin.called(calls + 1).await;
+        self.until_waiting(waiters).await;
+    }
+
     /// The bodies that each node gives in turn.
     pub async fn everywhere(&self, target: &str) -> [String; 3] {
         [self.get(0, target).await.text(), self.get(1, target).await.text(), self.get(2, target).await.text()]

@@ -1,11 +1,25 @@
-use http::{HeaderValue, StatusCode};
+use http::StatusCode;
 
 use super::headers;
-use crate::rules::invalidation::changed_paths;
+use crate::rules::invalidation::{changed_paths, hosts};
 
-fn changed(uri: &str, host: Option<&'static str>, status: u16, response: &str) -> Vec<String> {
-    let (host, status) = (host.map(HeaderValue::from_static), StatusCode::from_u16(status).unwrap());
-    changed_paths(&uri.parse().unwrap(), host.as_ref(), status, &headers(response))
+fn changed(uri: &str, host: Option<&str>, status: u16, response: &str) -> Vec<String> {
+    let (uri, request) = (uri.parse().unwrap(), host.map(|host| format!("host: {host}")).unwrap_or_default());
+    changed_paths(
+        &uri,
+        &hosts(&uri, &headers(&request)),
+        StatusCode::from_u16(status).unwrap(),
+        &headers(response),
+    )
+}
+
+#[test]
+fn a_location_on_the_public_host_counts_behind_a_proxy() {
+    for proxy in ["x-forwarded-host: cdn.test, shop.test", "forwarded: for=a;host=\"shop.test:443\""] {
+        let host = format!("app:3000\n{proxy}");
+        let response = "location: https://shop.test/b\ncontent-location: https://other.test/c";
+        assert_eq!(changed("/a", Some(&host), 201, response), ["/a", "/b"], "{proxy}");
+    }
 }
 
 #[test]

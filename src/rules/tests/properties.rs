@@ -50,7 +50,7 @@ proptest! {
         request::traits(&one, &Credentials { headers: Vec::new(), cookies: strings(&["a*", "b"]) });
         one.keys().for_each(|name| vary::write_value(name, &one, &mut Vec::new()));
         selection::select(&Method::GET, &one, StatusCode::OK, &other, 5);
-        invalidation::changed_paths(&Uri::from_static("/a"), one.get("host"), StatusCode::OK, &other);
+        invalidation::changed_paths(&Uri::from_static("/a"), &invalidation::hosts(&Uri::from_static("/a"), &one), StatusCode::OK, &other);
         validation::renewed_with_credentials(&one, &other, SystemTime::UNIX_EPOCH);
         fields::content_length(&one);
         fields::strip_hop_by_hop(&mut one);

@@ -19,12 +19,16 @@ pub(super) struct Holder {
 }
 
 impl Leases {
+    pub(super) fn rival(&self, lease: &Lease, now: Duration) -> Option<Claim> {
+        self.holder(lease, now).filter(|holder| holder.token != lease.token).map(|holder| Claim::Held {
+            holder: Bytes::copy_from_slice(holder.token.as_bytes()),
+            remaining: holder.until.saturating_sub(now),
+        })
+    }
+
     pub(super) fn claim(&mut self, lease: &Lease, now: Duration) -> Claim {
-        if let Some(holder) = self.holder(lease, now).filter(|holder| holder.token != lease.token) {
-            return Claim::Held {
-                holder: Bytes::copy_from_slice(holder.token.as_bytes()),
-                remaining: holder.until.saturating_sub(now),
-            };
+        if let Some(held) = self.rival(lease, now) {
+            return held;
         }
         // Leases that were never released go before the map grows.
         if self.0.len() == self.0.capacity() {

@@ -101,8 +101,14 @@ impl Store for MemoryStore {
         {
             return Ok(Claim::Changed(record));
         }
+        if let Some((note, remaining)) = self.records.pause(&lease.name, now) {
+            return Ok(Claim::Paused { note, remaining });
+        }
         if let Some(note) = known.awaited.as_ref().and_then(|by| self.records.note(&lease.name, by, now)) {
             return Ok(Claim::Noted(note));
+        }
+        if known.only_looking {
+            return Ok(leases.rival(lease, now).unwrap_or(Claim::Free));
         }
         let claim = leases.claim(lease, now);
         if let (Claim::Won, Some(keep_for)) = (&claim, known.keep_for) {
@@ -125,6 +131,7 @@ impl Store for MemoryStore {
         let change = if is_outdated { &Change::Nothing } else { &ending.change };
         let changed = self.records.change(&lease.place, change, now);
         let noted = ending.note.as_ref().map_or(Ok(()), |note| self.records.leave_note(lease, note, now));
+        let noted = noted.and_then(|()| self.records.start_pause(&lease.name, ending, now));
         drop(leases);
         self.push(Push::LeaseEnded(lease.name));
         changed.and(noted).map(|()| !is_outdated)

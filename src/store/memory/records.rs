@@ -10,7 +10,7 @@ use quick_cache::unsync::Cache;
 
 use crate::error::StoreError;
 use crate::ids::Digest;
-use crate::store::{CLOCK_SLACK, Change, Lease, MAX_VARIANTS, Place, StoreResult};
+use crate::store::{CLOCK_SLACK, Change, Ending, Lease, MAX_VARIANTS, Place, StoreResult};
 
 /// What a shelf, and each record on it, costs beyond the bytes of the record.
 const OVERHEAD: usize = 128;
@@ -19,6 +19,7 @@ const OVERHEAD: usize = 128;
 pub(super) enum Key {
     Url(Digest),
     Note(Digest),
+    Pause(Digest),
 }
 
 /// The records of one URL, which expire together as the fields of a Redis hash do.
@@ -123,6 +124,18 @@ impl Records {
     pub(super) fn note(&self, name: &Digest, holder: &[u8], now: Duration) -> Option<Bytes> {
         let signed = self.live(Key::Note(*name), now)?.main.clone()?;
         signed.strip_prefix(holder).map(|note| signed.slice_ref(note))
+    }
+
+    pub(super) fn start_pause(&self, name: &Digest, ending: &Ending, now: Duration) -> StoreResult<()> {
+        let Some(pause) = ending.pause else { return Ok(()) };
+        let main = Some(ending.note.clone().unwrap_or_default());
+        self.put(Key::Pause(*name), Shelf { main, variants: Vec::new(), until: now.saturating_add(pause) })
+    }
+
+    /// Its note, and the time that it has left.
+    pub(super) fn pause(&self, name: &Digest, now: Duration) -> Option<(Bytes, Duration)> {
+        let shelf = self.live(Key::Pause(*name), now)?;
+        Some((shelf.main.clone()?, shelf.until.saturating_sub(now)))
     }
 
     fn live(&self, key: Key, now: Duration) -> Option<Arc<Shelf>> {

@@ -171,12 +171,15 @@ impl Store for RedisStore {
         let mut args = vec![known.record_id.clone().into(), known.awaited.clone().unwrap_or_default().into()];
         let field = names::field(lease.place.variant);
         args.extend(words![field, RECORD_ID_LEN, lease.token, millis(lease.length), millis(known.keep_for)]);
+        args.extend(words![u8::from(known.only_looking)]);
         let mut reply = self.eval(&script::ACQUIRE, self.names.of_fill(lease), args).await?;
         Ok(match reply.number()? {
             0 => Claim::Changed(reply.bytes()?),
             1 => Claim::Noted(reply.bytes()?),
             2 => Claim::Won,
-            _ => Claim::Held { holder: reply.bytes()?, remaining: Duration::from_millis(reply.number()?) },
+            3 => Claim::Held { holder: reply.bytes()?, remaining: Duration::from_millis(reply.number()?) },
+            4 => Claim::Paused { note: reply.bytes()?, remaining: Duration::from_millis(reply.number()?) },
+            _ => Claim::Free,
         })
     }
 
@@ -190,7 +193,7 @@ impl Store for RedisStore {
         let has_note = u8::from(ending.note.is_some());
         let mut args = words![lease.token, millis(lease.length), self.names.channel(), push, has_note];
         args.push(ending.note.clone().unwrap_or_default().into());
-        args.extend(words![CLOCK_SLACK.as_micros()]);
+        args.extend(words![millis(ending.pause), CLOCK_SLACK.as_micros()]);
         args.extend(change_args(&lease.place, &ending.change));
         Ok(self.eval(&script::FINISH, self.names.of_fill(lease), args).await?.number()? == 1)
     }

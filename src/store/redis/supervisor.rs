@@ -44,6 +44,9 @@ struct Defects {
 
 impl<'a> Supervisor<'a> {
     pub(super) fn new(dialer: Dialer, breaker: &'a Breaker, names: &'a Names, signals: &'a Signals) -> Self {
+        // An earlier supervisor leaves the breaker open.
+        breaker.report(RedisState::Connecting, None);
+        breaker.set(Circuit::Dialing);
         Self { dialer, breaker, names, signals, defects: Mutex::default() }
     }
 

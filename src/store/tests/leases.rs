@@ -8,6 +8,8 @@ on_both_stores!(
     an_unseen_record_comes_before_the_lease,
     an_absent_variant_is_checked_against_the_main_place,
     a_note_reaches_only_those_who_awaited_its_author,
+    a_pause_answers_everyone_until_it_ends,
+    a_node_that_only_looks_takes_no_lease,
 );
 
 async fn holder(node: &Node, lease: &Lease) -> (Bytes, Duration) {
@@ -83,7 +85,28 @@ async fn a_note_reaches_only_those_who_awaited_its_author(a: &Node, b: &Node) {
         let held = a.lead(main_place()).await;
         let known = Known { awaited: Some(holder(b, &waiter).await.0), ..Known::default() };
         assert!(matches!(b.acquire(&waiter, &known).await.unwrap(), Claim::Held { .. }));
-        a.finish(&held, &Ending { change: Change::Nothing, note: Some(text.into()) }).await.unwrap();
+        a.finish(&held, &Ending { note: Some(text.into()), ..Ending::default() }).await.unwrap();
         assert_eq!(b.acquire(&waiter, &known).await.unwrap(), Claim::Noted(text.into()));
     }
+}
+
+async fn a_pause_answers_everyone_until_it_ends(a: &Node, b: &Node) {
+    for (place, pause) in [(variant(1), LONG), (variant(2), BRIEF)] {
+        let ending = Ending { note: Some("busy".into()), pause: Some(pause), ..Ending::default() };
+        assert!(a.finish(&a.lead(place).await, &ending).await.unwrap());
+    }
+    sleep(BRIEF * 2).await;
+    let claim = b.acquire(&lease(variant(1), LONG), &Known::default()).await.unwrap();
+    assert!(
+        matches!(&claim, Claim::Paused { note, remaining } if note == "busy" && *remaining > LONG / 2),
+        "{claim:?}"
+    );
+    b.lead(variant(2)).await;
+}
+
+async fn a_node_that_only_looks_takes_no_lease(a: &Node, b: &Node) {
+    let (lease, looking) = (lease(main_place(), LONG), Known { only_looking: true, ..Known::default() });
+    assert_eq!(b.acquire(&lease, &looking).await.unwrap(), Claim::Free);
+    a.lead(main_place()).await;
+    assert!(matches!(b.acquire(&lease, &looking).await.unwrap(), Claim::Held { .. }));
 }

@@ -92,7 +92,7 @@ impl Node {
     }
 
     async fn write(&self, place: Place, change: Change) {
-        assert!(self.finish(&self.lead(place).await, &Ending { change, note: None }).await.unwrap());
+        assert!(self.finish(&self.lead(place).await, &Ending { change, ..Ending::default() }).await.unwrap());
     }
 
     async fn record(&self, place: Place) -> Option<Bytes> {
@@ -152,7 +152,7 @@ fn put_variant(name: usize, keep_for: Option<Duration>) -> Change {
 }
 
 fn ending(change: Change) -> Ending {
-    Ending { change, note: None }
+    Ending { change, ..Ending::default() }
 }
 
 fn hard(target: u64) -> Mark {

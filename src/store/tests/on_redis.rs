@@ -26,7 +26,7 @@ async fn damaged_records_leases_and_notes_are_replaced() {
     for how in DAMAGES {
         for change in [put("index", Some(LONG)), put_variant(1, Some(LONG))] {
             let first = node.lead(main_place()).await;
-            node.finish(&first, &Ending { change: put("old", None), note: Some("note".into()) })
+            node.finish(&first, &Ending { change: put("old", None), note: Some("note".into()), pause: None })
                 .await
                 .unwrap();
             let lost = node.lead(main_place()).await;
@@ -37,7 +37,11 @@ async fn damaged_records_leases_and_notes_are_replaced() {
             assert!(!node.renew(&lost).await.unwrap());
             let known = Known { awaited: Some(first.token.to_string().into()), ..Known::default() };
             assert_eq!(node.acquire(&first, &known).await.unwrap(), Claim::Won);
-            assert!(node.finish(&first, &Ending { change, note: Some("note".into()) }).await.unwrap());
+            assert!(
+                node.finish(&first, &Ending { change, note: Some("note".into()), pause: None })
+                    .await
+                    .unwrap()
+            );
             assert_eq!(node.record(main_place()).await.unwrap(), "index");
         }
     }

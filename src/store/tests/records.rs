@@ -100,7 +100,7 @@ async fn winning_keeps_records_longer_but_never_shorter(a: &Node, b: &Node) {
     a.write(main_place(), put("stale", Some(SHORT))).await;
     let lease = lease(main_place(), LONG);
     for keep_for in [LONG, BRIEF] {
-        let known = Known { record_id: "stale".into(), awaited: None, keep_for: Some(keep_for) };
+        let known = Known { record_id: "stale".into(), keep_for: Some(keep_for), ..Known::default() };
         assert_eq!(b.acquire(&lease, &known).await.unwrap(), Claim::Won);
     }
     sleep(SHORT + BRIEF).await;

@@ -97,6 +97,9 @@ pub struct CacheFlags {
     /// Fills at once; the rest queue
     #[arg(long, value_name = "N", default_value = "1024", value_parser = values::count::<1, MANY>)]
     pub max_fills: usize,
+    /// Uncached calls that await the upstream's head at once, writes too; the rest queue [default: no limit]
+    #[arg(long, value_name = "N", value_parser = values::count::<1, MANY>)]
+    pub max_passes: Option<usize>,
     /// Background refreshes at once; the rest stay stale
     #[arg(long, value_name = "N", default_value = "64", value_parser = values::count::<1, MANY>)]
     pub max_refreshes: usize,

@@ -106,6 +106,9 @@ impl Config {
             .max_fills(flags.max_fills)
             .max_refreshes(flags.max_refreshes)
             .max_waiting(flags.max_waiting);
+        if let Some(calls) = flags.max_passes {
+            builder = builder.max_passes(calls);
+        }
         if let Some(url) = &self.flags.redis {
             builder = builder.redis(&url.0);
         }

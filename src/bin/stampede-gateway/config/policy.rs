@@ -37,6 +37,12 @@ pub struct Policy {
     /// How long an expired entry may stand in for a failing upstream [default: as the upstream says]
     #[arg(long, value_name = "DURATION", value_parser = values::duration)]
     pub stale_if_error: Option<Duration>,
+    /// The longest pause in fills of one key that a 503's Retry-After buys; 0 turns it off
+    #[arg(long, value_name = "DURATION", default_value = "5s", value_parser = values::pause)]
+    pub max_retry_after: Duration,
+    /// The same for a 429, for an upstream that limits the gateway as a whole
+    #[arg(long)]
+    pub pause_on_429: bool,
     /// Refresh hot entries shortly before they expire; 1 is usual, and more is earlier [default: off]
     #[arg(long, value_name = "BETA", value_parser = values::number::<100>)]
     pub early_refresh: Option<f64>,
@@ -98,6 +104,9 @@ impl Policy {
         if !self.ignore_query_param.is_empty() && !self.only_query_param.is_empty() {
             return Some(("only-query-param", "it cannot be used together with ignore-query-param"));
         }
+        if self.pause_on_429 && self.max_retry_after.is_zero() {
+            return Some(("pause-on-429", "it has no effect while max-retry-after is 0"));
+        }
         None
     }
 
@@ -107,6 +116,8 @@ impl Policy {
             .ttl(self.ttl)
             .negative_ttl(self.negative_ttl)
             .jitter(self.jitter)
+            .max_retry_after(self.max_retry_after)
+            .pause_on_429(self.pause_on_429)
             .wait(self.wait)
             .fill_timeout(self.fill_timeout())
             .max_body(self.max_body)

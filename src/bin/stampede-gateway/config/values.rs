@@ -42,10 +42,14 @@ pub fn timeout(text: &str) -> Result<Duration, String> {
     if duration < Duration::from_millis(1) { Err(format!("{text:?} is under 1ms")) } else { Ok(duration) }
 }
 
-/// The layer would lower a longer one without a word.
 pub fn wait(text: &str) -> Result<Duration, String> {
-    let wait = timeout(text)?;
-    if wait > Duration::from_secs(24 * 3600) { Err(format!("{text:?} is over a day")) } else { Ok(wait) }
+    timeout(text).and_then(|_| pause(text))
+}
+
+/// The layer would lower a longer one without a word.
+pub fn pause(text: &str) -> Result<Duration, String> {
+    let pause = duration(text)?;
+    if pause > Duration::from_secs(24 * 3600) { Err(format!("{text:?} is over a day")) } else { Ok(pause) }
 }
 
 pub fn limit(text: &str) -> Result<Limit, String> {

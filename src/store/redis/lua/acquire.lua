@@ -1,8 +1,8 @@
--- Looks for a newer record, then for the awaited holder's note, then takes the lease.
+-- Looks for a newer record, a pause and the awaited holder's note, and then takes the lease.
 local records, lease, note = KEYS[1], KEYS[2], KEYS[3]
 local known_id, awaited, field, id_length = ARGV[1], ARGV[2], ARGV[3], tonumber(ARGV[4])
-local token, length, keep_for = ARGV[5], ARGV[6], ARGV[7]
-local CHANGED, NOTED, WON, HELD = 0, 1, 2, 3
+local token, length, keep_for, only_looking = ARGV[5], ARGV[6], ARGV[7], ARGV[8] == '1'
+local CHANGED, NOTED, WON, HELD, PAUSED, FREE = 0, 1, 2, 3, 4, 5
 
 -- A key of another type counts as absent.
 ---@param ... string
@@ -17,17 +17,22 @@ if record and record:sub(1, id_length) ~= known_id then
   return { CHANGED, record }
 end
 
+local holder = redis.pcall('GET', lease)
+local remaining = type(holder) == 'string' and redis.call('PTTL', lease) or -1
+if remaining >= 0 and holder:sub(1, 6) == 'pause ' then
+  return { PAUSED, holder:sub(7), math.max(remaining, 1) }
+end
+
 local signed = awaited ~= '' and read('GET', note)
 if signed and signed:sub(1, #awaited) == awaited then
   return { NOTED, signed:sub(#awaited + 1) }
 end
 
-local holder = redis.pcall('GET', lease)
-if type(holder) == 'string' and #holder == #token and holder ~= token then
-  local remaining = redis.call('PTTL', lease)
-  if remaining >= 0 then
-    return { HELD, holder, math.max(remaining, 1) }
-  end
+if remaining >= 0 and #holder == #token and holder ~= token then
+  return { HELD, holder, math.max(remaining, 1) }
+end
+if only_looking then
+  return { FREE }
 end
 -- What is left is this caller's own lease, or damage that would never expire.
 if holder then

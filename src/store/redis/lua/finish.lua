@@ -1,7 +1,7 @@
 -- If the token still holds the lease: writes the fill's outcome, frees the lease and wakes its waiters.
 local records, lease, note = KEYS[1], KEYS[2], KEYS[3]
-local token, length, channel, push, has_note, note_text, clock_slack = unpack(ARGV, 1, 7)
-local change, field, record, keep_for, index, max_variants, random = unpack(ARGV, 8, 14)
+local token, length, channel, push, has_note, note_text, pause, clock_slack = unpack(ARGV, 1, 8)
+local change, field, record, keep_for, index, max_variants, random = unpack(ARGV, 9, 15)
 
 -- Redis checks maxmemory only until a script's first write, so nothing is deleted before the HSET.
 ---@param ... string
@@ -92,6 +92,10 @@ local written, refusal = pcall(function()
   end
 end)
 redis.call('DEL', lease)
+-- A pause takes the lease's place, so that it costs `acquire` no further read.
+if written and pause ~= '' then
+  redis.pcall('SET', lease, 'pause ' .. note_text, 'PX', pause)
+end
 -- Scripts do not roll back, so a user without the channel has still stored its record.
 redis.pcall('PUBLISH', channel, push)
 
