@@ -17,6 +17,14 @@ pub fn boxed(body: impl Body<Data = Bytes, Error: Into<BoxError>> + Send + 'stat
     body.map_err(Into::into).boxed_unsync()
 }
 
+/// Allocates nothing for an empty body, which is what a hit has.
+pub fn with_boxed_body<B>(request: Request<B>) -> Request<BoxBody>
+where
+    B: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
+{
+    request.map(|body| if is_empty(&body) { BoxBody::default() } else { boxed(body) })
+}
+
 /// An answer that the gateway makes itself.
 pub fn plain(status: StatusCode, text: &str) -> Response<BoxBody> {
     let mut response = Response::new(boxed(Full::from(format!("{text}\n"))));
@@ -47,6 +55,6 @@ pub fn is_grpc<B>(request: &Request<B>) -> bool {
     request.method() == Method::POST && has_type(request.headers(), "application/grpc")
 }
 
-pub fn is_empty(body: &impl Body) -> bool {
+fn is_empty(body: &impl Body) -> bool {
     body.is_end_stream() || body.size_hint().exact() == Some(0)
 }

@@ -17,7 +17,7 @@ use tower_stampede::{Cache, CacheBody, CacheLayer, CacheService, GrpcCacheLayer}
 
 use crate::config::{Config, Policy};
 use crate::intake;
-use crate::message::{BoxBody, boxed, is_grpc, plain};
+use crate::message::{BoxBody, boxed, is_grpc, plain, with_boxed_body};
 use crate::pattern::{Decoded, Pattern};
 use crate::proxy::{Forwarding, Peer, Pool, Proxy, keyed_by_default, reserved};
 
@@ -125,7 +125,7 @@ impl Visit {
             }
         }
         if is_grpc(&request) {
-            let call = route.grpc.layer(route.proxy(self.peer)).oneshot(request);
+            let call = route.grpc.layer(route.proxy(self.peer).map_request(with_boxed_body)).oneshot(request);
             return future::Either::Right(aside(call.map(|Ok(response)| response.map(boxed))));
         }
         self.last.take_if(|(forwarding, _)| !Arc::ptr_eq(forwarding, &route.forwarding));
@@ -133,7 +133,7 @@ impl Visit {
             .last
             .get_or_insert_with(|| (route.forwarding.clone(), route.layer.layer(route.proxy(self.peer))));
         // The cache is always ready.
-        future::Either::Left(service.call(request).map(|answer: Result<_, Infallible>| {
+        future::Either::Left(service.call(with_boxed_body(request)).map(|answer: Result<_, Infallible>| {
             let Ok(response) = answer;
             response.map(Either::Left)
         }))

@@ -13,7 +13,7 @@ use rustls::pki_types::pem::PemObject;
 use rustls::{ClientConfig, RootCertStore};
 use tower::{BoxError, ServiceExt};
 
-use crate::message::BoxBody;
+use super::upload::Upload;
 
 /// Finds an upstream that vanished without closing. gRPC servers punish HTTP/2 pings this frequent.
 const TCP_KEEPALIVE: Duration = Duration::from_secs(15);
@@ -60,14 +60,14 @@ impl Connector {
         })
     }
 
-    pub async fn http1(&self) -> Result<http1::SendRequest<BoxBody>, BoxError> {
+    pub async fn http1(&self) -> Result<http1::SendRequest<Upload>, BoxError> {
         let stream = self.http1.clone().oneshot(self.url.clone()).await?;
         let (sender, connection) = http1::handshake(stream).await?;
         tokio::spawn(connection.with_upgrades());
         Ok(sender)
     }
 
-    pub async fn http2(&self) -> Result<http2::SendRequest<BoxBody>, BoxError> {
+    pub async fn http2(&self) -> Result<http2::SendRequest<Upload>, BoxError> {
         let stream = self.http2.clone().oneshot(self.url.clone()).await?;
         // The connection's window is wide enough that a few unread streams do not stall the others.
         let (sender, connection) = http2::Builder::new(TokioExecutor::new())

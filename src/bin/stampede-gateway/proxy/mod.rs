@@ -12,11 +12,9 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use http::header::UPGRADE;
 use http::{HeaderName, Request, Response, StatusCode, Version};
-use http_body::Body;
 use hyper::body::Incoming;
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
@@ -28,7 +26,7 @@ use self::failure::Failure;
 pub use self::headers::{Peer, keyed_by_default, reserved};
 pub use self::pool::Pool;
 use self::upload::{Progress, Upload};
-use crate::message::{BoxBody, boxed, has_type, is_empty, is_grpc};
+use crate::message::{BoxBody, has_type, is_grpc};
 use crate::text::causes;
 
 /// How one route reaches the upstream.
@@ -49,10 +47,7 @@ pub struct Proxy {
     pub peer: Peer,
 }
 
-impl<B> Service<Request<B>> for Proxy
-where
-    B: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
-{
+impl Service<Request<BoxBody>> for Proxy {
     type Response = Response<BoxBody>;
     type Error = Infallible;
     type Future = BoxFuture<'static, Result<Self::Response, Infallible>>;
@@ -61,20 +56,15 @@ where
         Poll::Ready(Ok(()))
     }
 
-    fn call(&mut self, request: Request<B>) -> Self::Future {
+    fn call(&mut self, request: Request<BoxBody>) -> Self::Future {
         let (proxy, progress) = (self.clone(), Progress::start());
-        let request = request.map(|body| {
-            if is_empty(&body) {
-                return BoxBody::default();
-            }
-            BoxBody::new(Upload { body: boxed(body), progress: progress.clone() })
-        });
+        let request = request.map(|body| Upload::new(body, &progress));
         Box::pin(async move { Ok(proxy.answer(request, progress).await) })
     }
 }
 
 impl Proxy {
-    async fn answer(self, request: Request<BoxBody>, progress: Progress) -> Response<BoxBody> {
+    async fn answer(self, request: Request<Upload>, progress: Progress) -> Response<BoxBody> {
         let grpc = is_grpc(&request);
         let (method, uri) = (request.method().clone(), request.uri().clone());
         // A gRPC client may stream its messages at any pace.
@@ -93,7 +83,7 @@ impl Proxy {
         if grpc { failure.grpc_response() } else { failure.response() }
     }
 
-    async fn exchange(&self, request: Request<BoxBody>, grpc: bool) -> Result<Response<BoxBody>, Failure> {
+    async fn exchange(&self, request: Request<Upload>, grpc: bool) -> Result<Response<BoxBody>, Failure> {
         let Forwarding { pool, always_http2, upstream_timeout, keyed, .. } = &*self.forwarding;
         let (mut head, body) = request.into_parts();
         let upgrade = head.headers.get(UPGRADE).cloned().zip(head.extensions.remove::<OnUpgrade>());

@@ -18,19 +18,19 @@ use tokio::time::Instant;
 
 use super::connector::Connector;
 use super::failure::Failure;
-use crate::message::BoxBody;
+use super::upload::Upload;
 
 const MAX_IDLE: usize = 1024;
 const IDLE_TIMEOUT: Duration = Duration::from_secs(60);
 
-type Sent = Result<Response<Incoming>, TrySendError<Request<BoxBody>>>;
+type Sent = Result<Response<Incoming>, TrySendError<Request<Upload>>>;
 
 pub struct Pool {
     connector: Connector,
     /// Oldest first.
-    idle: Mutex<VecDeque<(http1::SendRequest<BoxBody>, Instant)>>,
+    idle: Mutex<VecDeque<(http1::SendRequest<Upload>, Instant)>>,
     /// Locked while connecting, so that a burst of calls opens one connection.
-    multiplexed: tokio::sync::Mutex<Option<http2::SendRequest<BoxBody>>>,
+    multiplexed: tokio::sync::Mutex<Option<http2::SendRequest<Upload>>>,
 }
 
 impl Pool {
@@ -40,7 +40,7 @@ impl Pool {
 
     pub async fn send_http1(
         self: &Arc<Self>,
-        mut request: Request<BoxBody>,
+        mut request: Request<Upload>,
     ) -> Result<Response<Incoming>, Failure> {
         self.address_http1(&mut request)?;
         if let Some(sender) = self.take_idle() {
@@ -54,7 +54,7 @@ impl Pool {
         self.exchange(sender, request).await.map_err(|error| Failure::upstream(error.into_error()))
     }
 
-    pub async fn send_http2(&self, mut request: Request<BoxBody>) -> Result<Response<Incoming>, Failure> {
+    pub async fn send_http2(&self, mut request: Request<Upload>) -> Result<Response<Incoming>, Failure> {
         self.address_http2(&mut request)?;
         let (mut sender, reused) = self.shared_connection().await?;
         if reused {
@@ -70,8 +70,8 @@ impl Pool {
 
     async fn exchange(
         self: &Arc<Self>,
-        mut sender: http1::SendRequest<BoxBody>,
-        request: Request<BoxBody>,
+        mut sender: http1::SendRequest<Upload>,
+        request: Request<Upload>,
     ) -> Sent {
         let response = sender.try_send_request(request).await?;
         if sender.is_ready() {
@@ -83,7 +83,7 @@ impl Pool {
         Ok(response)
     }
 
-    fn keep(&self, sender: http1::SendRequest<BoxBody>) {
+    fn keep(&self, sender: http1::SendRequest<Upload>) {
         let mut idle = self.idle.lock();
         if idle.len() == MAX_IDLE {
             idle.pop_front();
@@ -92,14 +92,14 @@ impl Pool {
     }
 
     /// The newest, which the upstream is the least likely to have closed.
-    fn take_idle(&self) -> Option<http1::SendRequest<BoxBody>> {
+    fn take_idle(&self) -> Option<http1::SendRequest<Upload>> {
         let mut idle = self.idle.lock();
         while idle.pop_front_if(|(_, since)| since.elapsed() > IDLE_TIMEOUT).is_some() {}
         std::iter::from_fn(|| idle.pop_back()).map(|(sender, _)| sender).find(http1::SendRequest::is_ready)
     }
 
     /// The HTTP/2 connection, and whether it was open already.
-    async fn shared_connection(&self) -> Result<(http2::SendRequest<BoxBody>, bool), Failure> {
+    async fn shared_connection(&self) -> Result<(http2::SendRequest<Upload>, bool), Failure> {
         let mut shared = self.multiplexed.lock().await;
         if let Some(sender) = shared.as_ref().filter(|sender| !sender.is_closed()) {
             return Ok((sender.clone(), true));
@@ -108,7 +108,7 @@ impl Pool {
         Ok((shared.insert(sender).clone(), false))
     }
 
-    fn address_http1(&self, request: &mut Request<BoxBody>) -> Result<(), Failure> {
+    fn address_http1(&self, request: &mut Request<Upload>) -> Result<(), Failure> {
         *request.version_mut() = Version::HTTP_11;
         *request.uri_mut() = request.uri().path_and_query().cloned().ok_or(Failure::Request)?.into();
         let has_body = !request.body().is_end_stream();
@@ -128,7 +128,7 @@ impl Pool {
         Ok(())
     }
 
-    fn address_http2(&self, request: &mut Request<BoxBody>) -> Result<(), Failure> {
+    fn address_http2(&self, request: &mut Request<Upload>) -> Result<(), Failure> {
         *request.version_mut() = Version::HTTP_2;
         let mut parts = uri::Parts::from(self.connector.url.clone());
         if let Some(host) = request.headers_mut().remove(HOST) {
@@ -141,9 +141,9 @@ impl Pool {
 }
 
 /// A copy of a request that does no harm if the upstream gets it twice (RFC 9110 §9.2.2).
-fn spare(request: &Request<BoxBody>) -> Option<Request<BoxBody>> {
+fn spare(request: &Request<Upload>) -> Option<Request<Upload>> {
     (request.method().is_idempotent() && request.body().is_end_stream()).then(|| {
-        let mut copy = Request::new(BoxBody::default());
+        let mut copy = Request::new(Upload::default());
         *copy.method_mut() = request.method().clone();
         *copy.uri_mut() = request.uri().clone();
         *copy.version_mut() = request.version();
@@ -155,9 +155,9 @@ fn spare(request: &Request<BoxBody>) -> Option<Request<BoxBody>> {
 /// The upstream may close a kept connection just as it is reused. This gives the request to send
 /// again: itself if it was never written, or else its spare.
 fn second_try(
-    mut error: TrySendError<Request<BoxBody>>,
-    spare: Option<Request<BoxBody>>,
-) -> Result<Request<BoxBody>, Failure> {
+    mut error: TrySendError<Request<Upload>>,
+    spare: Option<Request<Upload>>,
+) -> Result<Request<Upload>, Failure> {
     let spare = spare.filter(|_| !error.error().is_parse());
     error.take_message().or(spare).ok_or_else(|| Failure::upstream(error.into_error()))
 }

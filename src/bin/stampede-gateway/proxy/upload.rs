@@ -54,9 +54,18 @@ impl Progress {
     }
 }
 
+/// The default is an empty one.
+#[derive(Default)]
 pub struct Upload {
-    pub body: BoxBody,
-    pub progress: Progress,
+    body: BoxBody,
+    progress: Option<Progress>,
+}
+
+impl Upload {
+    pub fn new(body: BoxBody, progress: &Progress) -> Self {
+        let progress = (!body.is_end_stream()).then(|| progress.clone());
+        Self { body, progress }
+    }
 }
 
 impl Body for Upload {
@@ -68,7 +77,8 @@ impl Body for Upload {
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
         let frame = Pin::new(&mut self.body).poll_frame(cx);
-        let mut turn = self.progress.0.lock();
+        let Some(progress) = &self.progress else { return frame };
+        let mut turn = progress.0.lock();
         *turn = match (&frame, *turn) {
             (Poll::Pending, Turn::Client(since)) => Turn::Client(since),
             (Poll::Pending, _) => Turn::Client(Instant::now()),
