@@ -259,3 +259,20 @@ async fn a_websocket_is_tunnelled_and_outlives_the_timeouts() {
     tunnel.write_u32(7).await.unwrap();
     assert_eq!(soon(tunnel.read_u32()).await.unwrap(), 7);
 }
+
+#[tokio::test]
+async fn forwarded_splits_entries_only_where_the_app_gets_it() {
+    for (flags, arrives) in [
+        ("", false),
+        ("--trusted-proxy 127.0.0.1", false),
+        ("--partition-header forwarded", false),
+        ("--trusted-proxy 127.0.0.1 --partition-header forwarded", true),
+        ("--trusted-proxy 127.0.0.1 --credential-header forwarded", true),
+    ] {
+        let origin = Origin::plain().await;
+        let gateway = Gateway::start(&origin.url, flags).await;
+        gateway.get("/", &[("forwarded", "host=one.test;proto=https")]).await;
+        assert_eq!(origin.last().headers.contains_key("forwarded"), arrives, "{flags}");
+        assert_eq!(gateway.get("/", &[("forwarded", "host=two.test")]).await.is_hit(), !arrives, "{flags}");
+    }
+}

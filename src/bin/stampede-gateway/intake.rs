@@ -2,7 +2,7 @@
 //!
 //! This is on the path of every hit: an ordinary request costs one pass over its headers.
 
-use http::header::{CONNECTION, CONTENT_LENGTH, HOST, TE, TRANSFER_ENCODING, UPGRADE};
+use http::header::{CONNECTION, CONTENT_LENGTH, FORWARDED, HOST, TE, TRANSFER_ENCODING, UPGRADE};
 use http::uri::Scheme;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, StatusCode, Uri, Version};
 
@@ -13,17 +13,26 @@ pub type Refusal = (StatusCode, &'static str);
 const BAD_HOST: Refusal = (StatusCode::BAD_REQUEST, "a request needs exactly one valid host");
 const BAD_TARGET: Refusal = (StatusCode::BAD_REQUEST, "the request target must start with /");
 
-pub fn admit<B>(request: &mut Request<B>) -> Result<(), Refusal> {
+/// What the pass over the headers found, for the decisions that depend on the route or the connection.
+#[derive(Default)]
+pub struct Findings {
+    /// There is a `Forwarded` header.
+    pub forwarded: bool,
+}
+
+pub fn admit<B>(request: &mut Request<B>) -> Result<Findings, Refusal> {
     if request.method() == Method::CONNECT {
         return Err((StatusCode::METHOD_NOT_ALLOWED, "CONNECT is not supported"));
     }
-    let (mut hosts, mut hop_by_hop, mut forwarded) = (0, false, false);
+    let (mut hosts, mut hop_by_hop, mut x_forwarded) = (0, false, false);
+    let mut findings = Findings::default();
     for (name, value) in request.headers() {
         match *name {
             HOST => hosts += 1,
             CONNECTION => hop_by_hop |= !value.as_bytes().eq_ignore_ascii_case(b"keep-alive"),
             UPGRADE | TRANSFER_ENCODING => hop_by_hop = true,
-            _ => forwarded |= name.as_str().starts_with("x-forwarded-"),
+            FORWARDED => findings.forwarded = true,
+            _ => x_forwarded |= name.as_str().starts_with("x-forwarded-"),
         }
     }
     if hop_by_hop {
@@ -33,10 +42,10 @@ pub fn admit<B>(request: &mut Request<B>) -> Result<(), Refusal> {
     if request.version() == Version::HTTP_2 {
         move_scheme_to_header(request);
     }
-    if forwarded {
+    if x_forwarded {
         drop_implied_forwarding(request);
     }
-    Ok(())
+    Ok(findings)
 }
 
 fn settle_hop_by_hop<B>(request: &mut Request<B>) -> Result<(), Refusal> {

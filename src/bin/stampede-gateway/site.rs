@@ -8,6 +8,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures_util::FutureExt;
 use futures_util::future::{self, BoxFuture};
+use http::header::FORWARDED;
 use http::{HeaderName, Request, Response};
 use http_body::Body;
 use http_body_util::Either;
@@ -115,14 +116,19 @@ impl Visit {
     where
         B: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
     {
-        if let Err((status, cause)) = intake::admit(&mut request) {
-            return future::Either::Right(aside(future::ready(plain(status, cause))));
-        }
+        let findings = match intake::admit(&mut request) {
+            Ok(findings) => findings,
+            Err((status, cause)) => return future::Either::Right(aside(future::ready(plain(status, cause)))),
+        };
         let route = self.site.route(request.uri().path());
         if !self.peer.trusted {
             for name in &route.reserved {
                 request.headers_mut().remove(name);
             }
+        }
+        // The cache keys on this header, which would split entries for nothing if the app never saw it.
+        if findings.forwarded && !route.forwarding.keyed.contains(&FORWARDED) {
+            request.headers_mut().remove(FORWARDED);
         }
         if is_grpc(&request) {
             let call = route.grpc.layer(route.proxy(self.peer).map_request(with_boxed_body)).oneshot(request);
