@@ -12,4 +12,5 @@ mod grpc;
 mod redis;
 mod rig;
 mod settings;
+mod sign_in;
 mod upstream;

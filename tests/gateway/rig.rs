@@ -227,17 +227,43 @@ pub fn request(method: &str, target: &str, headers: &[(&str, &str)], body: impl 
     request
 }
 
-pub async fn open(address: SocketAddr, request: Request<Body>) -> http::Response<Incoming> {
-    let stream = TokioIo::new(TcpStream::connect(address).await.unwrap());
-    if request.version() == Version::HTTP_2 {
-        let (mut sender, connection) = http2::handshake(TokioExecutor::new(), stream).await.unwrap();
-        tokio::spawn(connection);
-        soon(sender.send_request(request)).await.unwrap()
-    } else {
-        let (mut sender, connection) = http1::handshake(stream).await.unwrap();
-        tokio::spawn(connection.with_upgrades());
-        soon(sender.send_request(request)).await.unwrap()
+/// One connection, for several requests. It closes once this and its responses are dropped.
+pub enum Client {
+    Http1(http1::SendRequest<Body>),
+    Http2(http2::SendRequest<Body>),
+}
+
+impl Client {
+    pub async fn connect(address: SocketAddr, version: Version) -> Self {
+        let stream = TokioIo::new(TcpStream::connect(address).await.unwrap());
+        if version == Version::HTTP_2 {
+            let (sender, connection) = http2::handshake(TokioExecutor::new(), stream).await.unwrap();
+            tokio::spawn(connection);
+            Self::Http2(sender)
+        } else {
+            let (sender, connection) = http1::handshake(stream).await.unwrap();
+            tokio::spawn(connection.with_upgrades());
+            Self::Http1(sender)
+        }
     }
+
+    pub async fn open(&mut self, request: Request<Body>) -> http::Response<Incoming> {
+        match self {
+            Self::Http1(sender) => {
+                soon(sender.ready()).await.unwrap();
+                soon(sender.send_request(request)).await.unwrap()
+            }
+            Self::Http2(sender) => soon(sender.send_request(request)).await.unwrap(),
+        }
+    }
+
+    pub async fn get(&mut self, target: &str, headers: &[(&str, &str)]) -> Answer {
+        read(self.open(request("GET", target, headers, "")).await).await
+    }
+}
+
+pub async fn open(address: SocketAddr, request: Request<Body>) -> http::Response<Incoming> {
+    Client::connect(address, request.version()).await.open(request).await
 }
 
 pub async fn next_data(body: &mut Incoming) -> Bytes {
@@ -245,7 +271,11 @@ pub async fn next_data(body: &mut Incoming) -> Bytes {
 }
 
 pub async fn send(address: SocketAddr, request: Request<Body>) -> Answer {
-    let (head, body) = open(address, request).await.into_parts();
+    read(open(address, request).await).await
+}
+
+pub async fn read(response: http::Response<Incoming>) -> Answer {
+    let (head, body) = response.into_parts();
     let body = soon(body.collect()).await.unwrap();
     let trailers = body.trailers().cloned().unwrap_or_default();
     let text = String::from_utf8_lossy(&body.to_bytes()).into_owned();

@@ -2,7 +2,9 @@
 //!
 //! This is on the path of every hit: an ordinary request costs one pass over its headers.
 
-use http::header::{CONNECTION, CONTENT_LENGTH, FORWARDED, HOST, TE, TRANSFER_ENCODING, UPGRADE};
+use http::header::{
+    AUTHORIZATION, CONNECTION, CONTENT_LENGTH, FORWARDED, HOST, TE, TRANSFER_ENCODING, UPGRADE,
+};
 use http::uri::Scheme;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, StatusCode, Uri, Version};
 
@@ -18,6 +20,8 @@ const BAD_TARGET: Refusal = (StatusCode::BAD_REQUEST, "the request target must s
 pub struct Findings {
     /// There is a `Forwarded` header.
     pub forwarded: bool,
+    /// The credentials sign in the connection that carries them, and not just this request.
+    pub signs_in: bool,
 }
 
 pub fn admit<B>(request: &mut Request<B>) -> Result<Findings, Refusal> {
@@ -31,6 +35,7 @@ pub fn admit<B>(request: &mut Request<B>) -> Result<Findings, Refusal> {
             HOST => hosts += 1,
             CONNECTION => hop_by_hop |= !value.as_bytes().eq_ignore_ascii_case(b"keep-alive"),
             UPGRADE | TRANSFER_ENCODING => hop_by_hop = true,
+            AUTHORIZATION => findings.signs_in |= is_connection_based(value),
             FORWARDED => findings.forwarded = true,
             _ => x_forwarded |= name.as_str().starts_with("x-forwarded-"),
         }
@@ -46,6 +51,14 @@ pub fn admit<B>(request: &mut Request<B>) -> Result<Findings, Refusal> {
         drop_implied_forwarding(request);
     }
     Ok(findings)
+}
+
+/// RFC 4559 §6. Only the start is compared, since some servers ask for no space after the scheme.
+fn is_connection_based(credentials: &HeaderValue) -> bool {
+    let credentials = credentials.as_bytes().trim_ascii_start();
+    ["ntlm", "negotiate", "kerberos"].iter().any(|scheme| {
+        credentials.get(..scheme.len()).is_some_and(|start| start.eq_ignore_ascii_case(scheme.as_bytes()))
+    })
 }
 
 fn settle_hop_by_hop<B>(request: &mut Request<B>) -> Result<(), Refusal> {

@@ -14,6 +14,7 @@ mod run;
 mod server;
 mod site;
 mod text;
+mod tie;
 
 use std::process::ExitCode;
 

@@ -21,21 +21,28 @@ use crate::intake;
 use crate::message::{BoxBody, boxed, is_grpc, plain, with_boxed_body};
 use crate::pattern::{Decoded, Pattern};
 use crate::proxy::{Forwarding, Peer, Pool, Proxy, keyed_by_default, reserved};
+use crate::tie::Tie;
 
 pub type SiteBody = Either<CacheBody<BoxBody>, BoxBody>;
 
 struct Route {
-    layer: CacheLayer,
-    grpc: GrpcCacheLayer,
+    cached: Layers,
+    /// For a client that signs in its connection. They share nothing, but its writes still purge.
+    bypassing: Layers,
     forwarding: Arc<Forwarding>,
     /// Headers that only a trusted peer may send.
     reserved: Vec<HeaderName>,
 }
 
 impl Route {
-    fn proxy(&self, peer: Peer) -> Proxy {
-        Proxy { forwarding: self.forwarding.clone(), peer }
+    fn proxy(&self, peer: Peer, tied: Option<Arc<Pool>>) -> Proxy {
+        Proxy { forwarding: self.forwarding.clone(), peer, tied }
     }
+}
+
+struct Layers {
+    http: CacheLayer,
+    grpc: GrpcCacheLayer,
 }
 
 pub struct Site {
@@ -59,9 +66,15 @@ impl Site {
                 client_timeout: flags.proxy.client_timeout,
                 keyed: named.chain(keyed_by_default(policy.ignore_host)).collect(),
             };
+            let layers =
+                |http: CacheLayer| Layers { grpc: http.clone().grpc(&flags.proxy.grpc_method), http };
             let layer = policy.layer(cache);
-            let grpc = layer.clone().grpc(&flags.proxy.grpc_method);
-            Route { layer, grpc, reserved: reserved(&forwarding.keyed), forwarding: Arc::new(forwarding) }
+            Route {
+                cached: layers(layer.clone()),
+                bypassing: layers(layer.bypass_if(|_| true)),
+                reserved: reserved(&forwarding.keyed),
+                forwarding: Arc::new(forwarding),
+            }
         };
         let mut routes: Vec<_> =
             config.routes.iter().map(|(pattern, policy)| (pattern.clone(), route(policy))).collect();
@@ -81,7 +94,7 @@ impl Site {
     }
 
     pub fn visit_as(self: &Arc<Self>, peer: Peer) -> Visit {
-        Visit { site: self.clone(), peer, last: None }
+        Visit { site: self.clone(), peer, tie: Tie::default(), last: None }
     }
 
     fn route(&self, path: &str) -> &Route {
@@ -103,10 +116,10 @@ impl Site {
 }
 
 /// One connection's view of the site. It knows the client's address, so no request has to carry it.
-#[derive(Clone)]
 pub struct Visit {
     site: Arc<Site>,
     peer: Peer,
+    tie: Tie,
     /// The service for the route last used, kept so that a hit touches no shared count.
     last: Option<(Arc<Forwarding>, CacheService<Proxy>)>,
 }
@@ -130,19 +143,27 @@ impl Visit {
         if findings.forwarded && !route.forwarding.keyed.contains(&FORWARDED) {
             request.headers_mut().remove(FORWARDED);
         }
+        let tied = self.tie.pool_for(request.version(), findings.signs_in, &route.forwarding.pool);
+        let layers = if tied.is_some() { &route.bypassing } else { &route.cached };
         if is_grpc(&request) {
-            let call = route.grpc.layer(route.proxy(self.peer).map_request(with_boxed_body)).oneshot(request);
+            let proxy = route.proxy(self.peer, tied).map_request(with_boxed_body);
+            let call = layers.grpc.layer(proxy).oneshot(request);
             return future::Either::Right(aside(call.map(|Ok(response)| response.map(boxed))));
         }
-        self.last.take_if(|(forwarding, _)| !Arc::ptr_eq(forwarding, &route.forwarding));
-        let (_, service) = self
-            .last
-            .get_or_insert_with(|| (route.forwarding.clone(), route.layer.layer(route.proxy(self.peer))));
+        let request = with_boxed_body(request);
         // The cache is always ready.
-        future::Either::Left(service.call(with_boxed_body(request)).map(|answer: Result<_, Infallible>| {
+        let call = if tied.is_some() {
+            layers.http.layer(route.proxy(self.peer, tied)).call(request)
+        } else {
+            self.last.take_if(|(forwarding, _)| !Arc::ptr_eq(forwarding, &route.forwarding));
+            let fresh = || (route.forwarding.clone(), layers.http.layer(route.proxy(self.peer, None)));
+            self.last.get_or_insert_with(fresh).1.call(request)
+        };
+        let answer = call.map(|answer: Result<_, Infallible>| {
             let Ok(response) = answer;
             response.map(Either::Left)
-        }))
+        });
+        future::Either::Left(answer)
     }
 }
 

@@ -96,9 +96,11 @@ async fn warm(State(admin): State<Admin>, Order(order): Order<WarmOrder>) -> Res
     let concurrency = order.concurrency().map_err(Fault::malformed)?;
     let requests = order.requests().map_err(Fault::malformed)?;
     // Trusted, so that an order's headers can stand in for a load balancer's.
-    let mut visit = admin.site.visit_as(Peer { address: Ipv4Addr::LOCALHOST.into(), trusted: true });
+    let peer = Peer { address: Ipv4Addr::LOCALHOST.into(), trusted: true };
+    // A visit for each URL, since they run side by side and a tied connection takes one at a time.
     let service = tower::service_fn(move |request| {
-        visit.answer(request).map(|response| Ok::<_, Infallible>(response.map(axum::body::Body::new))).boxed()
+        let answer = admin.site.visit_as(peer).answer(request);
+        answer.map(|response| Ok::<_, Infallible>(response.map(axum::body::Body::new))).boxed()
     });
     let report = WarmReport::new(order.urls, tower_stampede::warm(service, requests, concurrency).await);
     tracing::info!(report.cached, report.failed, "warmed");

@@ -4,6 +4,7 @@ mod connector;
 mod download;
 mod failure;
 mod headers;
+mod kept;
 mod pool;
 mod upload;
 
@@ -45,6 +46,8 @@ pub struct Forwarding {
 pub struct Proxy {
     pub forwarding: Arc<Forwarding>,
     pub peer: Peer,
+    /// The client's own pool, in place of the route's.
+    pub tied: Option<Arc<Pool>>,
 }
 
 impl Service<Request<BoxBody>> for Proxy {
@@ -85,6 +88,7 @@ impl Proxy {
 
     async fn exchange(&self, request: Request<Upload>, grpc: bool) -> Result<Response<BoxBody>, Failure> {
         let Forwarding { pool, always_http2, upstream_timeout, keyed, .. } = &*self.forwarding;
+        let pool = self.tied.as_ref().unwrap_or(pool);
         let (mut head, body) = request.into_parts();
         let upgrade = head.headers.get(UPGRADE).cloned().zip(head.extensions.remove::<OnUpgrade>());
         headers::forward(&mut head, self.peer, keyed);

@@ -3,9 +3,7 @@
 //! hyper-util's client does not fit: it picks a connection by the request's authority, which here is
 //! the client's, and it does not tell whether a failed connection was a reused one.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
-use std::time::Duration;
 
 use http::header::{CONNECTION, CONTENT_LENGTH, HOST, TE, TRANSFER_ENCODING};
 use http::uri::{self, Authority};
@@ -14,36 +12,38 @@ use http_body::Body;
 use hyper::body::Incoming;
 use hyper::client::conn::{TrySendError, http1, http2};
 use parking_lot::Mutex;
-use tokio::time::Instant;
 
 use super::connector::Connector;
 use super::failure::Failure;
+use super::kept::Kept;
 use super::upload::Upload;
-
-const MAX_IDLE: usize = 1024;
-const IDLE_TIMEOUT: Duration = Duration::from_secs(60);
 
 type Sent = Result<Response<Incoming>, TrySendError<Request<Upload>>>;
 
 pub struct Pool {
-    connector: Connector,
-    /// Oldest first.
-    idle: Mutex<VecDeque<(http1::SendRequest<Upload>, Instant)>>,
+    connector: Arc<Connector>,
+    kept: Kept,
     /// Locked while connecting, so that a burst of calls opens one connection.
     multiplexed: tokio::sync::Mutex<Option<http2::SendRequest<Upload>>>,
 }
 
 impl Pool {
     pub fn new(connector: Connector) -> Arc<Self> {
-        Arc::new(Self { connector, idle: Mutex::default(), multiplexed: tokio::sync::Mutex::default() })
+        Self::keeping(Arc::new(connector), Kept::Shared(Arc::default()))
     }
 
-    pub async fn send_http1(
-        self: &Arc<Self>,
-        mut request: Request<Upload>,
-    ) -> Result<Response<Incoming>, Failure> {
+    /// A pool for one client alone, whose connections NTLM or Negotiate may sign in. They close with it.
+    pub fn tied(&self) -> Arc<Self> {
+        Self::keeping(self.connector.clone(), Kept::Tied(Mutex::default()))
+    }
+
+    fn keeping(connector: Arc<Connector>, kept: Kept) -> Arc<Self> {
+        Arc::new(Self { connector, kept, multiplexed: tokio::sync::Mutex::default() })
+    }
+
+    pub async fn send_http1(&self, mut request: Request<Upload>) -> Result<Response<Incoming>, Failure> {
         self.address_http1(&mut request)?;
-        if let Some(sender) = self.take_idle() {
+        if let Some(sender) = self.kept.take().await {
             let spare = spare(&request);
             match self.exchange(sender, request).await {
                 Ok(response) => return Ok(response),
@@ -68,34 +68,10 @@ impl Pool {
         sender.send_request(request).await.map_err(Failure::upstream)
     }
 
-    async fn exchange(
-        self: &Arc<Self>,
-        mut sender: http1::SendRequest<Upload>,
-        request: Request<Upload>,
-    ) -> Sent {
+    async fn exchange(&self, mut sender: http1::SendRequest<Upload>, request: Request<Upload>) -> Sent {
         let response = sender.try_send_request(request).await?;
-        if sender.is_ready() {
-            self.keep(sender);
-        } else {
-            let pool = self.clone();
-            tokio::spawn(async move { sender.ready().await.map(|()| pool.keep(sender)) });
-        }
+        self.kept.put(sender);
         Ok(response)
-    }
-
-    fn keep(&self, sender: http1::SendRequest<Upload>) {
-        let mut idle = self.idle.lock();
-        if idle.len() == MAX_IDLE {
-            idle.pop_front();
-        }
-        idle.push_back((sender, Instant::now()));
-    }
-
-    /// The newest, which the upstream is the least likely to have closed.
-    fn take_idle(&self) -> Option<http1::SendRequest<Upload>> {
-        let mut idle = self.idle.lock();
-        while idle.pop_front_if(|(_, since)| since.elapsed() > IDLE_TIMEOUT).is_some() {}
-        std::iter::from_fn(|| idle.pop_back()).map(|(sender, _)| sender).find(http1::SendRequest::is_ready)
     }
 
     /// The HTTP/2 connection, and whether it was open already.
