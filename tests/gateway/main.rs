@@ -14,3 +14,4 @@ mod rig;
 mod settings;
 mod sign_in;
 mod upstream;
+mod writes;

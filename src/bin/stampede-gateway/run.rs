@@ -99,14 +99,14 @@ async fn serve(config: &Config, connector: Connector) -> Result<(), String> {
         let token = flags.admin_token.as_ref().map(|token| token.0.as_str());
         let routes = admin::routes(cache.clone(), site.clone(), token, limits.client_timeout);
         let limits = Limits { connections: MAX_ADMIN_CONNECTIONS, ..limits };
-        servers.spawn(server::serve(listener, limits, stop.clone(), move |_| {
+        servers.spawn(server::serve(listener, limits, stop.clone(), move |_, _| {
             let routes = routes.clone();
             move |request| routes.clone().oneshot(request).map(|Ok(response)| response)
         }));
     }
     let access_log = flags.process.access_log;
-    servers.spawn(server::serve(public, limits, stop.clone(), move |peer| {
-        let mut visit = site.visit(peer.ip());
+    servers.spawn(server::serve(public, limits, stop.clone(), move |peer, place| {
+        let mut visit = site.visit(peer.ip(), place);
         move |request| {
             let access = access_log.then(|| Access::begin(peer.ip(), &request));
             visit

@@ -9,7 +9,7 @@ use bytes::Bytes;
 use futures_util::FutureExt;
 use futures_util::future::{self, BoxFuture};
 use http::header::FORWARDED;
-use http::{HeaderName, Request, Response};
+use http::{HeaderName, Request, Response, StatusCode};
 use http_body::Body;
 use http_body_util::Either;
 use ipnet::IpNet;
@@ -21,6 +21,7 @@ use crate::intake;
 use crate::message::{BoxBody, boxed, is_grpc, plain, with_boxed_body};
 use crate::pattern::{Decoded, Pattern};
 use crate::proxy::{Forwarding, Peer, Pool, Proxy, keyed_by_default, reserved};
+use crate::server::Place;
 use crate::tie::Tie;
 
 pub type SiteBody = Either<CacheBody<BoxBody>, BoxBody>;
@@ -87,14 +88,14 @@ impl Site {
         })
     }
 
-    pub fn visit(self: &Arc<Self>, address: IpAddr) -> Visit {
+    pub fn visit(self: &Arc<Self>, address: IpAddr, place: Arc<Place>) -> Visit {
         let address = address.to_canonical();
         let trusted = self.trusted.iter().any(|range| range.contains(&address));
-        self.visit_as(Peer { address, trusted })
+        Visit { place: Some(place), ..self.visit_as(Peer { address, trusted }) }
     }
 
     pub fn visit_as(self: &Arc<Self>, peer: Peer) -> Visit {
-        Visit { site: self.clone(), peer, tie: Tie::default(), last: None }
+        Visit { site: self.clone(), peer, place: None, tie: Tie::default(), last: None }
     }
 
     fn route(&self, path: &str) -> &Route {
@@ -119,6 +120,8 @@ impl Site {
 pub struct Visit {
     site: Arc<Site>,
     peer: Peer,
+    /// A warm-up has none.
+    place: Option<Arc<Place>>,
     tie: Tie,
     /// The service for the route last used, kept so that a hit touches no shared count.
     last: Option<(Arc<Forwarding>, CacheService<Proxy>)>,
@@ -150,7 +153,7 @@ impl Visit {
             let call = layers.grpc.layer(proxy).oneshot(request);
             return future::Either::Right(aside(call.map(|Ok(response)| response.map(boxed))));
         }
-        let request = with_boxed_body(request);
+        let (is_write, request) = (!request.method().is_safe(), with_boxed_body(request));
         // The cache is always ready.
         let call = if tied.is_some() {
             layers.http.layer(route.proxy(self.peer, tied)).call(request)
@@ -163,8 +166,21 @@ impl Visit {
             let Ok(response) = answer;
             response.map(Either::Left)
         });
-        future::Either::Left(answer)
+        match &self.place {
+            Some(place) if is_write => future::Either::Right(write(place.clone(), answer).boxed()),
+            _ => future::Either::Left(answer),
+        }
     }
+}
+
+/// The app may commit a write after its client has hung up, and the cache purges only on the app's
+/// answer. Purging at the hang-up would not do: a read before the commit would store the old page again.
+async fn write(
+    place: Arc<Place>,
+    answer: impl Future<Output = Response<SiteBody>> + Send + 'static,
+) -> Response<SiteBody> {
+    let lost = || plain(StatusCode::INTERNAL_SERVER_ERROR, "the gateway failed").map(Either::Right);
+    place.see_through(answer).await.unwrap_or_else(lost)
 }
 
 /// An answer off the path of HTTP hits, boxed so that it does not widen their future.

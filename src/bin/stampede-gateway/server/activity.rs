@@ -11,7 +11,8 @@ use http_body::{Body, Frame, SizeHint};
 use pin_project::pin_project;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
-use tokio::sync::OwnedSemaphorePermit;
+
+use super::Place;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Phase {
@@ -73,7 +74,7 @@ impl Activity {
 pub struct Socket {
     pub stream: TcpStream,
     pub activity: Arc<Activity>,
-    pub _place: OwnedSemaphorePermit,
+    pub _place: Arc<Place>,
 }
 
 impl AsyncRead for Socket {

@@ -1,6 +1,7 @@
 //! Accepts connections, speaks HTTP/1 and HTTP/2 on them, and ends those that stall.
 
 mod activity;
+mod place;
 
 use std::cell::RefCell;
 use std::convert::Infallible;
@@ -27,6 +28,7 @@ use tokio_util::task::TaskTracker;
 use tower::BoxError;
 
 use self::activity::{Activity, BusyBody, Phase, Socket};
+pub use self::place::Place;
 
 /// The kernel lowers this to `net.core.somaxconn`.
 const BACKLOG: u32 = 65_535;
@@ -55,12 +57,13 @@ pub fn listen(address: SocketAddr) -> io::Result<TcpListener> {
     socket.listen(BACKLOG)
 }
 
-/// Serves each connection with a handler of its own. After `stop`, it ends with the last connection.
+/// Serves each connection with a handler of its own. After `stop`, it ends with the last connection
+/// and the last task that one left behind.
 pub async fn serve<H, F, B>(
     listener: TcpListener,
     limits: Limits,
     stop: CancellationToken,
-    handler_for: impl Fn(SocketAddr) -> H,
+    handler_for: impl Fn(SocketAddr, Arc<Place>) -> H,
 ) where
     H: FnMut(Request<Incoming>) -> F + Send + 'static,
     F: Future<Output = Response<B>> + Send + 'static,
@@ -74,14 +77,15 @@ pub async fn serve<H, F, B>(
     let connections = TaskTracker::new();
 
     while let Some((stream, peer)) = stop.run_until_cancelled(accept(&listener)).await {
-        let Ok(place) = places.clone().try_acquire_owned() else {
+        let Ok(permit) = places.clone().try_acquire_owned() else {
             refuse(stream);
             continue;
         };
+        let place = Place::new(permit, connections.clone());
         let activity = Arc::new(Activity::default());
-        let socket = Socket { stream, activity: activity.clone(), _place: place };
+        let socket = Socket { stream, activity: activity.clone(), _place: place.clone() };
         let (close, closing) = oneshot::channel();
-        let task = tokio::spawn(converse(http.clone(), socket, handler_for(peer), closing));
+        let task = tokio::spawn(converse(http.clone(), socket, handler_for(peer, place), closing));
         connections.spawn(supervise(task, close, activity, limits, stop.clone()));
     }
     drop(listener);
