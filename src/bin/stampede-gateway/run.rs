@@ -138,22 +138,29 @@ fn listen(config: &Config, key: &str, address: SocketAddr) -> Result<(TcpListene
     bound.map_err(|error| config.fault(key, &format!("cannot listen on {address}: {error}")))
 }
 
-/// Requests to stop: SIGTERM and SIGINT.
+/// Requests to stop: SIGTERM and SIGINT. SIGHUP is caught too, since it would kill with no drain.
 #[cfg(unix)]
-struct Signals([tokio::signal::unix::Signal; 2]);
+struct Signals([tokio::signal::unix::Signal; 3]);
 
 #[cfg(unix)]
 impl Signals {
     fn new() -> io::Result<Self> {
         use tokio::signal::unix::{SignalKind, signal};
-        Ok(Self([signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?]))
+        Ok(Self([
+            signal(SignalKind::terminate())?,
+            signal(SignalKind::interrupt())?,
+            signal(SignalKind::hangup())?,
+        ]))
     }
 
     async fn next(&mut self) {
-        let [terminate, interrupt] = &mut self.0;
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
+        let [terminate, interrupt, hangup] = &mut self.0;
+        loop {
+            tokio::select! {
+                _ = terminate.recv() => return,
+                _ = interrupt.recv() => return,
+                Some(()) = hangup.recv() => tracing::warn!("ignoring SIGHUP: settings are read only at start"),
+            }
         }
     }
 }
