@@ -175,3 +175,18 @@ async fn the_page_runs_only_its_own_script() {
     assert_eq!(page.text.matches(&format!("nonce=\"{nonce}\"")).count(), 2);
     assert!(!gateway.admin("/", &[], "").await.text.contains(nonce));
 }
+
+#[tokio::test]
+async fn nothing_that_an_order_repeats_is_dropped_in_silence() {
+    let (origin, gateway) = with_one_entry("").await;
+    for (route, order) in [
+        ("/purge", r#"{"tag": "a", "tag": "b"}"#),
+        ("/purge", r#"{"tag": "a"}&{"tag": "b"}"#),
+        ("/warm", r#"{"urls": ["http://shop.test/a"], "urls": []}"#),
+    ] {
+        assert_eq!(gateway.admin(route, &[], order).await.status, 400, "{order}");
+    }
+    let order = r#"{"urls": ["http://shop.test/a"], "headers": {"X-A": "1", "x-a": "2", "X-A": "3"}}"#;
+    assert_eq!(gateway.admin("/warm", &[], order).await.json()["cached"], 1);
+    assert_eq!(origin.last().headers.get_all("x-a").iter().collect::<Vec<_>>(), ["1", "2", "3"]);
+}

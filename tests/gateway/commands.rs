@@ -6,6 +6,7 @@ use http::StatusCode;
 
 use crate::rig::*;
 use crate::settings::refusal;
+use crate::upstream::dead_upstream;
 
 /// Whether it succeeded, and all that it printed. The origin keeps running meanwhile.
 async fn run(mut command: Command) -> (bool, String) {
@@ -61,4 +62,83 @@ async fn warm_names_what_failed_and_exits_non_zero() {
     let list = file("http://shop.test/a\nhttp://shop.test/gone\n");
     let (succeeded, printed) = run(warm(&list)).await;
     assert!(!succeeded && printed.starts_with("http://shop.test/gone: not stored: 404"), "{printed}");
+}
+
+#[tokio::test]
+async fn purge_takes_every_target_of_every_kind() {
+    let origin =
+        Origin::start(async |request| [("surrogate-key", request.uri().path()[1..].to_owned())]).await;
+    let gateway = Gateway::start(&origin.url, "").await;
+    let pages = ["/a", "/b", "/c", "/d", "/e/1", "/f/1", "/kept"];
+    for page in pages {
+        gateway.get(page, &[]).await;
+    }
+    let targets = "--tag a --path /c --tag b --prefix /e --path /d --prefix /f";
+    let (succeeded, printed) = run(program(&format!("purge --admin {} {targets}", gateway.admin))).await;
+    assert!(succeeded && printed.lines().count() == 6, "{printed}");
+    for page in pages {
+        assert_eq!(gateway.get(page, &[]).await.is_hit(), page == "/kept", "{page}");
+    }
+}
+
+#[tokio::test]
+async fn purge_goes_on_after_a_failure_and_names_each() {
+    let (origin, (_port, dead)) = (Origin::plain().await, dead_upstream());
+    let gateway = Gateway::start(&origin.url, "").await;
+    gateway.get("/a", &[]).await;
+    let flags = format!("purge --admin {dead} --admin {} --path no-slash --path /a", gateway.admin);
+    let (succeeded, printed) = run(program(&flags)).await;
+    assert!(!succeeded);
+    for expected in [
+        "error: --path no-slash: cannot reach".into(),
+        "error: --path /a: cannot reach".into(),
+        format!("error: --path no-slash: {} answered 400", gateway.admin),
+        "error: 3 of 4 purges failed".into(),
+    ] {
+        assert!(printed.contains(&expected), "{expected} is not in:\n{printed}");
+    }
+    assert!(!gateway.get("/a", &[]).await.is_hit());
+}
+
+#[tokio::test]
+async fn a_subcommand_calls_every_admin_port_on_either_side_of_its_name() {
+    let origin = Origin::plain().await;
+    let (one, two) = tokio::join!(Gateway::start(&origin.url, ""), Gateway::start(&origin.url, ""));
+    let list = file("http://shop.test/a");
+    let (first, second) = (format!("--admin {}", one.admin), format!("--admin {}", two.admin));
+    for shape in ["NAME FIRST SECOND", "FIRST NAME SECOND", "FIRST SECOND NAME"] {
+        for (name, is_hit) in
+            [("purge --all".into(), false), (format!("warm {}", list.path().display()), true)]
+        {
+            let flags = shape.replace("FIRST", &first).replace("SECOND", &second).replace("NAME", &name);
+            let (succeeded, printed) = run(program(&flags)).await;
+            assert!(succeeded && !printed.contains("warning"), "{flags}: {printed}");
+            for gateway in [&one, &two] {
+                assert_eq!(gateway.get("/a", &[]).await.is_hit(), is_hit, "{flags}");
+                if !is_hit {
+                    gateway.admin("/purge", &[], r#"{"all": true}"#).await;
+                }
+            }
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_subcommand_warns_of_a_repeated_flag_and_takes_the_last() {
+    let origin = Origin::plain().await;
+    let gateway = Gateway::start(&origin.url, "--admin-token secret").await;
+    let flags = format!("--admin-token hunter2 purge --all --admin {} --admin-token secret", gateway.admin);
+    let printed = "purged\nwarning: --admin-token: given 2 times, and only the last counts\n";
+    assert_eq!(run(program(&flags)).await, (true, printed.into()));
+}
+
+#[tokio::test]
+async fn warm_sends_every_value_of_a_repeated_header() {
+    let (origin, list) = (Origin::plain().await, file("http://shop.test/a"));
+    let gateway = Gateway::start(&origin.url, "--ignore-credentials").await;
+    let headers = "-H Accept:a/a -H Cookie:a=1 -H accept:b/b -H Accept:c/c -H Cookie:b=2";
+    let flags = format!("warm {} --admin {} {headers}", list.path().display(), gateway.admin);
+    assert!(run(program(&flags)).await.0);
+    assert_eq!(origin.last().headers["accept"], "a/a, b/b, c/c");
+    assert_eq!(origin.last().headers["cookie"], "a=1; b=2");
 }

@@ -117,6 +117,34 @@ fn settings_without_effect_get_a_warning() {
 }
 
 #[test]
+fn a_repeated_flag_gets_a_warning_that_shows_no_value() {
+    let config = file("");
+    let path = config.path().display().to_string();
+    for (flag, value) in [
+        ("--listen", "127.0.0.1:1"),
+        ("--admin", "127.0.0.1:2"),
+        ("--redis", "redis://:hunter2@127.0.0.1"),
+        ("--ttl", "1s"),
+        ("--bypass", "false"),
+        ("--config", &path),
+    ] {
+        let lists = "--identity-cookie a --identity-cookie b";
+        let output = program(&format!("{CHECK} {lists} {flag}={value} {flag}={value}")).output().unwrap();
+        assert!(output.status.success());
+        let expected = format!("warning: {flag}: given 2 times, and only the last counts\n");
+        assert_eq!(String::from_utf8_lossy(&output.stderr), expected);
+    }
+}
+
+#[tokio::test]
+async fn a_server_logs_a_repeated_flag_and_takes_the_last() {
+    let origin = Origin::plain().await;
+    let gateway = Gateway::start(&origin.url, "--jitter 0 --ttl 1h --ttl 2h").await;
+    gateway.logged("--ttl: given 2 times, and only the last counts").await;
+    assert_eq!(hours(&gateway, "/").await, 2);
+}
+
+#[test]
 fn the_manual_lists_every_flag() {
     let manual = concat!(include_str!("../../docs/gateway.md"), include_str!("../../docs/operating.md"));
     let helps =

@@ -1,5 +1,6 @@
 //! The subcommands, which call a running gateway's admin port.
 
+use std::collections::BTreeMap;
 use std::io::{IsTerminal, Write};
 use std::net::SocketAddr;
 use std::path::Path;
@@ -7,7 +8,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http::Request;
-use http::header::{AUTHORIZATION, CONTENT_TYPE};
+use http::header::{AUTHORIZATION, CONTENT_TYPE, COOKIE};
 use http_body_util::{BodyExt, Full, Limited};
 use hyper_util::client::legacy::Client;
 use hyper_util::client::legacy::connect::HttpConnector;
@@ -17,8 +18,8 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tower::BoxError;
 
-use crate::admin::orders::{PurgeOrder, Purged, WarmOrder, WarmReport, request_for};
-use crate::config::{Command, Flags, PurgeFlags, WarmFlags};
+use crate::admin::orders::{HeaderLines, PurgeOrder, Purged, WarmOrder, WarmReport, request_for};
+use crate::config::{Command, Config, PurgeFlags, WarmFlags};
 use crate::text::{self, causes};
 
 const MAX_LIST: u64 = 256 << 20;
@@ -30,48 +31,95 @@ const BATCH_BYTES: usize = 500_000;
 const PURGE_TIMEOUT: Duration = Duration::from_secs(30);
 const BATCH_TIMEOUT: Duration = Duration::from_secs(3600);
 
-pub fn run(flags: &Flags, command: &Command) -> Result<(), String> {
-    let admin = AdminPort {
-        address: flags.admin.ok_or("--admin is required, as in --admin 127.0.0.1:9090")?,
-        token: flags.admin_token.as_ref().map(|token| token.0.as_str()),
-        client: Client::builder(TokioExecutor::new()).build_http(),
-    };
+pub fn run(config: &Config, command: &Command) -> Result<(), String> {
+    for warning in &config.repeats.warnings {
+        text::note(&format!("warning: {warning}"));
+    }
+    let token = config.flags.admin_token.as_ref().map(|token| token.0.as_str());
+    let client = Client::builder(TokioExecutor::new()).build_http();
+    let port = |address| AdminPort { address, token, client: client.clone() };
+    let admins: Vec<_> = config.admins()?.into_iter().map(port).collect();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     runtime.map_err(|error| format!("cannot start: {error}"))?.block_on(async {
         match command {
-            Command::Purge(flags) => purge(&admin, flags).await,
-            Command::Warm(flags) => warm(&admin, flags).await,
+            Command::Purge(flags) => purge(&admins, flags).await,
+            Command::Warm(flags) => warm(&admins, flags).await,
         }
     })
 }
 
-async fn purge(admin: &AdminPort<'_>, flags: &PurgeFlags) -> Result<(), String> {
-    let order = PurgeOrder {
-        path: flags.path.clone(),
-        prefix: flags.prefix.clone(),
-        tag: flags.tag.clone(),
-        all: flags.all.then_some(true),
-        soft: flags.soft,
-    };
-    let _: Purged = admin.post("/purge", &order, PURGE_TIMEOUT).await?;
-    text::say(if flags.soft { "marked stale" } else { "purged" });
-    Ok(())
+/// An admin port takes one target in a call.
+async fn purge(admins: &[AdminPort<'_>], flags: &PurgeFlags) -> Result<(), String> {
+    let targets = targets(flags);
+    let (calls, done) = (admins.len() * targets.len(), if flags.soft { "marked stale" } else { "purged" });
+    let mut failures = Vec::new();
+    for admin in admins {
+        for (name, order) in &targets {
+            match admin.post::<Purged>("/purge", order, PURGE_TIMEOUT).await {
+                Ok(_) if calls == 1 => text::say(done),
+                Ok(_) => text::say(&format!("{}: {done} at {}", text::printable(name), admin.address)),
+                Err(cause) => failures.push(format!("{name}: {cause}")),
+            }
+        }
+    }
+    conclude(failures, calls, "purges")
 }
 
-async fn warm(admin: &AdminPort<'_>, flags: &WarmFlags) -> Result<(), String> {
-    let header = |line: &String| {
-        let (name, value) = line.split_once(':').ok_or("--header: write it as 'Name: value'")?;
-        Ok::<_, String>((name.to_owned(), value.to_owned()))
-    };
-    let headers = flags.header.iter().map(header).collect::<Result<_, _>>()?;
-    let mut order = WarmOrder { urls: Vec::new(), headers, concurrency: flags.concurrency };
-    let urls = read_urls(flags.file.as_deref())?;
+/// Each target as it was typed, and its order.
+fn targets(flags: &PurgeFlags) -> Vec<(String, PurgeOrder)> {
+    let blank = || PurgeOrder { soft: flags.soft, ..PurgeOrder::default() };
+    let path = |path: &String| (format!("--path {path}"), PurgeOrder { path: Some(path.clone()), ..blank() });
+    let prefix =
+        |path: &String| (format!("--prefix {path}"), PurgeOrder { prefix: Some(path.clone()), ..blank() });
+    let tag = |tag: &String| (format!("--tag {tag}"), PurgeOrder { tag: Some(tag.clone()), ..blank() });
+    let all = flags.all.then(|| ("--all".into(), PurgeOrder { all: Some(true), ..blank() }));
+    let paths = flags.path.iter().map(path).chain(flags.prefix.iter().map(prefix));
+    paths.chain(flags.tag.iter().map(tag)).chain(all).collect()
+}
 
+/// Gives each failure a line, and sums up if there was more than one thing to do.
+fn conclude(mut failures: Vec<String>, total: usize, noun: &str) -> Result<(), String> {
+    if total == 1 || failures.is_empty() {
+        return failures.pop().map_or(Ok(()), Err);
+    }
+    for failure in &failures {
+        text::note(&format!("error: {}", text::printable(failure)));
+    }
+    Err(format!("{} of {total} {noun} failed", failures.len()))
+}
+
+async fn warm(admins: &[AdminPort<'_>], flags: &WarmFlags) -> Result<(), String> {
+    let mut order =
+        WarmOrder { urls: Vec::new(), headers: headers(&flags.header)?, concurrency: flags.concurrency };
+    let urls = read_urls(flags.file.as_deref())?;
+    let mut failures = Vec::new();
+    for admin in admins {
+        if admins.len() > 1 {
+            text::say(&format!("warming at {}", admin.address));
+        }
+        failures.extend(warm_at(admin, &mut order, &urls).await.err());
+    }
+    conclude(failures, admins.len(), "warm-ups")
+}
+
+/// Joins the lines of one name (RFC 9110 §5.3), since an older admin port keeps only the last.
+fn headers(lines: &[String]) -> Result<HeaderLines, String> {
+    let mut joined = BTreeMap::<String, String>::new();
+    for line in lines {
+        let (name, value) = line.split_once(':').ok_or("--header: write it as 'Name: value'")?;
+        let (name, value) = (name.trim().to_ascii_lowercase(), value.trim());
+        let separator = if name == COOKIE.as_str() { "; " } else { ", " };
+        joined.entry(name).and_modify(|all| all.extend([separator, value])).or_insert_with(|| value.into());
+    }
+    Ok(HeaderLines(joined.into_iter().collect()))
+}
+
+async fn warm_at(admin: &AdminPort<'_>, order: &mut WarmOrder, urls: &[String]) -> Result<(), String> {
     let longest = urls.iter().map(String::len).max().unwrap_or(1);
     let (mut done, mut failed) = (0, 0);
     for batch in urls.chunks((BATCH_BYTES / longest).clamp(1, BATCH)) {
         order.urls = batch.to_vec();
-        let report: WarmReport = admin.post("/warm", &order, BATCH_TIMEOUT).await?;
+        let report: WarmReport = admin.post("/warm", order, BATCH_TIMEOUT).await?;
         for result in report.results.iter().filter(|result| !result.cached) {
             text::say(&format!("{}: {}", result.url, result.detail.as_ref().unwrap_or(&result.outcome)));
         }
@@ -80,7 +128,11 @@ async fn warm(admin: &AdminPort<'_>, flags: &WarmFlags) -> Result<(), String> {
         show_progress(done, urls.len());
     }
     text::say(&format!("{} of {done} URLs are cached", done.saturating_sub(failed)));
-    if failed == 0 { Ok(()) } else { Err(format!("{failed} of {done} URLs could not be cached")) }
+    if failed == 0 {
+        Ok(())
+    } else {
+        Err(format!("{failed} of {done} URLs could not be cached at {}", admin.address))
+    }
 }
 
 /// Checks every line before anything is sent.

@@ -25,7 +25,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
     let outcome = Config::load().and_then(|config| match &config.flags.command {
-        Some(command) => commands::run(&config.flags, command),
+        Some(command) => commands::run(&config, command),
         None => run::run(&config),
     });
     match outcome {

@@ -1,12 +1,13 @@
 //! The JSON that `/purge` and `/warm` take and give. The subcommands send the same types.
 
-use std::collections::BTreeMap;
+use std::fmt;
 
 use bytes::Bytes;
 use http::header::{CONTENT_LENGTH, HOST, TRANSFER_ENCODING};
 use http::{HeaderMap, HeaderName, HeaderValue, Request, Uri};
 use http_body_util::Empty;
-use serde::{Deserialize, Serialize};
+use serde::de::{MapAccess, Visitor};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use tower_stampede::{Purge, WarmOutcome};
 use url::{Position, Url};
 
@@ -19,7 +20,7 @@ const MAX_HEADERS: usize = 32;
 const MAX_CONCURRENCY: usize = 256;
 const CONCURRENCY: usize = 16;
 
-#[derive(Debug, Deserialize, Serialize)]
+#[derive(Debug, Default, Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
 pub struct PurgeOrder {
     pub path: Option<String>,
@@ -54,7 +55,7 @@ pub struct Purged {
 pub struct WarmOrder {
     pub urls: Vec<String>,
     #[serde(default)]
-    pub headers: BTreeMap<String, String>,
+    pub headers: HeaderLines,
     pub concurrency: Option<usize>,
 }
 
@@ -80,17 +81,48 @@ impl WarmOrder {
     }
 
     fn headers(&self) -> Result<HeaderMap, String> {
-        if self.headers.len() > MAX_HEADERS {
+        if self.headers.0.len() > MAX_HEADERS {
             return Err(format!("\"headers\" has over {MAX_HEADERS} items"));
         }
-        let header = |(name, value): (&String, &String)| match (name.trim().parse(), value.trim().parse()) {
+        let header = |(name, value): &(String, String)| match (name.trim().parse(), value.trim().parse()) {
             (Ok(HOST | CONTENT_LENGTH | TRANSFER_ENCODING), _) => {
                 Err(format!("headers: {name:?} cannot be set"))
             }
             (Ok(name), Ok(value)) => Ok::<(HeaderName, HeaderValue), _>((name, value)),
             _ => Err(format!("headers: {name:?} has an invalid name or value")),
         };
-        self.headers.iter().map(header).collect()
+        self.headers.0.iter().map(header).collect()
+    }
+}
+
+/// A JSON object that keeps every value of a repeated name, where a map would keep the last.
+#[derive(Default)]
+pub struct HeaderLines(pub Vec<(String, String)>);
+
+impl Serialize for HeaderLines {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(self.0.iter().map(|(name, value)| (name, value)))
+    }
+}
+
+impl<'de> Deserialize<'de> for HeaderLines {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(Self::default())
+    }
+}
+
+impl<'de> Visitor<'de> for HeaderLines {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an object of header names and values")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut object: A) -> Result<Self, A::Error> {
+        while let Some(line) = object.next_entry()? {
+            self.0.push(line);
+        }
+        Ok(self)
     }
 }
 

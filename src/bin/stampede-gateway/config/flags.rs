@@ -50,7 +50,8 @@ pub struct Flags {
     /// The Redis that the fleet shares, such as redis://host:6379. Without it the cache is in memory
     #[arg(long, value_name = "URL", value_parser = values::redis)]
     pub redis: Option<Secret>,
-    /// The address of the status page, /purge, /warm, /stats, /metrics and /healthz. Off without it
+    /// The address of the status page, /purge, /warm, /stats, /metrics and /healthz. Off without it.
+    /// A subcommand calls each one that it is given
     #[arg(long, global = true, value_name = "ADDR", value_parser = values::address)]
     pub admin: Option<SocketAddr>,
     /// The admin port's bearer token, required unless that port is on loopback. Other users of the
@@ -177,19 +178,19 @@ pub enum Command {
 }
 
 #[derive(Debug, Args)]
-#[command(group = ArgGroup::new("target").required(true))]
+#[command(group = ArgGroup::new("target").required(true).multiple(true))]
 pub struct PurgeFlags {
-    /// One path, with all its hosts, queries and variants
+    /// One path, with all its hosts, queries and variants (repeatable)
     #[arg(long, group = "target")]
-    pub path: Option<String>,
-    /// Every path under this one
+    pub path: Vec<String>,
+    /// Every path under this one (repeatable)
     #[arg(long, group = "target")]
-    pub prefix: Option<String>,
-    /// Every response whose Surrogate-Key has this tag
+    pub prefix: Vec<String>,
+    /// Every response whose Surrogate-Key has this tag (repeatable)
     #[arg(long, group = "target")]
-    pub tag: Option<String>,
+    pub tag: Vec<String>,
     /// Everything in the namespace
-    #[arg(long, group = "target")]
+    #[arg(long, group = "target", conflicts_with_all = ["path", "prefix", "tag"])]
     pub all: bool,
     /// Mark the entries stale instead of removing them
     #[arg(long)]

@@ -3,6 +3,7 @@
 mod file;
 mod flags;
 mod policy;
+mod repeats;
 mod setting;
 mod values;
 
@@ -18,6 +19,7 @@ use self::file::RouteTable;
 pub use self::flags::{Command, Flags, LogFormat, LogLevel, ProcessFlags, PurgeFlags, WarmFlags};
 pub use self::policy::Policy;
 use self::policy::StrategyName;
+use self::repeats::Repeats;
 use self::setting::{Setting, complaint, with_valued_switches};
 use crate::pattern::Pattern;
 
@@ -26,6 +28,7 @@ pub struct Config {
     pub routes: Vec<(Pattern, Policy)>,
     /// Settings that have no effect.
     pub warnings: Vec<String>,
+    pub repeats: Repeats,
     /// What the file and the variables gave, unless a flag overruled it. A later one outranks an earlier.
     settings: Vec<Setting>,
 }
@@ -34,6 +37,7 @@ impl Config {
     pub fn load() -> Result<Self, String> {
         let plain = with_valued_switches(Flags::command());
         let given = parse(plain.clone())?;
+        let repeats = Repeats::find(&plain).map_err(|error| complaint(&error))?;
         let (variables, strays): (Vec<_>, Vec<_>) =
             Setting::from_environment().into_iter().partition(|variable| variable.flag(&plain).is_some());
 
@@ -62,8 +66,9 @@ impl Config {
         }
 
         // Kubernetes sets variables after the names of services, so a stray one cannot be an error.
-        let warnings = strays.iter().map(|stray| stray.fault("no such setting")).collect();
-        let mut config = Self { flags, routes, warnings, settings };
+        let warnings = strays.iter().map(|stray| stray.fault("no such setting"));
+        let warnings = repeats.warnings.iter().cloned().chain(warnings).collect();
+        let mut config = Self { flags, routes, warnings, repeats, settings };
         if is_flag(&given, "stale") || config.settings.iter().any(|setting| setting.key == "stale") {
             config.warn_of_unused_window();
         }
@@ -92,6 +97,12 @@ impl Config {
             return Err(self.fault("upstream", "it is the gateway's own --listen address"));
         }
         Ok(upstream)
+    }
+
+    /// The admin ports that a subcommand calls.
+    pub fn admins(&self) -> Result<Vec<SocketAddr>, String> {
+        let last = self.flags.admin.ok_or("--admin is required, as in --admin 127.0.0.1:9090")?;
+        Ok(if self.repeats.admins.len() > 1 { self.repeats.admins.clone() } else { vec![last] })
     }
 
     /// Outside a runtime, this connects nothing.
