@@ -23,6 +23,8 @@ async fn purge_takes_its_address_and_token_from_the_gateways_file() {
     assert!(
         refusal(&mut program(&format!("purge --all --tag t --admin {}", gateway.admin))).contains("--tag")
     );
+    let checking = format!("--check purge --all --admin {} --admin-token secret", gateway.admin);
+    assert!(refusal(&mut program(&checking)).contains("--check"));
     assert!(gateway.get("/a", &[]).await.is_hit());
 
     let config = file(format!("admin = '{}'\nadmin-token = 'secret'", gateway.admin));

@@ -32,6 +32,9 @@ const PURGE_TIMEOUT: Duration = Duration::from_secs(30);
 const BATCH_TIMEOUT: Duration = Duration::from_secs(3600);
 
 pub fn run(config: &Config, command: &Command) -> Result<(), String> {
+    if config.flags.check {
+        return Err("--check is for the server's settings, and cannot go with a subcommand".into());
+    }
     for warning in &config.repeats.warnings {
         text::note(&format!("warning: {warning}"));
     }
