@@ -7,7 +7,7 @@ use std::time::Duration;
 use crate::cache::Cache;
 use crate::engine::Limits;
 use crate::error::BuildError;
-use crate::policy::LONGEST_WAIT;
+use crate::http::policy::LONGEST_WAIT;
 use crate::store::{MemoryStore, RedisSettings, RedisStore, Store};
 
 pub(crate) const MEMORY_STORE_BYTES: u64 = 256 << 20;

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use crate::builder::{CacheBuilder, MEMORY_STORE_BYTES};
-use crate::clock::Clock;
 use crate::engine::{Limits, Node};
 use crate::error::{PurgeError, StoreError};
+use crate::model::clock::Clock;
 use crate::purge::Purge;
 use crate::stats::Stats;
 use crate::store::{MemoryStore, Store};

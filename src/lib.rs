@@ -49,53 +49,35 @@
 mod body;
 mod builder;
 mod cache;
-mod clock;
-mod counters;
 mod engine;
-mod entry;
 mod error;
-#[cfg(feature = "metrics")]
-mod exporter;
-mod flight;
-mod future;
 #[cfg(feature = "tonic")]
 mod grpc;
-mod ids;
-mod key;
-mod layer;
-mod memos;
-mod mirror;
+mod http;
+mod model;
 mod near;
-mod policy;
 mod purge;
-mod reason;
-mod rules;
-mod service;
 #[cfg(test)]
 mod simulation;
 mod stats;
-mod status;
 mod store;
-mod strategy;
-mod striped;
-mod time;
 mod warm;
 
-pub use body::CacheBody;
-pub use builder::CacheBuilder;
-pub use cache::Cache;
-pub use error::{BodyError, BuildError, PurgeError, StoreError};
-pub use future::ResponseFuture;
+pub use crate::body::CacheBody;
+pub use crate::builder::CacheBuilder;
+pub use crate::cache::Cache;
+pub use crate::error::{BodyError, BuildError, PurgeError, StoreError};
 #[cfg(feature = "tonic")]
-pub use grpc::{GrpcCacheLayer, GrpcCacheService, GrpcResponseFuture};
-pub use layer::CacheLayer;
-pub use purge::{Purge, Tags};
-pub use reason::Reason;
-pub use service::CacheService;
-pub use stats::{RedisHealth, RedisState, Stats, Timing};
-pub use status::{CacheStatus, Outcome};
-pub use strategy::Strategy;
-pub use warm::{WarmOutcome, warm};
+pub use crate::grpc::{GrpcCacheLayer, GrpcCacheService, GrpcResponseFuture};
+pub use crate::http::future::ResponseFuture;
+pub use crate::http::layer::CacheLayer;
+pub use crate::http::service::CacheService;
+pub use crate::model::reason::Reason;
+pub use crate::model::status::{CacheStatus, Outcome};
+pub use crate::model::strategy::Strategy;
+pub use crate::purge::{Purge, Tags};
+pub use crate::stats::{RedisHealth, RedisState, Stats, Timing};
+pub use crate::warm::{WarmOutcome, warm};
 
 /// Compiles the manual's code.
 #[cfg(doctest)]

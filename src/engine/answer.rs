@@ -8,15 +8,15 @@ use tokio::time::Instant;
 use super::node::Route;
 use super::visit::{Ask, Visit};
 use crate::body::Payload;
-use crate::counters::Event;
-use crate::entry::Entry;
-use crate::policy::Protocol;
-use crate::reason::Reason;
-use crate::rules::expiry::{self, Reuse};
-use crate::rules::grpc;
-use crate::rules::selection::{self, Selection};
-use crate::status::{CacheStatus, Outcome};
-use crate::time::Timestamp;
+use crate::http::policy::Protocol;
+use crate::http::rules::expiry::{self, Reuse};
+use crate::http::rules::grpc;
+use crate::http::rules::selection::{self, Selection};
+use crate::model::entry::Entry;
+use crate::model::reason::Reason;
+use crate::model::status::{CacheStatus, Outcome};
+use crate::model::time::Timestamp;
+use crate::stats::counters::Event;
 
 /// The entry, or as much of it as the request asks for.
 pub(super) fn present(entry: &Entry, request: &Parts, ask: &Ask) -> Response<Payload> {

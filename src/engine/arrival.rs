@@ -12,16 +12,16 @@ use super::node::Route;
 use super::visit::{Ask, Visit, Warming};
 use super::{answer, twin};
 use crate::body::Payload;
-use crate::counters::Event;
-use crate::ids::Digest;
-use crate::key::Key;
-use crate::mirror::{Cached, Standing};
-use crate::reason::Reason;
-use crate::rules::credentials::Credential;
-use crate::rules::expiry;
-use crate::rules::request::{self, Traits};
-use crate::status::{CacheStatus, Outcome};
-use crate::time::Timestamp;
+use crate::http::key::Key;
+use crate::http::rules::credentials::Credential;
+use crate::http::rules::expiry;
+use crate::http::rules::request::{self, Traits};
+use crate::model::ids::Digest;
+use crate::model::reason::Reason;
+use crate::model::status::{CacheStatus, Outcome};
+use crate::model::time::Timestamp;
+use crate::purge::mirror::{Cached, Standing};
+use crate::stats::counters::Event;
 
 pub(crate) enum Arrival {
     Answered(Response<Payload>),

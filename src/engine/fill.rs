@@ -14,9 +14,9 @@ use super::progress::{Landing, Pilot};
 use super::settle::{self, Yield};
 use super::visit::Visit;
 use super::warmed::Warmth;
-use crate::counters::Event;
-use crate::policy::Protocol;
-use crate::rules::expiry::Reuse;
+use crate::http::policy::Protocol;
+use crate::http::rules::expiry::Reuse;
+use crate::stats::counters::Event;
 use crate::store::{Ending, Known};
 
 pub(super) struct Job<E> {

@@ -12,11 +12,11 @@ use quick_cache::sync::Cache;
 use tokio::time::Instant;
 
 use super::visit::Visit;
-use crate::entry::{Entry, Unshareable, Variant};
-use crate::ids::Digest;
-use crate::reason::Reason;
-use crate::rules::vary;
-use crate::rules::verdict::Class;
+use crate::http::rules::vary;
+use crate::http::rules::verdict::Class;
+use crate::model::entry::{Entry, Unshareable, Variant};
+use crate::model::ids::Digest;
+use crate::model::reason::Reason;
 
 /// Past this the coldest is forgotten, which costs its requests one wait.
 const MAX_MARKS: usize = 16_384;

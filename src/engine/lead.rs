@@ -11,9 +11,9 @@ use super::pass::pass;
 use super::progress::{Landing, Pilot};
 use super::visit::Visit;
 use super::warmed::{self, Warmth};
-use crate::mirror::Cached;
-use crate::reason::Reason;
-use crate::rules::expiry::{self, Reuse};
+use crate::http::rules::expiry::{self, Reuse};
+use crate::model::reason::Reason;
+use crate::purge::mirror::Cached;
 use crate::store::Known;
 
 /// The lookup runs in the request's own future, so that a hit from the store spawns no task.

@@ -14,12 +14,12 @@ use super::progress::{Landing, Pilot};
 use super::settle::Settled;
 use super::visit::Visit;
 use crate::body::{Payload, Relay};
-use crate::counters::Event;
-use crate::reason::Reason;
-use crate::rules::selection::{self, Selection};
-use crate::rules::validation;
-use crate::rules::verdict::Class;
-use crate::status::{CacheStatus, Kept, Outcome};
+use crate::http::rules::selection::{self, Selection};
+use crate::http::rules::validation;
+use crate::http::rules::verdict::Class;
+use crate::model::reason::Reason;
+use crate::model::status::{CacheStatus, Kept, Outcome};
+use crate::stats::counters::Event;
 
 /// A request that has not yet used its one call to the origin.
 pub(super) struct Caller<E> {

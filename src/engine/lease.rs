@@ -13,9 +13,9 @@ use super::lookup;
 use super::node::Node;
 use super::progress::{Landing, Pilot};
 use super::visit::Visit;
-use crate::entry::Note;
-use crate::mirror::Horizon;
-use crate::policy::LONGEST_WAIT;
+use crate::http::policy::LONGEST_WAIT;
+use crate::model::entry::Note;
+use crate::purge::mirror::Horizon;
 use crate::stats::RedisState;
 use crate::store::{Claim, Ending, Known, Lease, Store};
 

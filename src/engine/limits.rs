@@ -10,7 +10,7 @@ use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
 use super::nesting::Nesting;
-use crate::reason::Reason;
+use crate::model::reason::Reason;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Limits {

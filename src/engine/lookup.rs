@@ -7,10 +7,10 @@ use bytes::Bytes;
 use super::node::Node;
 use super::progress::Landing;
 use super::visit::Visit;
-use crate::entry::{Entry, Record, Vary};
-use crate::mirror::Cached;
+use crate::model::entry::{Entry, Record, Vary};
+use crate::model::time::Timestamp;
+use crate::purge::mirror::Cached;
 use crate::store::{Place, RECORD_ID_LEN, StoreResult};
-use crate::time::Timestamp;
 
 #[derive(Default)]
 pub(super) struct Sighting {

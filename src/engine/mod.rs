@@ -4,9 +4,11 @@
 
 mod answer;
 mod arrival;
+mod back_off;
 mod background;
 mod fetch;
 mod fill;
+mod flight;
 mod hit_for_pass;
 mod lead;
 mod leader;
@@ -18,10 +20,8 @@ mod node;
 mod origin;
 mod pass;
 mod progress;
-mod purge_log;
 mod serve;
 mod settle;
-mod sweep;
 mod twin;
 mod visit;
 mod wait;

@@ -6,10 +6,10 @@ use http::request::Parts;
 
 use super::limits::Held;
 use super::node::Route;
-use crate::entry::Provenance;
-use crate::key::Key;
-use crate::rules::credentials::Credential;
-use crate::rules::provenance;
+use crate::http::key::Key;
+use crate::http::rules::credentials::Credential;
+use crate::http::rules::provenance;
+use crate::model::entry::Provenance;
 
 /// A request extension.
 #[derive(Clone, Default)]

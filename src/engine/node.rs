@@ -13,17 +13,17 @@ use super::background::Background;
 use super::hit_for_pass::HitForPass;
 use super::limits::{Limits, Permits};
 use super::progress::Progress;
-use super::purge_log::PurgeLog;
-use super::sweep;
-use crate::clock::Clock;
-use crate::counters::{Counters, Event};
-use crate::flight::Flights;
-use crate::ids::Mark;
-use crate::memos::Memos;
+use crate::engine::back_off::Memos;
+use crate::engine::flight::Flights;
+use crate::http::policy::Policy;
+use crate::model::clock::Clock;
+use crate::model::ids::Mark;
 use crate::near::Near;
-use crate::policy::Policy;
+use crate::purge::sync::PurgeLog;
 use crate::stats::Stats;
+use crate::stats::counters::{Counters, Event};
 use crate::store::{Signals, Store, StoreResult};
+use crate::warm::sweep;
 
 /// How long a shutdown lets fills finish, and then how long it gives them to release their leases.
 const GRACE: Duration = Duration::from_secs(10);
@@ -53,7 +53,7 @@ pub(crate) struct Node {
     pub(super) abort: Notify,
     background: Background,
     #[cfg(feature = "metrics")]
-    exported: Arc<crate::exporter::Sent>,
+    exported: Arc<crate::stats::exporter::Sent>,
 }
 
 impl Node {
@@ -97,7 +97,7 @@ impl Node {
         #[cfg(feature = "metrics")]
         let work = {
             let node = Arc::downgrade(self);
-            let export = crate::exporter::export(Arc::clone(&self.exported), move || {
+            let export = crate::stats::exporter::export(Arc::clone(&self.exported), move || {
                 node.upgrade().map(|node| node.stats())
             });
             futures_util::future::join(work, export).map(drop)

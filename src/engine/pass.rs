@@ -19,15 +19,15 @@ use super::visit::Visit;
 use super::write::Write;
 use super::{answer, fill, hit_for_pass, lease, warmed};
 use crate::body::Payload;
-use crate::flight::Role;
-use crate::ids::Digest;
-use crate::mirror::Horizon;
-use crate::policy::Protocol;
-use crate::reason::Reason;
-use crate::rules::grpc;
-use crate::rules::verdict::Class;
-use crate::status::CacheStatus;
-use crate::time::Timestamp;
+use crate::engine::flight::Role;
+use crate::http::policy::Protocol;
+use crate::http::rules::grpc;
+use crate::http::rules::verdict::Class;
+use crate::model::ids::Digest;
+use crate::model::reason::Reason;
+use crate::model::status::CacheStatus;
+use crate::model::time::Timestamp;
+use crate::purge::mirror::Horizon;
 
 /// For a request that may not be cached, where calls that go alone are bounded.
 pub(crate) async fn bypass<E>(

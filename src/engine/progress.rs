@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::entry::{Note, Unshareable, Vary};
-use crate::flight;
-use crate::memos::Pause;
-use crate::mirror::{Cached, Horizon};
-use crate::reason::Reason;
+use crate::engine::back_off::Pause;
+use crate::engine::flight;
+use crate::model::entry::{Note, Unshareable, Vary};
+use crate::model::reason::Reason;
+use crate::purge::mirror::{Cached, Horizon};
 
 #[derive(Clone, Default)]
 pub(super) struct Progress {

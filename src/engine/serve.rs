@@ -15,12 +15,12 @@ use super::visit::Visit;
 use super::wait::wait;
 use super::warmed;
 use crate::body::Payload;
-use crate::entry::Unshareable;
-use crate::flight::Role;
-use crate::memos::Pause;
-use crate::mirror::Cached;
-use crate::reason::Reason;
-use crate::rules::expiry::Reuse;
+use crate::engine::back_off::Pause;
+use crate::engine::flight::Role;
+use crate::http::rules::expiry::Reuse;
+use crate::model::entry::Unshareable;
+use crate::model::reason::Reason;
+use crate::purge::mirror::Cached;
 
 /// Nobody waits for more fills than this.
 const MAX_FILLS_AWAITED: u8 = 2;

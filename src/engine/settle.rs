@@ -10,15 +10,15 @@ use super::node::Node;
 use super::progress::Landing;
 use super::visit::Visit;
 use super::warmed;
-use crate::counters::Event;
-use crate::entry::{Entry, Note, Record};
-use crate::key::Key;
-use crate::mirror::{Cached, Horizon};
-use crate::reason::Reason;
-use crate::rules::expiry::{self, Reuse};
-use crate::rules::failure;
-use crate::rules::verdict::{self, Class};
-use crate::status::Kept;
+use crate::http::key::Key;
+use crate::http::rules::expiry::{self, Reuse};
+use crate::http::rules::failure;
+use crate::http::rules::verdict::{self, Class};
+use crate::model::entry::{Entry, Note, Record};
+use crate::model::reason::Reason;
+use crate::model::status::Kept;
+use crate::purge::mirror::{Cached, Horizon};
+use crate::stats::counters::Event;
 use crate::store::{Change, Ending};
 
 pub(super) struct Settled {

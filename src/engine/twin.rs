@@ -10,10 +10,10 @@ use uuid::Uuid;
 use super::lease::{self, Finished};
 use super::visit::{Visit, Warming};
 use super::{lookup, settle};
-use crate::entry::{Entry, Variant};
-use crate::ids::Digest;
-use crate::key;
-use crate::rules::verdict::Class;
+use crate::http::key;
+use crate::http::rules::verdict::Class;
+use crate::model::entry::{Entry, Variant};
+use crate::model::ids::Digest;
 use crate::store::{Ending, Lease, Place};
 
 pub(super) fn has_twin(request: &Parts) -> Option<Warming> {

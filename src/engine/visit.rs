@@ -11,16 +11,16 @@ use uuid::Uuid;
 use super::limits::Held;
 use super::nesting::Nesting;
 use super::node::{Node, Route};
-use crate::entry::Entry;
-use crate::ids::Digest;
-use crate::key::{self, Key};
-use crate::mirror::{Cached, Horizon, Standing};
-use crate::policy::{Policy, Protocol};
-use crate::reason::Reason;
-use crate::rules::expiry::{self, Reuse};
-use crate::rules::verdict::Class;
-use crate::rules::{grpc, provenance};
-use crate::status::Forward;
+use crate::http::key::{self, Key};
+use crate::http::policy::{Policy, Protocol};
+use crate::http::rules::expiry::{self, Reuse};
+use crate::http::rules::verdict::Class;
+use crate::http::rules::{grpc, provenance};
+use crate::model::entry::Entry;
+use crate::model::ids::Digest;
+use crate::model::reason::Reason;
+use crate::model::status::Forward;
+use crate::purge::mirror::{Cached, Horizon, Standing};
 use crate::store::Place;
 
 /// A request extension that marks a warm-up.

@@ -6,10 +6,10 @@ use tokio::time::timeout_at;
 
 use super::progress::{Landing, Progress};
 use super::visit::Visit;
-use crate::entry::Entry;
-use crate::flight::Flight;
-use crate::reason::Reason;
-use crate::rules::expiry::Reuse;
+use crate::engine::flight::Flight;
+use crate::http::rules::expiry::Reuse;
+use crate::model::entry::Entry;
+use crate::model::reason::Reason;
 
 pub(super) async fn wait(visit: &mut Visit, flight: &Flight<Progress>) -> Landing {
     let mut reports = flight.watch();

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use super::twin;
 use super::visit::Visit;
-use crate::entry::{Entry, Scope};
-use crate::mirror::Cached;
+use crate::model::entry::{Entry, Scope};
+use crate::purge::mirror::Cached;
 use crate::store::Warmed;
 
 /// Returns `false` if the entry should be listed and the store could not be told.

@@ -11,10 +11,10 @@ use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
 
 use super::node::Route;
-use crate::ids::Mark;
-use crate::key;
+use crate::http::key;
+use crate::http::rules::invalidation;
+use crate::model::ids::Mark;
 use crate::purge::write_target;
-use crate::rules::invalidation;
 
 /// A write that was cancelled may still commit, so its path is purged once more after this long.
 const TIME_TO_COMMIT: Duration = Duration::from_secs(5);

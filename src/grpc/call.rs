@@ -7,7 +7,7 @@ use http::header::CONTENT_TYPE;
 use http::request::Parts;
 use http::{HeaderMap, Method};
 
-use crate::rules::grpc::TIMEOUT;
+use crate::http::rules::grpc::TIMEOUT;
 
 /// The paths of the methods that are safe to cache.
 #[derive(Debug)]

@@ -8,8 +8,8 @@ use tower::Layer;
 use super::call::Methods;
 use super::service::GrpcCacheService;
 use crate::engine::Route;
-use crate::layer::CacheLayer;
-use crate::policy::Protocol;
+use crate::http::layer::CacheLayer;
+use crate::http::policy::Protocol;
 
 /// Caches the listed unary gRPC methods, with one origin call for the whole fleet.
 /// [`CacheLayer::grpc`] makes it.

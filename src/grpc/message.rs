@@ -9,7 +9,7 @@ use http_body_util::{BodyExt, BodyStream, StreamBody};
 use tonic::Status;
 use tonic::body::Body;
 
-use crate::rules::grpc::{self, PREFIX_LEN};
+use crate::http::rules::grpc::{self, PREFIX_LEN};
 
 /// A streaming client may wait for a reply before it sends more, so its end is not awaited for long.
 const PATIENCE: Duration = Duration::from_secs(1);

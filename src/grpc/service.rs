@@ -20,10 +20,10 @@ use super::message::Read;
 use super::{call, message};
 use crate::body::{CacheBody, Payload};
 use crate::engine::{self, Arrival, Nesting, Route, Warming};
-use crate::ids::Digest;
-use crate::reason::Reason;
-use crate::rules::grpc;
-use crate::status::CacheStatus;
+use crate::http::rules::grpc;
+use crate::model::ids::Digest;
+use crate::model::reason::Reason;
+use crate::model::status::CacheStatus;
 use crate::warm::Meaning;
 
 /// Caches the listed gRPC methods of the service `S`. See [`GrpcCacheLayer`].

@@ -15,11 +15,11 @@ use http::{HeaderMap, Response};
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 
 use crate::body::Payload;
-use crate::key::Key;
-use crate::mirror::Cached;
-use crate::rules::fields;
-use crate::striped::Striped;
-use crate::time::Timestamp;
+use crate::http::key::Key;
+use crate::http::rules::fields;
+use crate::model::time::Timestamp;
+use crate::purge::mirror::Cached;
+use crate::stats::striped::Striped;
 
 /// A copy keeps its entry alive after an eviction. Together these bound that at 4 MiB for a thread.
 const SLOTS: usize = 64;

@@ -11,9 +11,9 @@ use quick_cache::sync::{Cache, DefaultLifecycle};
 use quick_cache::{OptionsBuilder, Weighter};
 
 use self::hot::{Hot, Shelf};
-use crate::entry::{Entry, Vary};
-use crate::key::Key;
-use crate::mirror::Cached;
+use crate::http::key::Key;
+use crate::model::entry::{Entry, Vary};
+use crate::purge::mirror::Cached;
 
 /// An item must fit its shard, so shards are at least twice the default for the largest body.
 const SHARD_BYTES: u64 = 16 << 20;

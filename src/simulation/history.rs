@@ -7,7 +7,7 @@ use http::StatusCode;
 use tokio::time::Instant;
 
 use super::site::{Ask, Page};
-use crate::ids::Digest;
+use crate::model::ids::Digest;
 use crate::{CacheStatus, Outcome};
 
 /// Time since the run began. No two events share one, so it orders them too.

@@ -11,8 +11,8 @@ use tokio::time::{Instant, sleep, sleep_until};
 use super::history::{Commit, Pid, Trouble};
 use super::world::{Push, World};
 use super::{ms, site};
-use crate::entry::Record;
-use crate::ids::Digest;
+use crate::model::entry::Record;
+use crate::model::ids::Digest;
 use crate::store::{
     Change, Claim, Ending, Known, Lease, Place, Signals, Store, StoreResult, SyncReply, SyncRequest, Warmed,
 };

@@ -22,8 +22,8 @@ use super::link::Link;
 use super::secs;
 use super::site::{self, Ask, Page};
 use super::world::World;
-use crate::clock::Clock;
 use crate::engine::{Limits, Node};
+use crate::model::clock::Clock;
 use crate::{Cache, CacheBody, CacheLayer, CacheStatus, Purge, Strategy};
 
 /// What all the nodes of a run are configured with.

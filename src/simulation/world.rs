@@ -11,7 +11,7 @@ use uuid::Uuid;
 
 use super::history::{Fault, History, Moment, Pid, Trouble};
 use super::ms;
-use crate::ids::{Digest, LogPosition};
+use crate::model::ids::{Digest, LogPosition};
 use crate::store::{MemoryStore, Place};
 
 #[derive(Clone, Copy)]

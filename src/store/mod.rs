@@ -19,7 +19,7 @@ pub(crate) use self::redis::{RedisSettings, RedisStore};
 use self::signals::Push;
 pub(crate) use self::signals::Signals;
 use crate::error::StoreError;
-use crate::ids::{Digest, LogPosition, Mark, Stamp};
+use crate::model::ids::{Digest, LogPosition, Mark, Stamp};
 use crate::stats::RedisHealth;
 
 /// The leading bytes that tell one record from another. The fifth to the twelfth are its time: when its

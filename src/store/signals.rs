@@ -6,7 +6,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use crate::ids::Digest;
+use crate::model::ids::Digest;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Push {

@@ -61,7 +61,7 @@ pub(super) fn wrongly_absent(run: &Run) -> Option<String> {
         let (warming, _) = run.history.replies().find(|(warming, reply)| {
             let span = warming.during.start.saturating_sub(TRUST)..visit.during.end;
             (warming.ask.warm && warming.ask.page == visit.ask.page)
-                && reply.cache.is_some_and(|cache| cache.kept == crate::status::Kept::InStore)
+                && reply.cache.is_some_and(|cache| cache.kept == crate::model::status::Kept::InStore)
                 && warming.during.end < visit.during.start
                 && !run.may_be_purged(visit.ask.page, &span, false)
         })?;

@@ -3,7 +3,7 @@
 use tokio::time::sleep;
 
 use super::{PAGE, SOON, two_nodes};
-use crate::ids::{Mark, Target};
+use crate::model::ids::{Mark, Target};
 use crate::simulation::history::{NEVER, Trouble};
 use crate::simulation::process::{Process, Settings};
 use crate::simulation::secs;

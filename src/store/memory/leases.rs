@@ -6,7 +6,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use uuid::Uuid;
 
-use crate::ids::Digest;
+use crate::model::ids::Digest;
 use crate::store::{Claim, Lease};
 
 /// Each belongs to a fill under way, so the caps on fills and waiting bound them.

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::ops::Bound;
 use std::time::Duration;
 
-use crate::ids::{LogPosition, Mark, Stamp};
+use crate::model::ids::{LogPosition, Mark, Stamp};
 use crate::store::{LOG_CAP, SYNC_PAGE, SyncReply, SyncRequest};
 
 #[derive(Clone, Debug, Default)]

@@ -5,7 +5,7 @@ use fastrand::Rng;
 use super::MemoryStore;
 use super::log::Log;
 use super::records::Key;
-use crate::ids::Digest;
+use crate::model::ids::Digest;
 
 /// Sorts first, so that the seed alone decides, and not the order of a hash map.
 fn choose(rng: &mut Rng, names: impl Iterator<Item = Digest>) -> Option<Digest> {

@@ -23,7 +23,7 @@ use super::{
     StoreResult, SyncReply, SyncRequest, WARMED_PAGE, Warmed,
 };
 use crate::error::StoreError;
-use crate::ids::Digest;
+use crate::model::ids::Digest;
 use crate::stats::{RedisHealth, RedisState};
 
 /// Warmed URLs listed at once. A further one is refused.

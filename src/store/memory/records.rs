@@ -9,7 +9,7 @@ use quick_cache::Weighter;
 use quick_cache::unsync::Cache;
 
 use crate::error::StoreError;
-use crate::ids::Digest;
+use crate::model::ids::Digest;
 use crate::store::{CLOCK_SLACK, Change, Ending, Lease, MAX_VARIANTS, Place, StoreResult};
 
 /// What a shelf, and each record on it, costs beyond the bytes of the record.

@@ -33,7 +33,7 @@ use super::{
     SYNC_PAGE, Signals, Store, StoreResult, SyncReply, SyncRequest, WARMED_PAGE, Warmed,
 };
 use crate::error::BuildError;
-use crate::ids::{Digest, LogPosition, Stamp};
+use crate::model::ids::{Digest, LogPosition, Stamp};
 use crate::stats::RedisHealth;
 
 /// About 2,000 years. Redis refuses an expiry that overflows its clock.

@@ -1,6 +1,6 @@
 //! The names of keys, fields and messages in Redis. Nodes of other versions read them too.
 
-use crate::ids::{Digest, Mark, Target};
+use crate::model::ids::{Digest, Mark, Target};
 use crate::store::{Lease, Push};
 
 pub(super) const HEARTBEAT: &str = "beat";

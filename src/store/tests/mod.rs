@@ -21,7 +21,7 @@ use uuid::Uuid;
 
 use self::server::Redis;
 use super::*;
-use crate::ids::Target;
+use crate::model::ids::Target;
 
 const LONG: Duration = Duration::from_secs(600);
 const BRIEF: Duration = Duration::from_millis(20);

@@ -46,7 +46,7 @@ async fn a_put_replaces_every_variant(a: &Node, b: &Node) {
 async fn a_record_never_replaces_a_later_one_unless_that_is_from_the_future(a: &Node, b: &Node) {
     let now = a.follow(start()).await.now;
     let timed =
-        |time: Duration| Bytes::from([b"head", &crate::time::micros(time).to_be_bytes()[..]].concat());
+        |time: Duration| Bytes::from([b"head", &crate::model::time::micros(time).to_be_bytes()[..]].concat());
     let put = |time| Change::Put { record: timed(time), keep_for: None };
     a.write(main_place(), put(now)).await;
     assert!(!b.finish(&b.lead(main_place()).await, &ending(put(now - BRIEF))).await.unwrap());

@@ -1,0 +1,99 @@
+//! The future of a [`CacheService`](crate::CacheService).
+
+use std::fmt;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use http::{Request, Response};
+use pin_project::pin_project;
+use tower::util::Oneshot;
+use tower_service::Service;
+
+use crate::body::{CacheBody, Payload};
+use crate::engine::{Answer, Write};
+use crate::model::reason::Reason;
+use crate::model::status::CacheStatus;
+
+/// The response future of a [`CacheService`](crate::CacheService) around `S`, for a request body `B`.
+#[pin_project]
+#[must_use = "a future does nothing unless it is polled"]
+pub struct ResponseFuture<S: Service<Request<B>>, B>(#[pin] State<S, B>);
+
+#[pin_project(project = StateProjection)]
+enum State<S: Service<Request<B>>, B> {
+    Ready(Option<Response<Payload>>),
+    Slow(BoxFuture<'static, Answer<S::Error>>),
+    Bypass {
+        #[pin]
+        call: Oneshot<S, Request<B>>,
+        reason: Reason,
+        write: Option<Box<Write>>,
+    },
+    Purging {
+        purge: BoxFuture<'static, ()>,
+        response: Option<S::Response>,
+    },
+}
+
+impl<S: Service<Request<B>>, B> ResponseFuture<S, B> {
+    pub(crate) fn ready(response: Response<Payload>) -> Self {
+        Self(State::Ready(Some(response)))
+    }
+
+    pub(crate) fn slow(answer: impl Future<Output = Answer<S::Error>> + Send + 'static) -> Self {
+        Self(State::Slow(answer.boxed()))
+    }
+
+    pub(crate) fn bypass(call: Oneshot<S, Request<B>>, reason: Reason, write: Option<Box<Write>>) -> Self {
+        Self(State::Bypass { call, reason, write })
+    }
+}
+
+impl<S, B, ResB> Future for ResponseFuture<S, B>
+where
+    S: Service<Request<B>, Response = Response<ResB>>,
+{
+    type Output = Result<Response<CacheBody<ResB>>, S::Error>;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let mut state = self.project().0;
+        let response = loop {
+            match state.as_mut().project() {
+                StateProjection::Ready(response) => {
+                    break response.take().map(|response| response.map(CacheBody::handled));
+                }
+                StateProjection::Slow(answer) => {
+                    break Some(ready!(answer.poll_unpin(cx))?.map(CacheBody::handled));
+                }
+                StateProjection::Bypass { call, reason, write } => {
+                    write.iter_mut().for_each(|write| write.begin());
+                    let answer = ready!(call.poll(cx));
+                    let head = answer.as_ref().ok().map(|response| (response.status(), response.headers()));
+                    let purge = write.take().and_then(|write| write.end(head));
+                    let mut response = answer?;
+                    CacheStatus::bypass(*reason).attach_to(&mut response);
+                    match purge {
+                        Some(purge) => {
+                            state.set(State::Purging { purge: purge.boxed(), response: Some(response) })
+                        }
+                        None => break Some(response.map(CacheBody::untouched)),
+                    }
+                }
+                StateProjection::Purging { purge, response } => {
+                    ready!(purge.poll_unpin(cx));
+                    break response.take().map(|response| response.map(CacheBody::untouched));
+                }
+            }
+        };
+        // Only a future that is polled again after it has finished has no response left.
+        response.map_or(Poll::Pending, |response| Poll::Ready(Ok(response)))
+    }
+}
+
+impl<S: Service<Request<B>>, B> fmt::Debug for ResponseFuture<S, B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ResponseFuture").finish_non_exhaustive()
+    }
+}

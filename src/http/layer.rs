@@ -1,0 +1,261 @@
+//! The Tower layer: a policy over a [`Cache`].
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::HeaderName;
+use http::request::Parts;
+use tower::Layer;
+
+use crate::cache::Cache;
+use crate::engine::Route;
+use crate::http::key::Partition;
+use crate::http::policy::{LARGEST_BODY, LONGEST_WAIT, Policy};
+use crate::http::rules::pattern;
+use crate::http::rules::query::QueryFilter;
+use crate::http::service::CacheService;
+use crate::model::strategy::Strategy;
+
+/// Caches the GET responses of the service that it wraps, with one origin call for the whole fleet.
+///
+/// A layer is cheap to make, so each route can have its own. Where layers are nested, the innermost
+/// one caches, and the partitions, credentials and `bypass_if` of those outside it still hold. The origin's
+/// `Cache-Control`, `Expires` and `Vary` outrank these settings.
+///
+/// **A hit skips everything inside the layer, so put authentication outside it.**
+///
+/// ```
+/// use std::time::Duration;
+/// use axum::{Router, routing::get};
+/// use tower_stampede::{Cache, CacheLayer, Strategy};
+///
+/// let cache = Cache::in_memory();
+/// let app: Router = Router::new().route("/shops/{id}", get(|| async { "Corner shop" })).layer(
+///     CacheLayer::new(&cache)
+///         .ttl(Duration::from_secs(60))
+///         .strategy(Strategy::stale_while_revalidate(Duration::from_secs(300))),
+/// );
+/// ```
+#[derive(Clone)]
+#[must_use = "a layer does nothing until it wraps a service"]
+pub struct CacheLayer {
+    pub(crate) route: Arc<Route>,
+}
+
+impl CacheLayer {
+    /// Single flight, a TTL of 60 s, and nothing shared between callers with credentials.
+    pub fn new(cache: &Cache) -> Self {
+        Self { route: Arc::new(Route { node: Arc::clone(&cache.node), policy: Policy::default() }) }
+    }
+
+    fn with(mut self, change: impl FnOnce(&mut Policy)) -> Self {
+        let policy = &mut Arc::make_mut(&mut self.route).policy;
+        change(policy);
+        policy.take_new_id();
+        self
+    }
+}
+
+/// # Lifetimes
+impl CacheLayer {
+    /// How long a 200, 203 or 204 is fresh if the origin does not say. The default is 60 s, and zero
+    /// stores only what the origin marks.
+    pub fn ttl(self, ttl: Duration) -> Self {
+        self.with(|policy| policy.lifetimes.ttl = ttl)
+    }
+
+    /// How long a 404 or 410 is remembered if the origin does not say. The default is 30 s, and zero
+    /// turns it off.
+    pub fn negative_ttl(self, ttl: Duration) -> Self {
+        self.with(|policy| policy.lifetimes.negative_ttl = ttl)
+    }
+
+    /// Shortens each of those two TTLs by a random part of this share, so that entries filled
+    /// together do not expire together. The default is 0.1; it is clamped to `0.0..=1.0`.
+    pub fn jitter(self, share: f64) -> Self {
+        self.with(|policy| policy.lifetimes.jitter = if share > 0.0 { share.min(1.0) } else { 0.0 })
+    }
+
+    /// What callers get once an entry has expired. The default is [`Strategy::single_flight`].
+    pub fn strategy(self, strategy: Strategy) -> Self {
+        self.with(|policy| policy.lifetimes.strategy = strategy)
+    }
+
+    /// For this long after its expiry, an entry stands in for an error, a timeout, a 5xx, a 408 or a 429.
+    /// Meanwhile each node retries after 1 s, doubling up to 32 s. The default is zero: only the
+    /// origin's own `stale-if-error` applies.
+    pub fn stale_if_error(self, window: Duration) -> Self {
+        self.with(|policy| policy.lifetimes.stale_if_error = window)
+    }
+
+    /// The longest pause that a 503's `Retry-After` buys the origin. Until it ends, no node fills that
+    /// key, and callers get the stale entry if allowed, or else that 503. The default is 5 s, the most
+    /// is a day, and zero turns it off.
+    pub fn max_retry_after(self, longest: Duration) -> Self {
+        self.with(|policy| policy.pauses.longest = longest.min(LONGEST_WAIT))
+    }
+
+    /// Treats a 429 as a 503, for an origin that limits the cache as a whole. It is off by default,
+    /// since one caller over their own limit could then pause a key for all.
+    pub fn pause_on_429(self, pause: bool) -> Self {
+        self.with(|policy| policy.pauses.on_429 = pause)
+    }
+
+    /// Refreshes a hot entry in the background shortly before it expires (XFetch), so that nobody
+    /// waits and nobody gets stale data. `1.0` suits most; more refreshes earlier. The default is
+    /// zero, which is off.
+    pub fn early_refresh(self, beta: f64) -> Self {
+        self.with(|policy| policy.lifetimes.early_refresh = beta)
+    }
+
+    /// Lets a request's `Cache-Control: no-cache` or `max-age=0` force a fetch. It is off by default,
+    /// since anyone could then keep the origin busy.
+    pub fn honor_client_no_cache(self, honor: bool) -> Self {
+        self.with(|policy| policy.honor_client_no_cache = honor)
+    }
+
+    /// Whether a successful POST, PUT, DELETE or other unsafe request purges its path, and its
+    /// same-origin `Location` and `Content-Location`. It is on by default.
+    pub fn purge_on_write(self, purge: bool) -> Self {
+        self.with(|policy| policy.purge_on_write = purge)
+    }
+}
+
+/// # Limits
+impl CacheLayer {
+    /// How long a request waits for other requests' fills, or for its turn to fill. Then it gets the
+    /// stale entry if allowed, or 504. The default is 30 s, and the most is a day.
+    pub fn wait(self, longest: Duration) -> Self {
+        self.with(|policy| policy.wait = longest.min(LONGEST_WAIT))
+    }
+
+    /// How long a fill or a refresh may take. Then its callers get the stale entry if allowed, or
+    /// 504. The default is 60 s, and the most is a day.
+    pub fn fill_timeout(self, longest: Duration) -> Self {
+        self.with(|policy| policy.fill_timeout = longest.min(LONGEST_WAIT))
+    }
+
+    /// The largest body to store, in bytes. A larger one streams through. The default is 8 MiB, and
+    /// the most is 256 MiB.
+    pub fn max_body(self, bytes: usize) -> Self {
+        self.with(|policy| policy.max_body = bytes.min(LARGEST_BODY))
+    }
+}
+
+/// # Keys
+impl CacheLayer {
+    /// Leaves the host out of the key, for replicas of one site that are reached by different names
+    /// or ports. The response must then not depend on the host.
+    pub fn ignore_host(self, ignore: bool) -> Self {
+        self.with(|policy| policy.key.ignore_host = ignore)
+    }
+
+    /// Leaves these query parameters out of the key; `utm_*` names all with that prefix. The origin
+    /// still gets them. This replaces any earlier choice of parameters.
+    pub fn ignore_query_params(self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.with(|policy| policy.key.query = QueryFilter::Except(strings(names)))
+    }
+
+    /// Keeps only these query parameters in the key; with none, the whole query is left out. This
+    /// replaces any earlier choice of parameters. A malformed name, such as `"a, b"`, is logged, and keeps all.
+    pub fn only_query_params(self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.with(|policy| policy.key.query = QueryFilter::Only(well_formed_or_all(names)))
+    }
+
+    /// Adds to the key, so that each tenant, say, has its own entries. The rules for credentials
+    /// still apply within a partition. Several partitions combine.
+    ///
+    /// ```
+    /// # use tower_stampede::{Cache, CacheLayer};
+    /// let layer = CacheLayer::new(&Cache::in_memory()).partition_by(|request| request.headers.get("x-tenant").cloned());
+    /// ```
+    pub fn partition_by<P: AsRef<[u8]>>(
+        self,
+        of: impl Fn(&Parts) -> Option<P> + Send + Sync + 'static,
+    ) -> Self {
+        self.with(|policy| policy.key.partitions.push(Partition::new(false, of)))
+    }
+
+    /// Gives each user their own entries. Where `of` names a user, the request's credentials do not
+    /// keep it from the cache, so the name must be verified, as by an authentication layer outside.
+    ///
+    /// ```
+    /// # use tower_stampede::{Cache, CacheLayer};
+    /// #[derive(Clone)]
+    /// struct UserId(u64);
+    ///
+    /// let layer = CacheLayer::new(&Cache::in_memory())
+    ///     .partition_by_user(|request| request.extensions.get::<UserId>().map(|id| id.0.to_be_bytes()));
+    /// ```
+    pub fn partition_by_user<P: AsRef<[u8]>>(
+        self,
+        of: impl Fn(&Parts) -> Option<P> + Send + Sync + 'static,
+    ) -> Self {
+        self.with(|policy| policy.key.partitions.push(Partition::new(true, of)))
+    }
+}
+
+/// # Who may share
+///
+/// A request with a cookie, `Authorization` or a usual token header, such as `X-Api-Key`, stores and
+/// gets only responses marked `public` or `s-maxage`.
+impl CacheLayer {
+    /// Counts one more header as a credential.
+    pub fn credential_header(self, name: HeaderName) -> Self {
+        self.with(|policy| policy.credentials.headers.push(name))
+    }
+
+    /// Names the cookies that identify a user; `sess_*` names all with that prefix. Other cookies,
+    /// such as those of analytics, then do not count as credentials. Several calls combine.
+    ///
+    /// With no name, or with a malformed one such as `"a, b"` or a regular expression, which is logged,
+    /// every cookie still counts.
+    pub fn identity_cookies(self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.with(|policy| policy.credentials.cookies.extend(well_formed_or_all(names)))
+    }
+
+    /// Shares responses between callers whatever their credentials. Use it only where every caller
+    /// who gets this far may see the same response.
+    pub fn ignore_credentials(self, ignore: bool) -> Self {
+        self.with(|policy| policy.ignore_credentials = ignore)
+    }
+
+    /// Sends the requests that `chosen` picks straight to the origin. Several predicates combine.
+    pub fn bypass_if(self, chosen: impl Fn(&Parts) -> bool + Send + Sync + 'static) -> Self {
+        self.with(|policy| policy.bypass_if.add(chosen))
+    }
+
+    /// Answers 404, without Redis or the origin, where `cannot_exist` says so. With a Bloom filter of
+    /// the real ids, this stops a flood of made-up ones. Several predicates combine.
+    pub fn absent_if(self, cannot_exist: impl Fn(&Parts) -> bool + Send + Sync + 'static) -> Self {
+        self.with(|policy| policy.absent_if.add(cannot_exist))
+    }
+}
+
+impl<S> Layer<S> for CacheLayer {
+    type Service = CacheService<S>;
+
+    fn layer(&self, inner: S) -> CacheService<S> {
+        CacheService { inner, route: Arc::clone(&self.route) }
+    }
+}
+
+impl fmt::Debug for CacheLayer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("CacheLayer").field("policy", &self.route.policy).finish_non_exhaustive()
+    }
+}
+
+fn strings(names: impl IntoIterator<Item = impl Into<String>>) -> Vec<String> {
+    names.into_iter().map(|name| name.into().trim().to_owned()).collect()
+}
+
+fn well_formed_or_all(names: impl IntoIterator<Item = impl Into<String>>) -> Vec<String> {
+    let mut names = strings(names);
+    for name in names.iter_mut().filter(|name| !pattern::is_well_formed(name)) {
+        tracing::warn!(name, "this is not the name of one cookie or query parameter, so all of them count");
+        "*".clone_into(name);
+    }
+    names
+}

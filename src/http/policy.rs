@@ -1,0 +1,107 @@
+//! A layer's settings, as plain data. `layer.rs` documents each.
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use http::request::Parts;
+
+use crate::http::key::KeyRules;
+use crate::http::rules::credentials::Credentials;
+use crate::http::rules::failure::Pauses;
+use crate::http::rules::verdict::Lifetimes;
+use crate::model::strategy::Strategy;
+
+/// Longer waits are cut to this, which keeps every deadline representable.
+pub(crate) const LONGEST_WAIT: Duration = Duration::from_secs(24 * 60 * 60);
+
+/// Redis takes no value over 512 MB, and an entry holds more than its body.
+pub(crate) const LARGEST_BODY: usize = 256 << 20;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Protocol {
+    Http,
+    Grpc,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Policy {
+    /// Two policies with one id have the same settings. It is never 0.
+    pub(crate) id: u64,
+    pub(crate) protocol: Protocol,
+    pub(crate) lifetimes: Lifetimes,
+    pub(crate) pauses: Pauses,
+    pub(crate) key: KeyRules,
+    pub(crate) credentials: Credentials,
+    pub(crate) ignore_credentials: bool,
+    pub(crate) honor_client_no_cache: bool,
+    pub(crate) purge_on_write: bool,
+    pub(crate) wait: Duration,
+    pub(crate) fill_timeout: Duration,
+    pub(crate) max_body: usize,
+    pub(crate) bypass_if: Predicates,
+    pub(crate) absent_if: Predicates,
+}
+
+impl Default for Policy {
+    fn default() -> Self {
+        Self {
+            id: 1,
+            protocol: Protocol::Http,
+            lifetimes: Lifetimes {
+                ttl: Duration::from_secs(60),
+                negative_ttl: Duration::from_secs(30),
+                jitter: 0.1,
+                strategy: Strategy::single_flight(),
+                stale_if_error: Duration::ZERO,
+                early_refresh: 0.0,
+            },
+            pauses: Pauses { longest: Duration::from_secs(5), on_429: false },
+            key: KeyRules::default(),
+            credentials: Credentials::default(),
+            ignore_credentials: false,
+            honor_client_no_cache: false,
+            purge_on_write: true,
+            wait: Duration::from_secs(30),
+            fill_timeout: Duration::from_secs(60),
+            max_body: 8 << 20,
+            bypass_if: Predicates::default(),
+            absent_if: Predicates::default(),
+        }
+    }
+}
+
+impl Policy {
+    /// Call it after each change.
+    pub(crate) fn take_new_id(&mut self) {
+        static NEXT: AtomicU64 = AtomicU64::new(2);
+        self.id = NEXT.fetch_add(1, Relaxed);
+    }
+
+    /// Whether a layer inside this one has anything to take from it.
+    pub(crate) fn binds_inner_layers(&self) -> bool {
+        !self.key.partitions.is_empty() || !self.bypass_if.0.is_empty() || self.credentials.names_any()
+    }
+}
+
+type Predicate = dyn Fn(&Parts) -> bool + Send + Sync;
+
+#[derive(Clone, Default)]
+pub(crate) struct Predicates(Vec<Arc<Predicate>>);
+
+impl Predicates {
+    pub(crate) fn add(&mut self, predicate: impl Fn(&Parts) -> bool + Send + Sync + 'static) {
+        self.0.push(Arc::new(predicate));
+    }
+
+    pub(crate) fn any(&self, request: &Parts) -> bool {
+        self.0.iter().any(|predicate| predicate(request))
+    }
+}
+
+impl fmt::Debug for Predicates {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} predicates", self.0.len())
+    }
+}

@@ -1,0 +1,55 @@
+//! What a request's headers mean for the cache.
+
+use http::header::{HeaderMap, HeaderValue};
+
+use super::credentials::{Credential, Credentials};
+use super::{cache_control, syntax};
+use crate::model::reason::Reason;
+
+/// All that the cache needs to know of a request's headers, apart from its key.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Traits {
+    /// Why only the origin can answer.
+    pub bypass: Option<Reason>,
+    pub credential: Credential,
+    /// It has `If-None-Match` or `If-Modified-Since`.
+    pub conditional: bool,
+    pub range: bool,
+    /// The client asks for a response that the origin has just confirmed (RFC 9111 5.2.1, 5.4).
+    pub reload: bool,
+}
+
+/// Reads the traits in one pass, without allocating.
+pub(crate) fn traits(headers: &HeaderMap, credentials: &Credentials) -> Traits {
+    let mut traits = Traits::default();
+    let (mut cache_control_reloads, mut pragma_reloads) = (None, false);
+    for (name, value) in headers {
+        traits.credential = traits.credential.max(credentials.in_header(name, value));
+        match name.as_str() {
+            "if-none-match" | "if-modified-since" => traits.conditional = true,
+            "range" => traits.range = true,
+            "cache-control" => *cache_control_reloads.get_or_insert(false) |= asks_for_reload(value),
+            "pragma" => pragma_reloads |= cache_control::says_no_cache(value),
+            "upgrade" => traits.bypass = Some(Reason::Upgrade),
+            "content-length" if syntax::number(value.as_bytes().trim_ascii()) == Some(0) => {}
+            // The body is not in the key, and some origins read it.
+            "content-length" | "transfer-encoding" => traits.bypass = Some(Reason::RequestBody),
+            // These are for the origin alone (RFC 9111 4.3.2).
+            "if-match" | "if-unmodified-since" => traits.bypass = Some(Reason::Precondition),
+            // Some frameworks would run another method, whose answer would be stored as the GET's.
+            "x-http-method-override" | "x-http-method" | "x-method-override" => {
+                traits.bypass = Some(Reason::Method);
+            }
+            _ => {}
+        }
+    }
+    traits.reload = cache_control_reloads.unwrap_or(pragma_reloads);
+    traits
+}
+
+fn asks_for_reload(line: &HeaderValue) -> bool {
+    cache_control::parse(line).any(|(name, argument)| {
+        name.eq_ignore_ascii_case(b"no-cache")
+            || (name.eq_ignore_ascii_case(b"max-age") && syntax::number(argument) == Some(0))
+    })
+}

@@ -1,0 +1,146 @@
+//! What a response allows a shared cache to do with it (RFC 9111 3, 4.2; RFC 5861; RFC 9213).
+
+use std::time::{Duration, SystemTime};
+
+use http::StatusCode;
+use http::header::{
+    AGE, CACHE_CONTROL, CONTENT_TYPE, DATE, EXPIRES, HeaderMap, HeaderName, PRAGMA, SET_COOKIE,
+};
+
+use super::cache_control::{self, CDN_CACHE_CONTROL, Directives, FOREVER};
+use super::{date, syntax, vary};
+use crate::model::reason::Reason;
+
+/// The origin's terms for a response that may be shared.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Terms {
+    /// The lifetime that the origin states, if it states one.
+    pub lifetime: Option<Duration>,
+    /// How much of the lifetime was spent when the response arrived.
+    pub age: Duration,
+    /// Requests with credentials may share it (RFC 9111 3.5).
+    pub public: bool,
+    pub stale_while_revalidate: Option<Duration>,
+    pub stale_if_error: Option<Duration>,
+    /// The layer's own stale windows do not apply (RFC 9111 4.2.4).
+    pub revalidate: bool,
+    /// The request headers that select it, sorted.
+    pub vary: Vec<HeaderName>,
+}
+
+/// Reads the terms of a response, or says why it is never shared.
+pub(crate) fn read(
+    status: StatusCode,
+    headers: &HeaderMap,
+    requested_at: SystemTime,
+    received_at: SystemTime,
+) -> Result<Terms, Reason> {
+    let (directives, stated) = instructions(headers, received_at);
+    check_shareable(status, headers, &directives)?;
+
+    let lifetime = if directives.no_cache { Some(Duration::ZERO) } else { stated };
+    let never_stale = directives.no_cache || directives.must_revalidate;
+    let stale_while_revalidate = directives.stale_while_revalidate.filter(|_| !never_stale);
+    let stale_if_error = directives.stale_if_error.filter(|_| !never_stale);
+    // Personal pages are sent with `public, max-age=0` or `s-maxage=0`, trusting that each use is validated.
+    let is_reusable = lifetime != Some(Duration::ZERO)
+        || stale_while_revalidate.max(stale_if_error).is_some_and(|window| !window.is_zero());
+    Ok(Terms {
+        lifetime,
+        age: initial_age(headers, requested_at, received_at),
+        public: (directives.public || directives.s_maxage.is_some()) && is_reusable,
+        stale_while_revalidate,
+        stale_if_error,
+        // `s-maxage` implies `proxy-revalidate` (RFC 9111 5.2.2.10), but a window stated beside it is meant.
+        revalidate: never_stale || directives.s_maxage.is_some() || lifetime == Some(Duration::ZERO),
+        vary: vary::names(headers)?,
+    })
+}
+
+/// The directives in force, and the lifetime that they or `Expires` state.
+fn instructions(headers: &HeaderMap, received_at: SystemTime) -> (Directives, Option<Duration>) {
+    let mut general = Directives::read(headers, CACHE_CONTROL);
+    let lifetime = general.lifetime().or_else(|| lifetime_from_expires(headers, received_at));
+    // A valid `CDN-Cache-Control` replaces both `Cache-Control` and `Expires` (RFC 9213 2.2).
+    if let Some(mut targeted) = Directives::read_targeted(headers) {
+        if let Some(lifetime) = targeted.lifetime() {
+            return (targeted, Some(lifetime));
+        }
+        // Otherwise the layer's default TTL would apply to a page that its origin calls private or expired.
+        targeted.heed_bans(&general);
+        return (targeted, lifetime.filter(Duration::is_zero));
+    }
+    // An invalid one allows nothing, but whoever writes `No-Store` there means it.
+    general.heed_bans(&Directives::read(headers, CDN_CACHE_CONTROL));
+    // `Pragma` has no defined meaning in a response (RFC 9111 5.4), but alone its intent is plain.
+    if lifetime.is_none() && !headers.contains_key(CACHE_CONTROL) {
+        general.no_cache |= headers.get_all(PRAGMA).iter().any(cache_control::says_no_cache);
+    }
+    (general, lifetime)
+}
+
+/// RFC 9111 3, and what is unsafe to share although the RFC allows it.
+fn check_shareable(status: StatusCode, headers: &HeaderMap, directives: &Directives) -> Result<(), Reason> {
+    // The layer's default TTL never overrides `no-store`.
+    let is_lifted = directives.must_understand && is_understood(status) && directives.lifetime().is_some();
+    if status == StatusCode::SWITCHING_PROTOCOLS {
+        Err(Reason::Upgrade)
+    } else if is_endless(headers) {
+        Err(Reason::Stream)
+    } else if directives.private {
+        Err(Reason::Private)
+    } else if (directives.no_store && !is_lifted) || refuses_proxies(headers) {
+        Err(Reason::NoStore)
+    } else if headers.contains_key(SET_COOKIE) {
+        Err(Reason::SetCookie)
+    } else if answers_one_request(status) || (directives.must_understand && !is_understood(status)) {
+        Err(Reason::Status)
+    } else {
+        Ok(())
+    }
+}
+
+/// How an app tells Varnish and Fastly, or nginx, to store nothing. Their other uses grant nothing here.
+fn refuses_proxies(headers: &HeaderMap) -> bool {
+    Directives::read(headers, HeaderName::from_static("surrogate-control")).no_store
+        || syntax::list(headers, "x-accel-expires").any(|seconds| syntax::number(seconds) == Some(0))
+}
+
+/// These depend on the request's range or preconditions, which are not in the key.
+fn answers_one_request(status: StatusCode) -> bool {
+    status.is_informational() || matches!(status.as_u16(), 206 | 304 | 412 | 416)
+}
+
+/// The statuses of RFC 9110 15, for which `must-understand` lifts `no-store` (RFC 9111 5.2.2.3).
+fn is_understood(status: StatusCode) -> bool {
+    matches!(status.as_u16(), 200..=205 | 300..=303 | 307 | 308 | 400..=417 | 421 | 422 | 426 | 500..=505)
+}
+
+fn is_endless(headers: &HeaderMap) -> bool {
+    syntax::list(headers, CONTENT_TYPE).any(|value| {
+        let media_type = syntax::cut(value, b';').0.trim_ascii();
+        media_type.eq_ignore_ascii_case(b"text/event-stream")
+            || media_type.eq_ignore_ascii_case(b"multipart/x-mixed-replace")
+    })
+}
+
+/// `Expires` less `Date` (RFC 9111 4.2.1). An invalid `Expires` is in the past (RFC 9111 5.3).
+fn lifetime_from_expires(headers: &HeaderMap, received_at: SystemTime) -> Option<Duration> {
+    headers.contains_key(EXPIRES).then(|| {
+        let sent_at = date::field(headers, DATE).unwrap_or(received_at);
+        date::field(headers, EXPIRES).map_or(Duration::ZERO, |expires| between(sent_at, expires))
+    })
+}
+
+/// RFC 9111 4.2.3, except that a slow origin's own work does not age its response.
+fn initial_age(headers: &HeaderMap, requested_at: SystemTime, received_at: SystemTime) -> Duration {
+    let stated = syntax::list(headers, AGE).next().and_then(cache_control::seconds);
+    let corrected = stated.map_or(Duration::ZERO, |age| age + between(requested_at, received_at));
+    // `Date` is rounded down, and servers reuse it for a second. That must not use up `max-age=1`.
+    let apparent = date::field(headers, DATE).map_or(0, |sent_at| between(sent_at, received_at).as_secs());
+    corrected.max(Duration::from_secs(apparent.saturating_sub(1))).min(FOREVER)
+}
+
+fn between(earlier: SystemTime, later: SystemTime) -> Duration {
+    later.duration_since(earlier).unwrap_or_default().min(FOREVER)
+}

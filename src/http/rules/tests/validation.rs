@@ -1,0 +1,73 @@
+use std::time::SystemTime;
+
+use super::headers;
+use crate::http::rules::validation::{
+    ask_for_whole, ask_if_changed, has_validator, renewed, renewed_with_credentials,
+};
+
+const CLIENT: &str =
+    "accept: */*\nif-none-match: \"x\"\nif-modified-since: then\nrange: bytes=0-1\nif-range: \"x\"";
+
+#[test]
+fn either_validator_will_do() {
+    let all = ["etag: \"a\"", "last-modified: then", "date: now"];
+    assert_eq!(all.map(|lines| has_validator(&headers(lines))), [true, true, false]);
+}
+
+#[test]
+fn a_fill_drops_the_clients_conditions_and_range() {
+    let mut request = headers(CLIENT);
+    ask_for_whole(&mut request);
+    assert_eq!(request, headers("accept: */*"));
+}
+
+#[test]
+fn a_renewal_sends_only_the_stored_validators() {
+    for (stored, expected) in [
+        ("etag: W/\"a\"", "if-none-match: W/\"a\""),
+        ("last-modified: May", "if-modified-since: May"),
+        ("etag: \"a\"\nlast-modified: May", "if-none-match: \"a\"\nif-modified-since: May"),
+    ] {
+        let mut request = headers(CLIENT);
+        ask_if_changed(&mut request, &headers(stored));
+        assert_eq!(request, headers(&format!("accept: */*\n{expected}")));
+    }
+}
+
+#[test]
+fn a_304_updates_all_but_what_describes_the_stored_bytes() {
+    let body = "content-length: 5\ncontent-encoding: gzip\netag: W/\"a\"";
+    for (stored, not_modified, expected) in [
+        (
+            "x-kept: 1\nlink: a\nlink: b",
+            "link: c\nlink: d\nx-new: 1",
+            "x-kept: 1\nlink: c\nlink: d\nx-new: 1",
+        ),
+        ("date: old\nage: 50", "", ""),
+        ("date: old\nage: 50", "date: new", "date: new"),
+        ("x-hop: kept", "connection: x-hop\nx-hop: 1", "x-hop: kept"),
+        (body, "content-length: 0\ncontent-encoding: br\netag: \"a\"", body),
+        ("vary: origin, Accept-Encoding", "vary: origin", "vary: origin\nvary: Accept-Encoding"),
+        ("vary: Cookie, origin", "vary: x-new, Origin", "vary: x-new, Origin\nvary: Cookie"),
+        ("vary: accept-encoding", "", "vary: accept-encoding"),
+    ] {
+        assert_eq!(renewed(&headers(stored), &headers(not_modified)), headers(expected), "{stored}");
+    }
+}
+
+#[test]
+fn a_304_to_a_user_publishes_its_fields_only_if_it_is_public_itself() {
+    let (public, targeted) = ("cache-control: public", "cdn-cache-control: public, max-age=60");
+    for (stored, not_modified, expected) in [
+        (public, "x-user: a\ndate: new", "cache-control: public\ndate: new"),
+        (targeted, "x-user: a\ncache-control: private", targeted),
+        (public, "x-new: 1\ncache-control: s-maxage=5", "x-new: 1\ncache-control: s-maxage=5"),
+        // These go to their own caller alone, who needs all of their fields.
+        (public, "x-user: a\ncache-control: private", "x-user: a\ncache-control: private"),
+        (public, "x-user: a\nset-cookie: a=1", "cache-control: public\nx-user: a\nset-cookie: a=1"),
+    ] {
+        let renewed =
+            renewed_with_credentials(&headers(stored), &headers(not_modified), SystemTime::UNIX_EPOCH);
+        assert_eq!(renewed, headers(expected), "{not_modified}");
+    }
+}

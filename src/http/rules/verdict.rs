@@ -1,0 +1,149 @@
+//! Whether a response may be shared and stored, and for how long (RFC 9111 §3).
+
+use std::time::Duration;
+
+use http::{HeaderMap, HeaderName, StatusCode};
+
+use super::{terms, validation};
+use crate::model::entry::Life;
+use crate::model::reason::Reason;
+use crate::model::strategy::Strategy;
+use crate::model::time::{Timestamp, micros};
+
+/// A layer's settings for time, which apply where the origin states none.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Lifetimes {
+    pub(crate) ttl: Duration,
+    pub(crate) negative_ttl: Duration,
+    /// Within `0.0..=1.0`.
+    pub(crate) jitter: f64,
+    pub(crate) strategy: Strategy,
+    pub(crate) stale_if_error: Duration,
+    /// XFetch's beta. Zero turns early refresh off.
+    pub(crate) early_refresh: f64,
+}
+
+/// What a response says about the resource.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Class {
+    Found,
+    Missing,
+    Failure,
+    /// Stored only with a lifetime from the origin.
+    Other,
+}
+
+impl Class {
+    pub(crate) fn of(status: StatusCode) -> Self {
+        match status.as_u16() {
+            200 | 203 | 204 => Self::Found,
+            404 | 410 => Self::Missing,
+            // A 408 to a request with no body comes from a timeout layer.
+            408 | 429 | 500..=599 => Self::Failure,
+            _ => Self::Other,
+        }
+    }
+}
+
+/// The circumstances of one call to the origin.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Exchange {
+    pub(crate) credentials: bool,
+    pub(crate) requested_at: Timestamp,
+    pub(crate) received_at: Timestamp,
+    /// A random number in `0.0..1.0`, for the jitter.
+    pub(crate) draw: f64,
+}
+
+/// The terms on which a response may go to other callers.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Admission {
+    pub(crate) life: Life,
+    pub(crate) public: bool,
+    pub(crate) vary: Vec<HeaderName>,
+    /// False for a response that goes to its waiters and no further.
+    pub(crate) storable: bool,
+}
+
+pub(crate) fn admit(
+    class: Class,
+    status: StatusCode,
+    headers: &HeaderMap,
+    exchange: Exchange,
+    lifetimes: &Lifetimes,
+) -> Result<Admission, Reason> {
+    let Exchange { credentials, requested_at, received_at, draw } = exchange;
+    let terms = terms::read(status, headers, requested_at.to_system_time(), received_at.to_system_time())?;
+    // RFC 9111 §3.5, widened from `Authorization` to every credential.
+    if credentials && !terms.public {
+        return Err(Reason::Credentials);
+    }
+
+    let generated_at = Timestamp(received_at.0.saturating_sub(micros(terms.age)));
+    let (born_at, lifetime) = match terms.lifetime {
+        // Dated from its arrival, it would pass for fresh to all who came while it was being fetched.
+        Some(Duration::ZERO) if terms.stale_while_revalidate.is_none() => {
+            (generated_at.min(requested_at), Duration::ZERO)
+        }
+        Some(stated) => (generated_at, stated),
+        None => (received_at, default_lifetime(class, status, lifetimes, draw)?),
+    };
+    let mut life = Life {
+        requested_at,
+        received_at,
+        fresh_until: born_at + lifetime,
+        initial_age: terms.age,
+        stale_while_revalidate: terms.stale_while_revalidate.filter(|_| class != Class::Failure),
+        stale_if_error: terms.stale_if_error.filter(|_| class != Class::Failure),
+        strict: terms.revalidate || matches!(class, Class::Missing | Class::Failure),
+    };
+
+    let stated_window = life.stale_while_revalidate.max(life.stale_if_error).unwrap_or_default();
+    let renewable = status.is_success() && validation::has_validator(headers);
+    let is_spent = life.fresh_until + stated_window <= received_at;
+    let storable = !is_spent || renewable;
+    let is_meant_for_one = terms.lifetime == Some(Duration::ZERO) && class != Class::Failure;
+    if !storable && is_meant_for_one {
+        return Err(Reason::NoLifetime);
+    }
+    // Its `Age`, or a slow clock, has used up its lifetime. Yet nothing fresher is to be had for its waiters.
+    if is_spent && !lifetime.is_zero() {
+        life.fresh_until = received_at;
+        for window in [&mut life.stale_while_revalidate, &mut life.stale_if_error].into_iter().flatten() {
+            *window = Duration::ZERO;
+        }
+    }
+    Ok(Admission { life, public: terms.public, vary: terms.vary, storable })
+}
+
+fn default_lifetime(
+    class: Class,
+    status: StatusCode,
+    lifetimes: &Lifetimes,
+    draw: f64,
+) -> Result<Duration, Reason> {
+    let ttl = match (class, status.as_u16()) {
+        (Class::Found, _) => lifetimes.ttl,
+        (Class::Missing, _) => lifetimes.negative_ttl,
+        // It speaks of one connection, which its client may close or send the request again on.
+        (Class::Failure, 408) => return Err(Reason::Status),
+        (Class::Failure, _) => return Ok(Duration::ZERO),
+        // A permanent redirect is for everyone (RFC 9110 §15.4.2), unless only marked responses are.
+        (Class::Other, 301 | 308) if !lifetimes.ttl.is_zero() => return Ok(Duration::ZERO),
+        (Class::Other, _) => return Err(Reason::Status),
+    };
+    if ttl.is_zero() {
+        return Err(Reason::NoLifetime);
+    }
+    Ok(Duration::try_from_secs_f64(ttl.as_secs_f64() * (1.0 - lifetimes.jitter * draw)).unwrap_or(ttl))
+}
+
+/// Whether a response that cannot be stored shows that the stale entry is wrong. One caller's 401
+/// or 403 shows nothing, and nor does a page that was made for one signed-in user.
+pub(crate) fn supersedes_stale(class: Class, status: StatusCode, credentials: bool) -> bool {
+    match class {
+        Class::Missing => true,
+        Class::Failure => false,
+        Class::Found | Class::Other => !credentials && (status.is_success() || status.is_redirection()),
+    }
+}

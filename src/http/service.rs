@@ -1,0 +1,78 @@
+//! The service that a [`CacheLayer`](crate::CacheLayer) makes.
+
+use std::fmt;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use bytes::Bytes;
+use http::{Request, Response};
+use http_body::Body;
+use tower::{BoxError, ServiceExt};
+use tower_service::Service;
+
+use crate::body::CacheBody;
+use crate::engine::{self, Arrival, Nesting, Route, Write};
+use crate::http::future::ResponseFuture;
+
+/// Caches the responses of the service `S`. See [`CacheLayer`](crate::CacheLayer).
+///
+/// It is always ready. A request that needs `S` readies a clone of it, so hits keep flowing while
+/// `S` is saturated.
+#[derive(Clone)]
+pub struct CacheService<S> {
+    pub(crate) inner: S,
+    pub(crate) route: Arc<Route>,
+}
+
+impl<S, ReqB, ResB> Service<Request<ReqB>> for CacheService<S>
+where
+    S: Service<Request<ReqB>, Response = Response<ResB>> + Clone + Send + 'static,
+    S::Future: Send,
+    S::Error: Send,
+    ReqB: Body + Send + 'static,
+    ResB: Body<Data = Bytes> + Send + 'static,
+    ResB::Error: Into<BoxError>,
+{
+    type Response = Response<CacheBody<ResB>>;
+    type Error = S::Error;
+    type Future = ResponseFuture<S, ReqB>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: Request<ReqB>) -> Self::Future {
+        let (head, body) = request.into_parts();
+        let is_empty = body.is_end_stream() || body.size_hint().exact() == Some(0);
+        match engine::arrive(&self.route, head, is_empty) {
+            Arrival::Answered(response) => ResponseFuture::ready(response),
+            Arrival::Slow(visit) => {
+                ResponseFuture::slow(engine::serve(visit, engine::origin(self.inner.clone(), body)))
+            }
+            Arrival::Bypass(head, reason) if self.route.node.permits.bounds_passes() => {
+                let origin = engine::origin(self.inner.clone(), body);
+                ResponseFuture::slow(engine::bypass(Arc::clone(&self.route), head, origin, reason))
+            }
+            Arrival::Bypass(mut head, reason) => {
+                self.route.node.counters.count_bypass(reason);
+                tracing::trace!(%reason, path = head.uri.path(), "bypassing the cache");
+                let write = Write::of(&self.route, &head);
+                Nesting::hand_down(&self.route, &mut head);
+                ResponseFuture::bypass(
+                    self.inner.clone().oneshot(Request::from_parts(head, body)),
+                    reason,
+                    write,
+                )
+            }
+        }
+    }
+}
+
+impl<S: fmt::Debug> fmt::Debug for CacheService<S> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("CacheService")
+            .field("inner", &self.inner)
+            .field("policy", &self.route.policy)
+            .finish()
+    }
+}

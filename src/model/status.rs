@@ -1,0 +1,159 @@
+//! What the cache did with a request, as a response extension and as `Cache-Status` (RFC 9211).
+
+use std::fmt;
+use std::io::Write;
+use std::sync::LazyLock;
+
+use http::{HeaderName, HeaderValue, Response};
+
+use crate::model::reason::Reason;
+
+static CACHE_STATUS: HeaderName = HeaderName::from_static("cache-status");
+
+/// Above the sum of every part at its longest.
+const LONGEST_HEADER: usize = 128;
+
+/// By reason. Static text is cloned without an allocation or a shared count.
+static BYPASS_HEADERS: LazyLock<Vec<HeaderValue>> = LazyLock::new(|| {
+    let header = |&reason| HeaderValue::from_static(CacheStatus::bypass(reason).to_string().leak());
+    Reason::ALL.iter().map(header).collect()
+});
+
+/// How a request was answered.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Outcome {
+    /// From a fresh entry.
+    Hit,
+    /// From an expired entry, while it is refreshed or because the origin failed.
+    Stale,
+    /// By a fill that this request led.
+    Miss,
+    /// By another request's fill.
+    Collapsed,
+    /// By the origin, for this request alone.
+    Bypass,
+    /// With the cache's own 404, because of `absent_if` or `warmed_only`.
+    Absent,
+    /// With the cache's own 503 or 504.
+    Refused,
+}
+
+/// An extension on every response that passes through the layer. It prints as the `Cache-Status`
+/// header does.
+///
+/// ```
+/// use tower_stampede::{CacheStatus, Outcome};
+///
+/// fn was_hit<B>(response: &http::Response<B>) -> bool {
+///     response.extensions().get::<CacheStatus>().is_some_and(|status| status.outcome() == Outcome::Hit)
+/// }
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct CacheStatus {
+    pub(crate) outcome: Outcome,
+    pub(crate) forward: Option<Forward>,
+    pub(crate) reason: Option<Reason>,
+    pub(crate) ttl: Option<i64>,
+    pub(crate) kept: Kept,
+}
+
+/// Why a request needed the origin (RFC 9211 §2.2).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Forward {
+    UriMiss,
+    VaryMiss,
+    Stale,
+    Request,
+}
+
+/// Where a fill's response went.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Kept {
+    Nowhere,
+    /// Redis could not be told.
+    OnThisNode,
+    InStore,
+}
+
+impl CacheStatus {
+    /// How the request was answered.
+    pub fn outcome(&self) -> Outcome {
+        self.outcome
+    }
+
+    /// Why the response was not cached, or why a stale one was served in its place.
+    pub fn reason(&self) -> Option<Reason> {
+        self.reason
+    }
+
+    /// For a response from an entry, the whole seconds of freshness left. It is negative once stale.
+    pub fn ttl(&self) -> Option<i64> {
+        self.ttl
+    }
+
+    /// Whether this request's fill was stored. Headers go out before the body is known, so a body that
+    /// then proves cut or too large is dropped all the same.
+    pub fn is_stored(&self) -> bool {
+        self.kept != Kept::Nowhere
+    }
+
+    pub(crate) fn new(outcome: Outcome) -> Self {
+        Self { outcome, forward: None, reason: None, ttl: None, kept: Kept::Nowhere }
+    }
+
+    pub(crate) fn bypass(reason: Reason) -> Self {
+        Self::new(Outcome::Bypass).because(reason)
+    }
+
+    pub(crate) fn because(self, reason: Reason) -> Self {
+        Self { reason: Some(reason), ..self }
+    }
+
+    /// Where layers are nested, the innermost has spoken already.
+    pub(crate) fn attach_to<B>(self, response: &mut Response<B>) {
+        if response.extensions().get::<Self>().is_some() {
+            return;
+        }
+        if let Some(value) = self.to_header() {
+            // A map that is full keeps its headers; the extension still tells.
+            let _ = response.headers_mut().try_append(&CACHE_STATUS, value);
+        }
+        response.extensions_mut().insert(self);
+    }
+
+    fn to_header(self) -> Option<HeaderValue> {
+        if let Some(reason) = self.reason.filter(|&reason| self == Self::bypass(reason)) {
+            return BYPASS_HEADERS.get(reason as usize).cloned();
+        }
+        let mut text = std::io::Cursor::new([0; LONGEST_HEADER]);
+        write!(text, "{self}").ok()?;
+        HeaderValue::from_bytes(text.get_ref().get(..text.position() as usize)?).ok()
+    }
+}
+
+impl fmt::Display for CacheStatus {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("stampede")?;
+        f.write_str(match (self.outcome, self.forward) {
+            (_, Some(Forward::UriMiss)) => "; fwd=uri-miss",
+            (_, Some(Forward::VaryMiss)) => "; fwd=vary-miss",
+            (_, Some(Forward::Stale)) => "; fwd=stale",
+            (_, Some(Forward::Request)) => "; fwd=request",
+            (Outcome::Bypass, None) if self.reason == Some(Reason::Method) => "; fwd=method",
+            (Outcome::Bypass, None) => "; fwd=bypass",
+            (Outcome::Hit | Outcome::Stale, None) => "; hit",
+            (_, None) => "",
+        })?;
+        if self.is_stored() {
+            f.write_str("; stored")?;
+        }
+        if self.outcome == Outcome::Collapsed {
+            f.write_str("; collapsed")?;
+        }
+        if let Some(ttl) = self.ttl {
+            write!(f, "; ttl={ttl}")?;
+        }
+        self.reason.map_or(Ok(()), |reason| write!(f, "; detail={reason}"))
+    }
+}

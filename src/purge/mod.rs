@@ -1,0 +1,251 @@
+//! What a purge names, and the targets that tie it to entries.
+
+pub(crate) mod mirror;
+pub(crate) mod sync;
+
+use std::sync::LazyLock;
+
+use percent_encoding::percent_decode_str;
+
+use crate::error::PurgeError;
+use crate::model::ids::{Mark, Target};
+
+/// Tags on one response. With more it is not stored, since a dropped tag would dodge its purge.
+pub(crate) const MAX_TAGS: usize = 256;
+
+/// A deeper prefix purges all that lies under its first 16 segments.
+const MAX_PREFIX_DEPTH: usize = 16;
+
+/// Every entry has this target without listing it.
+pub(crate) static EVERYTHING: LazyLock<Target> = LazyLock::new(|| target(b'*', b""));
+
+/// The entries that [`Cache::purge`](crate::Cache::purge) removes.
+///
+/// ```
+/// # use tower_stampede::{Cache, Purge};
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), tower_stampede::PurgeError> {
+/// # let cache = Cache::in_memory();
+/// cache.purge(Purge::path("/shops/1")).await?;
+/// cache.purge(Purge::tag("prices").soft()).await?;
+/// # Ok(()) }
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[must_use = "pass it to `Cache::purge`"]
+pub struct Purge {
+    subject: Subject,
+    soft: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+enum Subject {
+    Path(String),
+    Prefix(String),
+    Tag(String),
+    All,
+}
+
+impl Purge {
+    /// One path, with all its hosts, queries, partitions and variants. A query in `path` is ignored,
+    /// and `/caf%C3%A9` is the same as `/café`.
+    pub fn path(path: impl Into<String>) -> Self {
+        // Cut here, since a query may hold a token and a purge is logged.
+        let mut path = path.into();
+        path.truncate(path.find('?').unwrap_or(path.len()));
+        Self { subject: Subject::Path(path), soft: false }
+    }
+
+    /// Every path that starts with these whole segments. `/shops/` covers `/shops/1` but not
+    /// `/shops-old/1`; `/shops` covers the path `/shops` as well.
+    pub fn prefix(prefix: impl Into<String>) -> Self {
+        Self { subject: Subject::Prefix(prefix.into()), soft: false }
+    }
+
+    /// Every response that had this tag in `Surrogate-Key` or in [`Tags`].
+    pub fn tag(tag: impl Into<String>) -> Self {
+        Self { subject: Subject::Tag(tag.into()), soft: false }
+    }
+
+    /// Everything in the namespace.
+    pub fn all() -> Self {
+        Self { subject: Subject::All, soft: false }
+    }
+
+    /// Marks the entries as expired and keeps them. Under a strategy that serves stale entries,
+    /// nobody waits while they are refreshed.
+    pub fn soft(self) -> Self {
+        Self { soft: true, ..self }
+    }
+
+    pub(crate) fn mark(&self) -> Result<Mark, PurgeError> {
+        let target = match &self.subject {
+            Subject::Path(path) => path_target(typed_path(path)?),
+            Subject::Prefix(prefix) => prefix_target(typed_prefix(prefix)?),
+            Subject::Tag(tag) => tag_target(typed_tag(tag)?.as_bytes()),
+            Subject::All => *EVERYTHING,
+        };
+        Ok(Mark { target, soft: self.soft })
+    }
+}
+
+/// A response extension that tags the entry for [`Purge::tag`], without sending a header.
+///
+/// Tags are case-sensitive. As in `Surrogate-Key`, spaces and commas separate them.
+///
+/// ```
+/// let mut response = http::Response::new("Corner shop");
+/// response.extensions_mut().insert(tower_stampede::Tags::new(["shops", "shop-1"]));
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Tags(Vec<String>);
+
+impl Tags {
+    /// Collects the tags. A response with over 256 is not stored.
+    pub fn new(tags: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self(tags.into_iter().map(Into::into).collect())
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &[u8]> {
+        self.0
+            .iter()
+            .flat_map(|tags| tags.split(separates_tags))
+            .filter(|tag| !tag.is_empty())
+            .map(str::as_bytes)
+    }
+}
+
+/// Every target that reaches an entry of this path, apart from its tags.
+pub(crate) fn targets_of_path(path: &str) -> Vec<Target> {
+    let decoded = decode(path);
+    std::iter::once(target(b'p', &decoded))
+        .chain(prefixes(&decoded).map(|prefix| target(b'/', prefix)))
+        .collect()
+}
+
+fn path_target(path: &str) -> Target {
+    target(b'p', &decode(path))
+}
+
+pub(crate) fn write_target(path: &str) -> Target {
+    target(b'w', &decode(path))
+}
+
+pub(crate) fn tag_target(tag: &[u8]) -> Target {
+    target(b't', tag)
+}
+
+fn prefix_target(prefix: &str) -> Target {
+    target(b'/', prefixes(&decode(prefix)).last().unwrap_or_default())
+}
+
+/// For `/a/b`: `/`, `/a`, `/a/` and `/a/b`.
+fn prefixes(path: &[u8]) -> impl Iterator<Item = &[u8]> {
+    let at_slash = |index: usize| path.get(index) == Some(&b'/');
+    (1..=path.len())
+        .filter(move |&end| end == path.len() || at_slash(end) || at_slash(end - 1))
+        .filter_map(|end| path.get(..end))
+        .take(2 * MAX_PREFIX_DEPTH)
+}
+
+fn decode(path: &str) -> Vec<u8> {
+    percent_decode_str(path).collect()
+}
+
+fn target(kind: u8, name: &[u8]) -> Target {
+    let mut id = [0; 8];
+    blake3::Hasher::new().update(&[kind]).update(name).finalize_xof().fill(&mut id);
+    Target(u64::from_be_bytes(id))
+}
+
+fn typed_path(typed: &str) -> Result<&str, PurgeError> {
+    let path = typed.trim().split('#').next().unwrap_or_default();
+    if !path.starts_with('/') {
+        Err(PurgeError::Invalid(format!("a path or prefix starts with \"/\", but {typed:?} does not")))
+    } else if path.ends_with('*') || path.contains("/*/") {
+        Err(PurgeError::Invalid(format!(
+            "{typed:?} has a wildcard; purge a prefix such as \"/shops/\", or write a real \"*\" as %2A"
+        )))
+    } else {
+        Ok(path)
+    }
+}
+
+fn typed_prefix(typed: &str) -> Result<&str, PurgeError> {
+    if typed.contains('?') {
+        return Err(PurgeError::Invalid(format!(
+            "a prefix is whole path segments, with no query: {typed:?}"
+        )));
+    }
+    typed_path(typed)
+}
+
+fn typed_tag(typed: &str) -> Result<&str, PurgeError> {
+    match typed.trim() {
+        "" => Err(PurgeError::Invalid("the tag is empty".into())),
+        tag if tag.contains(separates_tags) => Err(PurgeError::Invalid(format!(
+            "a tag has no space or comma, but {typed:?} does; purge each by itself"
+        ))),
+        tag => Ok(tag),
+    }
+}
+
+fn separates_tags(character: char) -> bool {
+    character == ',' || character.is_ascii_whitespace()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn covers(purge: Purge, path: &str) -> bool {
+        targets_of_path(path).contains(&purge.mark().unwrap().target)
+    }
+
+    #[test]
+    fn a_prefix_matches_whole_segments() {
+        for (prefix, path, covered) in [
+            ("/", "/shops/1", true),
+            ("/shops/", "/shops/", true),
+            ("/shops/", "/shops/1/menu", true),
+            ("/shops/", "/shops", false),
+            ("/shops", "/shops", true),
+            ("/shops", "/shops/1", true),
+            ("/shops", "/shops-old/1", false),
+            ("/shops/1", "/shops/10", false),
+        ] {
+            assert_eq!(covers(Purge::prefix(prefix), path), covered, "{prefix} over {path}");
+        }
+    }
+
+    #[test]
+    fn a_very_deep_prefix_still_covers_its_paths() {
+        let deep = "/a".repeat(40);
+        assert!(covers(Purge::prefix(&deep), &format!("{deep}/b")));
+    }
+
+    #[test]
+    fn a_path_matches_however_it_is_typed() {
+        for typed in ["/café", " /caf%c3%a9\r\n", "/caf%C3%A9?x=1", "/café#top"] {
+            assert!(covers(Purge::path(typed), "/caf%C3%A9"), "{typed:?}");
+        }
+        assert!(!covers(Purge::path("/café"), "/caf%C3%A9/1"));
+    }
+
+    #[test]
+    fn a_purge_that_could_match_nothing_is_refused() {
+        let purges = [
+            Purge::path("shops/1"),
+            Purge::path("http://shop.test/1"),
+            Purge::prefix(""),
+            Purge::path("/shops/*"),
+            Purge::prefix("/shops/*"),
+            Purge::prefix("/shops/*/menu"),
+            Purge::prefix("/shops?page="),
+            Purge::tag(" "),
+            Purge::tag("a b"),
+        ];
+        for purge in purges {
+            assert!(matches!(purge.mark(), Err(PurgeError::Invalid(_))), "{purge:?}");
+        }
+    }
+}

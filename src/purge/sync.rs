@@ -1,0 +1,174 @@
+//! Keeps the mirror in step with the store's purge log, and appends this node's purges.
+//!
+//! One task does all the syncing. Purges that arrive together share a round trip, and none is lost
+//! when its caller is dropped.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::mpsc::error::TrySendError;
+use tokio::sync::{Mutex, Notify, mpsc, oneshot};
+use tokio::time::{Instant, sleep};
+
+use crate::error::StoreError;
+use crate::model::clock::Clock;
+use crate::model::ids::{Mark, Stamp};
+use crate::purge::mirror::{Backlog, Mirror};
+use crate::store::{SYNC_PAGE, Signals, Store, StoreResult, SyncReply, SyncRequest};
+
+/// The timer behind the push.
+const SYNC_INTERVAL: Duration = Duration::from_secs(1);
+
+/// Callers waiting for a sync. One more fails at once, and its purge is held for later.
+const MAX_ERRANDS: usize = 65_536;
+
+/// An errand has at most three marks, so a batch leaves room in a page for the backlog.
+const BATCH: usize = SYNC_PAGE / 4;
+
+struct Errand {
+    marks: Vec<Mark>,
+    seen: Stamp,
+    done: oneshot::Sender<StoreResult<()>>,
+}
+
+pub(crate) struct PurgeLog {
+    pub(crate) mirror: Mirror,
+    /// Rings when this node has appended a hard purge.
+    pub(crate) purged_hard: Notify,
+    store: Arc<dyn Store>,
+    clock: Arc<Clock>,
+    errands: mpsc::Sender<Errand>,
+    /// Locked by the task that syncs, and kept here so that another can take its place.
+    queue: Mutex<mpsc::Receiver<Errand>>,
+}
+
+impl PurgeLog {
+    pub(crate) fn new(store: Arc<dyn Store>, clock: Arc<Clock>) -> Self {
+        let (errands, queue) = mpsc::channel(MAX_ERRANDS);
+        Self {
+            mirror: Mirror::new(),
+            purged_hard: Notify::new(),
+            store,
+            clock,
+            errands,
+            queue: Mutex::new(queue),
+        }
+    }
+
+    /// The marks hold on this node when it returns, with an error too.
+    pub(crate) async fn append(&self, marks: Vec<Mark>) -> StoreResult<()> {
+        self.submit(marks, Stamp::default()).await
+    }
+
+    /// Waits for a sync that begins after this call.
+    pub(crate) async fn confirm(&self) -> StoreResult<()> {
+        self.submit(Vec::new(), Stamp::default()).await
+    }
+
+    pub(crate) fn was_read(&self) -> bool {
+        self.mirror.position().stamp.epoch != 0
+    }
+
+    /// Syncs if the mirror cannot vouch for an entry with this stamp. A log that is behind the stamp too
+    /// was rolled back, and starts a new epoch. On failure the stamp stays ahead, which voids its entry.
+    pub(crate) async fn reach(&self, stamp: Stamp) {
+        if self.mirror.position().stamp < stamp || !self.mirror.is_trusted(self.clock.now()) {
+            let _ = self.submit(Vec::new(), stamp).await;
+        }
+    }
+
+    async fn submit(&self, marks: Vec<Mark>, seen: Stamp) -> StoreResult<()> {
+        let refusal = loop {
+            let (done, result) = oneshot::channel();
+            match self.errands.try_send(Errand { marks: marks.clone(), seen, done }) {
+                Ok(()) => {}
+                Err(TrySendError::Full(_)) => break "too many purges are queued",
+                Err(TrySendError::Closed(_)) => break "the cache has shut down",
+            }
+            // No answer means that the syncing task has moved or ended.
+            if let Ok(result) = result.await {
+                return result;
+            }
+        };
+        self.mirror.hold(&marks, self.clock.now());
+        Err(StoreError::new(refusal))
+    }
+
+    /// Call it once [`Self::run`] has been dropped.
+    pub(crate) async fn close(&self) {
+        let mut queue = self.queue.lock().await;
+        queue.close();
+        while queue.recv().await.is_some() {}
+    }
+
+    pub(crate) async fn run(&self, signals: &Signals) {
+        let mut queue = self.queue.lock().await;
+        let mut batch = Vec::new();
+        loop {
+            self.work_off(std::mem::take(&mut batch)).await;
+            tokio::select! {
+                biased;
+                _ = queue.recv_many(&mut batch, BATCH) => {}
+                () = signals.next_log_change() => {}
+                () = sleep(SYNC_INTERVAL) => {}
+            }
+        }
+    }
+
+    async fn work_off(&self, batch: Vec<Errand>) {
+        let marks: Vec<Mark> = batch.iter().flat_map(|errand| &errand.marks).copied().collect();
+        let seen = batch.iter().map(|errand| errand.seen).max().unwrap_or_default();
+        let backlog = || self.mirror.backlog(SYNC_PAGE.saturating_sub(marks.len()));
+
+        let mut result = self.sync(&marks, &backlog(), seen).await;
+        if result.is_err() {
+            self.mirror.hold(&marks, self.clock.now());
+        }
+        for errand in batch {
+            let _ = errand.done.send(result.clone());
+        }
+        while result.is_ok() && self.mirror.unsent() > 0 {
+            result = self.sync(&[], &backlog(), seen).await;
+        }
+        // A store that refuses writes can still confirm the log, which keeps the near cache in use.
+        if result.is_err() && self.mirror.unsent() > 0 {
+            let _ = self.sync(&[], &Backlog::default(), seen).await;
+        }
+    }
+
+    /// The mirror takes the pages all at once, so that it never vouches for half a log.
+    async fn sync(&self, marks: &[Mark], backlog: &Backlog, seen: Stamp) -> StoreResult<()> {
+        let position = self.mirror.position();
+        let mut request = SyncRequest {
+            position,
+            seen: seen.max(position.stamp),
+            restart: backlog.restart,
+            append: [&backlog.marks, marks].concat(),
+            append_id: fastrand::u32(1..),
+        };
+        let appends_hard = request.append.iter().any(|mark| !mark.soft);
+        let mut unread = Vec::new();
+        loop {
+            let asked = Instant::now();
+            let mut page = self.store.sync(&request).await?;
+            self.clock.align(page.now, asked);
+            if page.position.stamp.epoch != request.position.stamp.epoch {
+                unread.clear();
+            }
+            unread.append(&mut page.marks);
+            if page.complete {
+                if position.stamp.epoch != 0 && page.position.stamp.epoch != position.stamp.epoch {
+                    tracing::warn!("the purge log was lost or rolled back, so every entry is fetched again");
+                }
+                self.mirror.apply(&SyncReply { marks: unread, ..page }, backlog, self.clock.at(asked));
+                break;
+            }
+            request =
+                SyncRequest { position: page.position, seen: page.position.stamp, ..SyncRequest::default() };
+        }
+        if appends_hard {
+            self.purged_hard.notify_one();
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,131 @@
+//! The figures that a cache reports.
+
+pub(crate) mod counters;
+#[cfg(feature = "metrics")]
+pub(crate) mod exporter;
+pub(crate) mod striped;
+
+use std::fmt;
+use std::time::Duration;
+
+use crate::model::reason::Reason;
+
+/// One process's figures since its [`Cache`](crate::Cache) was built.
+///
+/// An answered request counts in exactly one of `hits`, `stale`, `misses`, `collapsed`, `bypasses`,
+/// `absent` and `refused`.
+///
+/// ```
+/// let stats = tower_stampede::Cache::in_memory().stats();
+/// println!("{} requests cost {} origin calls", stats.requests, stats.origin_calls);
+/// ```
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Stats {
+    /// Requests answered.
+    pub requests: u64,
+    /// Requests answered from a fresh entry: `near_hits` plus `store_hits`.
+    pub hits: u64,
+    /// Hits from the near cache.
+    pub near_hits: u64,
+    /// Hits from Redis, or from the in-memory store.
+    pub store_hits: u64,
+    /// Requests answered from an expired or softly purged entry.
+    pub stale: u64,
+    /// Requests that led a fill.
+    pub misses: u64,
+    /// Requests answered by another's fill, on this node or any other.
+    pub collapsed: u64,
+    /// Requests that went to the origin alone.
+    pub bypasses: u64,
+    /// `bypasses`, split by reason. A reason that has not occurred is left out.
+    pub bypasses_by_reason: Vec<(Reason, u64)>,
+    /// Requests answered 404 by `absent_if` or `warmed_only`.
+    pub absent: u64,
+    /// Requests that waited, or could not, and got the cache's own 503 or 504.
+    pub refused: u64,
+    /// Calls to the inner service: fills, refreshes and bypasses.
+    pub origin_calls: u64,
+    /// Fills and refreshes that ended in an error, a panic, a timeout, a cut body, a 5xx, a 408 or a 429.
+    pub origin_errors: u64,
+    /// Background refreshes that called the origin.
+    pub refreshes: u64,
+    /// Purges made on this node, those of write requests too.
+    pub purges: u64,
+    /// Purges that Redis has yet to be told of.
+    pub purges_pending: u64,
+    /// Requests that are waiting now, for another's fill or for their turn to fill.
+    pub waiting: u64,
+    /// Fills and refreshes under way now.
+    pub filling: u64,
+    /// How long collapsed requests waited.
+    pub wait_time: Timing,
+    /// How long fills and refreshes took.
+    pub fill_time: Timing,
+    /// The bytes that the near cache holds.
+    pub near_bytes: u64,
+    /// How Redis is doing.
+    pub redis: RedisHealth,
+}
+
+/// A summary of durations.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct Timing {
+    /// How many were measured.
+    pub count: u64,
+    /// Their sum.
+    pub total: Duration,
+    /// The longest.
+    pub max: Duration,
+}
+
+/// How Redis is doing, as one node sees it.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct RedisHealth {
+    /// The state now.
+    pub state: RedisState,
+    /// What is wrong, unless all is well. It never holds a password.
+    pub problem: Option<String>,
+    /// Commands that have failed or timed out.
+    pub errors: u64,
+}
+
+/// Whether a node can use Redis. It answers requests in every state.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum RedisState {
+    /// The cache is in memory.
+    Unused,
+    /// The first attempt to connect has not ended.
+    Connecting,
+    /// Commands and pushes work.
+    Healthy,
+    /// Redis answers, but refuses writes or delivers no pushes.
+    Degraded,
+    /// Redis does not answer, so each node fills for itself.
+    Down,
+    /// The password, the ACL or the certificate is wrong, so each node fills for itself.
+    Rejected,
+}
+
+impl RedisState {
+    /// A short, stable label, such as `healthy`.
+    pub const fn as_str(self) -> &'static str {
+        match self {
+            Self::Unused => "unused",
+            Self::Connecting => "connecting",
+            Self::Healthy => "healthy",
+            Self::Degraded => "degraded",
+            Self::Down => "down",
+            Self::Rejected => "rejected",
+        }
+    }
+}
+
+impl fmt::Display for RedisState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.as_str())
+    }
+}
