@@ -5,9 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::cache::Cache;
-use crate::engine::Limits;
+use crate::engine::{LONGEST_WAIT, Limits};
 use crate::error::BuildError;
-use crate::http::policy::LONGEST_WAIT;
 use crate::store::{MemoryStore, RedisSettings, RedisStore, Store};
 
 pub(crate) const MEMORY_STORE_BYTES: u64 = 256 << 20;

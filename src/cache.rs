@@ -61,7 +61,7 @@ impl Cache {
     pub async fn purge(&self, purge: Purge) -> Result<(), PurgeError> {
         let mark = purge.mark()?;
         tracing::debug!(?purge, "purging");
-        self.node.purge(vec![mark]).await.map_err(PurgeError::Unconfirmed)
+        self.node.purge(vec![mark]).await.map(drop).map_err(PurgeError::Unconfirmed)
     }
 
     /// Checks with one round trip that Redis can be used. The cache serves requests either way, so

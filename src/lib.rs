@@ -75,7 +75,8 @@ pub use crate::http::service::CacheService;
 pub use crate::model::reason::Reason;
 pub use crate::model::status::{CacheStatus, Outcome};
 pub use crate::model::strategy::Strategy;
-pub use crate::purge::{Purge, Tags};
+pub use crate::purge::Purge;
+pub use crate::purge::tags::Tags;
 pub use crate::stats::{RedisHealth, RedisState, Stats, Timing};
 pub use crate::warm::{WarmOutcome, warm};
 

@@ -1,6 +1,7 @@
 //! Single flight within a process: for each name one caller works, and the rest watch its progress.
 //! It knows nothing of caching.
 
+use std::any::{Any, TypeId};
 use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 
@@ -9,16 +10,18 @@ use tokio::sync::{Notify, watch};
 
 use crate::model::ids::Digest;
 
-/// What a pilot tells its waiters.
-pub(crate) trait Progress: Default {
-    /// The pilot was dropped before it had landed.
-    fn abandon(&mut self);
+/// What a leader tells its waiters.
+pub(crate) trait Progress: Default + Send + Sync + 'static {
+    /// The leader was dropped before the flight had ended.
+    fn leader_left(&mut self);
 }
 
-type Table<P> = Mutex<HashMap<Digest, Arc<Flight<P>>, foldhash::fast::RandomState>>;
+/// By name and by the type of the progress.
+type Table = Mutex<HashMap<(Digest, TypeId), Arc<dyn Any + Send + Sync>, foldhash::fast::RandomState>>;
 
-/// Holds one flight for each pilot that is alive.
-pub(crate) struct Flights<P>(Arc<Table<P>>);
+/// Holds one flight for each leader that is alive.
+#[derive(Default)]
+pub(crate) struct Flights(Arc<Table>);
 
 pub(crate) struct Flight<P> {
     name: Digest,
@@ -27,38 +30,32 @@ pub(crate) struct Flight<P> {
     urged: Notify,
 }
 
-pub(crate) enum Role<P: Progress> {
-    Pilot(Pilot<P>),
-    Waiter,
-}
-
-impl<P: Progress> Flights<P> {
-    pub(crate) fn new() -> Self {
-        Self(Arc::default())
-    }
-
+impl Flights {
+    /// The first to join a flight leads it.
+    ///
     /// All who retry one `failed` flight join the same new one, even if it is over by the time that
     /// they wake. Otherwise an origin that fails at once would be called for each of them.
-    pub(crate) fn join(&self, name: Digest, failed: Option<&Flight<P>>) -> (Arc<Flight<P>>, Role<P>) {
-        let mut table = self.0.lock();
-        let mut role = Role::Waiter;
+    pub(crate) fn join<P: Progress>(
+        &self,
+        name: Digest,
+        failed: Option<&Flight<P>>,
+    ) -> (Arc<Flight<P>>, Option<Leader<P>>) {
+        let (mut table, id) = (self.0.lock(), (name, TypeId::of::<P>()));
+        let mut leader = None;
         let mut current = || {
-            Arc::clone(table.entry(name).or_insert_with(|| {
-                let flight = Arc::new(Flight {
-                    name,
-                    progress: watch::Sender::default(),
-                    retry: OnceLock::new(),
-                    urged: Notify::new(),
-                });
-                role = Role::Pilot(Pilot { table: Arc::clone(&self.0), flight: Some(Arc::clone(&flight)) });
+            table.get(&id).and_then(|flight| Arc::clone(flight).downcast().ok()).unwrap_or_else(|| {
+                let (progress, retry, urged) = Default::default();
+                let flight = Arc::new(Flight { name, progress, retry, urged });
+                table.insert(id, Arc::clone(&flight) as _);
+                leader = Some(Leader { table: Arc::clone(&self.0), flight: Some(Arc::clone(&flight)) });
                 flight
-            }))
+            })
         };
         let flight = match failed.filter(|failed| failed.name == name) {
             Some(failed) => Arc::clone(failed.retry.get_or_init(current)),
             None => current(),
         };
-        (flight, role)
+        (flight, leader)
     }
 }
 
@@ -67,19 +64,19 @@ impl<P> Flight<P> {
         self.progress.subscribe()
     }
 
-    /// Tells the pilot to stop queueing.
+    /// Tells the leader to stop queueing.
     pub(crate) fn urge(&self) {
         self.urged.notify_one();
     }
 }
 
 /// The right to report on a flight. Dropping it frees the waiters.
-pub(crate) struct Pilot<P: Progress> {
-    table: Arc<Table<P>>,
+pub(crate) struct Leader<P: Progress> {
+    table: Arc<Table>,
     flight: Option<Arc<Flight<P>>>,
 }
 
-impl<P: Progress> Pilot<P> {
+impl<P: Progress> Leader<P> {
     pub(crate) fn report(&self, update: impl FnOnce(&mut P)) {
         if let Some(flight) = &self.flight {
             flight.progress.send_modify(update);
@@ -94,9 +91,9 @@ impl<P: Progress> Pilot<P> {
     }
 
     /// Leaves the table before it reports, so that a waiter who tries again starts a new flight.
-    pub(crate) fn land(&mut self, update: impl FnOnce(&mut P)) {
+    pub(crate) fn end(&mut self, update: impl FnOnce(&mut P)) {
         if let Some(flight) = self.flight.take() {
-            self.table.lock().remove(&flight.name);
+            self.table.lock().remove(&(flight.name, TypeId::of::<P>()));
             // Most flights have no waiter to wake. One that comes later reads the progress first.
             flight.progress.send_if_modified(|progress| {
                 update(progress);
@@ -106,8 +103,8 @@ impl<P: Progress> Pilot<P> {
     }
 }
 
-impl<P: Progress> Drop for Pilot<P> {
+impl<P: Progress> Drop for Leader<P> {
     fn drop(&mut self) {
-        self.land(P::abandon);
+        self.end(P::leader_left);
     }
 }

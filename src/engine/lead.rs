@@ -1,113 +1,107 @@
-//! What a flight's pilot does: look in the store, then land, refresh behind, or fill.
+//! What a flight's leader does: read the store, and then answer, refresh behind or fill.
 
+use std::ops::ControlFlow::{Break, Continue};
 use std::sync::Arc;
 
-use tokio::sync::oneshot;
-
-use super::fill::{self, Job};
-use super::leader::{self, Caller, Leader, Led};
-use super::lookup::{Lookup, Sighting, look_up};
-use super::pass::pass;
-use super::progress::{Landing, Pilot};
-use super::visit::Visit;
-use super::warmed::{self, Warmth};
-use crate::http::rules::expiry::{self, Reuse};
+use super::caller::Caller;
+use super::fill::outcome::{FillOutcome, FlightLeader};
+use super::fill::{self, Handover, Job, commit};
+use super::read::{Found, look_up};
+use super::source::Source;
+use crate::model::entry::Entry;
+use crate::model::expiry::{self, Reuse};
 use crate::model::reason::Reason;
-use crate::purge::mirror::Cached;
 use crate::store::Known;
 
-/// The lookup runs in the request's own future, so that a hit from the store spawns no task.
-pub(super) async fn lead<E: Send + 'static>(mut caller: Caller<E>, mut pilot: Pilot) -> Led<E> {
-    let visit = &mut caller.visit;
-    let Sighting { cached, record_id } = match look_up(visit).await {
-        Lookup::Here(sighting) => sighting,
-        Lookup::Elsewhere(landing) => return caller.land(&mut pilot, landing),
+/// It breaks with the leader's answer. Otherwise the origin was not called, and the leader carries on as
+/// its waiters do. The read runs in the caller's own future, so that a hit from the store spawns no task.
+pub(super) async fn lead<S: Source>(
+    mut caller: Box<Caller<S>>,
+    origin: S::Origin,
+    mut leader: FlightLeader<S::Content>,
+) -> Handover<S> {
+    let Found { entry: found, record_id } = match look_up(&caller).await {
+        Ok(found) => found,
+        Err(elsewhere) => {
+            leader.end_with(elsewhere);
+            return Continue((caller, origin));
+        }
     };
-    let reuse = judge(visit, cached.as_deref()).await;
-    visit.stale = cached.clone().filter(|_| reuse > Reuse::Never);
-    let keep_for = visit
-        .stale
-        .as_ref()
-        .and_then(|stale| expiry::keep_when_asked(&stale.entry.life, &visit.policy().lifetimes));
+    let reuse = judge(&caller, found.as_deref()).await;
+    caller.was_shared = found.as_ref().is_some_and(|found| caller.source.may_use(found));
+    caller.stale = found.clone().filter(|_| reuse > Reuse::Never);
+    let keep_for =
+        caller.stale.as_ref().and_then(|stale| expiry::keep_when_asked(&stale.meta.life, caller.lifetimes()));
     let known = Known { record_id, keep_for, ..Known::default() };
 
-    if let Some(cached) = cached.clone().filter(|_| reuse >= Reuse::WhileRefreshing) {
-        let response = visit.answer_with(&cached.entry, reuse);
+    if let Some(entry) = found.clone().filter(|_| reuse >= Reuse::WhileRefreshing) {
+        let answer = caller.answer_with(&entry, reuse);
         if reuse == Reuse::Fresh {
-            visit.node().hit_for_pass.clear(visit, &cached.entry);
+            caller.node().hit_for_pass.clear(&caller, &entry.meta);
         }
-        if reuse == Reuse::WhileRefreshing || is_due_early(visit, &cached) {
-            refresh_behind(caller, pilot, known, cached);
+        if (reuse == Reuse::WhileRefreshing || is_due_early(&caller, &entry))
+            && caller.source.can_fill()
+            && !caller.node().back_offs.is_backing_off(&caller.lease_name())
+            && let Ok(permit) = Arc::clone(&caller.node().permits.refreshes).try_acquire_owned()
+        {
+            let warmed = entry.meta.warmed;
+            fill::refresh_behind(Job { caller, origin, leader, known, warmed, found }, permit);
         } else {
-            pilot.land_with(Landing::Found(cached));
+            leader.end_with(FillOutcome::Entry(entry));
         }
-        return Led::Answered(Ok(response));
+        return Break(answer);
     }
 
-    if reuse == Reuse::OnError && visit.node().memos.is_backing_off(&visit.lane()) {
-        pilot.report(|progress| progress.stale = cached);
-        return caller.land(&mut pilot, Landing::BackingOff);
+    match may_fill(&caller, found.as_deref(), reuse).await {
+        Ok(warmed) if caller.source.can_wait() => {
+            fill::and_wait(Job { caller, origin, leader, known, warmed, found }).await
+        }
+        Ok(_) => {
+            drop(leader);
+            Break(S::pass(caller, origin, Reason::Partial).await)
+        }
+        Err(outcome) => {
+            leader.report(|progress| progress.stale.clone_from(&caller.stale));
+            leader.end_with(outcome);
+            Continue((caller, origin))
+        }
     }
-    let Some(is_warmed) = warmed::admit(visit, cached.as_deref()).await else {
-        return caller.land(&mut pilot, Landing::NotWarmed);
-    };
-    let (node, stale) = (visit.node(), visit.stale.clone());
-    let landing = (node.memos.pause(&visit.lane()).map(Landing::Paused))
-        .or_else(|| node.hit_for_pass.reason(visit).map(Landing::Pass));
-    if let Some(landing) = landing {
-        pilot.report(|progress| progress.stale = stale);
-        return caller.land(&mut pilot, landing);
-    }
-    if !visit.can_wait() {
-        drop(pilot);
-        return Led::Answered(pass(caller, Reason::Partial).await);
-    }
-    fill_and_wait(caller, pilot, known, Warmth { is_warmed, found: cached }).await
 }
 
-async fn judge(visit: &Visit, cached: Option<&Cached>) -> Reuse {
-    let Some(cached) = cached else { return Reuse::Never };
-    match visit.reuse(cached) {
+async fn judge<S: Source>(caller: &Caller<S>, found: Option<&Entry<S::Content>>) -> Reuse {
+    let Some(entry) = found else { return Reuse::Never };
+    match caller.reuse(entry) {
         // A warm-up lists the entry again, in case the store has lost the list.
-        Reuse::Fresh if visit.ask.warm && !warmed::list(visit, &cached.entry).await => Reuse::AfterRenewal,
+        Reuse::Fresh if caller.needs.warm && !commit::list_warmed(caller, entry).await => {
+            Reuse::AfterRevalidation
+        }
         reuse => reuse,
     }
 }
 
-fn is_due_early(visit: &Visit, cached: &Cached) -> bool {
-    let (entry, now) = (&cached.entry, visit.node().clock.at(visit.arrived));
-    visit.ask.refresh_early == Some(entry.id)
-        || expiry::is_due_early(&entry.life, &visit.policy().lifetimes, now, fastrand::f64)
+fn is_due_early<S: Source>(caller: &Caller<S>, entry: &Entry<S::Content>) -> bool {
+    let now = caller.node().clock.at(caller.arrived);
+    caller.needs.refresh_early == Some(entry.meta.id)
+        || expiry::is_due_early(&entry.meta.life, caller.lifetimes(), now, fastrand::f64)
 }
 
-/// The refresh takes over the request that triggered it. If it may not run now, the entry stays stale.
-fn refresh_behind<E: Send + 'static>(caller: Caller<E>, mut pilot: Pilot, known: Known, cached: Arc<Cached>) {
-    let (visit, node) = (&caller.visit, caller.visit.node());
-    if visit.can_fetch()
-        && !node.memos.is_backing_off(&visit.lane())
-        && let Ok(permit) = Arc::clone(&node.permits.refreshes).try_acquire_owned()
-    {
-        let warmth = Warmth { is_warmed: cached.entry.warmed, found: Some(cached) };
-        fill::spawn(Job {
-            caller,
-            pilot,
-            known,
-            warmth,
-            leader: Leader::Answered { _refresh_permit: permit },
-        });
-    } else {
-        pilot.land_with(Landing::Found(cached));
+/// Whether the new entry will count as warmed, or else why there is to be no fill.
+async fn may_fill<S: Source>(
+    caller: &Caller<S>,
+    found: Option<&Entry<S::Content>>,
+    reuse: Reuse,
+) -> Result<bool, FillOutcome<S::Content>> {
+    let (node, name) = (caller.node(), caller.lease_name());
+    if reuse == Reuse::OnError && node.back_offs.is_backing_off(&name) {
+        return Err(FillOutcome::BackingOff);
     }
+    let warmed = caller.admit_to_fill(found).await.ok_or(FillOutcome::NotWarmed)?;
+    let paused = node.back_offs.pause(&name).map(FillOutcome::Paused);
+    paused.or_else(|| node.hit_for_pass.reason(caller).map(FillOutcome::Pass)).map_or(Ok(warmed), Err)
 }
 
-async fn fill_and_wait<E: Send + 'static>(
-    caller: Caller<E>,
-    pilot: Pilot,
-    known: Known,
-    warmth: Warmth,
-) -> Led<E> {
-    let route = Arc::clone(&caller.visit.route);
-    let (reply, replied) = oneshot::channel();
-    fill::spawn(Job { caller, pilot, known, warmth, leader: Leader::Waiting(reply) });
-    leader::reply(&route, replied).await
+/// For a caller that goes alone with no read of the store.
+pub(super) async fn is_refused_by_warmed_only<S: Source>(caller: &Caller<S>) -> bool {
+    caller.lifetimes().strategy.is_warmed_only()
+        && caller.admit_to_fill(caller.node().near.get(&caller.key).as_deref()).await.is_none()
 }

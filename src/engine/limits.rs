@@ -4,12 +4,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use http::request::Parts;
 use smallvec::SmallVec;
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::timeout;
 
-use super::nesting::Nesting;
 use crate::model::reason::Reason;
 
 #[derive(Clone, Copy, Debug)]
@@ -38,7 +36,7 @@ impl Default for Limits {
 /// The caches that have given the running call a permit. A call within it takes no second one: once outer
 /// calls held them all, each would wait for its inner one for ever.
 #[derive(Clone, Default)]
-pub(super) struct Held(SmallVec<[u64; 2]>);
+pub(crate) struct Held(SmallVec<[u64; 2]>);
 
 tokio::task_local! {
     /// It reaches a cached client that a handler calls, which a request extension cannot.
@@ -46,9 +44,9 @@ tokio::task_local! {
 }
 
 impl Held {
-    pub(super) fn by(request: &Parts) -> Self {
-        let handed_down = request.extensions.get::<Nesting>().map(|nesting| nesting.held.clone());
-        let mut held = handed_down.unwrap_or_default();
+    /// What the running task holds, with what was handed down to it.
+    pub(crate) fn now(handed_down: Option<&Self>) -> Self {
+        let mut held = handed_down.cloned().unwrap_or_default();
         let _ = HELD.try_with(|in_task| in_task.0.iter().for_each(|id| held.add(*id)));
         held
     }
@@ -60,12 +58,52 @@ impl Held {
     }
 }
 
+/// One of several callers that count as one under the limits, since one call to the origin serves them all.
+pub(crate) trait GroupMember: Send + Sync {
+    /// Returns `false` if the group finds no room to wait.
+    fn start_waiting(&self) -> bool;
+
+    fn stop_waiting(&self);
+}
+
+pub(super) enum QueuePlace<'a> {
+    Own { _permit: SemaphorePermit<'a> },
+    Shared(&'a dyn GroupMember),
+}
+
+impl Drop for QueuePlace<'_> {
+    fn drop(&mut self) {
+        if let Self::Shared(member) = self {
+            member.stop_waiting();
+        }
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct PassPermit<'a> {
+    pub(super) has_queued: bool,
+    permits: SmallVec<[SemaphorePermit<'a>; 2]>,
+    /// What the call holds.
+    held: Held,
+}
+
+impl PassPermit<'_> {
+    /// Makes the call as the permit's holder.
+    pub(crate) async fn run<F: Future>(self, call: impl FnOnce() -> F) -> F::Output {
+        if self.permits.is_empty() {
+            call().await
+        } else {
+            HELD.scope(self.held, async { call().await }).await
+        }
+    }
+}
+
 pub(crate) struct Permits {
     id: u64,
-    pub(super) fills: Arc<Semaphore>,
+    pub(crate) fills: Arc<Semaphore>,
     passes: Option<Semaphore>,
     pub(super) refreshes: Arc<Semaphore>,
-    pub(super) waiting: Semaphore,
+    pub(crate) waiting: Arc<Semaphore>,
 }
 
 impl Permits {
@@ -76,7 +114,7 @@ impl Permits {
             fills: Arc::new(Semaphore::new(limits.fills)),
             passes: limits.passes.map(Semaphore::new),
             refreshes: Arc::new(Semaphore::new(limits.refreshes)),
-            waiting: Semaphore::new(limits.waiting),
+            waiting: Arc::new(Semaphore::new(limits.waiting)),
         }
     }
 
@@ -84,12 +122,12 @@ impl Permits {
         self.passes.is_some()
     }
 
-    pub(super) fn are_in(&self, held: &Held) -> bool {
+    pub(crate) fn are_in(&self, held: &Held) -> bool {
         held.0.contains(&self.id)
     }
 
     /// Runs `work` as the holder of a permit.
-    pub(super) fn holding<F: Future>(
+    pub(crate) fn holding<F: Future>(
         &self,
         held: &Held,
         work: F,
@@ -99,25 +137,34 @@ impl Permits {
         HELD.scope(held, work)
     }
 
-    /// Makes a call that goes alone, once it has its turn.
-    pub(crate) async fn pass<F: Future>(
+    pub(super) fn queue<'a>(&'a self, group: Option<&'a dyn GroupMember>) -> Option<QueuePlace<'a>> {
+        match group {
+            Some(member) => member.start_waiting().then(|| QueuePlace::Shared(member)),
+            None => Some(QueuePlace::Own { _permit: self.waiting.try_acquire().ok()? }),
+        }
+    }
+
+    /// For a call that goes alone, which may have to count under `max_fills` too.
+    pub(crate) async fn for_pass(
         &self,
-        mut request: Parts,
+        held: &Held,
+        counts_as_fill: bool,
         longest_wait: Duration,
-        call: impl FnOnce(Parts) -> F,
-    ) -> Result<F::Output, Reason> {
-        let held = Held::by(&request);
-        let Some(passes) = self.passes.as_ref().filter(|_| !self.are_in(&held)) else {
-            return Ok(call(request).await);
-        };
-        let _permit = match passes.try_acquire() {
-            Ok(permit) => Ok(permit),
-            Err(_) => {
-                let _place_in_queue = self.waiting.try_acquire().map_err(|_| Reason::Overloaded)?;
-                timeout(longest_wait, passes.acquire()).await.map_err(|_| Reason::Timeout)?
-            }
-        };
-        request.extensions.get_or_insert_default::<Nesting>().held.add(self.id);
-        Ok(self.holding(&held, async { call(request).await }).await)
+    ) -> Result<PassPermit<'_>, Reason> {
+        let mut permit = PassPermit { held: held.clone(), ..PassPermit::default() };
+        permit.held.add(self.id);
+        let limits = [Some(&*self.fills).filter(|_| counts_as_fill), self.passes.as_ref()];
+        for limit in limits.into_iter().flatten().filter(|_| !self.are_in(held)) {
+            let granted = match limit.try_acquire() {
+                Ok(granted) => Ok(granted),
+                Err(_) => {
+                    let _place = self.queue(None).ok_or(Reason::Overloaded)?;
+                    permit.has_queued = true;
+                    timeout(longest_wait, limit.acquire()).await.map_err(|_| Reason::Timeout)?
+                }
+            };
+            permit.permits.extend(granted);
+        }
+        Ok(permit)
     }
 }

@@ -1,41 +1,27 @@
-//! A request's way through the cache. ARCHITECTURE.md draws it.
+//! One call to the origin for a whole fleet, whatever the origin is. ARCHITECTURE.md follows a miss through it.
 //!
-//! [`arrive`] is synchronous and answers most requests. [`serve()`] is the slow path.
+//! A [`Source`] tries the near cache with [`is_hit`], and then hands a [`Caller`] to [`serve`].
 
-mod answer;
-mod arrival;
 mod back_off;
 mod background;
-mod fetch;
-mod fill;
+mod caller;
+mod collapse;
+pub(crate) mod fill;
 mod flight;
 mod hit_for_pass;
 mod lead;
-mod leader;
-mod lease;
 mod limits;
-mod lookup;
-mod nesting;
 mod node;
-mod origin;
 mod pass;
-mod progress;
-mod serve;
-mod settle;
-mod twin;
-mod visit;
-mod wait;
-mod warmed;
-mod write;
+mod read;
+mod source;
 
-pub(crate) use self::arrival::{Arrival, arrive};
-pub(crate) use self::limits::Limits;
-pub(crate) use self::nesting::Nesting;
-pub(crate) use self::node::{Node, Route};
-pub(crate) use self::origin::{Answer, origin};
-pub(crate) use self::pass::bypass;
-pub(crate) use self::serve::serve;
-pub(crate) use self::visit::Warming;
-pub(crate) use self::write::Write;
-#[cfg(feature = "tonic")]
-pub(crate) use self::{answer::refuse, arrival::arrive_by_grpc};
+pub(crate) use self::caller::{Caller, Needs};
+pub(crate) use self::collapse::serve;
+pub(crate) use self::fill::outcome::{Failure, FillOutcome, Unshareable};
+#[cfg(feature = "values")]
+pub(crate) use self::limits::GroupMember;
+pub(crate) use self::limits::{Held, Limits};
+pub(crate) use self::node::{FetchStart, Node};
+pub(crate) use self::read::is_hit;
+pub(crate) use self::source::{FillPolicy, LONGEST_WAIT, Loaded, Source};

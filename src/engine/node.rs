@@ -9,46 +9,47 @@ use tokio::sync::{Notify, Semaphore};
 use tokio::time::timeout;
 use tokio_util::task::TaskTracker;
 
+use super::back_off::BackOffs;
 use super::background::Background;
+use super::flight::Flights;
 use super::hit_for_pass::HitForPass;
 use super::limits::{Limits, Permits};
-use super::progress::Progress;
-use crate::engine::back_off::Memos;
-use crate::engine::flight::Flights;
-use crate::http::policy::Policy;
 use crate::model::clock::Clock;
-use crate::model::ids::Mark;
+use crate::model::ids::{Mark, Stamp};
+use crate::model::time::Timestamp;
 use crate::near::Near;
+use crate::purge::mirror::Snapshot;
 use crate::purge::sync::PurgeLog;
 use crate::stats::Stats;
 use crate::stats::counters::{Counters, Event};
 use crate::store::{Signals, Store, StoreResult};
+use crate::warm::list::WarmedList;
 use crate::warm::sweep;
 
 /// How long a shutdown lets fills finish, and then how long it gives them to release their leases.
 const GRACE: Duration = Duration::from_secs(10);
 const RELEASE: Duration = Duration::from_secs(2);
 
-/// A policy over a node: what a layer is.
-#[derive(Clone)]
-pub(crate) struct Route {
-    pub(crate) node: Arc<Node>,
-    pub(crate) policy: Policy,
+/// The moment before a call to the origin. A purge after it fails the entry that the call brings.
+#[derive(Clone, Copy)]
+pub(crate) struct FetchStart {
+    pub(crate) known_purges: Snapshot,
+    pub(crate) at: Timestamp,
 }
 
 pub(crate) struct Node {
     pub(crate) counters: Counters,
     pub(crate) log: Arc<PurgeLog>,
     pub(super) limits: Limits,
-    pub(super) clock: Arc<Clock>,
+    pub(crate) clock: Arc<Clock>,
     pub(super) store: Arc<dyn Store>,
     pub(super) signals: Arc<Signals>,
-    pub(super) near: Near,
-    pub(super) memos: Memos,
-    pub(super) flights: Flights<Progress>,
+    pub(crate) near: Near,
+    pub(super) back_offs: BackOffs,
+    pub(super) flights: Flights,
     pub(super) hit_for_pass: HitForPass,
     pub(crate) permits: Permits,
-    pub(super) fills: TaskTracker,
+    pub(crate) fills: TaskTracker,
     /// Tells the fills under way to give up.
     pub(super) abort: Notify,
     background: Background,
@@ -68,8 +69,8 @@ impl Node {
             store,
             signals: Arc::default(),
             near: Near::new(limits.near_bytes),
-            memos: Memos::new(),
-            flights: Flights::new(),
+            back_offs: BackOffs::new(),
+            flights: Flights::default(),
             hit_for_pass: HitForPass::new(),
             permits: Permits::new(&limits),
             fills: TaskTracker::new(),
@@ -105,15 +106,24 @@ impl Node {
         work.boxed()
     }
 
+    pub(crate) fn start_fetch(&self) -> FetchStart {
+        FetchStart { known_purges: self.log.mirror.snapshot(), at: self.clock.now() }
+    }
+
+    pub(super) fn warmed_list(&self) -> WarmedList<'_> {
+        WarmedList { store: &*self.store, mirror: &self.log.mirror }
+    }
+
     /// For a caller that cannot wait. The marks hold on this node at once, and go out with the next sync.
-    pub(super) fn purge_unawaited(self: &Arc<Self>, marks: &[Mark]) {
+    pub(crate) fn purge_unawaited(self: &Arc<Self>, marks: &[Mark]) {
         self.start();
         marks.iter().for_each(|_| self.counters.count(Event::Purge));
         self.log.mirror.hold(marks, self.clock.now());
         self.signals.log_changed();
     }
 
-    pub(crate) async fn purge(self: &Arc<Self>, marks: Vec<Mark>) -> StoreResult<()> {
+    /// Returns where the log stood just after the marks.
+    pub(crate) async fn purge(self: &Arc<Self>, marks: Vec<Mark>) -> StoreResult<Stamp> {
         self.start();
         marks.iter().for_each(|_| self.counters.count(Event::Purge));
         self.log.append(marks).await

@@ -7,7 +7,7 @@ use http::header::CONTENT_TYPE;
 use http::request::Parts;
 use http::{HeaderMap, Method};
 
-use crate::http::rules::grpc::TIMEOUT;
+use super::rules::TIMEOUT;
 
 /// The paths of the methods that are safe to cache.
 #[derive(Debug)]

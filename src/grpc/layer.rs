@@ -7,9 +7,8 @@ use tower::Layer;
 
 use super::call::Methods;
 use super::service::GrpcCacheService;
-use crate::engine::Route;
 use crate::http::layer::CacheLayer;
-use crate::http::policy::Protocol;
+use crate::http::policy::Route;
 
 /// Caches the listed unary gRPC methods, with one origin call for the whole fleet.
 /// [`CacheLayer::grpc`] makes it.
@@ -42,8 +41,7 @@ impl CacheLayer {
     ///
     /// `methods` are the unary methods that are safe to cache, as `/pkg.Service/Method`. The leading
     /// slash is optional, and letter case counts. Any other kind of name is ignored with a warning.
-    pub fn grpc(mut self, methods: impl IntoIterator<Item = impl Into<String>>) -> GrpcCacheLayer {
-        Arc::make_mut(&mut self.route).policy.protocol = Protocol::Grpc;
+    pub fn grpc(self, methods: impl IntoIterator<Item = impl Into<String>>) -> GrpcCacheLayer {
         let methods = Arc::new(Methods::new(methods.into_iter().map(Into::into)));
         GrpcCacheLayer { route: self.route, methods, max_request: 64 << 10 }
     }

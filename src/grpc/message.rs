@@ -9,7 +9,7 @@ use http_body_util::{BodyExt, BodyStream, StreamBody};
 use tonic::Status;
 use tonic::body::Body;
 
-use crate::http::rules::grpc::{self, PREFIX_LEN};
+use super::rules::{self, PREFIX_LEN};
 
 /// A streaming client may wait for a reply before it sends more, so its end is not awaited for long.
 const PATIENCE: Duration = Duration::from_secs(1);
@@ -34,7 +34,7 @@ pub(super) async fn read(mut body: Body, limit: usize) -> Read {
     let stop = tokio::time::timeout(PATIENCE, read_into(&mut data, &mut body, limit)).await;
     let data = data.freeze();
     match stop.unwrap_or(Stop::Early) {
-        Stop::End if grpc::end_of_message(&data) == Some(data.len()) => Read::Unary(data),
+        Stop::End if rules::end_of_message(&data) == Some(data.len()) => Read::Unary(data),
         Stop::End => Read::Other(replay(data)),
         Stop::Early => Read::Other(resume(data, None, body)),
         Stop::At(last) => Read::Other(resume(data, Some(last), Body::empty())),
@@ -48,7 +48,7 @@ async fn read_into(data: &mut BytesMut, body: &mut Body, limit: usize) -> Stop {
             Ok(Err(trailers)) => return Stop::At(Ok(trailers)),
             Err(error) => return Stop::At(Err(error)),
         }
-        if grpc::end_of_message(data).is_some_and(|end| end - PREFIX_LEN > limit || data.len() > end) {
+        if rules::end_of_message(data).is_some_and(|end| end - PREFIX_LEN > limit || data.len() > end) {
             return Stop::Early;
         }
         // Endless empty frames would otherwise starve the timer.

@@ -17,14 +17,19 @@ use tower_service::Service;
 use super::future::GrpcResponseFuture;
 use super::layer::GrpcCacheLayer;
 use super::message::Read;
-use super::{call, message};
+use super::source::{self, Grpc, refusal};
+use super::{call, message, rules};
 use crate::body::{CacheBody, Payload};
-use crate::engine::{self, Arrival, Nesting, Route, Warming};
-use crate::http::rules::grpc;
+use crate::engine;
+use crate::http::arrival::Arrival;
+use crate::http::nesting::Nesting;
+use crate::http::origin::origin;
+use crate::http::pass::within_max_passes;
+use crate::http::policy::Route;
 use crate::model::ids::Digest;
 use crate::model::reason::Reason;
 use crate::model::status::CacheStatus;
-use crate::warm::Meaning;
+use crate::warm::{Meaning, Warming};
 
 /// Caches the listed gRPC methods of the service `S`. See [`GrpcCacheLayer`].
 ///
@@ -87,19 +92,21 @@ where
 {
     let is_warming = head.extensions.get::<Warming>().is_some();
     let inner = inner.map_response(without_unlisted_mark);
-    let too_late = || engine::refuse(&route, Reason::Timeout);
+    let too_late = || {
+        route.node.counters.count_refusal(Reason::Timeout);
+        refusal(Reason::Timeout)
+    };
     let (arrival, body) = match within(deadline, message::read(body, max_request)).await {
-        Some(Read::Unary(data)) => {
-            (engine::arrive_by_grpc(&route, head, Digest::of(&data)), message::replay(data))
-        }
+        Some(Read::Unary(data)) => (source::arrive(&route, head, Digest::of(&data)), message::replay(data)),
         Some(Read::Other(body)) => (Arrival::Bypass(head, Reason::RequestBody), body),
         None => return Ok(too_late().map(CacheBody::handled)),
     };
     let mut response = match arrival {
-        Arrival::Answered(response) => response,
+        Arrival::Hit(response) => response,
+        Arrival::Absent => refusal(Reason::Absent),
         // A fill runs in a task of its own, so even its leader can leave without harm to the rest.
-        Arrival::Slow(visit) => {
-            match within(deadline, engine::serve(visit, engine::origin(inner, body))).await {
+        Arrival::Miss(miss) => {
+            match within(deadline, engine::serve(miss.into_caller(Grpc::new), origin(inner, body))).await {
                 Some(answer) => answer?,
                 None => too_late(),
             }
@@ -111,16 +118,16 @@ where
                 route.node.counters.count_bypass(reason);
                 inner.oneshot(Request::from_parts(head, body))
             };
-            let mut response = match route.node.permits.pass(head, route.policy.wait, call).await {
+            let mut response = match within_max_passes(&route, head, call).await {
                 Ok(answer) => answer?,
-                Err(refusal) => return Ok(engine::refuse(&route, refusal).map(CacheBody::handled)),
+                Err(reason) => return Ok(refusal(reason).map(CacheBody::handled)),
             };
             CacheStatus::bypass(reason).attach_to(&mut response);
             return Ok(response.map(CacheBody::untouched));
         }
     };
     if is_warming && let Payload::Whole { data, trailers } = response.body() {
-        let meaning = grpc::meaning(response.status(), response.headers(), data, trailers.as_deref());
+        let meaning = rules::meaning(response.status(), response.headers(), data, trailers.as_deref());
         response.extensions_mut().insert(Meaning(meaning));
     }
     Ok(response.map(CacheBody::handled))
@@ -145,9 +152,9 @@ where
     let taken_outside = request.extensions().get::<Nesting>().is_some_and(|nesting| nesting.depth > 0);
     let (head, body) = request.into_parts();
     let call = |head| inner.oneshot(Request::from_parts(head, body));
-    let mut answer = match route.node.permits.pass(head, route.policy.wait, call).await {
+    let mut answer = match within_max_passes(&route, head, call).await {
         Ok(answer) => answer,
-        Err(refusal) => return Ok(engine::refuse(&route, refusal).map(CacheBody::handled)),
+        Err(reason) => return Ok(refusal(reason).map(CacheBody::handled)),
     };
     let taken_inside =
         answer.as_ref().is_ok_and(|response| response.extensions().get::<CacheStatus>().is_some());

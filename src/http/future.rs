@@ -11,8 +11,9 @@ use pin_project::pin_project;
 use tower::util::Oneshot;
 use tower_service::Service;
 
+use super::invalidate::Write;
+use super::origin::Answer;
 use crate::body::{CacheBody, Payload};
-use crate::engine::{Answer, Write};
 use crate::model::reason::Reason;
 use crate::model::status::CacheStatus;
 
@@ -38,15 +39,15 @@ enum State<S: Service<Request<B>>, B> {
 }
 
 impl<S: Service<Request<B>>, B> ResponseFuture<S, B> {
-    pub(crate) fn ready(response: Response<Payload>) -> Self {
+    pub(super) fn ready(response: Response<Payload>) -> Self {
         Self(State::Ready(Some(response)))
     }
 
-    pub(crate) fn slow(answer: impl Future<Output = Answer<S::Error>> + Send + 'static) -> Self {
+    pub(super) fn slow(answer: impl Future<Output = Answer<S::Error>> + Send + 'static) -> Self {
         Self(State::Slow(answer.boxed()))
     }
 
-    pub(crate) fn bypass(call: Oneshot<S, Request<B>>, reason: Reason, write: Option<Box<Write>>) -> Self {
+    pub(super) fn bypass(call: Oneshot<S, Request<B>>, reason: Reason, write: Option<Box<Write>>) -> Self {
         Self(State::Bypass { call, reason, write })
     }
 }

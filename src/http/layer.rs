@@ -9,9 +9,9 @@ use http::request::Parts;
 use tower::Layer;
 
 use crate::cache::Cache;
-use crate::engine::Route;
+use crate::engine::LONGEST_WAIT;
 use crate::http::key::Partition;
-use crate::http::policy::{LARGEST_BODY, LONGEST_WAIT, Policy};
+use crate::http::policy::{LARGEST_BODY, Policy, Route};
 use crate::http::rules::pattern;
 use crate::http::rules::query::QueryFilter;
 use crate::http::service::CacheService;
@@ -62,31 +62,31 @@ impl CacheLayer {
     /// How long a 200, 203 or 204 is fresh if the origin does not say. The default is 60 s, and zero
     /// stores only what the origin marks.
     pub fn ttl(self, ttl: Duration) -> Self {
-        self.with(|policy| policy.lifetimes.ttl = ttl)
+        self.with(|policy| policy.fill.lifetimes.ttl = ttl)
     }
 
     /// How long a 404 or 410 is remembered if the origin does not say. The default is 30 s, and zero
     /// turns it off.
     pub fn negative_ttl(self, ttl: Duration) -> Self {
-        self.with(|policy| policy.lifetimes.negative_ttl = ttl)
+        self.with(|policy| policy.fill.lifetimes.negative_ttl = ttl)
     }
 
     /// Shortens each of those two TTLs by a random part of this share, so that entries filled
     /// together do not expire together. The default is 0.1; it is clamped to `0.0..=1.0`.
     pub fn jitter(self, share: f64) -> Self {
-        self.with(|policy| policy.lifetimes.jitter = if share > 0.0 { share.min(1.0) } else { 0.0 })
+        self.with(|policy| policy.fill.lifetimes.set_jitter(share))
     }
 
     /// What callers get once an entry has expired. The default is [`Strategy::single_flight`].
     pub fn strategy(self, strategy: Strategy) -> Self {
-        self.with(|policy| policy.lifetimes.strategy = strategy)
+        self.with(|policy| policy.fill.lifetimes.strategy = strategy)
     }
 
     /// For this long after its expiry, an entry stands in for an error, a timeout, a 5xx, a 408 or a 429.
     /// Meanwhile each node retries after 1 s, doubling up to 32 s. The default is zero: only the
     /// origin's own `stale-if-error` applies.
     pub fn stale_if_error(self, window: Duration) -> Self {
-        self.with(|policy| policy.lifetimes.stale_if_error = window)
+        self.with(|policy| policy.fill.lifetimes.stale_if_error = window)
     }
 
     /// The longest pause that a 503's `Retry-After` buys the origin. Until it ends, no node fills that
@@ -106,7 +106,7 @@ impl CacheLayer {
     /// waits and nobody gets stale data. `1.0` suits most; more refreshes earlier. The default is
     /// zero, which is off.
     pub fn early_refresh(self, beta: f64) -> Self {
-        self.with(|policy| policy.lifetimes.early_refresh = beta)
+        self.with(|policy| policy.fill.lifetimes.early_refresh = beta)
     }
 
     /// Lets a request's `Cache-Control: no-cache` or `max-age=0` force a fetch. It is off by default,
@@ -127,13 +127,13 @@ impl CacheLayer {
     /// How long a request waits for other requests' fills, or for its turn to fill. Then it gets the
     /// stale entry if allowed, or 504. The default is 30 s, and the most is a day.
     pub fn wait(self, longest: Duration) -> Self {
-        self.with(|policy| policy.wait = longest.min(LONGEST_WAIT))
+        self.with(|policy| policy.fill.wait = longest.min(LONGEST_WAIT))
     }
 
     /// How long a fill or a refresh may take. Then its callers get the stale entry if allowed, or
     /// 504. The default is 60 s, and the most is a day.
     pub fn fill_timeout(self, longest: Duration) -> Self {
-        self.with(|policy| policy.fill_timeout = longest.min(LONGEST_WAIT))
+        self.with(|policy| policy.fill.fill_timeout = longest.min(LONGEST_WAIT))
     }
 
     /// The largest body to store, in bytes. A larger one streams through. The default is 8 MiB, and

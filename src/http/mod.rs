@@ -1,8 +1,20 @@
-//! The layer for HTTP.
+//! HTTP as a source of the engine: the layer, and all that is done to requests and responses.
 
+pub(crate) mod admit;
+pub(crate) mod arrival;
+pub(crate) mod fetch;
 pub(crate) mod future;
+mod invalidate;
 pub(crate) mod key;
 pub(crate) mod layer;
+pub(crate) mod nesting;
+pub(crate) mod origin;
+pub(crate) mod pass;
 pub(crate) mod policy;
+pub(crate) mod request;
+pub(crate) mod respond;
 pub(crate) mod rules;
 pub(crate) mod service;
+mod source;
+mod status;
+pub(crate) mod twin;

@@ -7,38 +7,32 @@ use std::time::Duration;
 
 use http::request::Parts;
 
-use crate::http::key::KeyRules;
-use crate::http::rules::credentials::Credentials;
-use crate::http::rules::failure::Pauses;
-use crate::http::rules::verdict::Lifetimes;
-use crate::model::strategy::Strategy;
-
-/// Longer waits are cut to this, which keeps every deadline representable.
-pub(crate) const LONGEST_WAIT: Duration = Duration::from_secs(24 * 60 * 60);
+use super::key::KeyRules;
+use super::rules::credentials::Credentials;
+use super::rules::failure::Pauses;
+use crate::engine::{FillPolicy, Node};
 
 /// Redis takes no value over 512 MB, and an entry holds more than its body.
 pub(crate) const LARGEST_BODY: usize = 256 << 20;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Protocol {
-    Http,
-    Grpc,
+/// A policy over a node: what a layer is.
+#[derive(Clone)]
+pub(crate) struct Route {
+    pub(crate) node: Arc<Node>,
+    pub(crate) policy: Policy,
 }
 
 #[derive(Clone, Debug)]
 pub(crate) struct Policy {
     /// Two policies with one id have the same settings. It is never 0.
     pub(crate) id: u64,
-    pub(crate) protocol: Protocol,
-    pub(crate) lifetimes: Lifetimes,
+    pub(crate) fill: FillPolicy,
     pub(crate) pauses: Pauses,
     pub(crate) key: KeyRules,
     pub(crate) credentials: Credentials,
     pub(crate) ignore_credentials: bool,
     pub(crate) honor_client_no_cache: bool,
     pub(crate) purge_on_write: bool,
-    pub(crate) wait: Duration,
-    pub(crate) fill_timeout: Duration,
     pub(crate) max_body: usize,
     pub(crate) bypass_if: Predicates,
     pub(crate) absent_if: Predicates,
@@ -48,23 +42,13 @@ impl Default for Policy {
     fn default() -> Self {
         Self {
             id: 1,
-            protocol: Protocol::Http,
-            lifetimes: Lifetimes {
-                ttl: Duration::from_secs(60),
-                negative_ttl: Duration::from_secs(30),
-                jitter: 0.1,
-                strategy: Strategy::single_flight(),
-                stale_if_error: Duration::ZERO,
-                early_refresh: 0.0,
-            },
+            fill: FillPolicy::default(),
             pauses: Pauses { longest: Duration::from_secs(5), on_429: false },
             key: KeyRules::default(),
             credentials: Credentials::default(),
             ignore_credentials: false,
             honor_client_no_cache: false,
             purge_on_write: true,
-            wait: Duration::from_secs(30),
-            fill_timeout: Duration::from_secs(60),
             max_body: 8 << 20,
             bypass_if: Predicates::default(),
             absent_if: Predicates::default(),

@@ -10,9 +10,17 @@ use http_body::Body;
 use tower::{BoxError, ServiceExt};
 use tower_service::Service;
 
+use super::arrival::{Arrival, arrive};
+use super::future::ResponseFuture;
+use super::invalidate::Write;
+use super::nesting::Nesting;
+use super::origin::origin;
+use super::policy::Route;
+use super::source::Http;
+use super::{pass, respond};
 use crate::body::CacheBody;
-use crate::engine::{self, Arrival, Nesting, Route, Write};
-use crate::http::future::ResponseFuture;
+use crate::engine;
+use crate::model::reason::Reason;
 
 /// Caches the responses of the service `S`. See [`CacheLayer`](crate::CacheLayer).
 ///
@@ -44,14 +52,16 @@ where
     fn call(&mut self, request: Request<ReqB>) -> Self::Future {
         let (head, body) = request.into_parts();
         let is_empty = body.is_end_stream() || body.size_hint().exact() == Some(0);
-        match engine::arrive(&self.route, head, is_empty) {
-            Arrival::Answered(response) => ResponseFuture::ready(response),
-            Arrival::Slow(visit) => {
-                ResponseFuture::slow(engine::serve(visit, engine::origin(self.inner.clone(), body)))
-            }
+        match arrive(&self.route, head, is_empty) {
+            Arrival::Hit(response) => ResponseFuture::ready(response),
+            Arrival::Absent => ResponseFuture::ready(respond::refusal(Reason::Absent, None)),
+            Arrival::Miss(miss) => ResponseFuture::slow(engine::serve(
+                miss.into_caller(Http::new),
+                origin(self.inner.clone(), body),
+            )),
             Arrival::Bypass(head, reason) if self.route.node.permits.bounds_passes() => {
-                let origin = engine::origin(self.inner.clone(), body);
-                ResponseFuture::slow(engine::bypass(Arc::clone(&self.route), head, origin, reason))
+                let origin = origin(self.inner.clone(), body);
+                ResponseFuture::slow(pass::bypass(Arc::clone(&self.route), head, origin, reason))
             }
             Arrival::Bypass(mut head, reason) => {
                 self.route.node.counters.count_bypass(reason);

@@ -1,36 +1,104 @@
-//! What a store holds, as plain data.
+//! An entry: its metadata, which the engine judges, and its content, which only its source reads.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::{HeaderMap, HeaderName, StatusCode};
+use http::HeaderName;
 use uuid::Uuid;
 
-use crate::model::ids::{Digest, Stamp, Target};
-use crate::model::reason::Reason;
-use crate::model::time::Timestamp;
+use super::ids::{Digest, Stamp, Target};
+use super::time::Timestamp;
 
 /// The request headers that choose among a URL's variants, sorted.
 pub(crate) type Vary = Arc<[HeaderName]>;
 
-/// A whole response, and all that decides who may have it.
+#[derive(Debug)]
+pub(crate) struct Entry<C> {
+    pub(crate) meta: Metadata,
+    pub(crate) content: C,
+    pub(crate) local: LocalState,
+}
+
+impl<C> Entry<C> {
+    pub(crate) fn from_store(meta: Metadata, content: C) -> Self {
+        let entry = Self::filled(meta, content, 0);
+        entry.local.in_store.store(true, SeqCst);
+        entry
+    }
+
+    /// `born` is the purge mirror's version before the origin was called.
+    pub(crate) fn filled(meta: Metadata, content: C, born: u64) -> Self {
+        let local = LocalState { born, sequence: meta.scope.stamp.sequence.into(), ..LocalState::default() };
+        Self { meta, content, local }
+    }
+}
+
+/// All that decides who may have an entry, and until when.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Entry {
+pub(crate) struct Metadata {
     /// `life.requested_at`, by which a store orders entries, and then random bits.
     pub(crate) id: Uuid,
-    pub(crate) url: Digest,
+    /// Of its key, without a variant.
+    pub(crate) key: Digest,
     pub(crate) variant: Option<Variant>,
     pub(crate) life: Life,
     pub(crate) scope: Scope,
     /// Requests with credentials may have it too.
     pub(crate) public: bool,
     pub(crate) warmed: bool,
-    pub(crate) status: StatusCode,
-    pub(crate) headers: HeaderMap,
-    pub(crate) trailers: Option<HeaderMap>,
-    pub(crate) body: Bytes,
     pub(crate) provenance: Provenance,
+}
+
+impl Metadata {
+    pub(crate) fn new(key: Digest, life: Life, scope: Scope) -> Self {
+        Self {
+            id: Uuid::from_u64_pair(life.requested_at.0, Uuid::new_v4().as_u64_pair().1),
+            key,
+            variant: None,
+            life,
+            scope,
+            public: false,
+            warmed: false,
+            provenance: Provenance::default(),
+        }
+    }
+
+    pub(crate) fn vary(&self) -> Vary {
+        self.variant.as_ref().map(|variant| Arc::clone(&variant.vary)).unwrap_or_default()
+    }
+
+    pub(crate) fn variant_digest(&self) -> Option<Digest> {
+        self.variant.as_ref().map(|variant| variant.digest)
+    }
+
+    /// Times from before a node's first sync are on its own clock, so the epoch comes first.
+    pub(crate) fn is_newer_than(&self, other: &Self) -> bool {
+        let recency = |meta: &Self| (meta.scope.stamp.epoch, meta.life.requested_at);
+        recency(self) > recency(other)
+    }
+}
+
+/// What this node remembers of its copy. None of it is stored.
+#[derive(Debug, Default)]
+pub(crate) struct LocalState {
+    /// False until the store has taken it. Other nodes may then have a newer one.
+    pub(crate) in_store: AtomicBool,
+    /// The purge mirror's version when this node began the fill, or 0 for another node's.
+    pub(crate) born: u64,
+    /// The entry's stamp, moved up each time that it passes the mirror.
+    pub(crate) sequence: AtomicU64,
+    /// The mirror's version when it last passed.
+    pub(crate) passed: AtomicU64,
+    /// The id of the policy that last found nothing against its provenance.
+    pub(crate) vetted_by: AtomicU64,
+}
+
+impl LocalState {
+    pub(crate) fn is_in_store(&self) -> bool {
+        self.in_store.load(SeqCst)
+    }
 }
 
 /// The names of what an entry's request had and its key left out. `rules::provenance` writes and reads it.
@@ -62,40 +130,8 @@ pub(crate) struct Life {
 pub(crate) struct Scope {
     pub(crate) stamp: Stamp,
     pub(crate) targets: Vec<Target>,
-    /// What a write to its path purges.
+    /// What a write purges: a request to its path, or a `put` of its value.
     pub(crate) written: Target,
     /// The entry decides this, since the write may pass through a layer with another strategy.
     pub(crate) writes_are_soft: bool,
-}
-
-/// What a place in the store holds.
-#[derive(Clone, Debug, PartialEq)]
-#[expect(clippy::large_enum_variant, reason = "it is unpacked as soon as it is read")]
-pub(crate) enum Record {
-    Entry(Entry),
-    /// The URL has variants, chosen by these headers.
-    Index(Vary),
-}
-
-/// How a fill ended that stored nothing. Waiters on every node act on it.
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Note {
-    Unshareable(Unshareable),
-    /// A response for its waiters alone: a failure, or one with no lifetime to store it for.
-    Unstored(Arc<Entry>),
-    /// A failure that may be its caller's alone.
-    FailedForCaller,
-    /// An error, a panic, a cut body, or any other failure that may not be shared.
-    Broken,
-    TimedOut,
-}
-
-/// A response that only its own caller may have, and what it suggests about the next one.
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Unshareable {
-    pub(crate) reason: Reason,
-    /// It may speak of its caller and not of the page: a refusal, a redirect or a new cookie.
-    pub(crate) stray: bool,
-    /// It speaks of this variant alone.
-    pub(crate) variant: Option<Variant>,
 }

@@ -1,12 +1,15 @@
-//! Plain data, and the bytes that stand for it in a store.
+//! Plain data, the rules of expiry, and the bytes that stand for an entry in a store.
 
 pub(crate) mod clock;
-mod codec;
+pub(crate) mod codec;
 pub(crate) mod entry;
+pub(crate) mod expiry;
 pub(crate) mod ids;
+pub(crate) mod key;
 pub(crate) mod reason;
+pub(crate) mod response;
 pub(crate) mod status;
 pub(crate) mod strategy;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 pub(crate) mod time;

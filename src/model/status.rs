@@ -1,23 +1,11 @@
 //! What the cache did with a request, as a response extension and as `Cache-Status` (RFC 9211).
 
 use std::fmt;
-use std::io::Write;
-use std::sync::LazyLock;
 
-use http::{HeaderName, HeaderValue, Response};
-
-use crate::model::reason::Reason;
-
-static CACHE_STATUS: HeaderName = HeaderName::from_static("cache-status");
-
-/// Above the sum of every part at its longest.
-const LONGEST_HEADER: usize = 128;
-
-/// By reason. Static text is cloned without an allocation or a shared count.
-static BYPASS_HEADERS: LazyLock<Vec<HeaderValue>> = LazyLock::new(|| {
-    let header = |&reason| HeaderValue::from_static(CacheStatus::bypass(reason).to_string().leak());
-    Reason::ALL.iter().map(header).collect()
-});
+use super::entry::Life;
+use super::expiry;
+use super::reason::Reason;
+use super::time::Timestamp;
 
 /// How a request was answered.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -68,7 +56,7 @@ pub(crate) enum Forward {
 }
 
 /// Where a fill's response went.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Kept {
     Nowhere,
     /// Redis could not be told.
@@ -106,29 +94,19 @@ impl CacheStatus {
         Self::new(Outcome::Bypass).because(reason)
     }
 
+    /// For the cache's own answer.
+    pub(crate) fn refusal(reason: Reason) -> Self {
+        Self::new(if reason == Reason::Absent { Outcome::Absent } else { Outcome::Refused }).because(reason)
+    }
+
+    pub(crate) fn with_ttl(self, life: &Life, now: Timestamp) -> Self {
+        let ttl = expiry::seconds_left(life, now);
+        // A softly purged entry is stale whatever its own times say.
+        Self { ttl: Some(if self.outcome == Outcome::Stale { ttl.min(-1) } else { ttl }), ..self }
+    }
+
     pub(crate) fn because(self, reason: Reason) -> Self {
         Self { reason: Some(reason), ..self }
-    }
-
-    /// Where layers are nested, the innermost has spoken already.
-    pub(crate) fn attach_to<B>(self, response: &mut Response<B>) {
-        if response.extensions().get::<Self>().is_some() {
-            return;
-        }
-        if let Some(value) = self.to_header() {
-            // A map that is full keeps its headers; the extension still tells.
-            let _ = response.headers_mut().try_append(&CACHE_STATUS, value);
-        }
-        response.extensions_mut().insert(self);
-    }
-
-    fn to_header(self) -> Option<HeaderValue> {
-        if let Some(reason) = self.reason.filter(|&reason| self == Self::bypass(reason)) {
-            return BYPASS_HEADERS.get(reason as usize).cloned();
-        }
-        let mut text = std::io::Cursor::new([0; LONGEST_HEADER]);
-        write!(text, "{self}").ok()?;
-        HeaderValue::from_bytes(text.get_ref().get(..text.position() as usize)?).ok()
     }
 }
 

@@ -10,9 +10,10 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use uuid::Uuid;
 
-use super::entry::*;
+use super::codec::{encode_entry, encode_index};
+use super::entry::{Life, Metadata, Provenance, Scope, Variant, Vary};
 use super::ids::{Digest, Stamp, Target};
-use super::reason::Reason;
+use super::response::StoredResponse;
 use super::time::Timestamp;
 use crate::store::RECORD_ID_LEN;
 
@@ -24,10 +25,13 @@ fn vary() -> Vary {
     Arc::new([http::header::ACCEPT_ENCODING, HeaderName::from_static("x-tier")])
 }
 
-fn plain() -> Entry {
-    Entry {
+type Entry = super::entry::Entry<StoredResponse>;
+type Record = super::codec::Record<StoredResponse>;
+
+pub(crate) fn plain() -> Entry {
+    let meta = Metadata {
         id: Uuid::from_bytes([1; 16]),
-        url: Digest([2; 32]),
+        key: Digest([2; 32]),
         variant: None,
         life: Life {
             requested_at: Timestamp(1_700_000_000_000_000),
@@ -43,91 +47,85 @@ fn plain() -> Entry {
         },
         public: false,
         warmed: true,
+        provenance: Provenance::default(),
+    };
+    let response = StoredResponse {
         status: StatusCode::OK,
         headers: headers(&[("link", b"a"), ("link", b"b"), ("x-name", b"caf\xe9")]),
         trailers: None,
         body: Bytes::from_static(b"\0\xffshop"),
-        provenance: Provenance::default(),
-    }
+    };
+    Entry::from_store(meta, response)
 }
 
-fn variant() -> Entry {
-    let seconds = Duration::from_secs;
-    Entry {
-        variant: Some(Variant { vary: vary(), digest: Digest([4; 32]) }),
-        life: Life {
-            initial_age: seconds(5),
-            stale_while_revalidate: Some(seconds(30)),
-            stale_if_error: Some(seconds(600)),
-            strict: true,
-            ..plain().life
-        },
-        public: true,
-        warmed: false,
-        status: StatusCode::NOT_FOUND,
-        trailers: Some(headers(&[("grpc-status", b"0")])),
-        ..plain()
-    }
+pub(crate) fn variant() -> Entry {
+    let (seconds, Entry { meta, content, .. }) = (Duration::from_secs, plain());
+    let life = Life {
+        initial_age: seconds(5),
+        stale_while_revalidate: Some(seconds(30)),
+        stale_if_error: Some(seconds(600)),
+        strict: true,
+        ..meta.life
+    };
+    let variant = Some(Variant { vary: vary(), digest: Digest([4; 32]) });
+    let trailers = Some(headers(&[("grpc-status", b"0")]));
+    Entry::from_store(
+        Metadata { variant, life, public: true, warmed: false, ..meta },
+        StoredResponse { status: StatusCode::NOT_FOUND, trailers, ..content },
+    )
 }
 
-fn sets_cookie() -> Unshareable {
-    Unshareable { reason: Reason::SetCookie, stray: false, variant: None }
+fn record(entry: Entry) -> Option<Record> {
+    Some(Record::Entry(entry.meta, entry.content))
 }
 
 /// Never change these files: they are what version 1 wrote.
 macro_rules! fixture {
     ($name:literal) => {
-        Bytes::from_static(include_bytes!(concat!("../../tests/fixtures/records-v1/", $name, ".bin")))
+        Bytes::from_static(include_bytes!(concat!(
+            env!("CARGO_MANIFEST_DIR"),
+            "/tests/fixtures/records-v1/",
+            $name,
+            ".bin"
+        )))
     };
 }
+pub(crate) use fixture;
 
 #[test]
 fn the_records_of_version_1_open() {
-    assert_eq!(Record::decode(fixture!("entry")), Some(Record::Entry(plain())));
-    assert_eq!(Record::decode(fixture!("variant")), Some(Record::Entry(variant())));
+    assert_eq!(Record::decode(fixture!("entry")), record(plain()));
+    assert_eq!(Record::decode(fixture!("variant")), record(variant()));
     assert_eq!(Record::decode(fixture!("index")), Some(Record::Index(vary())));
-    assert_eq!(Scope::decode(fixture!("listing")), Some(plain().scope));
-    assert_eq!(Note::decode(fixture!("note-unshareable")), Some(Note::Unshareable(sets_cookie())));
-    assert_eq!(Note::decode(fixture!("note-failed")), Some(Note::Unstored(Arc::new(plain()))));
-    assert_eq!(Note::decode(fixture!("note-broken")), Some(Note::Broken));
-    assert_eq!(Note::decode(fixture!("note-timed-out")), Some(Note::TimedOut));
+    assert_eq!(Scope::decode(fixture!("listing")), Some(plain().meta.scope));
 }
 
 #[test]
 fn this_release_writes_version_1() {
-    assert_eq!(plain().encode(), fixture!("entry"));
-    assert_eq!(variant().encode(), fixture!("variant"));
-    assert_eq!(Record::encode_index(&vary()), fixture!("index"));
-    assert_eq!(plain().scope.encode(), fixture!("listing"));
-    assert_eq!(Note::Unshareable(sets_cookie()).encode(), fixture!("note-unshareable"));
-    assert_eq!(Note::Unstored(Arc::new(plain())).encode(), fixture!("note-failed"));
-    assert_eq!(Note::Broken.encode(), fixture!("note-broken"));
-    assert_eq!(Note::TimedOut.encode(), fixture!("note-timed-out"));
+    assert_eq!(encode_entry(&plain()), fixture!("entry"));
+    assert_eq!(encode_entry(&variant()), fixture!("variant"));
+    assert_eq!(encode_index(&vary()), fixture!("index"));
+    assert_eq!(plain().meta.scope.encode(), fixture!("listing"));
 }
 
 #[test]
 fn additions_follow_all_that_the_first_release_reads() {
     let content = |record: Bytes| record[..record.len() - 4].to_vec();
-    let entry = Entry { provenance: Provenance("cga\nhcookie\n".into()), ..plain() };
+    let mut entry = plain();
+    entry.meta.provenance = Provenance("cga\nhcookie\n".into());
     assert_eq!(
-        content(entry.encode()),
+        content(encode_entry(&entry)),
         [&content(fixture!("entry"))[..], b"\0\0\0\x0ccga\nhcookie\n"].concat()
     );
-    assert_eq!(Record::decode(entry.encode()), Some(Record::Entry(entry)));
-
-    let note = Note::Unshareable(Unshareable { stray: true, variant: variant().variant, ..sets_cookie() });
-    assert!(note.encode().starts_with(&content(fixture!("note-unshareable"))));
-    assert_eq!(Note::decode(note.encode()), Some(note));
+    assert_eq!(Record::decode(encode_entry(&entry)), record(entry));
 }
 
 #[test]
 fn the_leading_bytes_tell_records_apart() {
-    let other = Entry { id: Uuid::from_u128(plain().id.as_u128() + 1), ..plain() };
-    assert_ne!(plain().encode()[..RECORD_ID_LEN], other.encode()[..RECORD_ID_LEN]);
-    assert_ne!(
-        Record::encode_index(&vary())[..RECORD_ID_LEN],
-        Record::encode_index(&vary()[..1].into())[..RECORD_ID_LEN]
-    );
+    let mut other = plain();
+    other.meta.id = Uuid::from_u128(other.meta.id.as_u128() + 1);
+    assert_ne!(encode_entry(&plain())[..RECORD_ID_LEN], encode_entry(&other)[..RECORD_ID_LEN]);
+    assert_ne!(encode_index(&vary())[..RECORD_ID_LEN], encode_index(&vary()[..1].into())[..RECORD_ID_LEN]);
 }
 
 /// Puts a right checksum on edited bytes, so that the parser itself meets the damage.
@@ -140,12 +138,12 @@ fn resealed(record: &[u8], edit: impl FnOnce(&mut Vec<u8>)) -> Bytes {
 
 #[test]
 fn an_unknown_version_is_a_miss() {
-    assert_eq!(Record::decode(resealed(&plain().encode(), |bytes| bytes[2] = 2)), None);
+    assert_eq!(Record::decode(resealed(&encode_entry(&plain()), |bytes| bytes[2] = 2)), None);
 }
 
 #[test]
 fn any_changed_or_missing_byte_is_a_miss() {
-    let record = variant().encode();
+    let record = encode_entry(&variant());
     for index in 0..record.len() {
         let mut changed = record.to_vec();
         changed[index] ^= 1;
@@ -156,12 +154,16 @@ fn any_changed_or_missing_byte_is_a_miss() {
 
 #[test]
 fn a_huge_length_anywhere_yields_no_more_than_was_there() {
-    let record = variant().encode();
+    let record = encode_entry(&variant());
     for index in 4..record.len() - 8 {
-        if let Some(Record::Entry(entry)) =
+        if let Some(Record::Entry(meta, content)) =
             Record::decode(resealed(&record, |bytes| bytes[index..index + 4].fill(0xff)))
         {
-            assert!(entry.encode().len() <= record.len() && entry.scope.targets.capacity() <= record.len());
+            let entry = Entry::from_store(meta, content);
+            assert!(
+                encode_entry(&entry).len() <= record.len()
+                    && entry.meta.scope.targets.capacity() <= record.len()
+            );
         }
     }
 }
@@ -185,21 +187,22 @@ proptest! {
         fresh_until: u64,
         targets: Vec<u64>,
     ) {
-        let mut entry = Entry { headers, trailers, body: body.into(), status: status.try_into().unwrap(), ..variant() };
-        entry.life.fresh_until = Timestamp(fresh_until);
-        entry.scope.targets = targets.into_iter().map(Target).collect();
-        prop_assert_eq!(Record::decode(entry.encode()), Some(Record::Entry(entry)));
+        let mut entry = Entry::from_store(variant().meta, StoredResponse { headers, trailers, body: body.into(), status: status.try_into().unwrap() });
+        entry.meta.life.fresh_until = Timestamp(fresh_until);
+        entry.meta.scope.targets = targets.into_iter().map(Target).collect();
+        prop_assert_eq!(Record::decode(encode_entry(&entry)), record(entry));
     }
 
     #[test]
     fn damage_under_a_right_checksum_is_a_miss_or_a_record_that_encodes(
         edits in vec(any::<(prop::sample::Index, u8)>(), 1..8),
     ) {
-        let damaged = resealed(&variant().encode(), |bytes| {
+        let damaged = resealed(&encode_entry(&variant()), |bytes| {
             edits.iter().for_each(|(index, byte)| *index.get_mut(bytes) = *byte);
         });
-        if let Some(Record::Entry(entry)) = Record::decode(damaged) {
-            prop_assert_eq!(Record::decode(entry.encode()), Some(Record::Entry(entry)));
+        if let Some(Record::Entry(meta, content)) = Record::decode(damaged) {
+ let entry = Entry::from_store(meta, content);
+            prop_assert_eq!(Record::decode(encode_entry(&entry)), record(entry));
         }
     }
 }

@@ -15,10 +15,10 @@ use http::{HeaderMap, Response};
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 
 use crate::body::Payload;
-use crate::http::key::Key;
-use crate::http::rules::fields;
+use crate::model::entry::{Entry, Vary};
+use crate::model::key::Key;
+use crate::model::response::{StoredResponse, detached};
 use crate::model::time::Timestamp;
-use crate::purge::mirror::Cached;
 use crate::stats::striped::Striped;
 
 /// A copy keeps its entry alive after an eviction. Together these bound that at 4 MiB for a thread.
@@ -45,7 +45,7 @@ struct Slot {
 }
 
 pub(crate) struct ReadyMade {
-    pub(crate) cached: Arc<Cached>,
+    pub(crate) entry: Arc<Entry<StoredResponse>>,
     key: Key,
     /// While its `Age` and `Cache-Status` are right.
     valid: Range<Timestamp>,
@@ -87,7 +87,7 @@ impl Hot {
     }
 
     fn locate(&self, key: &Key) -> (u64, usize) {
-        let url = self.hasher.hash_one(key.url_bytes());
+        let url = self.hasher.hash_one(key.base());
         (url, url as usize % SLOTS)
     }
 }
@@ -97,16 +97,16 @@ impl Shelf<'_> {
     pub(crate) fn find(
         &self,
         key: &mut Key,
-        request: &http::request::Parts,
+        vary_by: impl FnOnce(&mut Key, &Vary),
         now: Timestamp,
     ) -> Option<&ReadyMade> {
         let valid = || self.slot.copies.iter().filter(|copy| copy.valid.contains(&now));
-        let of_url = valid().find(|copy| copy.key.url_bytes() == key.url_bytes())?;
-        let Some(variant) = &of_url.cached.entry.variant else { return Some(of_url) };
-        key.vary_by(&variant.vary, request);
+        let of_url = valid().find(|copy| copy.key.base() == key.base())?;
+        let Some(variant) = &of_url.entry.meta.variant else { return Some(of_url) };
+        vary_by(key, &variant.vary);
         let of_variant = valid().find(|copy| copy.key.bytes() == key.bytes());
         if of_variant.is_none() {
-            key.vary_by(&[], request);
+            key.drop_variant();
         }
         of_variant
     }
@@ -124,20 +124,26 @@ impl Shelf<'_> {
     }
 
     /// `head` must be that of a response with the entry's whole body.
-    pub(crate) fn keep(&mut self, key: &Key, cached: &Arc<Cached>, head: &Parts, valid: Range<Timestamp>) {
-        let (copies, entry) = (&mut self.slot.copies, &cached.entry);
+    pub(crate) fn keep(
+        &mut self,
+        key: &Key,
+        entry: &Arc<Entry<StoredResponse>>,
+        head: &Parts,
+        valid: Range<Timestamp>,
+    ) {
+        let copies = &mut self.slot.copies;
         copies.retain(|copy| copy.valid.contains(&valid.start));
         if copies.len() < COPIES_IN_SLOT && key.bytes().len() + super::weight(entry) <= HEAVIEST {
             let mut head = head.clone();
-            head.headers = fields::detached(&head.headers);
+            head.headers = detached(&head.headers);
             copies.push(ReadyMade {
-                cached: Arc::clone(cached),
+                entry: Arc::clone(entry),
                 key: key.clone(),
                 valid,
                 head,
                 // The same bytes, behind a reference count of this thread's own.
-                body: Bytes::from_owner(entry.body.clone()),
-                trailers: entry.trailers.as_ref().map(fields::detached),
+                body: Bytes::from_owner(entry.content.body.clone()),
+                trailers: entry.content.trailers.as_ref().map(detached),
             });
         }
     }

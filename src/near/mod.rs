@@ -4,29 +4,34 @@
 
 mod hot;
 
+use std::any::Any;
 use std::sync::Arc;
 
-use http::request::Parts;
 use quick_cache::sync::{Cache, DefaultLifecycle};
 use quick_cache::{OptionsBuilder, Weighter};
 
 use self::hot::{Hot, Shelf};
-use crate::http::key::Key;
+use crate::model::codec::Content;
 use crate::model::entry::{Entry, Vary};
-use crate::purge::mirror::Cached;
+use crate::model::key::Key;
 
 /// An item must fit its shard, so shards are at least twice the default for the largest body.
 const SHARD_BYTES: u64 = 16 << 20;
 const MAX_SHARDS: u64 = 64;
 
-/// What an item and each of its headers cost beyond their text.
+/// What an item costs beyond its key and its content.
 const ITEM_OVERHEAD: usize = 640;
-const HEADER_OVERHEAD: usize = 160;
 
 #[derive(Clone)]
 enum Item {
-    Entry(Arc<Cached>),
+    Entry { entry: Arc<dyn Any + Send + Sync>, weight: usize },
     Index(Vary),
+}
+
+impl Item {
+    fn into_entry<C: Content>(self) -> Option<Arc<Entry<C>>> {
+        if let Self::Entry { entry, .. } = self { entry.downcast().ok() } else { None }
+    }
 }
 
 #[derive(Clone)]
@@ -35,20 +40,15 @@ struct Bytes;
 impl Weighter<Box<[u8]>, Item> for Bytes {
     fn weight(&self, key: &Box<[u8]>, item: &Item) -> u64 {
         let content = match item {
-            Item::Index(vary) => vary.len() * HEADER_OVERHEAD,
-            Item::Entry(cached) => weight(&cached.entry),
+            Item::Index(vary) => size_of_val(&**vary),
+            Item::Entry { weight, .. } => *weight,
         };
         (ITEM_OVERHEAD + key.len() + content) as u64
     }
 }
 
-fn weight(entry: &Entry) -> usize {
-    let fields = entry.headers.iter().chain(entry.trailers.iter().flatten());
-    let fields = fields.map(|(name, value)| name.as_str().len() + value.len() + HEADER_OVERHEAD);
-    entry.body.len()
-        + entry.provenance.0.len()
-        + fields.sum::<usize>()
-        + 2 * size_of_val(entry.scope.targets.as_slice())
+fn weight<C: Content>(Entry { meta, content, .. }: &Entry<C>) -> usize {
+    content.weight() + meta.provenance.0.len() + 2 * size_of_val(meta.scope.targets.as_slice())
 }
 
 type Items = Cache<Box<[u8]>, Item, Bytes, foldhash::fast::RandomState>;
@@ -88,40 +88,36 @@ impl Near {
     }
 
     /// Looks up a URL's key, and narrows it to the request's variant if the URL is known to vary.
-    pub(crate) fn find(&self, key: &mut Key, request: &Parts) -> Option<Arc<Cached>> {
+    pub(crate) fn find<C: Content>(
+        &self,
+        key: &mut Key,
+        vary_by: impl FnOnce(&mut Key, &Vary),
+    ) -> Option<Arc<Entry<C>>> {
         match self.items.as_ref()?.get(key.bytes())? {
-            Item::Entry(cached) => Some(cached),
             Item::Index(vary) => {
-                key.vary_by(&vary, request);
+                vary_by(key, &vary);
                 self.get(key)
             }
+            item => item.into_entry(),
         }
     }
 
-    pub(crate) fn get(&self, key: &Key) -> Option<Arc<Cached>> {
-        match self.items.as_ref()?.get(key.bytes())? {
-            Item::Entry(cached) => Some(cached),
-            Item::Index(_) => None,
-        }
+    pub(crate) fn get<C: Content>(&self, key: &Key) -> Option<Arc<Entry<C>>> {
+        self.items.as_ref()?.get(key.bytes())?.into_entry()
     }
 
     pub(crate) fn index(&self, key: &Key) -> Option<Vary> {
-        match self.items.as_ref()?.get(key.bytes())? {
-            Item::Index(vary) => Some(vary),
-            Item::Entry(_) => None,
-        }
+        if let Item::Index(vary) = self.items.as_ref()?.get(key.bytes())? { Some(vary) } else { None }
     }
 
     /// `key` must be narrowed to the entry's variant.
-    pub(crate) fn insert(&self, key: &Key, cached: &Arc<Cached>) {
+    pub(crate) fn insert<C: Content>(&self, key: &Key, entry: &Arc<Entry<C>>) {
         let Some(items) = &self.items else { return };
-        match &cached.entry.variant {
-            Some(variant) => {
-                items.insert(key.url_bytes().into(), Item::Index(Arc::clone(&variant.vary)));
-                items.insert(key.bytes().into(), Item::Entry(Arc::clone(cached)));
-            }
-            None => items.insert(key.url_bytes().into(), Item::Entry(Arc::clone(cached))),
+        if let Some(variant) = &entry.meta.variant {
+            items.insert(key.base().into(), Item::Index(Arc::clone(&variant.vary)));
         }
+        items
+            .insert(key.bytes().into(), Item::Entry { entry: Arc::clone(entry) as _, weight: weight(entry) });
         self.hot.forget(key);
     }
 

@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use parking_lot::RwLock;
 
+use super::targets::EVERYTHING;
 use crate::model::entry::{Entry, Scope};
 use crate::model::ids::{LogPosition, Mark, Stamp, Target};
 use crate::model::time::Timestamp;
-use crate::purge::EVERYTHING;
 use crate::store::{LOG_CAP, SyncReply};
 
 /// How long an entry is trusted after its fill began, or after the log was last confirmed.
@@ -18,66 +18,32 @@ const TRUST: Duration = Duration::from_secs(5);
 /// Targets held for a Redis that is away. One more voids every entry, which covers them all.
 const MAX_UNSENT: usize = 100_000;
 
-/// An entry in this process, with what the mirror remembers of it.
-#[derive(Debug)]
-pub(crate) struct Cached {
-    pub(crate) entry: Entry,
-    /// False if the store could not take it, so that other nodes may have a newer one.
-    pub(crate) in_store: bool,
-    /// The mirror's version when this node began the fill, or 0 for another node's.
-    born: u64,
-    /// The entry's stamp, moved up each time that it passes.
-    sequence: AtomicU64,
-    /// The mirror's version when it last passed.
-    passed: AtomicU64,
-    /// The id of the policy that last found nothing against its provenance.
-    pub(crate) vetted_by: AtomicU64,
-}
-
-impl Cached {
-    pub(crate) fn from_store(entry: Entry) -> Self {
-        Self::filled(entry, &Horizon::default(), true)
-    }
-
-    pub(crate) fn filled(entry: Entry, began: &Horizon, in_store: bool) -> Self {
-        let sequence = AtomicU64::new(entry.scope.stamp.sequence);
-        Self {
-            entry,
-            in_store,
-            born: began.version,
-            sequence,
-            passed: AtomicU64::new(0),
-            vetted_by: AtomicU64::new(0),
-        }
-    }
-
-    fn is_trusted(&self, log_trusted_until: Timestamp, at: Timestamp) -> bool {
-        (self.in_store && at < log_trusted_until) || at < self.entry.life.requested_at + TRUST
-    }
+fn is_trusted<C>(entry: &Entry<C>, log_trusted_until: Timestamp, at: Timestamp) -> bool {
+    (entry.local.is_in_store() && at < log_trusted_until) || at < entry.meta.life.requested_at + TRUST
 }
 
 /// What the mirror knew when a request arrived, or when a fill began.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Horizon {
+pub(crate) struct Snapshot {
     pub(crate) stamp: Stamp,
-    version: u64,
+    pub(crate) version: u64,
     /// The stamp says it all: the log has been read, and no purge is unsent.
     settled: bool,
     trusted_until: Timestamp,
 }
 
-impl Horizon {
-    /// Whether the entry's fill began after every purge known at this horizon. A waiter may then have
+impl Snapshot {
+    /// Whether the entry's fill began after every purge known at this snapshot. A waiter may then have
     /// it whatever was purged since, or frequent writes would starve it.
-    pub(crate) fn is_behind(&self, cached: &Cached, arrived_at: Timestamp) -> bool {
+    pub(crate) fn precedes<C>(&self, entry: &Entry<C>, arrived_at: Timestamp) -> bool {
         let knew_as_much =
-            cached.born >= self.version || (self.settled && cached.entry.scope.stamp >= self.stamp);
-        knew_as_much && cached.is_trusted(self.trusted_until, arrived_at)
+            entry.local.born >= self.version || (self.settled && entry.meta.scope.stamp >= self.stamp);
+        knew_as_much && is_trusted(entry, self.trusted_until, arrived_at)
     }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Standing {
+pub(crate) enum Validity {
     Current,
     SoftlyPurged {
         at: Timestamp,
@@ -89,9 +55,9 @@ pub(crate) enum Standing {
     Void,
 }
 
-impl Standing {
+impl Validity {
     /// A 304 must not bring back what a hard purge removed.
-    pub(crate) fn can_be_renewed(self) -> bool {
+    pub(crate) fn can_be_revalidated(self) -> bool {
         !matches!(self, Self::Purged | Self::Void)
     }
 }
@@ -119,18 +85,18 @@ impl Table {
         purges.heard_at = now;
     }
 
-    fn judge(&self, scope: &Scope, after: u64) -> Standing {
-        let mut standing = Standing::Current;
+    fn judge(&self, scope: &Scope, after: u64) -> Validity {
+        let mut validity = Validity::Current;
         for target in scope.targets.iter().chain([&scope.written, &*EVERYTHING]) {
             let Some(purges) = self.0.get(target) else { continue };
             let is_softened = scope.writes_are_soft && *target == scope.written;
             if purges.hard > after && !is_softened {
-                return Standing::Purged;
+                return Validity::Purged;
             } else if purges.hard.max(purges.soft) > after {
-                standing = Standing::SoftlyPurged { at: purges.heard_at };
+                validity = Validity::SoftlyPurged { at: purges.heard_at };
             }
         }
-        standing
+        validity
     }
 }
 
@@ -145,18 +111,18 @@ struct Log {
 }
 
 impl Log {
-    fn judge(&self, scope: &Scope, stamp: Stamp, born: u64) -> Standing {
+    fn judge(&self, scope: &Scope, stamp: Stamp, born: u64) -> Validity {
         let head = self.position.stamp;
         let unsent = self.unsent.judge(scope, born);
         if stamp.epoch != head.epoch {
-            return if unsent == Standing::Purged { unsent } else { Standing::Void };
+            return if unsent == Validity::Purged { unsent } else { Validity::Void };
         }
         let covered = (self.floor..=head.sequence).contains(&stamp.sequence)
             && self.overflowed.is_none_or(|version| born >= version);
         match (self.marks.judge(scope, stamp.sequence), unsent) {
-            (Standing::Purged, _) | (_, Standing::Purged) => Standing::Purged,
-            _ if !covered => Standing::Void,
-            (Standing::Current, standing) | (standing, _) => standing,
+            (Validity::Purged, _) | (_, Validity::Purged) => Validity::Purged,
+            _ if !covered => Validity::Void,
+            (Validity::Current, validity) | (validity, _) => validity,
         }
     }
 }
@@ -182,9 +148,9 @@ impl Mirror {
         Self { log: RwLock::default(), version: AtomicU64::new(1), trusted_until: AtomicU64::new(0) }
     }
 
-    pub(crate) fn horizon(&self) -> Horizon {
+    pub(crate) fn snapshot(&self) -> Snapshot {
         let log = self.log.read();
-        Horizon {
+        Snapshot {
             stamp: log.position.stamp,
             version: self.version.load(SeqCst),
             settled: log.position.stamp.epoch != 0 && log.unsent.0.is_empty() && log.overflowed.is_none(),
@@ -201,26 +167,29 @@ impl Mirror {
     }
 
     /// While nothing is being purged, this takes no lock.
-    pub(crate) fn judge(&self, cached: &Cached, now: Timestamp) -> Standing {
+    pub(crate) fn judge<C>(&self, entry: &Entry<C>, now: Timestamp) -> Validity {
         // Trust is read first, since a sync raises it only after the marks that justify it are in.
-        let trusted = cached.is_trusted(Timestamp(self.trusted_until.load(SeqCst)), now);
-        let unchanged = cached.passed.load(SeqCst) == self.version.load(SeqCst);
-        match if unchanged { Standing::Current } else { self.recheck(cached) } {
-            Standing::Current | Standing::SoftlyPurged { .. } if !trusted => Standing::Unconfirmed,
-            standing => standing,
+        let trusted = is_trusted(entry, Timestamp(self.trusted_until.load(SeqCst)), now);
+        let unchanged = entry.local.passed.load(SeqCst) == self.version.load(SeqCst);
+        match if unchanged { Validity::Current } else { self.recheck(entry) } {
+            Validity::Current | Validity::SoftlyPurged { .. } if !trusted => Validity::Unconfirmed,
+            validity => validity,
         }
     }
 
-    fn recheck(&self, cached: &Cached) -> Standing {
+    fn recheck<C>(&self, entry: &Entry<C>) -> Validity {
         let log = self.log.read();
-        let scope = &cached.entry.scope;
-        let standing =
-            log.judge(scope, Stamp { sequence: cached.sequence.load(SeqCst), ..scope.stamp }, cached.born);
-        if standing == Standing::Current {
-            cached.sequence.store(log.position.stamp.sequence, SeqCst);
-            cached.passed.store(self.version.load(SeqCst), SeqCst);
+        let scope = &entry.meta.scope;
+        let validity = log.judge(
+            scope,
+            Stamp { sequence: entry.local.sequence.load(SeqCst), ..scope.stamp },
+            entry.local.born,
+        );
+        if validity == Validity::Current {
+            entry.local.sequence.store(log.position.stamp.sequence, SeqCst);
+            entry.local.passed.store(self.version.load(SeqCst), SeqCst);
         }
-        standing
+        validity
     }
 
     /// True only if a known hard purge reaches it, and not if the log cannot say.
@@ -228,7 +197,12 @@ impl Mirror {
         let log = self.log.read();
         // Every purge of this epoch came after a stamp of an earlier one.
         let stamp = scope.stamp.max(Stamp { epoch: log.position.stamp.epoch, sequence: 0 });
-        log.judge(scope, stamp, 0) == Standing::Purged
+        log.judge(scope, stamp, 0) == Validity::Purged
+    }
+
+    pub(crate) fn has_purged_since(&self, target: Target, then: Snapshot) -> bool {
+        let scope = Scope { stamp: then.stamp, targets: Vec::new(), written: target, writes_are_soft: false };
+        self.log.read().judge(&scope, then.stamp, then.version) == Validity::Purged
     }
 
     /// Applies purges that the store could not be told of, and keeps them for [`Self::backlog`].

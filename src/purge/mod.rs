@@ -1,23 +1,15 @@
-//! What a purge names, and the targets that tie it to entries.
+//! Purges: what one names, the log that carries it to every node, and the check of an entry against it.
 
+pub(crate) mod inherit;
 pub(crate) mod mirror;
 pub(crate) mod sync;
+pub(crate) mod tags;
+pub(crate) mod targets;
 
-use std::sync::LazyLock;
-
-use percent_encoding::percent_decode_str;
-
+use self::tags::separates_tags;
+use self::targets::{EVERYTHING, path_target, prefix_target, tag_target};
 use crate::error::PurgeError;
-use crate::model::ids::{Mark, Target};
-
-/// Tags on one response. With more it is not stored, since a dropped tag would dodge its purge.
-pub(crate) const MAX_TAGS: usize = 256;
-
-/// A deeper prefix purges all that lies under its first 16 segments.
-const MAX_PREFIX_DEPTH: usize = 16;
-
-/// Every entry has this target without listing it.
-pub(crate) static EVERYTHING: LazyLock<Target> = LazyLock::new(|| target(b'*', b""));
+use crate::model::ids::Mark;
 
 /// The entries that [`Cache::purge`](crate::Cache::purge) removes.
 ///
@@ -61,7 +53,7 @@ impl Purge {
         Self { subject: Subject::Prefix(prefix.into()), soft: false }
     }
 
-    /// Every response that had this tag in `Surrogate-Key` or in [`Tags`].
+    /// Every response that had this tag in `Surrogate-Key` or in [`Tags`](crate::Tags).
     pub fn tag(tag: impl Into<String>) -> Self {
         Self { subject: Subject::Tag(tag.into()), soft: false }
     }
@@ -86,75 +78,6 @@ impl Purge {
         };
         Ok(Mark { target, soft: self.soft })
     }
-}
-
-/// A response extension that tags the entry for [`Purge::tag`], without sending a header.
-///
-/// Tags are case-sensitive. As in `Surrogate-Key`, spaces and commas separate them.
-///
-/// ```
-/// let mut response = http::Response::new("Corner shop");
-/// response.extensions_mut().insert(tower_stampede::Tags::new(["shops", "shop-1"]));
-/// ```
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Tags(Vec<String>);
-
-impl Tags {
-    /// Collects the tags. A response with over 256 is not stored.
-    pub fn new(tags: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        Self(tags.into_iter().map(Into::into).collect())
-    }
-
-    pub(crate) fn iter(&self) -> impl Iterator<Item = &[u8]> {
-        self.0
-            .iter()
-            .flat_map(|tags| tags.split(separates_tags))
-            .filter(|tag| !tag.is_empty())
-            .map(str::as_bytes)
-    }
-}
-
-/// Every target that reaches an entry of this path, apart from its tags.
-pub(crate) fn targets_of_path(path: &str) -> Vec<Target> {
-    let decoded = decode(path);
-    std::iter::once(target(b'p', &decoded))
-        .chain(prefixes(&decoded).map(|prefix| target(b'/', prefix)))
-        .collect()
-}
-
-fn path_target(path: &str) -> Target {
-    target(b'p', &decode(path))
-}
-
-pub(crate) fn write_target(path: &str) -> Target {
-    target(b'w', &decode(path))
-}
-
-pub(crate) fn tag_target(tag: &[u8]) -> Target {
-    target(b't', tag)
-}
-
-fn prefix_target(prefix: &str) -> Target {
-    target(b'/', prefixes(&decode(prefix)).last().unwrap_or_default())
-}
-
-/// For `/a/b`: `/`, `/a`, `/a/` and `/a/b`.
-fn prefixes(path: &[u8]) -> impl Iterator<Item = &[u8]> {
-    let at_slash = |index: usize| path.get(index) == Some(&b'/');
-    (1..=path.len())
-        .filter(move |&end| end == path.len() || at_slash(end) || at_slash(end - 1))
-        .filter_map(|end| path.get(..end))
-        .take(2 * MAX_PREFIX_DEPTH)
-}
-
-fn decode(path: &str) -> Vec<u8> {
-    percent_decode_str(path).collect()
-}
-
-fn target(kind: u8, name: &[u8]) -> Target {
-    let mut id = [0; 8];
-    blake3::Hasher::new().update(&[kind]).update(name).finalize_xof().fill(&mut id);
-    Target(u64::from_be_bytes(id))
 }
 
 fn typed_path(typed: &str) -> Result<&str, PurgeError> {
@@ -189,12 +112,9 @@ fn typed_tag(typed: &str) -> Result<&str, PurgeError> {
     }
 }
 
-fn separates_tags(character: char) -> bool {
-    character == ',' || character.is_ascii_whitespace()
-}
-
 #[cfg(test)]
 mod tests {
+    use super::targets::targets_of_path;
     use super::*;
 
     fn covers(purge: Purge, path: &str) -> bool {

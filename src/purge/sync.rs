@@ -20,15 +20,15 @@ use crate::store::{SYNC_PAGE, Signals, Store, StoreResult, SyncReply, SyncReques
 const SYNC_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Callers waiting for a sync. One more fails at once, and its purge is held for later.
-const MAX_ERRANDS: usize = 65_536;
+const MAX_PENDING: usize = 65_536;
 
-/// An errand has at most three marks, so a batch leaves room in a page for the backlog.
+/// A caller has at most three marks, so a batch leaves room in a page for the backlog.
 const BATCH: usize = SYNC_PAGE / 4;
 
-struct Errand {
+struct PendingSync {
     marks: Vec<Mark>,
     seen: Stamp,
-    done: oneshot::Sender<StoreResult<()>>,
+    done: oneshot::Sender<StoreResult<Stamp>>,
 }
 
 pub(crate) struct PurgeLog {
@@ -37,32 +37,32 @@ pub(crate) struct PurgeLog {
     pub(crate) purged_hard: Notify,
     store: Arc<dyn Store>,
     clock: Arc<Clock>,
-    errands: mpsc::Sender<Errand>,
+    pending: mpsc::Sender<PendingSync>,
     /// Locked by the task that syncs, and kept here so that another can take its place.
-    queue: Mutex<mpsc::Receiver<Errand>>,
+    queue: Mutex<mpsc::Receiver<PendingSync>>,
 }
 
 impl PurgeLog {
     pub(crate) fn new(store: Arc<dyn Store>, clock: Arc<Clock>) -> Self {
-        let (errands, queue) = mpsc::channel(MAX_ERRANDS);
+        let (pending, queue) = mpsc::channel(MAX_PENDING);
         Self {
             mirror: Mirror::new(),
             purged_hard: Notify::new(),
             store,
             clock,
-            errands,
+            pending,
             queue: Mutex::new(queue),
         }
     }
 
     /// The marks hold on this node when it returns, with an error too.
-    pub(crate) async fn append(&self, marks: Vec<Mark>) -> StoreResult<()> {
+    pub(crate) async fn append(&self, marks: Vec<Mark>) -> StoreResult<Stamp> {
         self.submit(marks, Stamp::default()).await
     }
 
     /// Waits for a sync that begins after this call.
     pub(crate) async fn confirm(&self) -> StoreResult<()> {
-        self.submit(Vec::new(), Stamp::default()).await
+        self.submit(Vec::new(), Stamp::default()).await.map(drop)
     }
 
     pub(crate) fn was_read(&self) -> bool {
@@ -77,10 +77,10 @@ impl PurgeLog {
         }
     }
 
-    async fn submit(&self, marks: Vec<Mark>, seen: Stamp) -> StoreResult<()> {
+    async fn submit(&self, marks: Vec<Mark>, seen: Stamp) -> StoreResult<Stamp> {
         let refusal = loop {
             let (done, result) = oneshot::channel();
-            match self.errands.try_send(Errand { marks: marks.clone(), seen, done }) {
+            match self.pending.try_send(PendingSync { marks: marks.clone(), seen, done }) {
                 Ok(()) => {}
                 Err(TrySendError::Full(_)) => break "too many purges are queued",
                 Err(TrySendError::Closed(_)) => break "the cache has shut down",
@@ -115,17 +115,17 @@ impl PurgeLog {
         }
     }
 
-    async fn work_off(&self, batch: Vec<Errand>) {
-        let marks: Vec<Mark> = batch.iter().flat_map(|errand| &errand.marks).copied().collect();
-        let seen = batch.iter().map(|errand| errand.seen).max().unwrap_or_default();
+    async fn work_off(&self, batch: Vec<PendingSync>) {
+        let marks: Vec<Mark> = batch.iter().flat_map(|caller| &caller.marks).copied().collect();
+        let seen = batch.iter().map(|caller| caller.seen).max().unwrap_or_default();
         let backlog = || self.mirror.backlog(SYNC_PAGE.saturating_sub(marks.len()));
 
         let mut result = self.sync(&marks, &backlog(), seen).await;
         if result.is_err() {
             self.mirror.hold(&marks, self.clock.now());
         }
-        for errand in batch {
-            let _ = errand.done.send(result.clone());
+        for caller in batch {
+            let _ = caller.done.send(result.clone());
         }
         while result.is_ok() && self.mirror.unsent() > 0 {
             result = self.sync(&[], &backlog(), seen).await;
@@ -137,7 +137,7 @@ impl PurgeLog {
     }
 
     /// The mirror takes the pages all at once, so that it never vouches for half a log.
-    async fn sync(&self, marks: &[Mark], backlog: &Backlog, seen: Stamp) -> StoreResult<()> {
+    async fn sync(&self, marks: &[Mark], backlog: &Backlog, seen: Stamp) -> StoreResult<Stamp> {
         let position = self.mirror.position();
         let mut request = SyncRequest {
             position,
@@ -148,7 +148,7 @@ impl PurgeLog {
         };
         let appends_hard = request.append.iter().any(|mark| !mark.soft);
         let mut unread = Vec::new();
-        loop {
+        let stamp = loop {
             let asked = Instant::now();
             let mut page = self.store.sync(&request).await?;
             self.clock.align(page.now, asked);
@@ -160,15 +160,16 @@ impl PurgeLog {
                 if position.stamp.epoch != 0 && page.position.stamp.epoch != position.stamp.epoch {
                     tracing::warn!("the purge log was lost or rolled back, so every entry is fetched again");
                 }
+                let stamp = page.position.stamp;
                 self.mirror.apply(&SyncReply { marks: unread, ..page }, backlog, self.clock.at(asked));
-                break;
+                break stamp;
             }
             request =
                 SyncRequest { position: page.position, seen: page.position.stamp, ..SyncRequest::default() };
-        }
+        };
         if appends_hard {
             self.purged_hard.notify_one();
         }
-        Ok(())
+        Ok(stamp)
     }
 }

@@ -41,6 +41,25 @@ pub(super) struct Fault {
     pub(super) during: Range<Moment>,
 }
 
+/// What the origin made of a call.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Answer {
+    Page,
+    /// The usual page, but it begins a session for its caller.
+    PageWithCookie,
+    Refusal,
+    Failure,
+}
+
+/// The lease that a call's fill sought, whether or not the store was there to grant it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Under {
+    Url,
+    Variant,
+    /// The request went alone.
+    Nothing,
+}
+
 /// One call to the origin.
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Call {
@@ -48,9 +67,8 @@ pub(super) struct Call {
     pub(super) visit: usize,
     pub(super) ask: Ask,
     pub(super) version: usize,
-    /// It ran under the lease of its whole URL, and not of one variant.
-    pub(super) for_whole_url: bool,
-    pub(super) fails: bool,
+    pub(super) under: Under,
+    pub(super) answer: Answer,
     pub(super) latency: Duration,
     pub(super) during: Range<Moment>,
 }
@@ -72,10 +90,16 @@ pub(super) struct Reply {
     pub(super) cache: Option<CacheStatus>,
     /// The origin call that fetched or last renewed it.
     pub(super) call: Option<usize>,
+    /// The visit whose cookie it sets.
+    pub(super) session: Option<usize>,
     pub(super) body: String,
 }
 
 impl Reply {
+    pub(super) fn is_success(&self) -> bool {
+        self.status.is_some_and(|status| status.is_success())
+    }
+
     pub(super) fn outcome(&self) -> Option<Outcome> {
         self.cache.map(|cache| cache.outcome())
     }
@@ -96,6 +120,8 @@ pub(super) struct Purged {
 pub(super) struct Commit {
     pub(super) lease: Digest,
     pub(super) call: usize,
+    /// The call whose response was in its place.
+    pub(super) replaced: Option<usize>,
     /// Another fill had won its lease by then.
     pub(super) was_taken_over: bool,
 }
@@ -127,6 +153,19 @@ impl History {
     pub(super) fn is_connected(&self, pid: Pid, span: Range<Moment>) -> bool {
         let troubles = [Trouble::Flaky, Trouble::CutOff, Trouble::Frozen, Trouble::Dead].map(|of| of(pid));
         !self.faults_in(span).any(|fault| troubles.contains(&fault.trouble))
+    }
+
+    pub(super) fn survives(&self, pid: Pid) -> bool {
+        self.faults.iter().all(|fault| fault.trouble != Trouble::Dead(pid))
+    }
+
+    /// Whether a living process still has a request, a purge or a call under way, or is to thaw.
+    pub(super) fn is_busy(&self, now: Moment) -> bool {
+        let visits = self.visits.iter().map(|it| (it.pid, it.during.end));
+        let purges = self.purges.iter().map(|it| (it.pid, it.during.end));
+        let calls = self.calls.iter().map(|it| (it.pid, it.during.end));
+        visits.chain(purges).chain(calls).any(|(pid, end)| end == NEVER && self.survives(pid))
+            || self.faults_in(now..now).any(|fault| matches!(fault.trouble, Trouble::Frozen(_)))
     }
 
     pub(super) fn purges_of(&self, page: Page) -> impl Iterator<Item = &Purged> {

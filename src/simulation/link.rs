@@ -8,13 +8,14 @@ use bytes::Bytes;
 use tokio::sync::{Mutex, mpsc};
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::history::{Commit, Pid, Trouble};
+use super::history::{self, Pid, Trouble, Under};
 use super::world::{Push, World};
 use super::{ms, site};
-use crate::model::entry::Record;
+use crate::model::codec::Record;
 use crate::model::ids::Digest;
+use crate::model::response::StoredResponse;
 use crate::store::{
-    Change, Claim, Ending, Known, Lease, Place, Signals, Store, StoreResult, SyncReply, SyncRequest, Warmed,
+    Change, Claim, Commit, Known, Lease, Place, Signals, Store, StoreResult, SyncReply, SyncRequest, Warmed,
 };
 use crate::{RedisHealth, StoreError};
 
@@ -72,23 +73,50 @@ impl Link {
         reply
     }
 
-    /// Goes by what the store holds, and not by what it said.
-    async fn note_commit(&self, lease: &Lease, change: &Change) -> StoreResult<()> {
-        let (variant, record) = match change {
-            Change::Put { record, .. } => (None, record),
-            Change::PutVariant { variant, record, .. } => (Some(*variant), record),
-            Change::Nothing | Change::Remove => return Ok(()),
+    /// The call whose response the store holds where this change would put its own.
+    async fn call_in_place(&self, lease: &Lease, change: &Change) -> StoreResult<Option<usize>> {
+        let variant = match change {
+            Change::Put { .. } => None,
+            Change::PutVariant { variant, .. } => Some(*variant),
+            Change::Nothing | Change::Remove => return Ok(None),
         };
-        let place = Place { variant, ..lease.place };
-        if self.world.store.read(&place).await?.as_ref() == Some(record)
-            && let Some(Record::Entry(entry)) = Record::decode(record.clone())
-        {
-            let call = site::call_of(&entry.headers).unwrap();
-            let was_taken_over = self.world.winners.lock().get(&lease.name) != Some(&lease.token);
-            self.world.history.lock().commits.push(Commit { lease: lease.name, call, was_taken_over });
-        }
-        Ok(())
+        Ok(
+            match self
+                .world
+                .store
+                .read(&Place { variant, ..lease.place })
+                .await?
+                .and_then(Record::<StoredResponse>::decode)
+            {
+                Some(Record::Entry(_, response)) => site::call_of(&response.headers),
+                _ => None,
+            },
+        )
     }
+
+    /// Notes a commit by what the store holds afterwards, and not by what it said.
+    async fn commit_and_note(&self, lease: &Lease, commit: &Commit) -> StoreResult<bool> {
+        let replaced = self.call_in_place(lease, &commit.change).await?;
+        let stored = self.world.store.commit(lease, commit).await?;
+        if let Some(call) =
+            self.call_in_place(lease, &commit.change).await?.filter(|it| Some(*it) != replaced)
+        {
+            let was_taken_over = self.world.winners.lock().get(&lease.name) != Some(&lease.token);
+            self.world.history.lock().commits.push(history::Commit {
+                lease: lease.name,
+                call,
+                replaced,
+                was_taken_over,
+            });
+        }
+        Ok(stored)
+    }
+}
+
+/// Requests with credentials have a lease of their own, whose name is a digest of the other's.
+fn kind_of(lease: &Lease) -> Under {
+    let url = lease.place.key;
+    if [url, Digest::of(&url.0)].contains(&lease.name) { Under::Url } else { Under::Variant }
 }
 
 #[async_trait]
@@ -116,7 +144,7 @@ impl Store for Link {
     }
 
     async fn acquire(&self, lease: &Lease, known: &Known) -> StoreResult<Claim> {
-        self.world.places.lock().insert(tokio::task::id(), lease.place);
+        self.world.leases.lock().insert(tokio::task::id(), kind_of(lease));
         self.exchange(async {
             let claim = self.world.store.acquire(lease, known).await?;
             if claim == Claim::Won {
@@ -131,12 +159,11 @@ impl Store for Link {
         self.exchange(self.world.store.renew(lease)).await
     }
 
-    async fn finish(&self, lease: &Lease, ending: &Ending) -> StoreResult<bool> {
+    async fn commit(&self, lease: &Lease, commit: &Commit) -> StoreResult<bool> {
         self.exchange(async {
-            // `finish` alone does not tell a lost lease from an outdated record.
+            // `commit` alone does not tell a lost lease from an outdated record.
             let held = self.world.store.renew(lease).await?;
-            let stored = self.world.store.finish(lease, ending).await?;
-            self.note_commit(lease, &ending.change).await?;
+            let stored = self.commit_and_note(lease, commit).await?;
             if held {
                 self.world.publish(Push::LeaseEnded(lease.name));
             }
@@ -174,9 +201,9 @@ impl Store for Link {
     }
 
     async fn drop_warmed(&self, url: &Digest, listing: Bytes) -> StoreResult<()> {
-        let main = self.world.store.read(&Place { url: *url, variant: None }).await?;
+        let main = self.world.store.read(&Place { key: *url, variant: None }).await?;
         // Variants expire together, so those that were filled since the purge go too.
-        if matches!(main.and_then(Record::decode), Some(Record::Index(_))) {
+        if matches!(main.and_then(Record::<StoredResponse>::decode), Some(Record::Index(_))) {
             self.world.inflict(Trouble::RecordEvicted, TIMEOUT);
         }
         self.exchange(self.world.store.drop_warmed(url, listing)).await

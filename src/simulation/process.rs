@@ -10,7 +10,7 @@ use axum::body::Body;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use http::header::COOKIE;
-use http::{Request, Response};
+use http::{HeaderMap, HeaderValue, Request, Response};
 use http_body_util::BodyExt;
 use tokio::sync::mpsc;
 use tokio::task::coop::unconstrained;
@@ -36,6 +36,8 @@ pub(super) struct Settings {
     pub(super) stale_if_error: Duration,
     pub(super) early_refresh: f64,
     pub(super) partition_by_cookie: bool,
+    /// Every visitor has a cookie that means nothing to the origin, so the layer names the one that does.
+    pub(super) tracking: bool,
 }
 
 impl Default for Settings {
@@ -48,6 +50,7 @@ impl Default for Settings {
             stale_if_error: Duration::ZERO,
             early_refresh: 0.0,
             partition_by_cookie: false,
+            tracking: false,
         }
     }
 }
@@ -58,7 +61,7 @@ pub(super) struct Process {
     pub(super) cache: Cache,
     world: Arc<World>,
     layer: CacheLayer,
-    soft_writes: bool,
+    settings: Settings,
     callers: mpsc::UnboundedSender<BoxFuture<'static, ()>>,
 }
 
@@ -75,11 +78,11 @@ impl Process {
             .jitter(settings.jitter)
             .stale_if_error(settings.stale_if_error)
             .early_refresh(settings.early_refresh)
-            .partition_by_user(move |request| request.headers.get(COOKIE).filter(|_| partitions).cloned());
+            .partition_by_user(move |request| user_cookie(&request.headers).filter(|_| partitions));
+        let layer = if settings.tracking { layer.identity_cookies(["user"]) } else { layer };
         let (callers, arrivals) = mpsc::unbounded_channel();
         tokio::spawn(unconstrained(run_callers(Arc::clone(world), pid, arrivals)));
-        let soft_writes = settings.strategy.is_warmed_only();
-        Self { pid, cache, world: Arc::clone(world), layer, soft_writes, callers }
+        Self { pid, cache, world: Arc::clone(world), layer, settings: *settings, callers }
     }
 
     /// Runs a caller within this process, so that it freezes and dies with it.
@@ -103,10 +106,11 @@ impl Process {
             history.visits.len() - 1
         });
         let exchange = async {
-            let (head, body) = self.send(ask.request(id)).await.ok()?.into_parts();
+            let (head, body) = self.send(ask.request(id, self.settings.tracking)).await.ok()?.into_parts();
             let body = String::from_utf8(body.collect().await.ok()?.to_bytes().into()).unwrap();
             let cache = head.extensions.get::<CacheStatus>().copied();
-            Some(Reply { status: Some(head.status), cache, call: site::call_of(&head.headers), body })
+            let (call, session) = (site::call_of(&head.headers), site::session_of(&head.headers));
+            Some(Reply { status: Some(head.status), cache, call, session, body })
         };
         let reply = timeout(patience, exchange).await.ok().map(Option::unwrap_or_default);
         self.world.record(|history, now| {
@@ -130,7 +134,7 @@ impl Process {
             assert!(response.is_ok_and(|response| response.status().is_success()), "a write failed");
             self.world.record(|history, now| history.is_connected(self.pid, began..now))
         };
-        self.record_purge(vec![page], self.soft_writes, write).await;
+        self.record_purge(vec![page], self.settings.strategy.is_warmed_only(), write).await;
     }
 
     async fn record_purge(&self, pages: Vec<Page>, soft: bool, purge: impl Future<Output = bool>) -> bool {
@@ -154,6 +158,10 @@ impl Process {
         let origin = service_fn(move |request| site::serve(Arc::clone(&world), pid, request).boxed());
         self.layer.layer(origin).oneshot(request).boxed()
     }
+}
+
+fn user_cookie(headers: &HeaderMap) -> Option<HeaderValue> {
+    headers.get_all(COOKIE).iter().find(|cookie| cookie.as_bytes().starts_with(b"user=")).cloned()
 }
 
 /// One task polls all of a process's callers, oldest first. Tokio's `watch` wakes its receivers in a

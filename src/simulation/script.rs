@@ -8,7 +8,7 @@ use tokio::time::sleep;
 
 use super::history::{History, Trouble};
 use super::process::{Process, Settings};
-use super::site::{Ask, Page};
+use super::site::{Ask, Form, Page};
 use super::world::World;
 use super::{ms, secs};
 use crate::engine::Limits;
@@ -16,7 +16,7 @@ use crate::{Purge, Strategy};
 
 const LENGTH: Duration = secs(40);
 
-/// Time for the last requests to be answered.
+/// The last requests have this long to be answered.
 const AFTERMATH: Duration = secs(45);
 
 #[derive(Clone, Copy, Debug)]
@@ -98,6 +98,7 @@ fn any_settings() -> Settings {
         stale_if_error: secs(pick(&[0, 0, 30])),
         early_refresh: pick(&[0.0, 0.0, 0.0, 1.0]),
         partition_by_cookie: one_in(4),
+        tracking: one_in(3),
     }
 }
 
@@ -118,6 +119,8 @@ impl Script {
         let pages: Vec<_> = (0..fastrand::usize(1..=4)).map(|_| pick(&Page::ALL)).collect();
         let (mishap_odds, purge_odds) = (pick(&[6, 15, 30]), pick(&[3, 10, 30]));
         let warm_odds = if self.settings.strategy.is_warmed_only() { 4 } else { 50 };
+        let block_odds = pick(&[None, Some(4), Some(12)]);
+        *self.world.cookie_odds.lock() = pick(&[None, None, Some(3), Some(10)]);
         while self.world.now() < LENGTH {
             let page = pick(&pages);
             if !mishaps.is_empty() && one_in(mishap_odds) {
@@ -130,19 +133,24 @@ impl Script {
                 let ask = Ask { warm: true, ..page.anonymously() };
                 self.any_node().host(async move |node| node.get(ask).await);
             }
-            (0..pick(&[1, 1, 1, 2, 3, 8])).for_each(|_| self.visit(page));
+            (0..pick(&[1, 1, 1, 2, 3, 8])).for_each(|_| self.visit(page, block_odds.is_some_and(one_in)));
             sleep(ms(fastrand::u64(..pick(&[5, 100, 1_000, 2_000])))).await;
         }
-        sleep(AFTERMATH).await;
+        while self.world.record(|history, now| now < LENGTH + AFTERMATH && history.is_busy(now)) {
+            sleep(secs(1)).await;
+        }
+        // For the last responses to reach the store.
+        sleep(secs(1)).await;
     }
 
     fn any_node(&self) -> &Process {
         &self.nodes[fastrand::usize(..self.nodes.len())]
     }
 
-    fn visit(&self, page: Page) {
+    fn visit(&self, page: Page, blocked: bool) {
         let user = one_in(3).then(|| fastrand::usize(..6));
-        let ask = Ask { language: pick(&["en", "en", "de", "fr"]), user, ..page.anonymously() };
+        let form = if one_in(5) { pick(&[Form::Head, Form::Range]) } else { Form::Whole };
+        let ask = Ask { page, form, language: pick(&["en", "en", "de", "fr"]), user, blocked, warm: false };
         let patience = if one_in(8) { ms(fastrand::u64(..pick(&[10, 500]))) } else { secs(600) };
         self.any_node().host(async move |node| node.get_within(ask, patience).await);
     }

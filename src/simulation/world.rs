@@ -9,10 +9,10 @@ use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep};
 use uuid::Uuid;
 
-use super::history::{Fault, History, Moment, Pid, Trouble};
+use super::history::{Fault, History, Moment, Pid, Trouble, Under};
 use super::ms;
 use crate::model::ids::{Digest, LogPosition};
-use crate::store::{MemoryStore, Place};
+use crate::store::MemoryStore;
 
 #[derive(Clone, Copy)]
 pub(super) enum Push {
@@ -27,12 +27,14 @@ pub(super) struct World {
     pub(super) subscribers: Mutex<Vec<mpsc::UnboundedSender<(Instant, Push)>>>,
     /// The end of the log, as last read.
     pub(super) log_end: Mutex<LogPosition>,
-    /// What each fill's task last sought a lease for.
-    pub(super) places: Mutex<HashMap<tokio::task::Id, Place>>,
+    /// The lease that each fill's task last sought.
+    pub(super) leases: Mutex<HashMap<tokio::task::Id, Under>>,
     /// The token that last won each lease.
     pub(super) winners: Mutex<HashMap<Digest, Uuid>>,
     /// How long the origin takes, unless that is left to chance.
     pub(super) origin_latency: Mutex<Option<Duration>>,
+    /// One page in so many sets a cookie.
+    pub(super) cookie_odds: Mutex<Option<u32>>,
     start: Instant,
 }
 
@@ -43,9 +45,10 @@ impl World {
             history: Mutex::default(),
             subscribers: Mutex::default(),
             log_end: Mutex::default(),
-            places: Mutex::default(),
+            leases: Mutex::default(),
             winners: Mutex::default(),
             origin_latency: Mutex::default(),
+            cookie_odds: Mutex::default(),
             start: Instant::now(),
         })
     }

@@ -60,6 +60,12 @@ impl Counters {
         self.bump(|stripe| stripe.bypasses.get(reason as usize));
     }
 
+    /// For the cache's own answer, which is a 404 or a failure.
+    pub(crate) fn count_refusal(&self, reason: Reason) {
+        tracing::debug!(%reason, "answered without the origin");
+        self.count(if reason == Reason::Absent { Event::Absent } else { Event::Refused });
+    }
+
     pub(crate) fn total(&self, event: Event) -> u64 {
         self.sum(|stripe| stripe.events.get(event as usize))
     }

@@ -20,6 +20,7 @@ use self::signals::Push;
 pub(crate) use self::signals::Signals;
 use crate::error::StoreError;
 use crate::model::ids::{Digest, LogPosition, Mark, Stamp};
+use crate::model::key::Key;
 use crate::stats::RedisHealth;
 
 /// The leading bytes that tell one record from another. The fifth to the twelfth are its time: when its
@@ -68,14 +69,14 @@ pub(crate) trait Store: Send + Sync + 'static {
     /// Extends the lease. Returns `false` if the token no longer holds it.
     async fn renew(&self, lease: &Lease) -> StoreResult<bool>;
 
-    /// If the token still holds the lease: applies `ending`, frees the lease and wakes its waiters.
+    /// If the token still holds the lease: applies `commit`, frees the lease and wakes its waiters.
     /// Otherwise changes nothing and returns `false`.
     ///
     /// Several leases can lead to one place, so a record never replaces one with a later time. That
     /// frees the lease and wakes its waiters, and returns `false` too.
     ///
     /// A refused write still frees the lease and wakes the waiters, and then is an error.
-    async fn finish(&self, lease: &Lease, ending: &Ending) -> StoreResult<bool>;
+    async fn commit(&self, lease: &Lease, commit: &Commit) -> StoreResult<bool>;
 
     /// Checks the purge log, appends to it and reads what the caller lacks.
     async fn sync(&self, request: &SyncRequest) -> StoreResult<SyncReply>;
@@ -96,8 +97,14 @@ pub(crate) trait Store: Send + Sync + 'static {
 /// Where a record lives. A URL's main place holds its entry, or else the headers that it varies by.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Place {
-    pub(crate) url: Digest,
+    pub(crate) key: Digest,
     pub(crate) variant: Option<Digest>,
+}
+
+impl Place {
+    pub(crate) fn of(key: &Key) -> Self {
+        Self { key: Digest::of(key.base()), variant: key.variant_digest() }
+    }
 }
 
 /// The right to fill one place.
@@ -145,7 +152,7 @@ pub(crate) enum Claim {
 
 /// What a leader leaves behind.
 #[derive(Debug, Default)]
-pub(crate) struct Ending {
+pub(crate) struct Commit {
     pub(crate) change: Change,
     /// For those who awaited this holder. It lasts for one lease length.
     pub(crate) note: Option<Bytes>,

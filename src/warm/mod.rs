@@ -1,5 +1,6 @@
 //! Warm-up: loads entries before the crowd asks for them.
 
+pub(crate) mod list;
 pub(crate) mod sweep;
 
 use std::fmt;
@@ -10,10 +11,16 @@ use http::{HeaderValue, Request, Response, StatusCode};
 use tower::ServiceExt;
 use tower_service::Service;
 
-use crate::engine::Warming;
 use crate::http::key::FORWARDED_PROTO;
 use crate::model::reason::Reason;
 use crate::model::status::{CacheStatus, Kept, Outcome};
+
+/// A request extension that marks a warm-up.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Warming {
+    /// The `X-Forwarded-Proto` of its `https` URL is not the user's own.
+    pub(crate) added_proto: bool,
+}
 
 /// A response extension with the HTTP status that a gRPC status stands for.
 #[derive(Clone, Copy, Debug)]

@@ -20,6 +20,10 @@ on_both_stores!(
     a_page_that_was_shared_until_now_gets_a_second_fill,
     responses_without_a_lifetime_go_to_their_waiters,
     a_redirect_does_not_go_to_a_waiter_that_came_after_its_purge,
+    a_stray_answer_and_another_variant_cost_one_wait_each,
+    one_private_answer_after_a_purge_gets_a_second_fill,
+    an_answer_to_a_range_is_not_kept_for_others,
+    a_variant_with_cookies_does_not_mark_the_page_without,
 );
 
 type Stray = fn(Reply) -> Reply;
@@ -221,4 +225,152 @@ async fn a_redirect_is_not_shared_where_only_marked_responses_are() {
     let _callers = fleet.gather(3).await;
     fleet.origin.release();
     until("each has called", || fleet.origin.calls() == 4).await;
+}
+
+async fn a_stray_answer_and_another_variant_cost_one_wait_each(store: Store) {
+    let failure: Stray = |reply| reply.status(503).header("cache-control", "no-store");
+    for (stray, stray_at) in [(REFUSAL, 1), (REFUSAL, 2), (COOKIE, 1), (failure, 1), (failure, 2)] {
+        let origin = Origin::new(move |call| {
+            let reply = Reply::ok(call.header("accept").to_owned());
+            if call.number == stray_at { stray(reply) } else { reply.header("vary", "accept") }
+        });
+        let fleet = Fleet::new(store, origin, identity).await;
+        let (_leader, herd) = fleet.gather_as(accepting("other"), 27, |caller| accepting(caller / 9)).await;
+        fleet.origin.release();
+        let served = herd.answers().await.iter().filter(|answer| answer.status == 200).count();
+        assert!(
+            served >= 26 && fleet.origin.calls() <= 5,
+            "{served} served by {} calls",
+            fleet.origin.calls()
+        );
+    }
+}
+
+async fn one_private_answer_after_a_purge_gets_a_second_fill(store: Store) {
+    let fleet = Fleet::new(store, Origin::versions(), identity).await;
+    fleet.get(0, "/shops/1").await;
+    fleet.purge(Purge::all()).await;
+    fleet
+        .origin
+        .set(|call| if call.number == 2 { PRIVATE(Reply::version(call)) } else { Reply::version(call) });
+    let (_leader, herd) = fleet.gather(30).await;
+    fleet.origin.release();
+    herd.all_get(200, "v3").await;
+}
+
+async fn an_answer_to_a_range_is_not_kept_for_others(store: Store) {
+    let answers: [Stray; 3] = [
+        |reply| reply.status(400).header("cache-control", "max-age=60"),
+        |reply| reply.status(404),
+        |reply| reply.header("content-range", "bytes 0-1/10"),
+    ];
+    for to_range in answers {
+        let origin = Origin::new(move |call| match call.header("range") {
+            "" if call.number <= 2 => PRIVATE(Reply::ok("whole")),
+            "" => Reply::ok("whole"),
+            _ => to_range(Reply::ok("wh")),
+        });
+        let fleet = Fleet::new(store, origin, identity).await;
+        fleet.get(0, "/shops/1").await;
+        fleet.get(0, "/shops/1").await;
+        assert_eq!(fleet.send(0, get("/shops/1").header("range", "bytes=0-1")).await.text(), "wh");
+        assert_eq!(fleet.get(1, "/shops/1").await.text(), "whole");
+    }
+}
+
+async fn a_variant_with_cookies_does_not_mark_the_page_without(store: Store) {
+    let origin = Origin::new(|call| {
+        let reply = Reply::version(call).header("vary", "cookie");
+        if call.header("cookie").is_empty() { reply } else { PRIVATE(reply) }
+    });
+    let fleet = Fleet::new(store, origin, |layer| layer.identity_cookies(["sid"])).await;
+    for cart in ["cart=1", "cart=2"] {
+        fleet.send(0, get("/shops/1").header("cookie", cart)).await;
+    }
+    expect_one_call_for_a_herd(&fleet).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_mark_from_one_clients_refusals_goes_when_they_stop() {
+    let fleet = Fleet::new(Store::Memory, at_first(3, REFUSAL), identity).await;
+    let (_leader, blocked) = fleet.gather(2).await;
+    fleet.origin.release();
+    blocked.answers().await;
+    sleep(secs(1)).await;
+    expect_one_call_for_a_herd(&fleet).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_marked_key_keeps_its_stale_entry_and_spares_a_failing_origin() {
+    let fleet = Fleet::new(Store::Memory, Origin::versions(), |layer| layer.stale_if_error(secs(600))).await;
+    fleet.get(0, "/shops/1").await;
+    sleep(secs(61)).await;
+    fleet.origin.set(|call| REFUSAL(Reply::version(call)));
+    let (_leader, blocked) = fleet.gather(2).await;
+    fleet.origin.release();
+    blocked.answers().await;
+
+    fleet.origin.set(|call| Reply::version(call).status(503));
+    for _ in 0..5 {
+        assert_eq!(fleet.get(0, "/shops/1").await.text(), "v1");
+    }
+    assert_eq!(fleet.origin.calls(), 5);
+}
+
+#[tokio::test(start_paused = true)]
+async fn callers_in_the_queue_for_max_passes_take_what_has_been_stored() {
+    let fleet = Fleet::with(Store::Memory, at_first(2, PRIVATE), |cache| cache.max_passes(1), identity).await;
+    fleet.get(0, "/shops/1").await;
+    fleet.get(0, "/shops/1").await;
+    let (_first, queued) = fleet.gather(30).await;
+    fleet.until_next_leader(29).await;
+    until("the first has stored its page", || fleet.total(|stats| stats.filling) == 0).await;
+    fleet.origin.release();
+    queued.answers().await;
+    assert_eq!(fleet.origin.calls(), 4);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stray_answer_never_brings_two_users_stale_entries_together() {
+    let page = |call: &Call| {
+        let terms = Reply::ok(call.header("cookie").to_owned()).header("vary", "cookie, accept");
+        terms.header("cache-control", "public, max-age=1, stale-if-error=600")
+    };
+    let user = |name| accepting("html").header("cookie", name);
+    let fleet = Fleet::new(Store::Memory, Origin::new(page), identity).await;
+    for sets_cookie in [false, true, true, false] {
+        fleet
+            .origin
+            .set(move |call| if sets_cookie { page(call).header("set-cookie", "a=1") } else { page(call) });
+        fleet.send(0, user("alice")).await;
+        fleet.send(0, user("bob")).await;
+        sleep(secs(2)).await;
+    }
+    fleet.origin.set(|_| Reply::Error);
+    let (alice, _) = fleet.gather_as(user("alice"), 0, |_| user("")).await;
+    let bob = fleet.start(0, user("bob"));
+    sleep(secs(1)).await;
+    fleet.origin.release();
+    assert_eq!([alice.await.unwrap().text(), bob.await.unwrap().text()], ["alice", "bob"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn signed_in_waiters_that_give_up_stay_under_max_fills() {
+    let (cache, layer) =
+        (|cache: tower_stampede::CacheBuilder| cache.max_fills(3), |it: CacheLayer| it.wait(secs(5)));
+    let fleet = Fleet::with(Store::Memory, Origin::versions(), cache, layer).await;
+    let user = |caller| get("/shops/1").header("cookie", format!("ga={caller}"));
+    let _callers = fleet.gather_as(user(99), 30, user).await;
+    sleep(secs(6)).await;
+    assert_eq!(fleet.origin.calls(), 3);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_failure_that_sets_a_cookie_reaches_each_caller_with_its_own() {
+    let origin = Origin::new(|call| Reply::version(call).status(500).header("set-cookie", "a=1"));
+    let fleet = Fleet::new(Store::Memory, origin, identity).await;
+    let (_leader, herd) = fleet.gather(9).await;
+    fleet.origin.release();
+    assert!(herd.answers().await.iter().all(|answer| answer.status == 500));
+    assert_eq!(fleet.origin.calls(), 10);
 }

@@ -14,8 +14,15 @@ fn parts(uri: &str, headers: &[(&str, &str)]) -> Parts {
     request.body(()).unwrap().into_parts().0
 }
 
+fn key_for(request: &Parts, rules: &KeyRules) -> Key {
+    let mut key = of_url(request, rules);
+    partition(&mut key, request, rules);
+    key.end_base();
+    key
+}
+
 fn key(rules: &KeyRules, uri: &str, headers: &[(&str, &str)]) -> Vec<u8> {
-    Key::of(&parts(uri, headers), rules).bytes().to_vec()
+    key_for(&parts(uri, headers), rules).bytes().to_vec()
 }
 
 #[test]
@@ -44,7 +51,7 @@ fn the_bytes_of_version_1_stay() {
     let expected: &[u8] =
         b"\x01\0\0\0\x04http\x02\0\0\0\x05https\x03\0\0\0\x01h\x04\0\0\0\x01f\x05\0\0\0\x02/a\
         \x06\0\0\0\x03x=1\x06\0\0\0\x01y\x07\0\0\0\x02\x01u";
-    assert_eq!(Key::of(&request, &rules).bytes(), expected);
+    assert_eq!(key_for(&request, &rules).bytes(), expected);
 }
 
 /// Path, query, then host, forwarded scheme, forwarded host, tenant and a header that is varied on.
@@ -62,8 +69,8 @@ fn key_of((path, query, fields): &Shape) -> Vec<u8> {
         names.iter().zip(fields).filter_map(|(name, value)| Some((*name, value.as_deref()?))).collect();
     let request = parts(&query.iter().fold(path.clone(), |path, query| format!("{path}?{query}")), &headers);
     let tenant = Partition::new(false, |request| request.headers.get("x-tenant").cloned());
-    let mut key = Key::of(&request, &KeyRules { partitions: vec![tenant], ..KeyRules::default() });
-    key.vary_by(&[HeaderName::from_static("x-tier")], &request);
+    let mut key = key_for(&request, &KeyRules { partitions: vec![tenant], ..KeyRules::default() });
+    vary_by(&mut key, &[HeaderName::from_static("x-tier")].into(), &request);
     key.bytes().to_vec()
 }
 

@@ -6,6 +6,7 @@ use http::StatusCode;
 use http::header::{DATE, HeaderMap, RETRY_AFTER};
 
 use super::{cache_control, date, syntax};
+use crate::model::reason::Reason;
 
 /// A layer's settings for `Retry-After`.
 #[derive(Clone, Copy, Debug)]
@@ -16,8 +17,8 @@ pub(crate) struct Pauses {
 }
 
 /// Whether a failure that may not be shared could be its caller's alone.
-pub(crate) fn may_be_personal(status: StatusCode, credentials: bool, pauses: Pauses) -> bool {
-    credentials || (status == StatusCode::TOO_MANY_REQUESTS && !pauses.on_429)
+pub(crate) fn may_be_personal(status: StatusCode, reason: Reason, credentials: bool, pauses: Pauses) -> bool {
+    credentials || reason == Reason::SetCookie || (status == StatusCode::TOO_MANY_REQUESTS && !pauses.on_429)
 }
 
 pub(crate) fn pause(

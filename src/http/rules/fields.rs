@@ -1,6 +1,6 @@
 //! Fields that describe the connection, the framing or the entry, not the resource.
 
-use http::header::{CONNECTION, CONTENT_LENGTH, HeaderMap, HeaderName, HeaderValue};
+use http::header::{CONNECTION, CONTENT_LENGTH, HeaderMap, HeaderName};
 
 use super::syntax;
 
@@ -34,17 +34,4 @@ pub(crate) fn content_length(headers: &HeaderMap) -> Option<u64> {
 pub(crate) fn surrogate_keys(headers: &HeaderMap) -> impl Iterator<Item = &[u8]> {
     let lines = headers.get_all("surrogate-key").into_iter();
     lines.flat_map(|line| line.as_bytes().split(|byte| b", \t".contains(byte))).filter(|tag| !tag.is_empty())
-}
-
-/// A copy that shares no memory with the original. Parsed values are slices of the connection's read
-/// buffer, all of which an entry would otherwise keep alive.
-pub(crate) fn detached(headers: &HeaderMap) -> HeaderMap {
-    let mut copy = HeaderMap::with_capacity(headers.keys_len().min(64));
-    for (name, value) in headers {
-        let name = HeaderName::from_bytes(name.as_ref()).unwrap_or_else(|_| name.clone());
-        let value = HeaderValue::from_bytes(value.as_bytes()).unwrap_or_else(|_| value.clone());
-        // The copy is no larger than the original, so it has room.
-        let _ = copy.try_append(name, value);
-    }
-    copy
 }

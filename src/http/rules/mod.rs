@@ -6,19 +6,17 @@ mod date;
 pub(crate) mod failure;
 pub(crate) mod fields;
 pub(crate) mod forwarded;
-pub(crate) mod grpc;
 pub(crate) mod invalidation;
 pub(crate) mod pattern;
 pub(crate) mod provenance;
 pub(crate) mod query;
 pub(crate) mod request;
 pub(crate) mod selection;
-mod syntax;
+pub(crate) mod syntax;
 pub(crate) mod terms;
 pub(crate) mod validation;
 pub(crate) mod vary;
 
-pub(crate) mod expiry;
 #[cfg(test)]
 mod tests;
 pub(crate) mod verdict;

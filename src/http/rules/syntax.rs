@@ -56,7 +56,7 @@ pub(super) fn list(headers: &HeaderMap, name: impl AsHeaderName) -> impl Iterato
 }
 
 /// The value of a field that is not a list. Lines that disagree give none.
-pub(super) fn single(headers: &HeaderMap, name: impl AsHeaderName) -> Option<&[u8]> {
+pub(crate) fn single(headers: &HeaderMap, name: impl AsHeaderName) -> Option<&[u8]> {
     agreed(headers.get_all(name).into_iter().map(HeaderValue::as_bytes).map(<[u8]>::trim_ascii))
 }
 
@@ -78,7 +78,7 @@ pub(super) fn unquoted(text: &[u8]) -> &[u8] {
 }
 
 /// Reads `1*DIGIT`, with no sign or fraction. A number that is too large saturates.
-pub(super) fn number(digits: &[u8]) -> Option<u64> {
+pub(crate) fn number(digits: &[u8]) -> Option<u64> {
     if digits.is_empty() {
         return None;
     }

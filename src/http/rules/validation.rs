@@ -10,11 +10,6 @@ use http::header::{
 
 use super::{fields, syntax, terms};
 
-/// Whether a 304 could renew the stored response (RFC 9110 8.8).
-pub(crate) fn has_validator(stored: &HeaderMap) -> bool {
-    stored.contains_key(ETAG) || stored.contains_key(LAST_MODIFIED)
-}
-
 /// Removes what would make the origin's answer fit this client alone.
 pub(crate) fn ask_for_whole(request: &mut HeaderMap) {
     for name in [IF_NONE_MATCH, IF_MODIFIED_SINCE, RANGE, IF_RANGE] {

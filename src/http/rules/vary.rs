@@ -18,6 +18,9 @@ const MAX_NAMES: usize = 32;
 /// Not a header: among the names that a response varies by, it stands for the query as sent.
 pub(crate) static WHOLE_QUERY: HeaderName = HeaderName::from_static("stampede-query");
 
+/// Nor is this: it stands for whether the request has any cookie.
+pub(crate) static HAS_COOKIE: HeaderName = HeaderName::from_static("stampede-has-cookie");
+
 // A value starts with its form, so that two forms never give the same bytes. An absent one has no bytes.
 const VERBATIM: u8 = 1;
 const LIST: u8 = 2;

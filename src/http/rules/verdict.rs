@@ -4,44 +4,21 @@ use std::time::Duration;
 
 use http::{HeaderMap, HeaderName, StatusCode};
 
-use super::{terms, validation};
+use super::terms;
 use crate::model::entry::Life;
+use crate::model::expiry::{Class, Lifetimes};
 use crate::model::reason::Reason;
-use crate::model::strategy::Strategy;
+use crate::model::response::has_validator;
 use crate::model::time::{Timestamp, micros};
 
-/// A layer's settings for time, which apply where the origin states none.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Lifetimes {
-    pub(crate) ttl: Duration,
-    pub(crate) negative_ttl: Duration,
-    /// Within `0.0..=1.0`.
-    pub(crate) jitter: f64,
-    pub(crate) strategy: Strategy,
-    pub(crate) stale_if_error: Duration,
-    /// XFetch's beta. Zero turns early refresh off.
-    pub(crate) early_refresh: f64,
-}
-
-/// What a response says about the resource.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Class {
-    Found,
-    Missing,
-    Failure,
-    /// Stored only with a lifetime from the origin.
-    Other,
-}
-
-impl Class {
-    pub(crate) fn of(status: StatusCode) -> Self {
-        match status.as_u16() {
-            200 | 203 | 204 => Self::Found,
-            404 | 410 => Self::Missing,
-            // A 408 to a request with no body comes from a timeout layer.
-            408 | 429 | 500..=599 => Self::Failure,
-            _ => Self::Other,
-        }
+pub(crate) fn class(status: StatusCode) -> Class {
+    match status.as_u16() {
+        200 | 203 | 204 => Class::Found,
+        404 | 410 => Class::Missing,
+        // A 408 to a request with no body comes from a timeout layer.
+        408 | 429 | 500..=599 => Class::Failure,
+        400.. => Class::Refusal,
+        _ => Class::Other,
     }
 }
 
@@ -66,13 +43,13 @@ pub(crate) struct Admission {
 }
 
 pub(crate) fn admit(
-    class: Class,
     status: StatusCode,
     headers: &HeaderMap,
     exchange: Exchange,
     lifetimes: &Lifetimes,
 ) -> Result<Admission, Reason> {
     let Exchange { credentials, requested_at, received_at, draw } = exchange;
+    let class = class(status);
     let terms = terms::read(status, headers, requested_at.to_system_time(), received_at.to_system_time())?;
     // RFC 9111 §3.5, widened from `Authorization` to every credential.
     if credentials && !terms.public {
@@ -99,7 +76,7 @@ pub(crate) fn admit(
     };
 
     let stated_window = life.stale_while_revalidate.max(life.stale_if_error).unwrap_or_default();
-    let renewable = status.is_success() && validation::has_validator(headers);
+    let renewable = status.is_success() && has_validator(headers);
     let is_spent = life.fresh_until + stated_window <= received_at;
     let storable = !is_spent || renewable;
     let is_meant_for_one = terms.lifetime == Some(Duration::ZERO) && class != Class::Failure;
@@ -130,20 +107,20 @@ fn default_lifetime(
         (Class::Failure, _) => return Ok(Duration::ZERO),
         // A permanent redirect is for everyone (RFC 9110 §15.4.2), unless only marked responses are.
         (Class::Other, 301 | 308) if !lifetimes.ttl.is_zero() => return Ok(Duration::ZERO),
-        (Class::Other, _) => return Err(Reason::Status),
+        (Class::Refusal | Class::Other, _) => return Err(Reason::Status),
     };
     if ttl.is_zero() {
         return Err(Reason::NoLifetime);
     }
-    Ok(Duration::try_from_secs_f64(ttl.as_secs_f64() * (1.0 - lifetimes.jitter * draw)).unwrap_or(ttl))
+    Ok(lifetimes.jittered(ttl, draw))
 }
 
 /// Whether a response that cannot be stored shows that the stale entry is wrong. One caller's 401
 /// or 403 shows nothing, and nor does a page that was made for one signed-in user.
-pub(crate) fn supersedes_stale(class: Class, status: StatusCode, credentials: bool) -> bool {
-    match class {
+pub(crate) fn supersedes_stale(status: StatusCode, credentials: bool) -> bool {
+    match class(status) {
         Class::Missing => true,
-        Class::Failure => false,
+        Class::Failure | Class::Refusal => false,
         Class::Found | Class::Other => !credentials && (status.is_success() || status.is_redirection()),
     }
 }

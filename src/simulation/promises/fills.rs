@@ -3,8 +3,7 @@
 use std::collections::HashMap;
 
 use super::{MOMENTARY, Run, TRUST};
-use crate::simulation::history::Call;
-use crate::simulation::site::Page;
+use crate::simulation::history::{Answer, Call, Under};
 
 pub(super) fn second_fill(run: &Run) -> Option<String> {
     let calls = &run.history.calls;
@@ -15,7 +14,10 @@ pub(super) fn second_fill(run: &Run) -> Option<String> {
 }
 
 fn is_needless(run: &Run, first: &Call, second: &Call) -> bool {
-    if first.fails || !run.share_a_fill(first.ask, second.ask) {
+    if first.answer == Answer::Failure
+        || first.under == Under::Nothing
+        || !run.share_a_fill(first.ask, second.ask)
+    {
         return false;
     }
     let (page, began) = (first.ask.page, second.during.start);
@@ -30,22 +32,38 @@ fn is_needless(run: &Run, first: &Call, second: &Call) -> bool {
     };
     let may_refill =
         second.ask.warm || run.settings.early_refresh > 0.0 || run.may_be_purged(page, &span, true);
-    if began < first.during.end {
+    if second.under == Under::Nothing {
+        // It may go beside a fill, but not past an entry.
+        first.answer == Answer::Page
+            && first.during.end + MOMENTARY < began
+            && began < good_until
+            && !may_refill
+    } else if began < first.during.end {
         // Until a URL is known to vary, nobody can tell which variant its fill will turn out to be.
-        first.for_whole_url == second.for_whole_url || page != Page::Translated
+        first.under == second.under || !page.varies()
     } else {
-        began < good_until && !may_refill
+        first.answer == Answer::Page && began < good_until && !may_refill
     }
 }
 
 /// Calls are numbered as they begin, and one lease has one holder at a time.
 pub(super) fn overwrite(run: &Run) -> Option<String> {
+    let calls = &run.history.calls;
     let mut latest = HashMap::new();
     run.history.commits.iter().find_map(|commit| {
+        let call = &calls[commit.call];
         if commit.was_taken_over {
-            return Some(format!("{:?} was stored without its lease", run.history.calls[commit.call]));
+            return Some(format!("{call:?} was stored without its lease"));
         }
-        let newer = latest.insert(commit.lease, commit.call).filter(|newer| *newer > commit.call)?;
-        Some(format!("{:?} was stored after {:?}", run.history.calls[commit.call], run.history.calls[newer]))
+        let newer = if call.under == Under::Nothing {
+            // It takes the lease only afterwards, so its order rests on the nodes' clocks. One that
+            // has been without the store may never have had its clock corrected.
+            let lead_up = call.during.start.saturating_sub(TRUST)..call.during.start;
+            let replaced = commit.replaced.filter(|_| run.history.is_connected(call.pid, lead_up));
+            replaced.filter(|other| call.during.start + MOMENTARY < calls[*other].during.start)?
+        } else {
+            latest.insert(commit.lease, commit.call).filter(|other| *other > commit.call)?
+        };
+        Some(format!("{call:?} was stored after {:?}", calls[newer]))
     })
 }

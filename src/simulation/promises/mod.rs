@@ -3,12 +3,13 @@
 mod fills;
 mod purges;
 mod replies;
+mod sharing;
 mod waits;
 
 use std::ops::Range;
 use std::time::Duration;
 
-use super::history::{Call, Moment, Pid, Trouble};
+use super::history::{Answer, Call, Moment, NEVER, Pid, Trouble};
 use super::script::Run;
 use super::site::{Ask, Page};
 use super::{ms, secs};
@@ -22,7 +23,7 @@ const TRUST: Duration = secs(5);
 /// Describes the first breach that it finds.
 type Check = fn(&Run) -> Option<String>;
 
-const CHECKS: [(&str, Check); 10] = [
+const CHECKS: [(&str, Check); 11] = [
     ("one fill", fills::second_fill),
     ("a late leader stores nothing", fills::overwrite),
     ("waiting is short", waits::long_wait),
@@ -33,6 +34,7 @@ const CHECKS: [(&str, Check); 10] = [
     ("nothing is served past its time", replies::expired_reply),
     ("only the origin fails a request", replies::unexplained_failure),
     ("every request is answered", replies::unanswered),
+    ("no single answer turns off single flight", sharing::needless_pass),
 ];
 
 /// The name of each broken promise, and the evidence.
@@ -67,18 +69,53 @@ impl Run {
             })
     }
 
-    /// Whether both belong in one flight, and one's response will do for the other.
-    fn share_a_fill(&self, one: Ask, other: Ask) -> bool {
-        let partition = |ask: Ask| ask.user.filter(|_| self.settings.partition_by_cookie && ask.has_cookie());
-        let has_credentials = |ask: Ask| ask.user.is_some() && partition(ask).is_none();
-        let lane = |ask: Ask| (ask.page, partition(ask), has_credentials(ask));
+    /// The user whose own entries the request gets.
+    fn partition(&self, ask: Ask) -> Option<usize> {
+        ask.user.filter(|_| self.settings.partition_by_cookie && ask.has_cookie())
+    }
+
+    fn has_credentials(&self, ask: Ask) -> bool {
+        ask.user.is_some() && self.partition(ask).is_none()
+    }
+
+    /// Whether both belong in one flight, for as long as their URL is not known to vary.
+    fn share_a_lane(&self, one: Ask, other: Ask) -> bool {
+        let lane = |ask: Ask| (ask.page, self.partition(ask), self.has_credentials(ask));
         lane(one) == lane(other)
-            && match one.page {
-                Page::Greeting => !has_credentials(one),
-                Page::Public => true,
-                Page::Translated => one.language == other.language,
-                Page::Basket => false,
-            }
+    }
+
+    fn calls_in_lane(&self, ask: Ask) -> impl Iterator<Item = &Call> {
+        self.history.calls.iter().filter(move |call| self.share_a_lane(call.ask, ask))
+    }
+
+    /// Whether the origin's usual answer to it may go to others.
+    fn can_be_shared(&self, ask: Ask) -> bool {
+        !(ask.is_private() || (ask.page == Page::Greeting && self.has_credentials(ask)))
+    }
+
+    /// Whether both belong in one flight, and the usual answer to one will do for the other.
+    fn share_a_fill(&self, one: Ask, other: Ask) -> bool {
+        self.share_a_lane(one, other)
+            && self.can_be_shared(one)
+            && (one.language == other.language || !one.page.varies())
+    }
+
+    /// Whether a cookie within `span` may have been the second in a row, which shows that a page is personal now.
+    fn may_be_withdrawn(&self, page: Page, span: &Range<Moment>) -> bool {
+        let earlier = self.history.calls_for(page).filter(|call| call.during.end < span.end);
+        let strays: Vec<_> =
+            earlier.filter(|call| matches!(call.answer, Answer::PageWithCookie | Answer::Refusal)).collect();
+        strays.len() >= 2
+            && strays.iter().any(|call| call.answer == Answer::PageWithCookie && span.start < call.during.end)
+    }
+
+    /// When those who wait for the call have surely learnt how it ended.
+    fn known_by(&self, call: &Call) -> Moment {
+        let end = call.during.end;
+        let faults = self.history.faults_in(call.during.start..end + MOMENTARY);
+        // A lost push costs a lease, and a frozen node hears nothing until it thaws.
+        let troubled_until = faults.map(|fault| fault.during.end).filter(|until| *until < NEVER).max();
+        troubled_until.map_or(end, |until| until.max(end) + self.settings.limits.lease) + MOMENTARY
     }
 
     /// A fill under another lease that began later and ended sooner keeps its place, and expires sooner.

@@ -3,8 +3,6 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use http::StatusCode;
-
 use super::{MOMENTARY, Run, TRUST};
 use crate::Outcome;
 use crate::simulation::history::{Moment, NEVER, Purged, Reply, Trouble, Visit};
@@ -15,15 +13,13 @@ use crate::simulation::site::Page;
 const TIMER: Duration = secs(2);
 
 pub(super) fn purged_reply(run: &Run) -> Option<String> {
-    run.history.replies().filter(|(_, reply)| reply.status == Some(StatusCode::OK)).find_map(
-        |(visit, reply)| {
-            let call = &run.history.calls[reply.call?];
-            let purge = run.history.purges_of(visit.ask.page).find(|purge| {
-                !purge.soft && call.during.start < purge.during.start && binds(run, purge, visit, reply)
-            })?;
-            Some(format!("{visit:?} got {call:?} despite {purge:?}"))
-        },
-    )
+    run.history.replies().filter(|(_, reply)| reply.is_success()).find_map(|(visit, reply)| {
+        let call = &run.history.calls[reply.call?];
+        let purge = run.history.purges_of(visit.ask.page).find(|purge| {
+            !purge.soft && call.during.start < purge.during.start && binds(run, purge, visit, reply)
+        })?;
+        Some(format!("{visit:?} got {call:?} despite {purge:?}"))
+    })
 }
 
 fn binds(run: &Run, purge: &Purged, visit: &Visit, reply: &Reply) -> bool {

@@ -5,17 +5,25 @@ use std::time::Duration;
 use http::StatusCode;
 
 use super::Run;
-use crate::simulation::history::{NEVER, Trouble, overlap};
+use crate::simulation::history::{Answer, NEVER, Trouble, overlap};
 use crate::simulation::link::TIMEOUT;
-use crate::simulation::site::Page;
+use crate::simulation::site::Form;
 use crate::{Outcome, Reason};
 
 pub(super) fn foreign_reply(run: &Run) -> Option<String> {
     run.history.visits.iter().enumerate().find_map(|(id, visit)| {
         let reply = visit.reply.as_ref()?;
         let call = &run.history.calls[reply.call?];
-        let is_foreign =
-            reply.body != visit.ask.body(call.version) || (call.ask.page == Page::Basket && call.visit != id);
+        let is_partial = reply.status == Some(StatusCode::PARTIAL_CONTENT);
+        let is_for_one = !run.can_be_shared(call.ask)
+            || matches!(call.answer, Answer::PageWithCookie | Answer::Refusal)
+            || reply.status == Some(StatusCode::BAD_GATEWAY);
+        let is_foreign = (is_for_one && call.visit != id)
+            || reply.session.is_some_and(|session| session != id)
+            // The answer to a HEAD has no body to tell by.
+            || call.ask.text(call.version) != visit.ask.text(call.version)
+            || reply.body != visit.ask.body(call.version, is_partial)
+            || (is_partial && visit.ask.form != Form::Range);
         is_foreign.then(|| format!("{visit:?} got {call:?}"))
     })
 }
@@ -23,27 +31,24 @@ pub(super) fn foreign_reply(run: &Run) -> Option<String> {
 /// By the true time, whatever the nodes' wall clocks say.
 pub(super) fn expired_reply(run: &Run) -> Option<String> {
     let settings = &run.settings;
-    run.history.replies().filter(|(_, reply)| reply.status == Some(StatusCode::OK)).find_map(
-        |(visit, reply)| {
-            let call = &run.history.calls[reply.call?];
-            let window = match reply.cache.map(|cache| (cache.outcome(), cache.reason())) {
-                Some((Outcome::Stale, None)) => settings.strategy.stale_window(),
-                Some((Outcome::Stale, Some(_))) => {
-                    settings.strategy.stale_window().max(settings.stale_if_error)
-                }
-                _ => Duration::ZERO,
-            };
-            let expiry = (call.during.end + settings.ttl + TIMEOUT).saturating_add(window);
-            (expiry < visit.during.start).then(|| format!("{visit:?} got {call:?}"))
-        },
-    )
+    run.history.replies().filter(|(_, reply)| reply.is_success()).find_map(|(visit, reply)| {
+        let call = &run.history.calls[reply.call?];
+        let window = match reply.cache.map(|cache| (cache.outcome(), cache.reason())) {
+            Some((Outcome::Stale, None)) => settings.strategy.stale_window(),
+            Some((Outcome::Stale, Some(_))) => settings.strategy.stale_window().max(settings.stale_if_error),
+            _ => Duration::ZERO,
+        };
+        let expiry = (call.during.end + settings.ttl + TIMEOUT).saturating_add(window);
+        (expiry < visit.during.start).then(|| format!("{visit:?} got {call:?}"))
+    })
 }
 
 pub(super) fn unexplained_failure(run: &Run) -> Option<String> {
     let (visit, _) = run.history.replies().find(|(visit, reply)| {
         let lead_up = run.with_lead_up(visit.ask.page, visit.during.clone());
         let is_explained = match (reply.status, reply.cache.and_then(|cache| cache.reason())) {
-            (Some(StatusCode::OK), _) => true,
+            (Some(StatusCode::OK | StatusCode::PARTIAL_CONTENT), _) => true,
+            (Some(StatusCode::FORBIDDEN), _) => visit.ask.blocked,
             (Some(StatusCode::NOT_FOUND), _) => run.settings.strategy.is_warmed_only(),
             // Its time to wait runs on while its own process is frozen.
             (_, Some(Reason::Timeout)) => {
@@ -52,7 +57,7 @@ pub(super) fn unexplained_failure(run: &Run) -> Option<String> {
             _ => run
                 .history
                 .calls_for(visit.ask.page)
-                .any(|call| call.fails && overlap(&call.during, &lead_up)),
+                .any(|call| call.answer == Answer::Failure && overlap(&call.during, &lead_up)),
         };
         !is_explained
     })?;
@@ -61,8 +66,7 @@ pub(super) fn unexplained_failure(run: &Run) -> Option<String> {
 
 pub(super) fn unanswered(run: &Run) -> Option<String> {
     let history = &run.history;
-    let survives = |pid| history.faults.iter().all(|fault| fault.trouble != Trouble::Dead(pid));
-    let visit = history.visits.iter().find(|visit| visit.during.end == NEVER && survives(visit.pid));
-    let purge = history.purges.iter().find(|purge| purge.during.end == NEVER && survives(purge.pid));
+    let visit = history.visits.iter().find(|visit| visit.during.end == NEVER && history.survives(visit.pid));
+    let purge = history.purges.iter().find(|purge| purge.during.end == NEVER && history.survives(purge.pid));
     visit.map(|visit| format!("{visit:?}")).or(purge.map(|purge| format!("{purge:?}")))
 }

@@ -1,9 +1,10 @@
-//! Nobody waits for more than two fills, plus a lease for each leader that is lost.
+//! Nobody waits for more than two fills, plus one each for another variant, a stray answer and a failure, and
+//! a lease for each leader that is lost.
 
 use std::time::Duration;
 
 use super::{MOMENTARY, Run};
-use crate::simulation::history::{Call, Fault, Trouble, Visit, overlap};
+use crate::simulation::history::{Answer, Call, Fault, Trouble, Under, Visit, overlap};
 use crate::simulation::link::TIMEOUT;
 
 /// The commands that a request may see time out, over two fills, before a breaker opens.
@@ -28,7 +29,13 @@ fn longest_wait(run: &Run, id: usize, visit: &Visit) -> Duration {
     let calls = run.history.calls_for(page).filter(|call| overlap(&call.during, &visit.during));
     let (own, mut others): (Vec<&Call>, Vec<_>) = calls.partition(|call| call.visit == id);
     others.sort_by_key(|call| std::cmp::Reverse(call.latency));
-    let fills: Duration = others.iter().take(2).chain(&own).map(|call| call.latency).sum();
+    let setbacks: [&dyn Fn(&Call) -> bool; 3] = [
+        &|call| page.varies() && call.ask.language != visit.ask.language,
+        &|call| matches!(call.answer, Answer::Refusal | Answer::PageWithCookie),
+        &|call| call.answer == Answer::Failure,
+    ];
+    let most = 2 + setbacks.iter().filter(|is_setback| others.iter().any(|call| is_setback(call))).count();
+    let fills: Duration = others.iter().take(most).chain(&own).map(|call| call.latency).sum();
     if run.is_alone(visit.pid, page, visit.during.clone()) {
         return fills + MOMENTARY;
     }
@@ -59,11 +66,12 @@ pub(super) fn needless_wait(run: &Run) -> Option<String> {
 fn is_on_hand(run: &Run, call: &Call, visit: &Visit) -> bool {
     let (page, window) = (visit.ask.page, run.settings.strategy.stale_window());
     let span = call.during.start..visit.during.start + MOMENTARY;
-    !call.fails
+    (call.answer == Answer::Page && call.under != Under::Nothing)
         && run.share_a_fill(call.ask, visit.ask)
         && call.during.end + MOMENTARY < visit.during.start
         && visit.during.start < run.surely_fresh_until(call).saturating_add(window)
         && run.is_calm(page, span.clone())
+        && !run.may_be_withdrawn(page, &span)
         // A softly purged entry is on hand for as long as the window lasts.
         && !run.may_be_purged(page, &span, span.end - span.start + MOMENTARY > window)
 }

@@ -3,6 +3,7 @@
 mod leases;
 mod purges;
 mod seeds;
+mod sharing;
 
 use std::sync::Arc;
 use std::time::Duration;

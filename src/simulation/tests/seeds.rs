@@ -1,9 +1,14 @@
 //! The seeded runs.
 
 use std::collections::{BTreeMap, HashSet};
+use std::ops::RangeInclusive;
 use std::panic::catch_unwind;
+use std::thread;
+
+use parking_lot::Mutex;
 
 use crate::Outcome;
+use crate::simulation::history::{Answer, Under};
 use crate::simulation::{promises, script};
 
 const SEEDS: u64 = 300;
@@ -13,18 +18,38 @@ fn number_from(variable: &str) -> Option<u64> {
     Some(text.trim().parse().unwrap_or_else(|_| panic!("{variable} must be a whole number, not {text:?}")))
 }
 
+/// A run keeps to one thread, with its own clock and generator, so runs cannot disturb each other.
+fn on_every_core<T: Send>(seeds: RangeInclusive<u64>, run: impl Fn(u64) -> T + Sync) -> BTreeMap<u64, T> {
+    let (seeds, results) = (Mutex::new(seeds), Mutex::new(BTreeMap::new()));
+    let next_seed = || seeds.lock().next();
+    thread::scope(|scope| {
+        for _ in 0..thread::available_parallelism().map_or(1, usize::from) {
+            scope.spawn(|| {
+                while let Some(seed) = next_seed() {
+                    let result = run(seed);
+                    results.lock().insert(seed, result);
+                }
+            });
+        }
+    });
+    results.into_inner()
+}
+
 #[test]
 fn the_promises_hold_under_every_seed() {
     let replayed = number_from("SIMULATION_SEED");
     let seeds = replayed.map_or(1..=number_from("SIMULATION_SEEDS").unwrap_or(SEEDS), |seed| seed..=seed);
-    let mut breaches = BTreeMap::<_, Vec<_>>::new();
-    for seed in seeds {
+    let check = |seed: u64| {
         let run =
             catch_unwind(|| script::run(seed)).unwrap_or_else(|_| panic!("SIMULATION_SEED={seed} panics"));
         if replayed.is_some() {
             println!("{:?}\n{}", run.settings, run.history.timeline());
         }
-        for (promise, evidence) in promises::broken(&run) {
+        promises::broken(&run)
+    };
+    let mut breaches = BTreeMap::<_, Vec<_>>::new();
+    for (seed, broken) in on_every_core(seeds, check) {
+        for (promise, evidence) in broken {
             breaches.entry(promise).or_default().push((seed, evidence));
         }
     }
@@ -50,6 +75,20 @@ fn the_seeds_reach_every_outcome() {
     let all_seen = (1..=SEEDS).any(|seed| {
         for outcome in script::run(seed).history.replies().filter_map(|(_, reply)| reply.outcome()) {
             unseen.remove(&outcome);
+        }
+        unseen.is_empty()
+    });
+    assert!(all_seen, "no seed leads to {unseen:?}");
+}
+
+#[test]
+fn the_seeds_reach_every_answer_both_in_a_fill_and_alone() {
+    use Answer::*;
+    let mut unseen: Vec<_> =
+        [Page, PageWithCookie, Refusal, Failure].iter().flat_map(|it| [(*it, true), (*it, false)]).collect();
+    let all_seen = (1..=SEEDS).any(|seed| {
+        for call in script::run(seed).history.calls {
+            unseen.retain(|it| *it != (call.answer, call.under == Under::Nothing));
         }
         unseen.is_empty()
     });

@@ -19,7 +19,7 @@ use self::leases::Leases;
 use self::log::Log;
 use self::records::Records;
 use super::{
-    Change, Claim, Ending, Known, Lease, PUSH_BACKLOG, Place, Push, RECORD_ID_LEN, Signals, Store,
+    Change, Claim, Commit, Known, Lease, PUSH_BACKLOG, Place, Push, RECORD_ID_LEN, Signals, Store,
     StoreResult, SyncReply, SyncRequest, WARMED_PAGE, Warmed,
 };
 use crate::error::StoreError;
@@ -112,7 +112,7 @@ impl Store for MemoryStore {
         }
         let claim = leases.claim(lease, now);
         if let (Claim::Won, Some(keep_for)) = (&claim, known.keep_for) {
-            self.records.keep(&lease.place.url, keep_for, now);
+            self.records.keep(&lease.place.key, keep_for, now);
         }
         Ok(claim)
     }
@@ -121,17 +121,17 @@ impl Store for MemoryStore {
         Ok(self.leases.lock().renew(lease, self.now()))
     }
 
-    async fn finish(&self, lease: &Lease, ending: &Ending) -> StoreResult<bool> {
+    async fn commit(&self, lease: &Lease, commit: &Commit) -> StoreResult<bool> {
         let mut leases = self.leases.lock();
         let now = self.now();
         if !leases.release(lease, now) {
             return Ok(false);
         }
-        let is_outdated = self.records.have_newer(&lease.place, &ending.change, now);
-        let change = if is_outdated { &Change::Nothing } else { &ending.change };
+        let is_outdated = self.records.have_newer(&lease.place, &commit.change, now);
+        let change = if is_outdated { &Change::Nothing } else { &commit.change };
         let changed = self.records.change(&lease.place, change, now);
-        let noted = ending.note.as_ref().map_or(Ok(()), |note| self.records.leave_note(lease, note, now));
-        let noted = noted.and_then(|()| self.records.start_pause(&lease.name, ending, now));
+        let noted = commit.note.as_ref().map_or(Ok(()), |note| self.records.leave_note(lease, note, now));
+        let noted = noted.and_then(|()| self.records.start_pause(&lease.name, commit, now));
         drop(leases);
         self.push(Push::LeaseEnded(lease.name));
         changed.and(noted).map(|()| !is_outdated)

@@ -10,7 +10,7 @@ use quick_cache::unsync::Cache;
 
 use crate::error::StoreError;
 use crate::model::ids::Digest;
-use crate::store::{CLOCK_SLACK, Change, Ending, Lease, MAX_VARIANTS, Place, StoreResult};
+use crate::store::{CLOCK_SLACK, Change, Commit, Lease, MAX_VARIANTS, Place, StoreResult};
 
 /// What a shelf, and each record on it, costs beyond the bytes of the record.
 const OVERHEAD: usize = 128;
@@ -53,7 +53,7 @@ impl Records {
     }
 
     pub(super) fn read(&self, place: &Place, now: Duration) -> Option<Bytes> {
-        let shelf = self.live(Key::Url(place.url), now)?;
+        let shelf = self.live(Key::Url(place.key), now)?;
         match place.variant {
             None => shelf.main.clone(),
             Some(wanted) => shelf.variants.iter().find(|(name, _)| *name == wanted).map(|(_, it)| it.clone()),
@@ -81,7 +81,7 @@ impl Records {
     }
 
     pub(super) fn change(&self, place: &Place, change: &Change, now: Duration) -> StoreResult<()> {
-        let key = Key::Url(place.url);
+        let key = Key::Url(place.key);
         let end = |keep_for: &Option<Duration>| now.saturating_add(keep_for.unwrap_or(Duration::MAX));
         let current = || self.live(key, now).map(Arc::unwrap_or_clone).unwrap_or_default();
         match change {
@@ -126,9 +126,9 @@ impl Records {
         signed.strip_prefix(holder).map(|note| signed.slice_ref(note))
     }
 
-    pub(super) fn start_pause(&self, name: &Digest, ending: &Ending, now: Duration) -> StoreResult<()> {
-        let Some(pause) = ending.pause else { return Ok(()) };
-        let main = Some(ending.note.clone().unwrap_or_default());
+    pub(super) fn start_pause(&self, name: &Digest, commit: &Commit, now: Duration) -> StoreResult<()> {
+        let Some(pause) = commit.pause else { return Ok(()) };
+        let main = Some(commit.note.clone().unwrap_or_default());
         self.put(Key::Pause(*name), Shelf { main, variants: Vec::new(), until: now.saturating_add(pause) })
     }
 

@@ -29,7 +29,7 @@ use self::reply::{Items, bytes_of, is_no_expiry};
 use self::script::Script;
 use self::supervisor::Supervisor;
 use super::{
-    CLOCK_SLACK, Change, Claim, Ending, Known, LOG_CAP, Lease, MAX_VARIANTS, Place, Push, RECORD_ID_LEN,
+    CLOCK_SLACK, Change, Claim, Commit, Known, LOG_CAP, Lease, MAX_VARIANTS, Place, Push, RECORD_ID_LEN,
     SYNC_PAGE, Signals, Store, StoreResult, SyncReply, SyncRequest, WARMED_PAGE, Warmed,
 };
 use crate::error::BuildError;
@@ -132,7 +132,7 @@ fn read_sync(mut reply: Items) -> Result<(SyncReply, bool), Fault> {
     Ok((SyncReply { now, marks, position, complete: stamp.sequence == head, floor }, has_list))
 }
 
-/// The arguments that tell `finish.lua` what to write.
+/// The arguments that tell `commit.lua` what to write.
 fn change_args(place: &Place, change: &Change) -> Vec<Value> {
     let put = |name: &str, variant, record: &Bytes, keep_for: &Option<Duration>| {
         vec![name.into(), names::field(variant).into(), record.clone().into(), millis(*keep_for).into()]
@@ -159,7 +159,7 @@ impl Store for RedisStore {
     }
 
     async fn read(&self, place: &Place) -> StoreResult<Option<Bytes>> {
-        let call = Call::Read { key: self.names.records(&place.url), field: names::field(place.variant) };
+        let call = Call::Read { key: self.names.records(&place.key), field: names::field(place.variant) };
         match self.breaker.call(&call).await {
             Ok(frame) => Ok(bytes_of(frame)),
             Err(fault) if fault.kind == Kind::WrongType => Ok(None),
@@ -188,14 +188,14 @@ impl Store for RedisStore {
         Ok(self.eval(&script::RENEW, vec![self.names.lease(lease)], args).await?.number()? == 1)
     }
 
-    async fn finish(&self, lease: &Lease, ending: &Ending) -> StoreResult<bool> {
+    async fn commit(&self, lease: &Lease, commit: &Commit) -> StoreResult<bool> {
         let push = names::write_push(Push::LeaseEnded(lease.name));
-        let has_note = u8::from(ending.note.is_some());
+        let has_note = u8::from(commit.note.is_some());
         let mut args = words![lease.token, millis(lease.length), self.names.channel(), push, has_note];
-        args.push(ending.note.clone().unwrap_or_default().into());
-        args.extend(words![millis(ending.pause), CLOCK_SLACK.as_micros()]);
-        args.extend(change_args(&lease.place, &ending.change));
-        Ok(self.eval(&script::FINISH, self.names.of_fill(lease), args).await?.number()? == 1)
+        args.push(commit.note.clone().unwrap_or_default().into());
+        args.extend(words![millis(commit.pause), CLOCK_SLACK.as_micros()]);
+        args.extend(change_args(&lease.place, &commit.change));
+        Ok(self.eval(&script::COMMIT, self.names.of_fill(lease), args).await?.number()? == 1)
     }
 
     async fn sync(&self, request: &SyncRequest) -> StoreResult<SyncReply> {

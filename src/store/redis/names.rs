@@ -24,13 +24,13 @@ impl Names {
     }
 
     pub(super) fn lease(&self, lease: &Lease) -> String {
-        format!("{}:{{{}}}:lease:{}", self.namespace, lease.place.url, lease.name)
+        format!("{}:{{{}}}:lease:{}", self.namespace, lease.place.key, lease.name)
     }
 
     /// The records, the lease and the note.
     pub(super) fn of_fill(&self, lease: &Lease) -> Vec<String> {
-        let note = format!("{}:{{{}}}:note:{}", self.namespace, lease.place.url, lease.name);
-        vec![self.records(&lease.place.url), self.lease(lease), note]
+        let note = format!("{}:{{{}}}:note:{}", self.namespace, lease.place.key, lease.name);
+        vec![self.records(&lease.place.key), self.lease(lease), note]
     }
 
     pub(super) fn log(&self, part: &str) -> String {

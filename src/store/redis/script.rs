@@ -22,7 +22,7 @@ macro_rules! scripts {
 scripts! {
     ACQUIRE = "lua/acquire.lua";
     RENEW = "lua/renew.lua";
-    FINISH = "lua/finish.lua";
+    COMMIT = "lua/commit.lua";
     SYNC = "lua/sync.lua";
     LIST_WARMED = "lua/list_warmed.lua";
     FIND_WARMED = "lua/find_warmed.lua";

@@ -27,8 +27,8 @@ async fn one_token_holds_a_lease(a: &Node, b: &Node) {
     assert!(!b.renew(&second).await.unwrap());
     b.lead(variant(1)).await;
 
-    assert!(a.finish(&first, &Ending::default()).await.unwrap());
-    assert!(!a.finish(&first, &Ending::default()).await.unwrap());
+    assert!(a.commit(&first, &Commit::default()).await.unwrap());
+    assert!(!a.commit(&first, &Commit::default()).await.unwrap());
     b.lead(main_place()).await;
 }
 
@@ -39,7 +39,7 @@ async fn a_lease_runs_out_and_its_late_holder_changes_nothing(a: &Node, b: &Node
     assert!(!a.renew(&late).await.unwrap());
 
     let current = b.lead(main_place()).await;
-    assert!(!a.finish(&late, &ending(put("late", None))).await.unwrap());
+    assert!(!a.commit(&late, &commit(put("late", None))).await.unwrap());
     assert_eq!(b.record(main_place()).await, None);
     assert!(b.renew(&current).await.unwrap());
 }
@@ -54,7 +54,7 @@ async fn finishing_wakes_a_waiter_on_another_node(a: &Node, b: &Node) {
     let held = a.lead(main_place()).await;
     let (watch, other) = (b.signals.watch_lease(held.name), b.signals.watch_lease(digest("other")));
     assert!(watch.ended().now_or_never().is_none());
-    a.finish(&held, &Ending::default()).await.unwrap();
+    a.commit(&held, &Commit::default()).await.unwrap();
     soon(watch.ended()).await;
     assert!(other.ended().now_or_never().is_none());
 }
@@ -85,15 +85,15 @@ async fn a_note_reaches_only_those_who_awaited_its_author(a: &Node, b: &Node) {
         let held = a.lead(main_place()).await;
         let known = Known { awaited: Some(holder(b, &waiter).await.0), ..Known::default() };
         assert!(matches!(b.acquire(&waiter, &known).await.unwrap(), Claim::Held { .. }));
-        a.finish(&held, &Ending { note: Some(text.into()), ..Ending::default() }).await.unwrap();
+        a.commit(&held, &Commit { note: Some(text.into()), ..Commit::default() }).await.unwrap();
         assert_eq!(b.acquire(&waiter, &known).await.unwrap(), Claim::Noted(text.into()));
     }
 }
 
 async fn a_pause_answers_everyone_until_it_ends(a: &Node, b: &Node) {
     for (place, pause) in [(variant(1), LONG), (variant(2), BRIEF)] {
-        let ending = Ending { note: Some("busy".into()), pause: Some(pause), ..Ending::default() };
-        assert!(a.finish(&a.lead(place).await, &ending).await.unwrap());
+        let commit = Commit { note: Some("busy".into()), pause: Some(pause), ..Commit::default() };
+        assert!(a.commit(&a.lead(place).await, &commit).await.unwrap());
     }
     sleep(BRIEF * 2).await;
     let claim = b.acquire(&lease(variant(1), LONG), &Known::default()).await.unwrap();

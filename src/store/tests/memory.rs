@@ -12,7 +12,7 @@ fn sized(length: usize) -> Change {
 #[tokio::test]
 async fn records_stay_within_the_capacity() {
     let (_, node) = node(100_000).await;
-    let places: Vec<_> = (0..100).map(|n| Place { url: digest(n), variant: None }).collect();
+    let places: Vec<_> = (0..100).map(|n| Place { key: digest(n), variant: None }).collect();
     for &place in &places {
         node.write(place, sized(10_000)).await;
     }
@@ -27,7 +27,7 @@ async fn records_stay_within_the_capacity() {
 async fn a_record_that_cannot_fit_is_refused_and_frees_its_lease() {
     let (_, node) = node(100_000).await;
     let lease = node.lead(main_place()).await;
-    assert!(node.finish(&lease, &ending(sized(200_000))).await.is_err());
+    assert!(node.commit(&lease, &commit(sized(200_000))).await.is_err());
     node.write(main_place(), sized(80_000)).await;
 }
 

@@ -92,7 +92,7 @@ impl Node {
     }
 
     async fn write(&self, place: Place, change: Change) {
-        assert!(self.finish(&self.lead(place).await, &Ending { change, ..Ending::default() }).await.unwrap());
+        assert!(self.commit(&self.lead(place).await, &Commit { change, ..Commit::default() }).await.unwrap());
     }
 
     async fn record(&self, place: Place) -> Option<Bytes> {
@@ -127,7 +127,7 @@ fn digest(name: impl ToString) -> Digest {
 }
 
 fn main_place() -> Place {
-    Place { url: digest("/shops/1"), variant: None }
+    Place { key: digest("/shops/1"), variant: None }
 }
 
 fn variant(name: usize) -> Place {
@@ -151,8 +151,8 @@ fn put_variant(name: usize, keep_for: Option<Duration>) -> Change {
     }
 }
 
-fn ending(change: Change) -> Ending {
-    Ending { change, ..Ending::default() }
+fn commit(change: Change) -> Commit {
+    Commit { change, ..Commit::default() }
 }
 
 fn hard(target: u64) -> Mark {

@@ -26,7 +26,7 @@ async fn damaged_records_leases_and_notes_are_replaced() {
     for how in DAMAGES {
         for change in [put("index", Some(LONG)), put_variant(1, Some(LONG))] {
             let first = node.lead(main_place()).await;
-            node.finish(&first, &Ending { change: put("old", None), note: Some("note".into()), pause: None })
+            node.commit(&first, &Commit { change: put("old", None), note: Some("note".into()), pause: None })
                 .await
                 .unwrap();
             let lost = node.lead(main_place()).await;
@@ -38,7 +38,7 @@ async fn damaged_records_leases_and_notes_are_replaced() {
             let known = Known { awaited: Some(first.token.to_string().into()), ..Known::default() };
             assert_eq!(node.acquire(&first, &known).await.unwrap(), Claim::Won);
             assert!(
-                node.finish(&first, &Ending { change, note: Some("note".into()), pause: None })
+                node.commit(&first, &Commit { change, note: Some("note".into()), pause: None })
                     .await
                     .unwrap()
             );
@@ -124,7 +124,7 @@ async fn a_full_redis_refuses_a_record_but_frees_its_lease_and_takes_purges() {
     let lease = node.lead(main_place()).await;
     let watch = node.signals.watch_lease(lease.name);
     redis.cli(&["config", "set", "maxmemory", "1"]);
-    let refusal = node.finish(&lease, &ending(put("record", None))).await.unwrap_err();
+    let refusal = node.commit(&lease, &commit(put("record", None))).await.unwrap_err();
     assert!(refusal.to_string().starts_with("Redis refuses writes"), "{refusal}");
     assert!(redis.keys().is_empty());
     soon(watch.ended()).await;

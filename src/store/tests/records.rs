@@ -49,7 +49,7 @@ async fn a_record_never_replaces_a_later_one_unless_that_is_from_the_future(a: &
         |time: Duration| Bytes::from([b"head", &crate::model::time::micros(time).to_be_bytes()[..]].concat());
     let put = |time| Change::Put { record: timed(time), keep_for: None };
     a.write(main_place(), put(now)).await;
-    assert!(!b.finish(&b.lead(main_place()).await, &ending(put(now - BRIEF))).await.unwrap());
+    assert!(!b.commit(&b.lead(main_place()).await, &commit(put(now - BRIEF))).await.unwrap());
     assert_eq!(b.record(main_place()).await.unwrap(), timed(now));
 
     a.write(main_place(), put(now + LONG)).await;

@@ -36,7 +36,7 @@ async fn pages_cover_the_list(a: &Node, b: &Node) {
 }
 
 async fn dropping_needs_the_current_listing(a: &Node, b: &Node) {
-    let url = main_place().url;
+    let url = main_place().key;
     a.write(variant(1), put_variant(1, None)).await;
     a.list_warmed(&url, "new".into()).await.unwrap();
     b.drop_warmed(&url, "old".into()).await.unwrap();
@@ -47,7 +47,7 @@ async fn dropping_needs_the_current_listing(a: &Node, b: &Node) {
 }
 
 async fn dropping_spares_a_record_that_expires(a: &Node, b: &Node) {
-    let url = main_place().url;
+    let url = main_place().key;
     a.list_warmed(&url, "purged".into()).await.unwrap();
     a.write(main_place(), Change::Put { record: "refilled".into(), keep_for: Some(LONG) }).await;
     b.drop_warmed(&url, "purged".into()).await.unwrap();

@@ -1,9 +1,8 @@
 use std::time::SystemTime;
 
 use super::headers;
-use crate::http::rules::validation::{
-    ask_for_whole, ask_if_changed, has_validator, renewed, renewed_with_credentials,
-};
+use crate::http::rules::validation::{ask_for_whole, ask_if_changed, renewed, renewed_with_credentials};
+use crate::model::response::has_validator;
 
 const CLIENT: &str =
     "accept: */*\nif-none-match: \"x\"\nif-modified-since: then\nrange: bytes=0-1\nif-range: \"x\"";

@@ -10,11 +10,11 @@ use http::{HeaderMap, StatusCode, Uri};
 use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
 
-use super::node::Route;
+use super::policy::Route;
 use crate::http::key;
 use crate::http::rules::invalidation;
 use crate::model::ids::Mark;
-use crate::purge::write_target;
+use crate::purge::targets::write_target;
 
 /// A write that was cancelled may still commit, so its path is purged once more after this long.
 const TIME_TO_COMMIT: Duration = Duration::from_secs(5);
@@ -23,7 +23,7 @@ const TIME_TO_COMMIT: Duration = Duration::from_secs(5);
 static SECOND_PURGES: Semaphore = Semaphore::const_new(16_384);
 
 /// Dropping it between [`begin`](Self::begin) and [`end`](Self::end) purges its path.
-pub(crate) struct Write {
+pub(super) struct Write {
     route: Arc<Route>,
     uri: Uri,
     hosts: Vec<Authority>,
@@ -32,7 +32,7 @@ pub(crate) struct Write {
 
 impl Write {
     /// Every gRPC call is a POST, reads too, so none counts as a write.
-    pub(crate) fn of(route: &Arc<Route>, request: &Parts) -> Option<Box<Self>> {
+    pub(super) fn of(route: &Arc<Route>, request: &Parts) -> Option<Box<Self>> {
         let is_grpc = || {
             let kind = request.headers.get(CONTENT_TYPE).and_then(|kind| kind.as_bytes().first_chunk::<16>());
             kind.is_some_and(|kind| kind.eq_ignore_ascii_case(b"application/grpc"))
@@ -44,12 +44,12 @@ impl Write {
         })
     }
 
-    pub(crate) fn begin(&mut self) {
+    pub(super) fn begin(&mut self) {
         self.is_under_way = true;
     }
 
     /// `None` if the write changed nothing. A purge that cannot reach Redis does not fail the write.
-    pub(crate) fn end(
+    pub(super) fn end(
         mut self,
         response: Option<(StatusCode, &HeaderMap)>,
     ) -> Option<impl Future<Output = ()> + use<>> {

@@ -4,12 +4,13 @@ use std::sync::Arc;
 
 use http::request::Parts;
 
-use super::limits::Held;
-use super::node::Route;
-use crate::http::key::Key;
-use crate::http::rules::credentials::Credential;
-use crate::http::rules::provenance;
+use super::key;
+use super::policy::Route;
+use super::rules::credentials::Credential;
+use super::rules::provenance;
+use crate::engine::Held;
 use crate::model::entry::Provenance;
+use crate::model::key::{Field, Key};
 
 /// A request extension.
 #[derive(Clone, Default)]
@@ -18,7 +19,7 @@ pub(crate) struct Nesting {
     pub(crate) depth: u8,
     pub(super) credential: Credential,
     /// A task-local says the same, but a `Buffer` between two layers loses that.
-    pub(super) held: Held,
+    held: Held,
     outer: Vec<Arc<OuterLayer>>,
 }
 
@@ -47,22 +48,34 @@ impl Nesting {
     /// For a request that the layer is answering.
     pub(crate) fn descend(route: &Arc<Route>, request: &mut Parts) {
         Self::hand_down(route, request);
-        let held = Held::by(request);
+        Self::hand_down_permits(request);
         let nesting = request.extensions.get_or_insert_default::<Self>();
-        (nesting.depth, nesting.held) = (nesting.depth.saturating_add(1), held);
+        nesting.depth = nesting.depth.saturating_add(1);
+    }
+
+    pub(super) fn hand_down_permits(request: &mut Parts) {
+        request.extensions.get_or_insert_default::<Self>().held = Self::held_by(request);
+    }
+
+    pub(super) fn held_by(request: &Parts) -> Held {
+        Held::now(request.extensions.get::<Self>().map(|nesting| &nesting.held))
     }
 
     pub(super) fn is_bypassed(&self) -> bool {
         self.outer.iter().any(|layer| layer.route.policy.bypass_if.any(&layer.request))
     }
 
-    pub(super) fn narrow(&self, key: &mut Key) {
+    /// Returns whether an outer layer's partition names a user.
+    pub(super) fn narrow(&self, key: &mut Key) -> bool {
+        let mut per_user = false;
         for layer in &self.outer {
-            key.partition(&layer.request, &layer.route.policy.key);
+            per_user |= key::partition(key, &layer.request, &layer.route.policy.key);
         }
+        // It keeps an inner layer from waiting for the lease that an outer one holds.
         if self.depth > 0 {
-            key.add_depth(self.depth);
+            key.put(Field::Depth, &[self.depth]);
         }
+        per_user
     }
 
     pub(super) fn finds_credentials_in(&self, provenance: &Provenance) -> bool {

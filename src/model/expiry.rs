@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use super::validation;
-use super::verdict::{Class, Lifetimes};
-use crate::model::entry::{Entry, Life};
-use crate::model::time::Timestamp;
+use super::entry::{Life, Metadata};
+use super::reason::Reason;
+use super::strategy::Strategy;
+use super::time::Timestamp;
 
 /// An expired entry stays this long, so that a 304 can renew it and its `Vary` is still known.
-const KEPT_FOR_RENEWAL: Duration = Duration::from_secs(5 * 60);
+const KEPT_FOR_REVALIDATION: Duration = Duration::from_secs(5 * 60);
 
 /// Any entry stays this long, so that waiters on other nodes can read it.
 const KEPT_FOR_WAITERS: Duration = Duration::from_secs(2);
@@ -16,13 +16,76 @@ const KEPT_FOR_WAITERS: Duration = Duration::from_secs(2);
 /// Longer than this counts as for ever.
 const A_CENTURY: Duration = Duration::from_secs(100 * 365 * 24 * 60 * 60);
 
+/// The settings for time, which apply where the origin states none.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Lifetimes {
+    pub(crate) ttl: Duration,
+    pub(crate) negative_ttl: Duration,
+    /// Within `0.0..=1.0`.
+    pub(crate) jitter: f64,
+    pub(crate) strategy: Strategy,
+    pub(crate) stale_if_error: Duration,
+    /// XFetch's beta. Zero turns early refresh off.
+    pub(crate) early_refresh: f64,
+}
+
+impl Default for Lifetimes {
+    fn default() -> Self {
+        Self {
+            ttl: Duration::from_secs(60),
+            negative_ttl: Duration::from_secs(30),
+            jitter: 0.1,
+            strategy: Strategy::single_flight(),
+            stale_if_error: Duration::ZERO,
+            early_refresh: 0.0,
+        }
+    }
+}
+
+impl Lifetimes {
+    pub(crate) fn set_jitter(&mut self, share: f64) {
+        self.jitter = if share > 0.0 { share.min(1.0) } else { 0.0 };
+    }
+
+    /// `draw` is a random number in `0.0..1.0`.
+    pub(crate) fn jittered(&self, ttl: Duration, draw: f64) -> Duration {
+        Duration::try_from_secs_f64(ttl.as_secs_f64() * (1.0 - self.jitter * draw)).unwrap_or(ttl)
+    }
+}
+
+/// What an answer from the origin says about the thing asked for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Class {
+    Found,
+    Missing,
+    Failure,
+    /// Any other fault of the request. Like `Other`, it is stored only with a lifetime from the origin.
+    Refusal,
+    Other,
+}
+
+impl Class {
+    pub(crate) fn is_error(self) -> bool {
+        matches!(self, Self::Missing | Self::Failure | Self::Refusal)
+    }
+
+    /// For an answer that may go to its waiters and no further.
+    pub(crate) fn reason_not_stored(self) -> Reason {
+        match self {
+            Self::Found | Self::Missing => Reason::NoLifetime,
+            Self::Failure => Reason::OriginFailed,
+            Self::Refusal | Self::Other => Reason::Status,
+        }
+    }
+}
+
 /// Each allows all that the ones before it do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Reuse {
     /// Purged, or not for this caller.
     Never,
     /// Only once the origin has confirmed it.
-    AfterRenewal,
+    AfterRevalidation,
     /// In place of a failure.
     OnError,
     /// At once, with a refresh behind.
@@ -43,14 +106,18 @@ pub(crate) fn reuse_when_stale(
     } else if within(error_window(life, lifetimes)) {
         Reuse::OnError
     } else {
-        Reuse::AfterRenewal
+        Reuse::AfterRevalidation
     }
 }
 
 /// For an entry that may have been purged without this node hearing of it.
 pub(crate) fn reuse_when_unconfirmed(life: &Life, lifetimes: &Lifetimes, now: Timestamp) -> Reuse {
     let window = error_window(life, lifetimes);
-    if !window.is_zero() && now < life.fresh_until + window { Reuse::OnError } else { Reuse::AfterRenewal }
+    if !window.is_zero() && now < life.fresh_until + window {
+        Reuse::OnError
+    } else {
+        Reuse::AfterRevalidation
+    }
 }
 
 /// XFetch (Vattani, Chierichetti and Lowenstein, VLDB 2015): the nearer the expiry and the slower the
@@ -87,19 +154,20 @@ pub(crate) fn next_tick(life: &Life, now: Timestamp) -> Timestamp {
 
 /// How long the store keeps an entry. `None` is until it is purged or replaced.
 pub(crate) fn keep_for(
-    entry: &Entry,
+    meta: &Metadata,
+    can_be_revalidated: bool,
     class: Class,
     lifetimes: &Lifetimes,
     now: Timestamp,
 ) -> Option<Duration> {
-    if entry.warmed {
+    if meta.warmed {
         return None;
     }
-    let life = &entry.life;
+    let life = &meta.life;
     let refreshable =
         refresh_window(life, lifetimes).min(lifetimes.strategy.idle_limit().unwrap_or(Duration::MAX));
-    let renewable = entry.variant.is_some() || validation::has_validator(&entry.headers);
-    let least = if renewable && class != Class::Missing { KEPT_FOR_RENEWAL } else { KEPT_FOR_WAITERS };
+    let renewable = meta.variant.is_some() || can_be_revalidated;
+    let least = if renewable && class != Class::Missing { KEPT_FOR_REVALIDATION } else { KEPT_FOR_WAITERS };
     let after_expiry = refreshable.max(error_window(life, lifetimes)).max(least);
     let total = life.fresh_until.since(now).saturating_add(after_expiry);
     if class == Class::Missing {

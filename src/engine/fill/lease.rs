@@ -9,21 +9,21 @@ use tokio::sync::SemaphorePermit;
 use tokio::time::{Instant, sleep_until};
 use uuid::Uuid;
 
-use super::lookup;
-use super::node::Node;
-use super::progress::{Landing, Pilot};
-use super::visit::Visit;
-use crate::http::policy::LONGEST_WAIT;
-use crate::model::entry::Note;
-use crate::purge::mirror::Horizon;
+use super::outcome::{FillOutcome, FlightLeader};
+use crate::engine::caller::Caller;
+use crate::engine::node::Node;
+use crate::engine::read;
+use crate::engine::source::{LONGEST_WAIT, Source};
+use crate::model::codec::Content;
+use crate::model::status::Kept;
 use crate::stats::RedisState;
-use crate::store::{Claim, Ending, Known, Lease, Store};
+use crate::store::{Claim, Commit, Known, Lease, Store};
 
 /// Redis counts a lease's time in whole milliseconds.
 const ROUNDING: Duration = Duration::from_millis(2);
 
 /// The right to call the origin: a lease, or no more than this node's flight if the store is away.
-pub(super) struct Turn {
+pub(super) struct HeldLease {
     store: Arc<dyn Store>,
     lease: Lease,
     /// Otherwise the store did not answer. It may have granted the lease all the same, only late.
@@ -32,29 +32,21 @@ pub(super) struct Turn {
     tried: Instant,
 }
 
-pub(super) enum Finished {
-    InStore,
-    /// The store could not be told, and nothing shows that another node has taken over.
-    Locally,
-    /// Another node may have stored something newer.
-    Superseded,
-}
-
-/// Returns the turn to fill, or else how the fill of another node ended.
+/// Returns the lease, or else how the fill of another node ended.
 ///
 /// A node asks for the lease only with a permit in hand, and gives that back while another node fills. So
 /// a busy node holds up no idle one. A refresh has a permit of its own kind, and nobody waits for it.
-pub(super) async fn claim<'a>(
+pub(super) async fn claim<'a, S: Source>(
     node: &'a Node,
-    visit: &Visit,
-    pilot: &Pilot,
+    caller: &Caller<S>,
+    leader: &FlightLeader<S::Content>,
     mut known: Known,
     refreshing: bool,
-) -> Result<(Turn, Option<SemaphorePermit<'a>>), Landing> {
-    let lease = lease_for(visit);
+) -> Result<(HeldLease, Option<SemaphorePermit<'a>>), FillOutcome<S::Content>> {
+    let lease = lease_for(caller);
     let push = node.signals.watch_lease(lease.name);
     let mut abort = pin!(node.abort.notified());
-    let mut needs_permit = !(refreshing || visit.holds_permit());
+    let mut needs_permit = !(refreshing || caller.holds_permit() || caller.group.is_some());
     let (mut permit, mut place_in_queue) = (None, None);
     loop {
         if needs_permit && permit.is_none() {
@@ -63,10 +55,10 @@ pub(super) async fn claim<'a>(
         known.only_looking = needs_permit && permit.is_none();
         let asked = Instant::now();
         let held_for = match node.store.acquire(&lease, &known).await {
-            Ok(Claim::Won) => return Ok((Turn::new(node, lease, true, asked), permit)),
+            Ok(Claim::Won) => return Ok((HeldLease::new(node, lease, true, asked), permit)),
             Err(error) if !known.only_looking => {
                 tracing::debug!(%error, "filling without a lease");
-                return Ok((Turn::new(node, lease, false, asked), permit));
+                return Ok((HeldLease::new(node, lease, false, asked), permit));
             }
             Ok(Claim::Free) | Err(_) => None,
             Ok(Claim::Held { holder, remaining }) => {
@@ -74,67 +66,87 @@ pub(super) async fn claim<'a>(
                 Some(remaining.min(lease.length) + ROUNDING)
             }
             Ok(Claim::Changed(record)) => {
-                known.record_id = lookup::id_of(&record);
-                match lookup::interpret(visit, record).await {
-                    Some(landing) => return Err(landing),
+                known.record_id = read::id_of(&record);
+                match read::interpret(caller, record).await {
+                    Some(outcome) => return Err(outcome),
                     None => Some(Duration::ZERO),
                 }
             }
-            Ok(Claim::Noted(note)) => match Note::decode(note) {
-                Some(note) => return Err(heed(node, note, None).await),
+            Ok(Claim::Noted(note)) => match read_note(node, &note).await {
+                Some(outcome) => return Err(outcome),
                 None => {
                     known.awaited = None;
                     Some(Duration::ZERO)
                 }
             },
             Ok(Claim::Paused { note, remaining }) => {
-                let note = Note::decode(Bytes::copy_from_slice(&note)).unwrap_or(Note::Broken);
-                return Err(heed(node, note, Some(remaining.min(LONGEST_WAIT))).await);
+                let failure = read_note(node, &note).await.unwrap_or_else(FillOutcome::failed);
+                return Err(failure.paused_for(Some(remaining.min(LONGEST_WAIT))));
             }
         };
         if held_for != Some(Duration::ZERO) {
             if !refreshing && place_in_queue.is_none() {
-                place_in_queue = Some(node.permits.waiting.try_acquire().map_err(|_| Landing::Overloaded)?);
+                place_in_queue = Some(caller.queue().ok_or(FillOutcome::Overloaded)?);
             }
             let runs_out =
-                held_for.map_or(visit.deadline, |held_for| visit.deadline.min(Instant::now() + held_for));
+                held_for.map_or(caller.deadline, |held_for| caller.deadline.min(Instant::now() + held_for));
             tokio::select! {
                 biased;
-                () = &mut abort => return Err(Landing::Broken),
+                () = &mut abort => return Err(FillOutcome::failed()),
                 granted = node.permits.fills.acquire(), if held_for.is_none() => permit = granted.ok(),
-                () = pilot.urged(), if held_for.is_none() => needs_permit = false,
+                () = leader.urged(), if held_for.is_none() => needs_permit = false,
                 () = push.ended() => {}
                 () = sleep_until(runs_out) => {}
             }
         }
-        if Instant::now() >= visit.deadline {
-            return Err(if held_for.is_none() { Landing::Saturated } else { Landing::Abandoned });
+        if Instant::now() >= caller.deadline {
+            return Err(if held_for.is_none() { FillOutcome::Saturated } else { FillOutcome::LeaderLeft });
         }
     }
 }
 
 /// For a response that has been fetched already. `None` if another fill is under way or has been stored.
-pub(super) async fn claim_at_once(node: &Node, lease: Lease, record_id: Bytes) -> Option<Turn> {
+pub(super) async fn claim_at_once(node: &Node, lease: Lease, record_id: Bytes) -> Option<HeldLease> {
     let asked = Instant::now();
     match node.store.acquire(&lease, &Known { record_id, ..Known::default() }).await {
-        Ok(Claim::Won) => Some(Turn::new(node, lease, true, asked)),
+        Ok(Claim::Won) => Some(HeldLease::new(node, lease, true, asked)),
         Ok(_) => None,
-        Err(_) => Some(Turn::new(node, lease, false, asked)),
+        Err(_) => Some(HeldLease::new(node, lease, false, asked)),
     }
 }
 
-pub(super) fn lease_for(visit: &Visit) -> Lease {
-    Lease { place: visit.place, name: visit.lane(), token: Uuid::new_v4(), length: visit.node().limits.lease }
-}
-
-async fn heed(node: &Node, note: Note, pause: Option<Duration>) -> Landing {
-    if let Note::Unstored(response) = &note {
-        node.log.reach(response.scope.stamp).await;
+/// For a lease whose name nobody else seeks. `None` if the record changes each time that it is looked at.
+pub(super) async fn claim_over_any_record(node: &Node, lease: Lease) -> Option<HeldLease> {
+    let mut known = Known::default();
+    for _ in 0..4 {
+        let asked = Instant::now();
+        match node.store.acquire(&lease, &known).await {
+            Ok(Claim::Changed(record)) => known.record_id = read::id_of(&record),
+            claim => return Some(HeldLease::new(node, lease, claim.is_ok(), asked)),
+        }
     }
-    Landing::noted(note, &Horizon::default(), pause)
+    None
 }
 
-impl Turn {
+pub(super) fn lease_for(caller: &Caller<impl Source>) -> Lease {
+    Lease {
+        place: caller.place,
+        name: caller.lease_name(),
+        token: Uuid::new_v4(),
+        length: caller.node().limits.lease,
+    }
+}
+
+async fn read_note<C: Content>(node: &Node, note: &[u8]) -> Option<FillOutcome<C>> {
+    // A reply is a slice of the socket's buffer, all of which a pause would keep alive.
+    let outcome = FillOutcome::from_note(Bytes::copy_from_slice(note))?;
+    if let FillOutcome::Unstored(entry) = &outcome {
+        node.log.reach(entry.meta.scope.stamp).await;
+    }
+    Some(outcome)
+}
+
+impl HeldLease {
     fn new(node: &Node, lease: Lease, won: bool, asked: Instant) -> Self {
         Self { store: Arc::clone(&node.store), lease, won, renewed: asked, tried: asked }
     }
@@ -163,20 +175,21 @@ impl Turn {
         }
     }
 
-    /// `ending` is called only if there is a store to tell.
-    pub(super) async fn finish(self, ending: impl FnOnce() -> Ending) -> Finished {
+    /// `commit` is called only if there is a store to tell. An entry may be kept on this node if the store
+    /// could not be told and nothing shows that another node has taken over.
+    pub(super) async fn commit(self, commit: impl FnOnce() -> Commit) -> Kept {
         let lease = &self.lease;
         if !self.won && self.store.health().state != RedisState::Healthy {
-            return Finished::Locally;
+            return Kept::OnThisNode;
         }
-        match self.store.finish(lease, &ending()).await {
-            Ok(true) => Finished::InStore,
-            _ if !self.won => Finished::Locally,
+        match self.store.commit(lease, &commit()).await {
+            Ok(true) => Kept::InStore,
+            _ if !self.won => Kept::OnThisNode,
             Err(error) if self.renewed.elapsed() < lease.length => {
                 tracing::debug!(%error, "the store did not take the fill");
-                Finished::Locally
+                Kept::OnThisNode
             }
-            Ok(false) | Err(_) => Finished::Superseded,
+            Ok(false) | Err(_) => Kept::Nowhere,
         }
     }
 }

@@ -4,29 +4,30 @@ use http::header::CONTENT_TYPE;
 use http::response::Parts;
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 
-use super::syntax;
-use super::verdict::{Admission, Class};
+use crate::http::rules::syntax;
+use crate::http::rules::verdict::{self, Admission};
+use crate::model::expiry::Class;
 use crate::model::reason::Reason;
 
-pub(crate) static TIMEOUT: HeaderName = HeaderName::from_static("grpc-timeout");
+pub(super) static TIMEOUT: HeaderName = HeaderName::from_static("grpc-timeout");
 static STATUS: HeaderName = HeaderName::from_static("grpc-status");
 static MESSAGE: HeaderName = HeaderName::from_static("grpc-message");
 
 /// A message starts with a flag for compression and its length.
-pub(crate) const PREFIX_LEN: usize = 5;
+pub(super) const PREFIX_LEN: usize = 5;
 
 /// Where the first message ends, once its prefix is there.
-pub(crate) fn end_of_message(body: &[u8]) -> Option<usize> {
+pub(super) fn end_of_message(body: &[u8]) -> Option<usize> {
     let [_compressed, length @ ..] = *body.first_chunk::<PREFIX_LEN>()?;
     Some(usize::try_from(u32::from_be_bytes(length)).unwrap_or(usize::MAX).saturating_add(PREFIX_LEN))
 }
 
-pub(crate) fn has_second_message(body: &[u8]) -> bool {
+pub(super) fn has_second_message(body: &[u8]) -> bool {
     end_of_message(body).is_some_and(|end| body.len() > end)
 }
 
 /// The HTTP status that a whole response stands for. One that breaks the protocol is a failure.
-pub(crate) fn meaning(
+pub(super) fn meaning(
     status: StatusCode,
     headers: &HeaderMap,
     body: &[u8],
@@ -37,13 +38,13 @@ pub(crate) fn meaning(
     match code.filter(|_| status == StatusCode::OK && is_whole) {
         Some(code) => meaning_of_code(code),
         // A proxy, or middleware that knows no gRPC, has turned this one caller away.
-        None if !status.is_success() && Class::of(status) != Class::Failure => StatusCode::FORBIDDEN,
+        None if !status.is_success() && verdict::class(status) != Class::Failure => StatusCode::FORBIDDEN,
         None => StatusCode::BAD_GATEWAY,
     }
 }
 
 /// The same from a head alone. Until its trailers say otherwise, a call is taken to succeed.
-pub(crate) fn meaning_of_head(head: &Parts) -> StatusCode {
+pub(super) fn meaning_of_head(head: &Parts) -> StatusCode {
     if head.status == StatusCode::OK && !head.headers.contains_key(&STATUS) {
         return StatusCode::OK;
     }
@@ -73,7 +74,7 @@ fn meaning_of_code(code: u64) -> StatusCode {
 
 /// The head that the rules of HTTP judge. Servers put metadata on either side of the message, so
 /// `cache-control`, `vary` and tags count in both.
-pub(crate) fn as_http(head: &Parts, meaning: StatusCode, trailers: Option<&HeaderMap>) -> Parts {
+pub(super) fn as_http(head: &Parts, meaning: StatusCode, trailers: Option<&HeaderMap>) -> Parts {
     let mut head = head.clone();
     head.status = meaning;
     for (name, value) in trailers.into_iter().flatten() {
@@ -84,16 +85,16 @@ pub(crate) fn as_http(head: &Parts, meaning: StatusCode, trailers: Option<&Heade
 }
 
 /// Only `OK` and `NOT_FOUND` are stored, whatever lifetime the origin states.
-pub(crate) fn restrict(class: Class, admission: Admission) -> Result<Admission, Reason> {
+pub(super) fn restrict(class: Class, admission: Admission) -> Result<Admission, Reason> {
     match class {
         Class::Found | Class::Missing => Ok(admission),
         Class::Failure => Ok(Admission { storable: false, ..admission }),
-        Class::Other => Err(Reason::Status),
+        Class::Refusal | Class::Other => Err(Reason::Status),
     }
 }
 
 /// The fields of the cache's own trailers-only response.
-pub(crate) fn refusal(reason: Reason) -> HeaderMap {
+pub(super) fn refusal(reason: Reason) -> HeaderMap {
     let (code, message) = match reason {
         Reason::Absent => ("5", "not found"),
         Reason::Timeout => ("4", "the origin did not answer in time"),

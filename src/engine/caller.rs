@@ -1,0 +1,228 @@
+//! One caller on the slow path: what it wants, how long it has waited, and how it is answered.
+
+use std::sync::Arc;
+
+use tokio::time::Instant;
+use uuid::Uuid;
+
+use super::limits::{GroupMember, Held, QueuePlace};
+use super::node::Node;
+use super::source::Source;
+use crate::model::entry::{Entry, Metadata, Vary};
+use crate::model::expiry::{self, Class, Lifetimes, Reuse};
+use crate::model::ids::Digest;
+use crate::model::key::Key;
+use crate::model::reason::Reason;
+use crate::model::status::{CacheStatus, Forward, Kept, Outcome};
+use crate::purge::mirror::Snapshot;
+use crate::stats::counters::Event;
+use crate::store::Place;
+
+/// What a caller wants, beyond its key.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Needs {
+    /// It has credentials that the key does not account for.
+    pub(crate) credentials: bool,
+    /// It takes only what was fetched after it arrived.
+    pub(crate) reload: bool,
+    pub(crate) warm: bool,
+    /// It drew the lot to refresh this entry before it expires.
+    pub(crate) refresh_early: Option<Uuid>,
+}
+
+/// Why a fill was of no use to a waiter.
+#[derive(Clone, Copy)]
+pub(super) enum Setback {
+    OtherVariant,
+    /// An answer that may have been for its own caller alone.
+    Stray,
+    Failure,
+    /// Purged, say, or not for a caller with credentials.
+    Unusable,
+}
+
+pub(crate) struct Caller<S: Source> {
+    pub(crate) source: S,
+    pub(crate) key: Key,
+    pub(crate) place: Place,
+    pub(crate) needs: Needs,
+    pub(crate) held: Held,
+    pub(crate) group: Option<Arc<dyn GroupMember>>,
+    pub(super) arrived: Instant,
+    /// The purges that were known when it arrived.
+    pub(super) known_purges: Snapshot,
+    /// When its wait for other callers' fills runs out.
+    pub(super) deadline: Instant,
+    pub(super) stale: Option<Arc<Entry<S::Content>>>,
+    /// Its key has had an entry that could be shared.
+    pub(super) was_shared: bool,
+    pub(super) has_awaited_fill: bool,
+    /// Those that it has borne.
+    setbacks: [bool; 4],
+    /// Its variant comes from the store or from a fill, not just from the near cache's memory.
+    pub(super) vary_confirmed: bool,
+    /// The variant whose flight it joins, where only an unshareable response has told of variants.
+    pub(super) split: Option<Digest>,
+    /// Why it went to the origin alone, if it did.
+    pub(super) passed: Option<Reason>,
+}
+
+impl<S: Source> Caller<S> {
+    pub(crate) fn new(source: S, key: Key, needs: Needs, held: Held, arrived: Instant) -> Box<Self> {
+        Box::new(Self {
+            place: Place::of(&key),
+            deadline: arrived + source.policy().wait,
+            known_purges: source.node().log.mirror.snapshot(),
+            source,
+            key,
+            needs,
+            held,
+            group: None,
+            arrived,
+            stale: None,
+            was_shared: false,
+            has_awaited_fill: false,
+            setbacks: [false; 4],
+            vary_confirmed: false,
+            split: None,
+            passed: None,
+        })
+    }
+
+    pub(crate) fn node(&self) -> &Node {
+        self.source.node()
+    }
+
+    pub(crate) fn lifetimes(&self) -> &Lifetimes {
+        &self.source.policy().lifetimes
+    }
+
+    /// Names its flight and its lease. Callers with credentials have their own, so that one signed-in
+    /// user's private page cannot turn single flight off for everyone.
+    pub(super) fn lease_name(&self) -> Digest {
+        self.lease_name_of(self.split)
+    }
+
+    /// A split divides the callers of a place further. It never brings two stored variants together.
+    pub(super) fn lease_name_of(&self, split: Option<Digest>) -> Digest {
+        let name = match (self.place.variant, split) {
+            (Some(variant), Some(split)) if variant != split => {
+                Digest::of([variant.0, split.0].as_flattened())
+            }
+            (variant, split) => variant.or(split).unwrap_or(self.place.key),
+        };
+        if self.needs.credentials { Digest::of(&name.0) } else { name }
+    }
+
+    /// A waiter bears each kind of setback once. Returns whether this is the first of its kind.
+    pub(super) fn bears(&mut self, setback: Setback) -> bool {
+        self.setbacks.get_mut(setback as usize).is_some_and(|borne| !std::mem::replace(borne, true))
+    }
+
+    /// When it stops waiting and takes the stale entry, if it has one that will still do then.
+    pub(super) fn soft_deadline(&self) -> Option<Instant> {
+        let deadline = self.arrived + self.source.policy().soft_timeout?;
+        let (life, then) = (&self.stale_for(Reuse::OnError)?.meta.life, self.node().clock.at(deadline));
+        let reuse = expiry::reuse_when_stale(life, self.lifetimes(), life.fresh_until, then);
+        (reuse >= Reuse::OnError).then_some(deadline)
+    }
+
+    /// `None` refuses a fill under `warmed_only`. Otherwise, whether its entry counts as warmed.
+    pub(super) async fn admit_to_fill(&self, found: Option<&Entry<S::Content>>) -> Option<bool> {
+        let strategy = self.lifetimes().strategy;
+        if self.needs.warm {
+            return Some(strategy.is_logical());
+        }
+        self.node().warmed_list().admit(&self.place.key, strategy, found.map(|found| &found.meta)).await
+    }
+
+    pub(super) fn holds_permit(&self) -> bool {
+        self.node().permits.are_in(&self.held)
+    }
+
+    /// `None` if too many are waiting already.
+    pub(super) fn queue(&self) -> Option<QueuePlace<'_>> {
+        self.node().permits.queue(self.group.as_deref())
+    }
+
+    pub(super) fn vary_by(&mut self, vary: &Vary) {
+        self.source.vary_by(&mut self.key, vary);
+        (self.place.variant, self.split) = (self.key.variant_digest(), None);
+    }
+
+    /// Its key, if its URL were to vary by these names.
+    pub(crate) fn key_by(&self, vary: &Vary) -> Key {
+        let mut key = self.key.clone();
+        self.source.vary_by(&mut key, vary);
+        key
+    }
+
+    /// Takes on the entry's `Vary`, and says whether the entry is this caller's variant.
+    pub(super) fn follow(&mut self, meta: &Metadata) -> bool {
+        if meta.variant_digest() != self.place.variant {
+            self.vary_by(&meta.vary());
+        }
+        self.vary_confirmed = true;
+        meta.variant_digest() == self.place.variant
+    }
+
+    pub(super) fn is_failure(&self, entry: &Entry<S::Content>) -> bool {
+        S::class(&entry.content) == Class::Failure
+    }
+}
+
+/// Each answer is counted here, once.
+impl<S: Source> Caller<S> {
+    /// For an entry that is [`Reuse::Fresh`] or [`Reuse::WhileRefreshing`].
+    pub(super) fn answer_with(&self, entry: &Arc<Entry<S::Content>>, reuse: Reuse) -> S::Answer {
+        match reuse {
+            Reuse::Fresh if self.has_awaited_fill => self.answer_as_waiter(entry),
+            Reuse::Fresh => self.answer(entry, Event::StoreHit, CacheStatus::new(Outcome::Hit)),
+            _ => self.answer(entry, Event::Stale, CacheStatus::new(Outcome::Stale)),
+        }
+    }
+
+    pub(super) fn answer_as_waiter(&self, entry: &Arc<Entry<S::Content>>) -> S::Answer {
+        self.node().counters.wait_time.record(self.arrived.elapsed());
+        let status = CacheStatus { forward: Some(self.forward()), ..CacheStatus::new(Outcome::Collapsed) };
+        self.answer(entry, Event::Collapsed, status)
+    }
+
+    /// The stale entry, if it may stand in for this failure.
+    pub(crate) fn stale_if_error(&self, failure: Reason) -> Option<S::Answer> {
+        let stale = self.stale_for(Reuse::OnError)?;
+        Some(self.answer(stale, Event::Stale, CacheStatus::new(Outcome::Stale).because(failure)))
+    }
+
+    pub(crate) fn stale_or_refuse(&self, failure: Reason) -> S::Answer {
+        self.stale_if_error(failure).unwrap_or_else(|| self.refuse(failure))
+    }
+
+    pub(crate) fn refuse(&self, reason: Reason) -> S::Answer {
+        self.node().counters.count_refusal(reason);
+        S::refuse(reason, None)
+    }
+
+    /// For a caller that is about to get its own fill. One that went alone has been counted as that.
+    pub(crate) fn count_miss(&self, kept: Kept, reason: Option<Reason>) -> CacheStatus {
+        if let Some(reason) = self.passed {
+            return CacheStatus { kept, ..CacheStatus::bypass(reason) };
+        }
+        self.node().counters.count(Event::Miss);
+        CacheStatus { forward: Some(self.forward()), kept, reason, ..CacheStatus::new(Outcome::Miss) }
+    }
+
+    fn answer(&self, entry: &Arc<Entry<S::Content>>, event: Event, status: CacheStatus) -> S::Answer {
+        self.node().counters.count(event);
+        self.source.answer(entry, status)
+    }
+
+    fn forward(&self) -> Forward {
+        match &self.stale {
+            _ if self.needs.reload => Forward::Request,
+            Some(_) => Forward::Stale,
+            None if self.key.is_varied() => Forward::VaryMiss,
+            None => Forward::UriMiss,
+        }
+    }
+}

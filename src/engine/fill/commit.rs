@@ -1,0 +1,181 @@
+//! Ends a fill: tells the store, the near cache, the hit-for-pass marks and the back-offs what it brought.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+
+use tokio::time::Instant;
+use uuid::Uuid;
+
+use super::lease::{self, HeldLease};
+use super::outcome::FillOutcome;
+use crate::engine::caller::Caller;
+use crate::engine::node::Node;
+use crate::engine::source::{Loaded, Source};
+use crate::model::codec::{self, Content};
+use crate::model::entry::Entry;
+use crate::model::expiry::{self, Class, Lifetimes};
+use crate::model::ids::Digest;
+use crate::model::key::Key;
+use crate::model::reason::Reason;
+use crate::model::status::Kept;
+use crate::stats::counters::Event;
+use crate::store::{Change, Commit, Lease, Place};
+
+/// Without a lease, the store is told nothing.
+pub(super) async fn commit<S: Source>(
+    caller: &Caller<S>,
+    lease: Option<HeldLease>,
+    loaded: &mut Loaded<S>,
+    warmed: bool,
+    refreshing: bool,
+) -> Kept {
+    let (node, reason) = (caller.node(), loaded.outcome.reason(S::class));
+    let (mut kept, mut removes_stale) = (Kept::Nowhere, false);
+    let mut has_failed = matches!(reason, Some(Reason::OriginFailed | Reason::Timeout));
+    if let FillOutcome::Entry(entry) = &mut loaded.outcome {
+        let class = S::class(&entry.content);
+        if let Some(entry) = Arc::get_mut(entry) {
+            entry.meta.warmed = warmed && !class.is_error();
+        }
+        has_failed = class == Class::Failure;
+        kept = store_entry(caller, lease, entry, class).await;
+    } else {
+        removes_stale = leave_note(caller, lease, &loaded.outcome, loaded.supersedes_stale).await;
+    }
+    if has_failed {
+        node.counters.count(Event::OriginError);
+    }
+    tracing::debug!(?kept, reason = reason.map(Reason::as_str), "filled");
+    if !removes_stale {
+        remember(caller, &loaded.outcome, refreshing);
+    }
+    kept
+}
+
+async fn store_entry<S: Source>(
+    caller: &Caller<S>,
+    lease: Option<HeldLease>,
+    entry: &Arc<Entry<S::Content>>,
+    class: Class,
+) -> Kept {
+    let is_listed = !caller.needs.warm || list_warmed(caller, entry).await;
+    let Some(lease) = lease else { return Kept::Nowhere };
+    let key = caller.key_by(&entry.meta.vary());
+    match put(caller.node(), lease, &key, entry, class, caller.lifetimes()).await {
+        Kept::InStore if !is_listed => Kept::OnThisNode,
+        kept => kept,
+    }
+}
+
+/// Returns whether the stale entry went too.
+async fn leave_note<S: Source>(
+    caller: &Caller<S>,
+    lease: Option<HeldLease>,
+    outcome: &FillOutcome<S::Content>,
+    mut supersedes_stale: bool,
+) -> bool {
+    let (node, mut pause) = (caller.node(), None);
+    match outcome {
+        FillOutcome::Unshareable(answer) => {
+            let is_confirmed = node.hit_for_pass.strike(caller, answer);
+            // Apps renew a cookie now and then on a page that is the same for all.
+            supersedes_stale &= is_confirmed || answer.reason != Reason::SetCookie;
+        }
+        FillOutcome::Unstored(entry) => entry.local.in_store.store(true, SeqCst),
+        FillOutcome::Paused(paused) => {
+            paused.failure.iter().for_each(|entry| entry.local.in_store.store(true, SeqCst));
+            pause = Some(paused.until.saturating_duration_since(Instant::now()));
+        }
+        _ => {}
+    }
+    let removes_stale = supersedes_stale && caller.stale.is_some();
+    if let Some(lease) = lease {
+        let change = if removes_stale { Change::Remove } else { Change::Nothing };
+        lease.commit(|| Commit { change, note: Some(outcome.to_note()), pause }).await;
+    }
+    if removes_stale {
+        node.near.remove(&caller.key);
+    }
+    removes_stale
+}
+
+/// For this node's fills and other nodes' alike. While the stale entry is still served, a refresh
+/// that brought nothing is retried later, whatever the reason.
+pub(super) fn remember<S: Source>(caller: &Caller<S>, outcome: &FillOutcome<S::Content>, refreshing: bool) {
+    let Node { back_offs, hit_for_pass, .. } = caller.node();
+    let backs_off = match outcome {
+        FillOutcome::Unstored(entry) if caller.is_failure(entry) => true,
+        FillOutcome::Entry(shared) | FillOutcome::Unstored(shared) => {
+            hit_for_pass.clear(caller, &shared.meta);
+            return back_offs.forget(&caller.lease_name());
+        }
+        FillOutcome::Paused(pause) => return back_offs.note_pause(caller.lease_name(), pause),
+        FillOutcome::Unshareable(_) => refreshing,
+        FillOutcome::Failed(_) | FillOutcome::TimedOut => true,
+        _ => false,
+    };
+    if backs_off && caller.stale.is_some() {
+        back_offs.note_failure(caller.lease_name());
+    }
+}
+
+/// Returns `false` if the store could not be told.
+pub(in crate::engine) async fn list_warmed<S: Source>(caller: &Caller<S>, entry: &Entry<S::Content>) -> bool {
+    caller.node().warmed_list().add(&entry.meta).await && Box::pin(S::warm_aliases(caller, entry)).await
+}
+
+/// Stores an entry that no fill of its key brought. It takes a lease of its own, so it waits for no fill, and
+/// the store's order by time keeps an earlier one from replacing it.
+pub(crate) async fn put_without_fill<C: Content>(
+    node: &Node,
+    key: &Key,
+    entry: &Arc<Entry<C>>,
+    class: Class,
+    lifetimes: &Lifetimes,
+) -> Kept {
+    let is_listed = node.warmed_list().add(&entry.meta).await;
+    let (place, token) = (Place::of(key), Uuid::new_v4());
+    let lease = Lease { place, name: Digest::of(token.as_bytes()), token, length: node.limits.lease };
+    let Some(lease) = lease::claim_over_any_record(node, lease).await else { return Kept::Nowhere };
+    match put(node, lease, key, entry, class, lifetimes).await {
+        Kept::InStore if !is_listed => Kept::OnThisNode,
+        kept => kept,
+    }
+}
+
+/// `key` must be narrowed to the entry's variant.
+async fn put<C: Content>(
+    node: &Node,
+    lease: HeldLease,
+    key: &Key,
+    entry: &Arc<Entry<C>>,
+    class: Class,
+    lifetimes: &Lifetimes,
+) -> Kept {
+    let kept = if entry.content.fits_store() {
+        lease.commit(|| Commit { change: change(node, entry, class, lifetimes), ..Commit::default() }).await
+    } else {
+        lease.commit(Commit::default).await.min(Kept::OnThisNode)
+    };
+    entry.local.in_store.store(kept == Kept::InStore, SeqCst);
+    let is_outdated = || node.near.get::<C>(key).is_some_and(|nearby| nearby.meta.is_newer_than(&entry.meta));
+    if kept == Kept::InStore || (kept == Kept::OnThisNode && !is_outdated()) {
+        node.near.insert(key, entry);
+    }
+    kept
+}
+
+fn change<C: Content>(node: &Node, entry: &Entry<C>, class: Class, lifetimes: &Lifetimes) -> Change {
+    let can_be_revalidated = entry.content.can_be_revalidated();
+    let keep_for = expiry::keep_for(&entry.meta, can_be_revalidated, class, lifetimes, node.clock.now());
+    let record = codec::encode_entry(entry);
+    match &entry.meta.variant {
+        Some(variant) => Change::PutVariant {
+            variant: variant.digest,
+            record,
+            index: codec::encode_index(&variant.vary),
+            keep_for,
+        },
+        None => Change::Put { record, keep_for },
+    }
+}

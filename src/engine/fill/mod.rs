@@ -1,0 +1,207 @@
+//! A fill or a background refresh: take the lease, load, commit. It runs in a task of its own, so it
+//! outlives its client.
+
+pub(crate) mod commit;
+mod keep;
+mod lease;
+pub(super) mod outcome;
+
+use std::any::Any;
+use std::convert::Infallible;
+use std::future::pending;
+use std::ops::ControlFlow::{self, Break, Continue};
+use std::panic::AssertUnwindSafe;
+use std::pin::pin;
+use std::sync::Arc;
+
+use futures_util::FutureExt;
+use parking_lot::Mutex;
+use tokio::sync::{OwnedSemaphorePermit, oneshot};
+use tokio::time::{Instant, sleep_until};
+use tracing::Instrument;
+
+pub(crate) use self::keep::Keeper;
+use self::outcome::{FillOutcome, FlightLeader};
+use super::caller::Caller;
+use super::source::{Loaded, Source};
+use crate::model::entry::Entry;
+use crate::model::reason::Reason;
+use crate::model::status::Kept;
+use crate::stats::counters::Event;
+use crate::store::{Commit, Known};
+
+/// What a leader gets back: its answer, or itself with its call to the origin still unused.
+pub(super) type Handover<S> = ControlFlow<<S as Source>::Answer, (Box<Caller<S>>, <S as Source>::Origin)>;
+
+type Panic = Box<dyn Any + Send>;
+
+pub(super) struct Job<S: Source> {
+    pub(super) caller: Box<Caller<S>>,
+    pub(super) origin: S::Origin,
+    pub(super) leader: FlightLeader<S::Content>,
+    pub(super) known: Known,
+    /// Whether the new entry is to count as warmed, judging by `found`.
+    pub(super) warmed: bool,
+    pub(super) found: Option<Arc<Entry<S::Content>>>,
+}
+
+/// A fill under way, as its source sees it.
+pub(crate) struct Fill<S: Source> {
+    /// Empty once the leader has its answer.
+    client: Mutex<Option<oneshot::Sender<Result<Handover<S>, Panic>>>>,
+    refresh_permit: Option<OwnedSemaphorePermit>,
+}
+
+impl<S: Source> Fill<S> {
+    /// Also returns what the leader awaits.
+    fn for_client() -> (Self, impl Future<Output = Handover<S>> + use<S>) {
+        let (client, handed_over) = oneshot::channel();
+        let handover = async {
+            match handed_over.await {
+                Ok(Ok(handover)) => handover,
+                // The handler's panic belongs to its request, where a layer outside may catch it.
+                Ok(Err(panic)) => std::panic::resume_unwind(panic),
+                Err(_runtime_is_stopping) => Break(S::refuse(Reason::OriginFailed, None)),
+            }
+        };
+        (Self { client: Mutex::new(Some(client)), refresh_permit: None }, handover)
+    }
+
+    /// Answers the leader, if it is still waiting. A source may do so before its load has ended.
+    pub(crate) fn answer(&self, answer: impl FnOnce() -> Option<S::Answer>) {
+        let mut client = self.client.lock();
+        if client.is_some()
+            && let Some(answer) = answer()
+            && let Some(client) = client.take()
+        {
+            let _ = client.send(Ok(Break(answer)));
+        }
+    }
+
+    pub(crate) fn is_refresh(&self) -> bool {
+        self.refresh_permit.is_some()
+    }
+
+    fn hand_over(self, handover: Result<Handover<S>, Panic>) {
+        if let Some(client) = self.client.into_inner() {
+            let _ = client.send(handover);
+        }
+    }
+}
+
+pub(super) async fn and_wait<S: Source>(job: Job<S>) -> Handover<S> {
+    let (fill, handover) = Fill::for_client();
+    spawn(job, fill);
+    handover.await
+}
+
+/// The refresh takes over the caller that triggered it, which has been answered.
+pub(super) fn refresh_behind<S: Source>(job: Job<S>, permit: OwnedSemaphorePermit) {
+    spawn(job, Fill { client: Mutex::new(None), refresh_permit: Some(permit) });
+}
+
+fn spawn<S: Source>(job: Job<S>, fill: Fill<S>) {
+    let caller = &job.caller;
+    job.leader.report(|progress| {
+        (progress.filling, progress.stale) = (Some(caller.known_purges), caller.stale.clone());
+        progress.was_shared = caller.was_shared;
+    });
+    // Without a subscriber for this level, the handler still runs within its request's span.
+    let span = tracing::debug_span!("fill", path = caller.source.label(), refresh = fill.is_refresh());
+    let node = Arc::clone(caller.source.node());
+    node.fills.spawn(run(job, fill).instrument(span.or_current()));
+}
+
+async fn run<S: Source>(Job { caller, origin, mut leader, known, warmed, found }: Job<S>, fill: Fill<S>) {
+    let node = Arc::clone(caller.source.node());
+    let mut abort = pin!(node.abort.notified());
+    let claiming = lease::claim(&node, &caller, &leader, known, fill.is_refresh());
+    let (mut lease, permit) = match with_soft_timeout(&caller, &fill, claiming).await {
+        Ok(claimed) => claimed,
+        Err(outcome) => {
+            commit::remember(&caller, &outcome, fill.is_refresh());
+            leader.end_with(outcome);
+            return fill.hand_over(Ok(Continue((caller, origin))));
+        }
+    };
+    // A purge during the wait for the lease would otherwise leave a warmed entry that is newer than the purge.
+    let admitted =
+        if warmed { lease.hold_during(caller.admit_to_fill(found.as_deref())).await } else { Some(false) };
+    let Some(warmed) = admitted else {
+        lease.commit(Commit::default).await;
+        leader.end_with(FillOutcome::NotWarmed);
+        return fill.hand_over(Ok(Continue((caller, origin))));
+    };
+
+    node.counters.count(Event::Fetch);
+    if fill.is_refresh() {
+        node.counters.count(Event::Refresh);
+    }
+    let started = Instant::now();
+    let loading = node.permits.holding(&caller.held, load(&caller, origin, &fill));
+    let (mut loaded, panic) = tokio::select! {
+        biased;
+        () = &mut abort => (Loaded::new(FillOutcome::failed(), None), None),
+        loaded = lease.hold_during(with_soft_timeout(&caller, &fill, loading)) => loaded,
+    };
+    node.counters.fill_time.record(started.elapsed());
+    drop(permit);
+
+    let kept = commit::commit(&caller, Some(lease), &mut loaded, warmed, fill.is_refresh()).await;
+    leader.end_with(loaded.outcome.clone());
+    answer_leader(&caller, fill, loaded, kept, panic);
+}
+
+async fn load<S: Source>(
+    caller: &Caller<S>,
+    origin: S::Origin,
+    fill: &Fill<S>,
+) -> (Loaded<S>, Option<Panic>) {
+    match AssertUnwindSafe(S::load(caller, origin, fill)).catch_unwind().await {
+        Ok(loaded) => (loaded, None),
+        Err(panic) => (Loaded::new(FillOutcome::failed(), None), Some(panic)),
+    }
+}
+
+/// Gives the leader the stale entry if `work` is slow, and lets the work go on.
+async fn with_soft_timeout<S: Source, T>(
+    caller: &Caller<S>,
+    fill: &Fill<S>,
+    work: impl Future<Output = T>,
+) -> T {
+    let answer_stale = async {
+        if let Some(deadline) = caller.soft_deadline() {
+            sleep_until(deadline).await;
+            fill.answer(|| caller.stale_if_error(Reason::Timeout));
+        }
+        pending::<Infallible>().await
+    };
+    tokio::select! {
+        biased;
+        done = work => done,
+        never = answer_stale => match never {},
+    }
+}
+
+fn answer_leader<S: Source>(
+    caller: &Caller<S>,
+    fill: Fill<S>,
+    loaded: Loaded<S>,
+    kept: Kept,
+    panic: Option<Panic>,
+) {
+    let reason = loaded.outcome.reason(S::class);
+    if let Some(failure @ (Reason::OriginFailed | Reason::Timeout)) = reason {
+        fill.answer(|| caller.stale_if_error(failure));
+    }
+    if let Some(panic) = panic.filter(|_| fill.client.lock().is_some()) {
+        caller.count_miss(kept, reason);
+        return fill.hand_over(Err(panic));
+    }
+    fill.answer(|| match loaded.fetched {
+        Some(fetched) => {
+            Some(caller.source.answer_leader(fetched, &loaded.outcome, caller.count_miss(kept, reason)))
+        }
+        None => Some(caller.refuse(reason.unwrap_or(Reason::OriginFailed))),
+    });
+}

@@ -1,0 +1,159 @@
+//! A unary call as a source. Its status comes last, so a fill reads the whole response before it is judged.
+
+use std::marker::PhantomData;
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::request::Parts;
+use http::{Response, StatusCode};
+use tokio::time::Instant;
+
+use super::rules;
+use crate::body::Payload;
+use crate::engine::fill::Fill;
+use crate::engine::{Caller, FillOutcome, FillPolicy, Loaded, Node, Source};
+use crate::http::admit::{self, Verdict};
+use crate::http::arrival::{self, Arrival};
+use crate::http::fetch::{Fetch, Rest};
+use crate::http::origin::{Answer, Origin};
+use crate::http::policy::Route;
+use crate::http::request::{CacheRequest, Profile, ResponseSource};
+use crate::http::rules::request::{Traits, traits};
+use crate::http::rules::{fields, validation, verdict};
+use crate::http::{key, pass, respond, twin};
+use crate::model::entry::{Entry, Vary};
+use crate::model::expiry::Class;
+use crate::model::ids::Digest;
+use crate::model::key::{Field, Key};
+use crate::model::reason::Reason;
+use crate::model::response::{StoredResponse, detached};
+use crate::model::status::CacheStatus;
+use crate::model::time::Timestamp;
+
+/// For a listed unary call. gRPC has no conditions or ranges.
+pub(super) fn arrive(route: &Arc<Route>, head: Parts, message: Digest) -> Arrival {
+    let Traits { credential, reload, .. } = traits(&head.headers, &route.policy.credentials);
+    // Messages are stored as sent, so their encodings count too.
+    let add_call = |key: &mut Key, call: &Parts| {
+        key::put_header(key, Field::ContentType, call, "content-type");
+        key::put_header(key, Field::GrpcEncoding, call, "grpc-encoding");
+        key::put_header(key, Field::GrpcAcceptEncoding, call, "grpc-accept-encoding");
+        key.put(Field::BodyDigest, &message.0);
+    };
+    arrival::try_nearby(route, head, Traits { credential, reload, ..Traits::default() }, add_call, present)
+}
+
+/// Clients would see any added field, such as `Age`, as metadata.
+fn present(entry: &Entry<StoredResponse>, call: &Parts, profile: Profile, _: Timestamp) -> Response<Payload> {
+    respond::present(&entry.content, call, profile)
+}
+
+/// The cache's own trailers-only response.
+pub(super) fn refusal(reason: Reason) -> Response<Payload> {
+    let mut response = Response::new(Payload::empty());
+    *response.headers_mut() = rules::refusal(reason);
+    CacheStatus::refusal(reason).attach_to(&mut response);
+    response
+}
+
+/// `E` is the inner service's error.
+pub(super) struct Grpc<E>(CacheRequest, PhantomData<fn() -> E>);
+
+impl<E> Grpc<E> {
+    pub(super) fn new(call: CacheRequest) -> Self {
+        Self(call, PhantomData)
+    }
+}
+
+impl<E: Send + 'static> Source for Grpc<E> {
+    type Content = StoredResponse;
+    type Origin = Origin<E>;
+    type Fetched = Result<Fetch, E>;
+    type Answer = Answer<E>;
+
+    fn node(&self) -> &Arc<Node> {
+        &self.0.route.node
+    }
+
+    fn policy(&self) -> &FillPolicy {
+        &self.0.route.policy.fill
+    }
+
+    fn label(&self) -> &str {
+        self.0.head.uri.path()
+    }
+
+    fn class(StoredResponse { status, headers, body, trailers }: &StoredResponse) -> Class {
+        verdict::class(rules::meaning(*status, headers, body, trailers.as_ref()))
+    }
+
+    async fn load(caller: &Caller<Self>, origin: Origin<E>, fill: &Fill<Self>) -> Loaded<Self> {
+        let (call, deadline) =
+            (caller.source.request(), Instant::now() + caller.source.policy().fill_timeout);
+        let mut head = call.head.clone();
+        // One caller's deadline must not end a fill that others wait for.
+        head.headers.remove(&rules::TIMEOUT);
+        validation::ask_for_whole(&mut head.headers);
+        let mut fetch = match origin.call_within(deadline, call, head, caller.node().start_fetch()).await {
+            Ok(reply) => Fetch::new(reply),
+            Err(no_response) => return no_response,
+        };
+        fields::strip_hop_by_hop(&mut fetch.head.headers);
+
+        let mut verdict = Verdict::pending(rules::meaning_of_head(&fetch.head));
+        fetch.read_body(caller, fill, &mut verdict, deadline, rules::has_second_message).await;
+        if let Rest::Nothing { trailers } = &fetch.rest {
+            let meaning =
+                rules::meaning(fetch.head.status, &fetch.head.headers, &fetch.data, trailers.as_ref());
+            verdict =
+                admit::judge(caller, &fetch, &rules::as_http(&fetch.head, meaning, trailers.as_ref()), None);
+            verdict.admission = verdict.admission.and_then(|it| rules::restrict(verdict::class(meaning), it));
+        }
+        admit::conclude(caller, fetch, verdict, |fetch, _| detached(&fetch.head.headers))
+    }
+
+    async fn pass(caller: Box<Caller<Self>>, origin: Origin<E>, reason: Reason) -> Answer<E> {
+        pass::alone(caller, origin, reason).await
+    }
+
+    fn answer(&self, entry: &Arc<Entry<StoredResponse>>, status: CacheStatus) -> Answer<E> {
+        Ok(respond::from_entry(&self.0, entry, status, present))
+    }
+
+    fn answer_leader(
+        &self,
+        fetched: Self::Fetched,
+        outcome: &FillOutcome<StoredResponse>,
+        status: CacheStatus,
+    ) -> Answer<E> {
+        Ok(fetched?.into_response(&self.0, outcome, status))
+    }
+
+    fn refuse(reason: Reason, _: Option<Duration>) -> Answer<E> {
+        Ok(refusal(reason))
+    }
+
+    fn may_use(&self, entry: &Entry<StoredResponse>) -> bool {
+        self.0.may_use(entry)
+    }
+
+    fn vary_by(&self, key: &mut Key, vary: &Vary) {
+        key::vary_by(key, vary, &self.0.head);
+    }
+
+    async fn warm_aliases(caller: &Caller<Self>, entry: &Entry<StoredResponse>) -> bool {
+        twin::store(caller, entry).await
+    }
+}
+
+impl<E: Send + 'static> ResponseSource for Grpc<E> {
+    const IS_JUDGED_BY_HEAD: bool = false;
+
+    fn request(&self) -> &CacheRequest {
+        &self.0
+    }
+
+    fn meaning(head: &http::response::Parts) -> StatusCode {
+        rules::meaning_of_head(head)
+    }
+}

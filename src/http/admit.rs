@@ -1,0 +1,228 @@
+//! Judges a response from the origin: who may have it, and so how its fill ends.
+
+use std::sync::Arc;
+
+use http::header::{ACCESS_CONTROL_ALLOW_ORIGIN, COOKIE, ORIGIN};
+use http::response::Parts;
+use http::{HeaderMap, StatusCode};
+
+use super::fetch::{Fetch, Rest};
+use super::key;
+use super::request::{CacheRequest, ResponseSource};
+use super::rules::verdict::{self, Admission, Exchange};
+use super::rules::{failure, fields, provenance, vary};
+use crate::engine::{Caller, Failure, FillOutcome, Loaded, Unshareable};
+use crate::model::entry::{Entry, Metadata, Provenance, Scope, Variant, Vary};
+use crate::model::expiry::{Class, Reuse};
+use crate::model::ids::Target;
+use crate::model::reason::Reason;
+use crate::model::response::{StoredResponse, detached};
+use crate::model::status::CacheStatus;
+use crate::model::time::Timestamp;
+use crate::purge::inherit::Inherited;
+use crate::purge::tags::{MAX_TAGS, Tags};
+use crate::purge::targets;
+
+pub(crate) struct Verdict {
+    /// The response's status or, for gRPC, the one that it stands for.
+    pub(crate) meaning: StatusCode,
+    pub(crate) admission: Result<Admission, Reason>,
+    targets: Vec<Target>,
+    /// That of the entry that a 304 confirmed.
+    provenance: Option<Provenance>,
+}
+
+impl Verdict {
+    /// For a response that must be read before it can be judged.
+    #[cfg(feature = "tonic")]
+    pub(crate) fn pending(meaning: StatusCode) -> Self {
+        Self { meaning, admission: Ok(Admission::default()), targets: Vec::new(), provenance: None }
+    }
+
+    pub(crate) fn class(&self) -> Class {
+        verdict::class(self.meaning)
+    }
+
+    /// Whether the response may go to its waiters and no further.
+    pub(super) fn is_for_waiters_only(&self) -> bool {
+        self.admission.as_ref().is_ok_and(|admission| !admission.storable)
+    }
+}
+
+/// `head` is the fetch's own or, for gRPC, one that stands for it. `confirmed` is what a 304 has confirmed.
+pub(crate) fn judge(
+    caller: &Caller<impl ResponseSource>,
+    fetch: &Fetch,
+    head: &Parts,
+    confirmed: Option<&Metadata>,
+) -> Verdict {
+    // The old targets stay, since a 304 need not repeat the tags.
+    let mut targets = match confirmed {
+        Some(stale) => stale.scope.targets.clone(),
+        None => targets::targets_of_path(key::full_uri(&caller.source.request().head).path()),
+    };
+    let admission = admit(caller, head, fetch.length, fetch.start.at).and_then(|mut admission| {
+        fetch.inherited.shorten(&mut admission.life);
+        add_tags(&mut targets, head, &fetch.inherited).then_some(admission).ok_or(Reason::TooManyTags)
+    });
+    Verdict {
+        meaning: head.status,
+        admission,
+        targets,
+        provenance: confirmed.map(|stale| stale.provenance.clone()),
+    }
+}
+
+/// Whether the head of a response lets it go to other callers.
+pub(super) fn admit(
+    caller: &Caller<impl ResponseSource>,
+    head: &Parts,
+    length: Option<u64>,
+    requested_at: Timestamp,
+) -> Result<Admission, Reason> {
+    if head.extensions.get::<CacheStatus>().is_some() {
+        return Err(Reason::InnerLayer);
+    }
+    let CacheRequest { route, head: request, profile } = caller.source.request();
+    let exchange = Exchange {
+        credentials: profile.credentials,
+        requested_at,
+        received_at: route.node.clock.now(),
+        draw: fastrand::f64(),
+    };
+    let mut admission = verdict::admit(head.status, &head.headers, exchange, caller.lifetimes())?;
+    if vary::redirects_by_query(
+        head.status,
+        &head.headers,
+        key::full_uri(request).query(),
+        &route.policy.key.query,
+    ) {
+        vary::add(&mut admission.vary, vary::WHOLE_QUERY.clone());
+    }
+    // An app that echoes `Origin` shows no sign of it to a request without one.
+    if caller.key.varies_by(ORIGIN.as_ref()) && !head.headers.contains_key(ACCESS_CONTROL_ALLOW_ORIGIN) {
+        vary::add(&mut admission.vary, ORIGIN);
+    }
+    if length.is_some_and(|length| length > route.policy.max_body as u64) {
+        Err(Reason::TooLarge)
+    } else {
+        Ok(admission)
+    }
+}
+
+/// Returns `false` if there are too many.
+fn add_tags(targets: &mut Vec<Target>, head: &Parts, inherited: &Inherited) -> bool {
+    let attached = head.extensions.get::<Tags>().into_iter().flat_map(Tags::iter);
+    let before = targets.len();
+    targets.extend(
+        fields::surrogate_keys(&head.headers).chain(attached).take(MAX_TAGS + 1).map(targets::tag_target),
+    );
+    let has_few = targets.len() - before <= MAX_TAGS && !inherited.is_too_large();
+    targets.extend(inherited.targets());
+    targets.sort_unstable_by_key(|target| target.0);
+    targets.dedup();
+    has_few && Inherited::has_room_for(targets.len())
+}
+
+/// Ends a load, once the body has been read as far as it will be.
+pub(crate) fn conclude<E, S: ResponseSource<Fetched = Result<Fetch, E>>>(
+    caller: &Caller<S>,
+    fetch: Fetch,
+    verdict: Verdict,
+    headers_to_store: fn(&Fetch, Timestamp) -> HeaderMap,
+) -> Loaded<S> {
+    let (class, meaning, pauses) =
+        (verdict.class(), verdict.meaning, caller.source.request().route.policy.pauses);
+    let is_failure = class == Class::Failure && !matches!(verdict.admission, Err(Reason::InnerLayer));
+    let outcome = match (&fetch.rest, &verdict.admission) {
+        (Rest::TimedOut, _) => return Loaded::new(FillOutcome::TimedOut, None),
+        (Rest::Nothing { trailers }, Ok(admission)) => {
+            let response = StoredResponse {
+                status: fetch.head.status,
+                headers: headers_to_store(&fetch, admission.life.received_at),
+                trailers: trailers.as_ref().map(detached),
+                body: fetch.data.clone(),
+            };
+            let meta = metadata(caller, &fetch, &verdict, admission);
+            let entry = Arc::new(Entry::filled(meta, response, fetch.start.known_purges.version));
+            // Even a failure with a lifetime does not displace an entry that can cover for it.
+            if admission.storable && !(is_failure && caller.stale_for(Reuse::OnError).is_some()) {
+                return Loaded::new(FillOutcome::Entry(entry), Some(Ok(fetch)));
+            }
+            FillOutcome::Unstored(entry)
+        }
+        (_, Ok(_)) => return Loaded::new(FillOutcome::failed(), Some(Ok(fetch))),
+        (_, Err(reason)) if is_failure => {
+            let may_be_personal =
+                failure::may_be_personal(meaning, *reason, caller.needs.credentials, pauses);
+            if may_be_personal {
+                return Loaded::new(
+                    FillOutcome::Failed(Failure { may_be_personal, error: None }),
+                    Some(Ok(fetch)),
+                );
+            }
+            FillOutcome::failed()
+        }
+        (_, Err(reason)) => FillOutcome::Unshareable(unshareable(caller, meaning, &fetch.head, *reason)),
+    };
+    let now = caller.node().clock.now().to_system_time();
+    let pause = failure::pause(fetch.head.status, &fetch.head.headers, now, pauses).filter(|_| is_failure);
+    Loaded {
+        outcome: outcome.paused_for(pause),
+        supersedes_stale: verdict::supersedes_stale(meaning, caller.needs.credentials),
+        fetched: Some(Ok(fetch)),
+    }
+}
+
+fn metadata(
+    caller: &Caller<impl ResponseSource>,
+    fetch: &Fetch,
+    verdict: &Verdict,
+    admission: &Admission,
+) -> Metadata {
+    let CacheRequest { route, head: request, profile } = caller.source.request();
+    let (uri, filter) = (key::full_uri(request), &route.policy.key.query);
+    let ignored = filter.ignored(uri.query()).chain(filter.ignored(request.uri.query()));
+    let headers = Some(&request.headers).filter(|_| !admission.public && !profile.per_user);
+    let scope = Scope {
+        stamp: fetch.start.known_purges.stamp,
+        targets: verdict.targets.clone(),
+        written: targets::write_target(uri.path()),
+        writes_are_soft: caller.lifetimes().strategy.is_warmed_only(),
+    };
+    Metadata {
+        variant: variant(caller, Arc::from(&*admission.vary)),
+        public: admission.public,
+        provenance: provenance::of(headers, ignored, verdict.provenance.as_ref()),
+        ..Metadata::new(caller.place.key, admission.life, scope)
+    }
+}
+
+/// What an unshareable response says about the next one.
+pub(super) fn unshareable(
+    caller: &Caller<impl ResponseSource>,
+    meaning: StatusCode,
+    head: &Parts,
+    reason: Reason,
+) -> Unshareable {
+    let is_inner = reason == Reason::InnerLayer;
+    let is_refusal = !is_inner
+        && !meaning.is_success()
+        && matches!(verdict::class(meaning), Class::Refusal | Class::Other);
+    let mut names = vary::names(&head.headers).ok().filter(|_| !is_refusal && !is_inner).unwrap_or_default();
+    if names.contains(&COOKIE) && !caller.needs.credentials {
+        vary::add(&mut names, vary::HAS_COOKIE.clone());
+    }
+    // With these, each user's page would be a variant that was never seen before.
+    let credentials = &caller.source.request().route.policy.credentials;
+    names.retain(|name| name != COOKIE && !credentials.counts_header(name.as_ref()));
+    Unshareable {
+        reason,
+        stray: is_refusal || reason == Reason::SetCookie,
+        variant: variant(caller, names.into()),
+    }
+}
+
+fn variant(caller: &Caller<impl ResponseSource>, vary: Vary) -> Option<Variant> {
+    caller.key_by(&vary).variant_digest().map(|digest| Variant { vary, digest })
+}

@@ -1,0 +1,155 @@
+//! The synchronous start of every request: classify it, and try the near cache.
+
+use std::sync::Arc;
+
+use http::request::Parts;
+use http::uri::Scheme;
+use http::{Method, Response, Version};
+use tokio::time::Instant;
+
+use super::nesting::Nesting;
+use super::policy::Route;
+use super::request::{self, CacheRequest, Profile};
+use super::respond::{self, Present};
+use super::rules::credentials::Credential;
+use super::rules::request::{Traits, traits};
+use super::{key, twin};
+use crate::body::Payload;
+use crate::engine::{self, Caller, Needs, Source};
+use crate::model::entry::Entry;
+use crate::model::expiry;
+use crate::model::key::Key;
+use crate::model::reason::Reason;
+use crate::model::response::StoredResponse;
+use crate::model::status::{CacheStatus, Outcome};
+use crate::model::time::Timestamp;
+use crate::stats::counters::Event;
+use crate::warm::Warming;
+
+#[expect(clippy::large_enum_variant, reason = "it is unpacked as soon as it is returned")]
+pub(crate) enum Arrival {
+    Hit(Response<Payload>),
+    /// `absent_if` has chosen it.
+    Absent,
+    Bypass(Parts, Reason),
+    Miss(Miss),
+}
+
+/// A request that the near cache could not answer.
+pub(crate) struct Miss {
+    request: CacheRequest,
+    key: Key,
+    needs: Needs,
+    arrived: Instant,
+}
+
+impl Miss {
+    pub(crate) fn into_caller<S: Source>(self, source: impl FnOnce(CacheRequest) -> S) -> Box<Caller<S>> {
+        let held = Nesting::held_by(&self.request.head);
+        Caller::new(source(self.request), self.key, self.needs, held, self.arrived)
+    }
+}
+
+pub(super) fn arrive(route: &Arc<Route>, head: Parts, body_is_empty: bool) -> Arrival {
+    if head.method != Method::GET && head.method != Method::HEAD {
+        return Arrival::Bypass(head, Reason::Method);
+    }
+    // From HTTP/2 on, no header need announce a body.
+    if head.version >= Version::HTTP_2 && !body_is_empty {
+        return Arrival::Bypass(head, Reason::RequestBody);
+    }
+    let traits = traits(&head.headers, &route.policy.credentials);
+    try_nearby(route, head, traits, |_, _| (), respond::present_with_age)
+}
+
+/// `extend_key` adds what tells apart requests for one URL, such as their bodies.
+#[inline]
+pub(crate) fn try_nearby(
+    route: &Arc<Route>,
+    head: Parts,
+    traits: Traits,
+    extend_key: impl FnOnce(&mut Key, &Parts),
+    present: Present,
+) -> Arrival {
+    let Route { node, policy } = &**route;
+    let nesting = head.extensions.get::<Nesting>();
+    let is_chosen = || policy.bypass_if.any(&head) || nesting.is_some_and(Nesting::is_bypassed);
+    if let Some(reason) = traits.bypass.or_else(|| is_chosen().then_some(Reason::Predicate)) {
+        return Arrival::Bypass(head, reason);
+    }
+    if policy.absent_if.any(&head) {
+        node.counters.count_refusal(Reason::Absent);
+        return Arrival::Absent;
+    }
+    let mut key = key::of_url(&head, &policy.key);
+    let (mut per_user, mut credential) = (key::partition(&mut key, &head, &policy.key), traits.credential);
+    if let Some(nesting) = nesting {
+        per_user |= nesting.narrow(&mut key);
+        credential = credential.max(policy.credentials.inherited(nesting.credential));
+    }
+    extend_key(&mut key, &head);
+    key.end_base();
+    if twin::has_twin(&head).is_some() {
+        key = key::with_scheme(&key, &Scheme::HTTP, true);
+    }
+    if key::is_too_long(&key) {
+        return Arrival::Bypass(head, Reason::KeyTooLong);
+    }
+    let profile = Profile {
+        credentials: credential != Credential::None && !policy.ignore_credentials && !per_user,
+        signed: credential == Credential::Header,
+        per_user,
+        conditional: traits.conditional,
+        range: traits.range,
+    };
+    let mut needs = Needs {
+        credentials: profile.credentials,
+        reload: traits.reload && policy.honor_client_no_cache,
+        warm: head.extensions.get::<Warming>().is_some(),
+        refresh_early: None,
+    };
+
+    let arrived = Instant::now();
+    match hit(route, &head, &mut key, profile, &mut needs, node.clock.at(arrived), present) {
+        Some(response) => {
+            node.counters.count(Event::NearHit);
+            Arrival::Hit(response)
+        }
+        None => {
+            let request = CacheRequest { route: Arc::clone(route), head, profile };
+            Arrival::Miss(Miss { request, key, needs, arrived })
+        }
+    }
+}
+
+/// Narrows the key to the request's variant, if the URL is known to vary.
+fn hit(
+    Route { node, policy }: &Route,
+    head: &Parts,
+    key: &mut Key,
+    profile: Profile,
+    needs: &mut Needs,
+    now: Timestamp,
+    present: Present,
+) -> Option<Response<Payload>> {
+    let vary_by = |key: &mut Key, vary: &_| key::vary_by(key, vary, head);
+    let mut is_hit = |entry: &Entry<StoredResponse>| {
+        request::may_use(entry, policy, head, profile)
+            && engine::is_hit(node, &policy.fill.lifetimes, entry, needs, now)
+    };
+    let wants_whole = !(profile.conditional || profile.range || head.method == Method::HEAD);
+    let mut shelf = node.near.shelf(key).filter(|_| wants_whole);
+    if let Some(ready) = shelf.as_ref().and_then(|shelf| shelf.find(key, vary_by, now)) {
+        return is_hit(&ready.entry).then(|| ready.response());
+    }
+
+    let entry = node.near.find(key, vary_by).filter(|entry| is_hit(entry))?;
+    let mut response = present(&entry, head, profile, now);
+    CacheStatus::new(Outcome::Hit).with_ttl(&entry.meta.life, now).attach_to(&mut response);
+    let Some(shelf) = shelf.as_mut().and_then(|shelf| shelf.vote().then_some(shelf)) else {
+        return Some(response);
+    };
+    let (response, body) = response.into_parts();
+    shelf.keep(key, &entry, &response, now..expiry::next_tick(&entry.meta.life, now));
+    Some(Response::from_parts(response, body))
+}

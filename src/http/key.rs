@@ -1,0 +1,175 @@
+//! A request's key.
+
+use std::fmt;
+use std::sync::Arc;
+
+use http::header::{AsHeaderName, COOKIE, FORWARDED, HOST};
+use http::request::Parts;
+use http::uri::Scheme;
+use http::{HeaderMap, HeaderName, Uri};
+
+use super::rules::forwarded::{self, Claim};
+use super::rules::query::QueryFilter;
+use super::rules::vary;
+use crate::model::entry::Vary;
+use crate::model::key::{Field, Key};
+
+/// A request with a longer key bypasses the cache.
+const MAX_KEY_LEN: usize = 16 << 10;
+
+pub(crate) static FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
+static FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct KeyRules {
+    pub(crate) ignore_host: bool,
+    pub(crate) query: QueryFilter,
+    pub(crate) partitions: Vec<Partition>,
+}
+
+/// Writes a request's partition into the key, and says whether it has one.
+type WritePartition = dyn Fn(&Parts, &mut Key) -> bool + Send + Sync;
+
+#[derive(Clone)]
+pub(crate) struct Partition {
+    write: Arc<WritePartition>,
+    identifies_user: bool,
+}
+
+impl Partition {
+    pub(crate) fn new<P: AsRef<[u8]>>(
+        identifies_user: bool,
+        of: impl Fn(&Parts) -> Option<P> + Send + Sync + 'static,
+    ) -> Self {
+        let write = move |request: &Parts, key: &mut Key| {
+            let partition = of(request);
+            key.write(Field::Partition, |out| {
+                if let Some(partition) = &partition {
+                    out.push(identifies_user.into());
+                    out.extend_from_slice(partition.as_ref());
+                }
+            });
+            partition.is_some()
+        };
+        Self { write: Arc::new(write), identifies_user }
+    }
+}
+
+impl fmt::Debug for Partition {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Partition").field("identifies_user", &self.identifies_user).finish_non_exhaustive()
+    }
+}
+
+/// The start of a request's key: its scheme, host and target.
+pub(super) fn of_url(request: &Parts, rules: &KeyRules) -> Key {
+    let (mut key, uri) = (Key::default(), full_uri(request));
+    // HTTP/1 has no scheme in its target, and HTTP/2 does.
+    key.put(Field::Scheme, uri.scheme_str().unwrap_or("http").as_bytes());
+    put_header(&mut key, Field::ForwardedProto, request, &FORWARDED_PROTO);
+    if !rules.ignore_host {
+        put_host(&mut key, uri, request);
+    }
+    if request.headers.contains_key(FORWARDED) {
+        put_forwarded(&mut key, &request.headers, rules.ignore_host);
+    }
+    key.put(Field::Path, uri.path().as_bytes());
+    put_query(&mut key, uri, &rules.query);
+    // Middleware may have rewritten the URI by a header, and the handler goes by the result.
+    if request.uri.path_and_query() != uri.path_and_query() {
+        key.put(Field::RoutedPath, request.uri.path().as_bytes());
+        put_query(&mut key, &request.uri, &rules.query);
+    }
+    key
+}
+
+/// Adds the partitions of `rules`, which may be an outer layer's. Returns whether one of them names a user.
+pub(super) fn partition(key: &mut Key, request: &Parts, rules: &KeyRules) -> bool {
+    let names_user = |partition: &Partition| (partition.write)(request, key) && partition.identifies_user;
+    rules.partitions.iter().map(names_user).fold(false, |any, names_user| any | names_user)
+}
+
+pub(super) fn with_scheme(key: &Key, scheme: &Scheme, keeps_forwarded_proto: bool) -> Key {
+    key.with_start((Field::Scheme, scheme.as_str().as_bytes()), |label| {
+        label == Field::Scheme as u8 || (label == Field::ForwardedProto as u8 && !keeps_forwarded_proto)
+    })
+}
+
+/// Narrows the key to the request's variant. With no names, widens it to the URL again.
+pub(crate) fn vary_by(key: &mut Key, names: &Vary, request: &Parts) {
+    key.drop_variant();
+    for name in names.iter() {
+        key.put(Field::VaryName, name.as_ref());
+        if name == vary::WHOLE_QUERY {
+            key.put(Field::Query, full_uri(request).query().unwrap_or_default().as_bytes());
+        } else if name == vary::HAS_COOKIE {
+            key.put(Field::VaryValue, &[request.headers.contains_key(COOKIE).into()]);
+        } else {
+            key.write(Field::VaryValue, |out| vary::write_value(name, &request.headers, out));
+        }
+    }
+}
+
+pub(super) fn is_too_long(key: &Key) -> bool {
+    key.base().len() > MAX_KEY_LEN
+}
+
+pub(crate) fn put_header(key: &mut Key, field: Field, request: &Parts, name: impl AsHeaderName) {
+    for value in request.headers.get_all(name) {
+        key.put(field, value.as_bytes());
+    }
+}
+
+/// The authority is in the URI on HTTP/2 and in `Host` on HTTP/1. Where both are sent and differ,
+/// the origin might go by either.
+fn put_host(key: &mut Key, uri: &Uri, request: &Parts) {
+    let authority = uri.authority().map(|authority| authority.as_str().as_bytes());
+    let hosts = request.headers.get_all(HOST).iter().map(|host| host.as_bytes());
+    for host in authority.into_iter().chain(hosts.filter(|host| Some(*host) != authority)) {
+        key.put(Field::Host, host);
+    }
+    put_header(key, Field::ForwardedHost, request, &FORWARDED_HOST);
+}
+
+/// A field that only names clients leaves the key as it is without one.
+fn put_forwarded(key: &mut Key, headers: &HeaderMap, ignore_host: bool) {
+    let claims =
+        || forwarded::claims(headers).filter(|claim| !(ignore_host && matches!(claim, Claim::Host(_))));
+    if claims().all(|claim| claim == Claim::Hop) {
+        return;
+    }
+    for claim in claims() {
+        let (kind, value) = match claim {
+            Claim::Hop => (b',', &[][..]),
+            Claim::Host(host) => (b'h', host),
+            Claim::Proto(proto) => (b'p', proto),
+            Claim::Ambiguous(parameter) => (b'?', parameter),
+        };
+        key.write(Field::Forwarded, |out| out.extend([kind].iter().chain(value).copied()));
+    }
+}
+
+fn put_query(key: &mut Key, uri: &Uri, filter: &QueryFilter) {
+    for pair in uri.query().into_iter().flat_map(|query| query.split('&')).filter(|pair| filter.keeps(pair)) {
+        key.put(Field::Query, pair.as_bytes());
+    }
+}
+
+/// A nested axum router strips its prefix from the URI, so `/a/x` and `/b/x` would collide.
+pub(crate) fn full_uri(request: &Parts) -> &Uri {
+    uri_before_routing(request).unwrap_or(&request.uri)
+}
+
+/// `None` outside an axum router.
+#[cfg(feature = "axum")]
+pub(crate) fn uri_before_routing(request: &Parts) -> Option<&Uri> {
+    request.extensions.get::<axum::extract::OriginalUri>().map(|original| &original.0)
+}
+
+#[cfg(not(feature = "axum"))]
+pub(crate) fn uri_before_routing(_: &Parts) -> Option<&Uri> {
+    None
+}
+
+#[cfg(test)]
+mod tests;

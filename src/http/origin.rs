@@ -1,0 +1,150 @@
+//! The inner service, bound to one request's body and with its types erased.
+
+use std::any::Any;
+
+use bytes::Bytes;
+use futures_util::future::BoxFuture;
+use futures_util::{FutureExt, TryFutureExt};
+use http::request::Parts;
+use http::{Request, Response, StatusCode};
+use http_body::Body;
+use http_body_util::combinators::{BoxBody, UnsyncBoxBody};
+use http_body_util::{Empty, Full};
+use tokio::time::{Instant, timeout_at};
+use tower::{BoxError, ServiceExt};
+use tower_service::Service;
+
+use super::nesting::Nesting;
+use super::request::CacheRequest;
+use super::rules::fields;
+use crate::body::Payload;
+use crate::engine::{FetchStart, FillOutcome, Loaded, Source};
+use crate::purge::inherit::{self, Inherited};
+
+pub(crate) type Answer<E> = Result<Response<Payload>, E>;
+
+/// It can be called once, since a request body cannot be copied.
+pub(crate) struct Origin<E>(State<E>);
+
+enum State<E> {
+    Uncalled(Box<dyn Call<E>>),
+    /// A request that went alone has its response, and a fill is to keep it.
+    Answered(Box<Reply>),
+}
+
+/// A response from the origin, with what its entry must know of the call.
+pub(crate) struct Reply {
+    pub(super) head: http::response::Parts,
+    pub(super) body: Payload,
+    pub(super) start: FetchStart,
+    pub(super) inherited: Inherited,
+}
+
+impl Reply {
+    pub(super) fn length(&self) -> Option<u64> {
+        let has_body = self.head.status != StatusCode::NO_CONTENT;
+        fields::content_length(&self.head.headers)
+            .filter(|_| has_body)
+            .or_else(|| self.body.size_hint().exact())
+    }
+}
+
+trait Call<E>: Send {
+    fn call(self: Box<Self>, head: Parts) -> BoxFuture<'static, Answer<E>>;
+
+    fn spare(&self) -> Option<Origin<E>>;
+}
+
+/// The service is readied only when it is called, so a waiter holds none of its permits.
+pub(crate) fn origin<S, ReqB, ResB>(service: S, body: ReqB) -> Origin<S::Error>
+where
+    S: Service<Request<ReqB>, Response = Response<ResB>, Future: Send> + Clone + Send + 'static,
+    ReqB: Send + 'static,
+    ResB: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
+{
+    Origin(State::Uncalled(Box::new((service, body))))
+}
+
+impl<S, ReqB, ResB> Call<S::Error> for (S, ReqB)
+where
+    S: Service<Request<ReqB>, Response = Response<ResB>, Future: Send> + Clone + Send + 'static,
+    ReqB: Send + 'static,
+    ResB: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
+{
+    fn call(self: Box<Self>, head: Parts) -> BoxFuture<'static, Answer<S::Error>> {
+        let (service, body) = *self;
+        service
+            .oneshot(Request::from_parts(head, body))
+            .map_ok(|response| response.map(Payload::arriving))
+            .boxed()
+    }
+
+    fn spare(&self) -> Option<Origin<S::Error>> {
+        Some(origin(self.0.clone(), empty_body::<ReqB>()?))
+    }
+}
+
+impl<E> Origin<E> {
+    pub(super) fn answered(reply: Reply) -> Self {
+        Self(State::Answered(Box::new(reply)))
+    }
+
+    /// Sends `head` on behalf of `request`.
+    pub(super) async fn call(
+        self,
+        request: &CacheRequest,
+        mut head: Parts,
+        start: FetchStart,
+    ) -> Result<Reply, E> {
+        let service = match self.0 {
+            State::Uncalled(service) => service,
+            State::Answered(reply) => return Ok(*reply),
+        };
+        Nesting::descend(&request.route, &mut head);
+        let (response, inherited) = inherit::collect(async { service.call(head).await }).await;
+        let (head, body) = response?.into_parts();
+        Ok(Reply { head, body, start, inherited })
+    }
+
+    /// The same for a fill. The error is how the fill ends.
+    pub(crate) async fn call_within<T, S: Source<Fetched = Result<T, E>>>(
+        self,
+        deadline: Instant,
+        request: &CacheRequest,
+        head: Parts,
+        start: FetchStart,
+    ) -> Result<Reply, Loaded<S>> {
+        match timeout_at(deadline, self.call(request, head, start)).await {
+            Ok(reply) => reply.map_err(|error| Loaded::new(FillOutcome::failed(), Some(Err(error)))),
+            Err(_) => Err(Loaded::new(FillOutcome::TimedOut, None)),
+        }
+    }
+
+    /// For a call that is no business of the cache's.
+    pub(super) async fn call_as_it_is(self, head: Parts) -> Answer<E> {
+        match self.0 {
+            State::Uncalled(service) => service.call(head).await,
+            State::Answered(reply) => Ok(Response::from_parts(reply.head, reply.body)),
+        }
+    }
+
+    /// One more call, with an empty body, if the body's type lets one be made.
+    pub(super) fn spare(&self) -> Option<Self> {
+        if let State::Uncalled(service) = &self.0 { service.spare() } else { None }
+    }
+}
+
+/// The layer cannot ask for `Default`, which hyper's own request body lacks. So it knows the usual types.
+fn empty_body<B: 'static>() -> Option<B> {
+    fn make<Known: Default + 'static, B: 'static>() -> Option<B> {
+        (&mut Some(Known::default()) as &mut dyn Any).downcast_mut::<Option<B>>()?.take()
+    }
+    let usual = make::<UnsyncBoxBody<Bytes, BoxError>, B>()
+        .or_else(make::<BoxBody<Bytes, BoxError>, B>)
+        .or_else(make::<Empty<Bytes>, B>)
+        .or_else(make::<Full<Bytes>, B>)
+        .or_else(make::<String, B>);
+    #[cfg(feature = "axum")]
+    let usual = usual.or_else(make::<axum::body::Body, B>);
+    usual
+}

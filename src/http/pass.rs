@@ -1,0 +1,129 @@
+//! A request that goes to the origin alone, exactly as it was sent.
+
+use std::sync::Arc;
+
+use http::header::CONTENT_RANGE;
+use http::request::Parts;
+use http::{Method, Response, StatusCode};
+
+use super::invalidate::Write;
+use super::nesting::Nesting;
+use super::origin::{Answer, Origin, Reply};
+use super::policy::Route;
+use super::request::{CacheRequest, ResponseSource};
+use super::rules::{failure, verdict};
+use super::{admit, respond};
+use crate::engine::Caller;
+use crate::engine::fill::Keeper;
+use crate::model::expiry::Class;
+use crate::model::reason::Reason;
+use crate::model::status::CacheStatus;
+
+/// For a request that may not be cached, where calls that go alone are bounded.
+pub(super) async fn bypass<E>(
+    route: Arc<Route>,
+    head: Parts,
+    origin: Origin<E>,
+    reason: Reason,
+) -> Answer<E> {
+    let call = async |mut head: Parts| {
+        route.node.counters.count_bypass(reason);
+        let mut write = Write::of(&route, &head);
+        Nesting::hand_down(&route, &mut head);
+        write.iter_mut().for_each(|write| write.begin());
+        let answer = origin.call_as_it_is(head).await;
+        let response = answer.as_ref().ok().map(|response| (response.status(), response.headers()));
+        let purge = write.and_then(|write| write.end(response));
+        (answer, purge)
+    };
+    let (mut response, purge) = match within_max_passes(&route, head, call).await {
+        Ok((answer, purge)) => (answer?, purge),
+        Err(refusal) => return Ok(respond::refusal(refusal, None)),
+    };
+    if let Some(purge) = purge {
+        purge.await;
+    }
+    CacheStatus::bypass(reason).attach_to(&mut response);
+    Ok(response)
+}
+
+/// Makes a call that has no place in the cache, once there is room for it.
+pub(crate) async fn within_max_passes<F: Future>(
+    Route { node, policy }: &Route,
+    mut request: Parts,
+    call: impl FnOnce(Parts) -> F,
+) -> Result<F::Output, Reason> {
+    if !node.permits.bounds_passes() {
+        return Ok(call(request).await);
+    }
+    let permit = node.permits.for_pass(&Nesting::held_by(&request), false, policy.fill.wait).await;
+    let permit = permit.inspect_err(|refusal| node.counters.count_refusal(*refusal))?;
+    Ok(permit
+        .run(|| {
+            Nesting::hand_down_permits(&mut request);
+            call(request)
+        })
+        .await)
+}
+
+/// For a request that could not use the cache after all. What it brings back is stored if it can be shared.
+pub(crate) async fn alone<E, S>(caller: Box<Caller<S>>, origin: Origin<E>, reason: Reason) -> Answer<E>
+where
+    S: ResponseSource<Origin = Origin<E>, Answer = Answer<E>>,
+{
+    let request = caller.source.request();
+    let permit = match caller.pass_permit(reason).await {
+        Ok(permit) => permit,
+        Err(answer) => return answer,
+    };
+    let reply =
+        match permit.run(|| origin.call(request, request.head.clone(), caller.node().start_fetch())).await {
+            Ok(reply) => reply,
+            Err(error) => return caller.pass_failed(None).unwrap_or(Err(error)),
+        };
+
+    let (meaning, is_inner) = (S::meaning(&reply.head), reply.head.extensions.get::<CacheStatus>().is_some());
+    if !is_inner && verdict::class(meaning) == Class::Failure {
+        let (pauses, now) = (request.route.policy.pauses, caller.node().clock.now().to_system_time());
+        let is_personal = failure::may_be_personal(meaning, reason, caller.needs.credentials, pauses);
+        let pause = failure::pause(meaning, &reply.head.headers, now, pauses).filter(|_| !is_personal);
+        if let Some(stale) = caller.pass_failed(pause) {
+            return stale;
+        }
+    } else if (is_inner || speaks_for_all(request, &reply.head))
+        && is_shareable(&caller, &reply, meaning, is_inner)
+        && let Some(keeper) = Keeper::elect(&caller)
+    {
+        return keeper.keep(caller, Origin::answered(reply), reason).await;
+    }
+    let mut response = Response::from_parts(reply.head, reply.body);
+    CacheStatus::bypass(reason).attach_to(&mut response);
+    Ok(response)
+}
+
+/// The request's method, range and conditions are not in the key, so an answer to them is its own.
+fn speaks_for_all(
+    CacheRequest { head: request, profile, .. }: &CacheRequest,
+    response: &http::response::Parts,
+) -> bool {
+    let ignores_them = response.status == StatusCode::OK && !response.headers.contains_key(CONTENT_RANGE);
+    request.method != Method::HEAD && (ignores_them || !(profile.range || profile.conditional))
+}
+
+/// A response that is not counts against its key.
+fn is_shareable<S: ResponseSource>(
+    caller: &Caller<S>,
+    reply: &Reply,
+    meaning: StatusCode,
+    is_inner: bool,
+) -> bool {
+    if !S::IS_JUDGED_BY_HEAD && !is_inner {
+        return true;
+    }
+    let admission = admit::admit(caller, &reply.head, reply.length(), reply.start.at);
+    admission
+        .inspect_err(|reason| {
+            caller.pass_was_unshareable(&admit::unshareable(caller, meaning, &reply.head, *reason))
+        })
+        .is_ok()
+}

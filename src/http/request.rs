@@ -1,0 +1,79 @@
+//! A request that may use the cache, and whether a stored response is for it.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use http::StatusCode;
+use http::request::Parts;
+
+use super::nesting::Nesting;
+use super::policy::{Policy, Route};
+use super::rules::provenance;
+use crate::engine::Source;
+use crate::model::entry::{Entry, Metadata};
+use crate::model::response::StoredResponse;
+
+pub(crate) struct CacheRequest {
+    pub(crate) route: Arc<Route>,
+    pub(crate) head: Parts,
+    pub(crate) profile: Profile,
+}
+
+/// What matters about a request beyond its key.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Profile {
+    /// It has credentials that the key does not account for.
+    pub(crate) credentials: bool,
+    /// It has a credential that may cover its method, whether or not that keeps it from sharing.
+    pub(crate) signed: bool,
+    /// A partition gives it entries that nobody else gets.
+    pub(crate) per_user: bool,
+    pub(crate) conditional: bool,
+    pub(crate) range: bool,
+}
+
+/// A source whose entries are HTTP responses. gRPC is one too.
+pub(crate) trait ResponseSource: Source<Content = StoredResponse> {
+    /// Otherwise only the trailers can tell whether a response may be shared.
+    const IS_JUDGED_BY_HEAD: bool;
+
+    fn request(&self) -> &CacheRequest;
+
+    /// The status that a response stands for, as far as its head tells.
+    fn meaning(head: &http::response::Parts) -> StatusCode;
+}
+
+impl CacheRequest {
+    pub(crate) fn may_use(&self, entry: &Entry<StoredResponse>) -> bool {
+        may_use(entry, &self.route.policy, &self.head, self.profile)
+    }
+}
+
+pub(super) fn may_use(
+    entry: &Entry<StoredResponse>,
+    policy: &Policy,
+    request: &Parts,
+    profile: Profile,
+) -> bool {
+    (entry.meta.public || !profile.credentials) && !was_shared_laxly(entry, policy, request)
+}
+
+/// Whether the entry was stored under settings that shared more than these do.
+fn was_shared_laxly(entry: &Entry<StoredResponse>, policy: &Policy, request: &Parts) -> bool {
+    let Metadata { provenance, public, .. } = &entry.meta;
+    let heeds_credentials = !(*public || policy.ignore_credentials);
+    if heeds_credentials
+        && request.extensions.get::<Nesting>().is_some_and(|it| it.finds_credentials_in(provenance))
+    {
+        return true;
+    }
+    if entry.local.vetted_by.load(Relaxed) == policy.id {
+        return false;
+    }
+    let was_lax = (heeds_credentials && provenance::had_credentials(provenance, &policy.credentials))
+        || provenance::ignored_too_much(provenance, &policy.key.query);
+    if !was_lax {
+        entry.local.vetted_by.store(policy.id, Relaxed);
+    }
+    was_lax
+}

@@ -1,0 +1,43 @@
+//! Puts a [`CacheStatus`] on a response, as an extension and as a header.
+
+use std::io::Write;
+use std::sync::LazyLock;
+
+use http::{HeaderName, HeaderValue, Response};
+
+use crate::model::reason::Reason;
+use crate::model::status::CacheStatus;
+
+static CACHE_STATUS: HeaderName = HeaderName::from_static("cache-status");
+
+/// Above the sum of every part at its longest.
+const LONGEST_HEADER: usize = 128;
+
+/// By reason. Static text is cloned without an allocation or a shared count.
+static BYPASS_HEADERS: LazyLock<Vec<HeaderValue>> = LazyLock::new(|| {
+    let header = |&reason| HeaderValue::from_static(CacheStatus::bypass(reason).to_string().leak());
+    Reason::ALL.iter().map(header).collect()
+});
+
+impl CacheStatus {
+    /// Where layers are nested, the innermost has spoken already.
+    pub(crate) fn attach_to<B>(self, response: &mut Response<B>) {
+        if response.extensions().get::<Self>().is_some() {
+            return;
+        }
+        if let Some(value) = self.to_header() {
+            // A map that is full keeps its headers; the extension still tells.
+            let _ = response.headers_mut().try_append(&CACHE_STATUS, value);
+        }
+        response.extensions_mut().insert(self);
+    }
+
+    fn to_header(self) -> Option<HeaderValue> {
+        if let Some(reason) = self.reason.filter(|&reason| self == Self::bypass(reason)) {
+            return BYPASS_HEADERS.get(reason as usize).cloned();
+        }
+        let mut text = std::io::Cursor::new([0; LONGEST_HEADER]);
+        write!(text, "{self}").ok()?;
+        HeaderValue::from_bytes(text.get_ref().get(..text.position() as usize)?).ok()
+    }
+}

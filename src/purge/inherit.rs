@@ -1,0 +1,62 @@
+//! A page or a value that was made from cached values takes on their purge targets, and their staleness.
+
+use std::cell::RefCell;
+use std::collections::BTreeSet;
+
+use crate::model::entry::Life;
+use crate::model::ids::Target;
+
+/// With more, an entry is not stored, since a dropped target would dodge its purge.
+const MAX_INHERITED: usize = 16_384;
+
+tokio::task_local! {
+    static INHERITED: RefCell<Inherited>;
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Inherited {
+    targets: BTreeSet<u64>,
+    pub(crate) is_stale: bool,
+}
+
+/// Runs a load, and returns what the values that it used hand down.
+pub(crate) async fn collect<T>(load: impl Future<Output = T>) -> (T, Inherited) {
+    INHERITED.scope(RefCell::default(), async { (load.await, INHERITED.with(RefCell::take)) }).await
+}
+
+/// Tells the load that this task is running, if there is one, of a value that it has used.
+#[cfg(feature = "values")]
+pub(crate) fn hand_down(targets: impl Iterator<Item = Target>, is_stale: bool) {
+    let _ = INHERITED.try_with(|inherited| {
+        let mut inherited = inherited.borrow_mut();
+        inherited.is_stale |= is_stale;
+        for target in targets {
+            if inherited.is_too_large() {
+                break;
+            }
+            inherited.targets.insert(target.0);
+        }
+    });
+}
+
+impl Inherited {
+    pub(crate) fn is_too_large(&self) -> bool {
+        self.targets.len() > MAX_INHERITED
+    }
+
+    pub(crate) fn targets(&self) -> impl Iterator<Item = Target> {
+        self.targets.iter().copied().map(Target)
+    }
+
+    /// What was made from a stale value expires as it arrives. Its waiters still get it.
+    pub(crate) fn shorten(&self, life: &mut Life) {
+        if self.is_stale {
+            life.fresh_until = life.fresh_until.min(life.received_at);
+        }
+    }
+
+    /// Whether an entry may carry this many targets, its own included. Each 304 may add some.
+    pub(crate) fn has_room_for(targets: usize) -> bool {
+        targets <= 2 * MAX_INHERITED
+    }
+}

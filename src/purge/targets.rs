@@ -1,0 +1,62 @@
+//! The hashes that tie a purge to entries.
+
+use std::sync::LazyLock;
+
+use percent_encoding::percent_decode_str;
+
+use crate::model::ids::Target;
+
+/// A deeper prefix purges all that lies under its first 16 segments.
+const MAX_PREFIX_DEPTH: usize = 16;
+
+/// Every entry has this target without listing it.
+pub(crate) static EVERYTHING: LazyLock<Target> = LazyLock::new(|| target(b'*', b""));
+
+/// Every target that reaches an entry of this path, apart from its tags.
+pub(crate) fn targets_of_path(path: &str) -> Vec<Target> {
+    let decoded = decode(path);
+    std::iter::once(target(b'p', &decoded))
+        .chain(prefixes(&decoded).map(|prefix| target(b'/', prefix)))
+        .collect()
+}
+
+pub(super) fn path_target(path: &str) -> Target {
+    target(b'p', &decode(path))
+}
+
+pub(crate) fn write_target(path: &str) -> Target {
+    target(b'w', &decode(path))
+}
+
+pub(crate) fn tag_target(tag: &[u8]) -> Target {
+    target(b't', tag)
+}
+
+/// Of one cached value, by the bytes of its key.
+#[cfg(feature = "values")]
+pub(crate) fn value_target(key: &[u8]) -> Target {
+    target(b'v', key)
+}
+
+pub(super) fn prefix_target(prefix: &str) -> Target {
+    target(b'/', prefixes(&decode(prefix)).last().unwrap_or_default())
+}
+
+/// For `/a/b`: `/`, `/a`, `/a/` and `/a/b`.
+fn prefixes(path: &[u8]) -> impl Iterator<Item = &[u8]> {
+    let at_slash = |index: usize| path.get(index) == Some(&b'/');
+    (1..=path.len())
+        .filter(move |&end| end == path.len() || at_slash(end) || at_slash(end - 1))
+        .filter_map(|end| path.get(..end))
+        .take(2 * MAX_PREFIX_DEPTH)
+}
+
+fn decode(path: &str) -> Vec<u8> {
+    percent_decode_str(path).collect()
+}
+
+fn target(kind: u8, name: &[u8]) -> Target {
+    let mut id = [0; 8];
+    blake3::Hasher::new().update(&[kind]).update(name).finalize_xof().fill(&mut id);
+    Target(u64::from_be_bytes(id))
+}

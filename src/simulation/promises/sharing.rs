@@ -1,0 +1,85 @@
+//! No single answer turns off single flight for responses that can be shared.
+
+use std::time::Duration;
+
+use super::{MOMENTARY, Run};
+use crate::simulation::history::{Answer, Call, NEVER, Pid, Trouble, Under, Visit, overlap};
+use crate::simulation::secs;
+use crate::simulation::site::Form;
+
+/// How long a node holds an answer against its key.
+const REMEMBERED_FOR: Duration = secs(30);
+
+pub(super) fn needless_pass(run: &Run) -> Option<String> {
+    let mut passes = run.history.calls.iter().filter(|call| call.under == Under::Nothing);
+    let pass = passes.find(|pass| {
+        could_share(run, pass) && !has_waited_enough(run, pass) && !follows_two_unshareable(run, pass)
+    })?;
+    Some(format!("{pass:?} went alone"))
+}
+
+/// A range does not wait for the whole, and a HEAD with credentials cannot be sent as a GET.
+fn could_share(run: &Run, Call { ask, .. }: &Call) -> bool {
+    run.can_be_shared(*ask)
+        && match ask.form {
+            Form::Whole => true,
+            Form::Head => !run.has_credentials(*ask),
+            Form::Range => false,
+        }
+}
+
+/// Nobody waits for a third fill, whatever made two useless. And time runs out while a process is frozen.
+fn has_waited_enough(run: &Run, pass: &Call) -> bool {
+    let (page, visit) = (pass.ask.page, &run.history.visits[pass.visit]);
+    // What a signed-in user's fill stores ends the wait of guests too, and the other way round.
+    let ends_its_wait = |fill: &Call| {
+        run.share_a_lane(fill.ask, pass.ask)
+            || (fill.answer == Answer::Page
+                && run.can_be_shared(fill.ask)
+                && run.partition(fill.ask) == run.partition(pass.ask))
+    };
+    let earlier = run
+        .history
+        .calls_for(page)
+        .filter(|fill| fill.during.start < pass.during.start && ends_its_wait(fill));
+    let useless = earlier.filter(|fill| was_awaited(run, fill, visit)).filter(|fill| {
+        let span = fill.during.start..pass.during.start;
+        fill.answer != Answer::Page
+            || (page.varies() && fill.ask.language != pass.ask.language)
+            || run.may_be_purged(page, &span, true)
+            || !run.is_calm(page, span)
+    });
+    let mut faults = run.history.faults_in(visit.during.start..pass.during.start);
+    useless.count() >= 2 || faults.any(|fault| fault.trouble == Trouble::Frozen(pass.pid))
+}
+
+fn was_awaited(run: &Run, fill: &Call, visit: &Visit) -> bool {
+    // A caller that hangs up leaves its request to wait on.
+    let wait = visit.during.start..if visit.reply.is_some() { visit.during.end } else { NEVER };
+    fill.under != Under::Nothing && overlap(&(fill.during.start..run.known_by(fill)), &wait)
+}
+
+/// Two in a row, as far as the node can tell: it heard of both, and has stored nothing for the request since.
+fn follows_two_unshareable(run: &Run, pass: &Call) -> bool {
+    let (history, arrived) = (&run.history, run.history.visits[pass.visit].during.start);
+    let earlier = || run.calls_in_lane(pass.ask).filter(|call| call.during.end < pass.during.start);
+    let stored = history.commits.iter().map(|commit| &history.calls[commit.call]).filter(|call| {
+        call.pid == pass.pid && run.share_a_fill(call.ask, pass.ask) && run.known_by(call) < arrived
+    });
+    let cleared = stored.map(|call| call.during.end).max().unwrap_or_default();
+    // The first may be that much older than the second, which may be that much older than the request.
+    let since = cleared.max(arrived.saturating_sub(2 * REMEMBERED_FOR + MOMENTARY));
+    let unshareable = earlier().filter(|call| match call.answer {
+        // It has no `Vary`, so it may stand for any variant.
+        Answer::Refusal => true,
+        Answer::PageWithCookie => run.share_a_fill(call.ask, pass.ask),
+        Answer::Page | Answer::Failure => false,
+    });
+    unshareable.filter(|call| since < run.known_by(call) && has_heard_of(run, call, pass.pid)).count() >= 2
+}
+
+fn has_heard_of(run: &Run, call: &Call, pid: Pid) -> bool {
+    let mut visits =
+        run.history.visits.iter().filter(|it| it.pid == pid && run.share_a_lane(it.ask, call.ask));
+    call.pid == pid || visits.any(|visit| was_awaited(run, call, visit))
+}
