@@ -28,6 +28,9 @@
 //! |---|---|
 //! | Connect, and set a process's limits | [`Cache`], [`CacheBuilder`] |
 //! | Set a route's lifetimes, keys and rules for credentials | [`CacheLayer`] |
+//! | Cache a function | `ValueCache`, with the feature `values` |
+//! | Cache a POST or a QUERY | [`CacheLayer::by_body`] |
+//! | Set a lifetime from a handler | [`Lifetime`] |
 //! | Choose what callers get after the TTL | [`Strategy`] |
 //! | Remove changed data | [`Purge`], [`Tags`] |
 //! | Load entries before a crowd arrives | [`warm()`] |
@@ -38,7 +41,8 @@
 //!
 //! | Feature | Adds |
 //! |---|---|
-//! | `axum` (default) | Keys that tell nested routers apart. Keep it on if you use axum. |
+//! | `axum` (default) | Keys that tell nested routers apart, and [`Tags`] and [`Lifetime`] as response parts. Keep it on if you use axum. |
+//! | `values` | `ValueCache`, for functions |
 //! | `tonic` | `CacheLayer::grpc`, for unary gRPC calls |
 //! | `tls` | `rediss://` URLs, with rustls |
 //! | `metrics` | [`Stats`] as `stampede_*` series, summed over a process's caches. Install the recorder before building them. |
@@ -61,14 +65,18 @@ mod purge;
 mod simulation;
 mod stats;
 mod store;
+#[cfg(feature = "values")]
+mod value;
 mod warm;
 
-pub use crate::body::CacheBody;
+pub use crate::body::{CacheBody, ReplayBody};
 pub use crate::builder::CacheBuilder;
 pub use crate::cache::Cache;
 pub use crate::error::{BodyError, BuildError, PurgeError, StoreError};
 #[cfg(feature = "tonic")]
 pub use crate::grpc::{GrpcCacheLayer, GrpcCacheService, GrpcResponseFuture};
+pub use crate::http::by_body::{BodyCacheLayer, BodyCacheService};
+pub use crate::http::extensions::{FullUri, Lifetime};
 pub use crate::http::future::ResponseFuture;
 pub use crate::http::layer::CacheLayer;
 pub use crate::http::service::CacheService;
@@ -78,6 +86,8 @@ pub use crate::model::strategy::Strategy;
 pub use crate::purge::Purge;
 pub use crate::purge::tags::Tags;
 pub use crate::stats::{RedisHealth, RedisState, Stats, Timing};
+#[cfg(feature = "values")]
+pub use crate::value::{LoadError, PutError, ValueCache};
 pub use crate::warm::{WarmOutcome, warm};
 
 /// Compiles the manual's code.

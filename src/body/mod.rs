@@ -2,6 +2,7 @@
 
 mod payload;
 mod relay;
+mod replay;
 
 use std::fmt;
 use std::pin::Pin;
@@ -14,6 +15,7 @@ use tower::BoxError;
 
 pub(crate) use self::payload::Payload;
 pub(crate) use self::relay::Relay;
+pub use self::replay::ReplayBody;
 use crate::error::BodyError;
 
 /// The response body of a [`CacheService`](crate::CacheService): stored bytes, or the inner

@@ -16,7 +16,6 @@ use tower_service::Service;
 
 use super::future::GrpcResponseFuture;
 use super::layer::GrpcCacheLayer;
-use super::message::Read;
 use super::source::{self, Grpc, refusal};
 use super::{call, message, rules};
 use crate::body::{CacheBody, Payload};
@@ -26,7 +25,6 @@ use crate::http::nesting::Nesting;
 use crate::http::origin::origin;
 use crate::http::pass::within_max_passes;
 use crate::http::policy::Route;
-use crate::model::ids::Digest;
 use crate::model::reason::Reason;
 use crate::model::status::CacheStatus;
 use crate::warm::{Meaning, Warming};
@@ -97,8 +95,8 @@ where
         refusal(Reason::Timeout)
     };
     let (arrival, body) = match within(deadline, message::read(body, max_request)).await {
-        Some(Read::Unary(data)) => (source::arrive(&route, head, Digest::of(&data)), message::replay(data)),
-        Some(Read::Other(body)) => (Arrival::Bypass(head, Reason::RequestBody), body),
+        Some((Some(message), body)) => (source::arrive(&route, head, message), body),
+        Some((None, body)) => (Arrival::Bypass(head, Reason::RequestBody), body),
         None => return Ok(too_late().map(CacheBody::handled)),
     };
     let mut response = match arrival {

@@ -6,9 +6,11 @@ use http::header::{ACCESS_CONTROL_ALLOW_ORIGIN, COOKIE, ORIGIN};
 use http::response::Parts;
 use http::{HeaderMap, StatusCode};
 
+use super::extensions::Lifetime;
 use super::fetch::{Fetch, Rest};
 use super::key;
 use super::request::{CacheRequest, ResponseSource};
+use super::rules::terms::Audience;
 use super::rules::verdict::{self, Admission, Exchange};
 use super::rules::{failure, fields, provenance, vary};
 use crate::engine::{Caller, Failure, FillOutcome, Loaded, Unshareable};
@@ -86,6 +88,12 @@ pub(super) fn admit(
     let CacheRequest { route, head: request, profile } = caller.source.request();
     let exchange = Exchange {
         credentials: profile.credentials,
+        audience: if route.policy.store_private && profile.per_user {
+            Audience::OneUser
+        } else {
+            Audience::Everyone
+        },
+        lifetime: head.extensions.get().map(|Lifetime(ttl)| ttl.ok_or(Reason::NoStore)).transpose()?,
         requested_at,
         received_at: route.node.clock.now(),
         draw: fastrand::f64(),

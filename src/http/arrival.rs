@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use http::header::{CONTENT_ENCODING, CONTENT_TYPE};
 use http::request::Parts;
 use http::uri::Scheme;
 use http::{Method, Response, Version};
@@ -9,7 +10,7 @@ use tokio::time::Instant;
 
 use super::nesting::Nesting;
 use super::policy::Route;
-use super::request::{self, CacheRequest, Profile};
+use super::request::{self, BodyDigest, CacheRequest, Profile};
 use super::respond::{self, Present};
 use super::rules::credentials::Credential;
 use super::rules::request::{Traits, traits};
@@ -18,7 +19,8 @@ use crate::body::Payload;
 use crate::engine::{self, Caller, Needs, Source};
 use crate::model::entry::Entry;
 use crate::model::expiry;
-use crate::model::key::Key;
+use crate::model::ids::Digest;
+use crate::model::key::{Field, Key};
 use crate::model::reason::Reason;
 use crate::model::response::StoredResponse;
 use crate::model::status::{CacheStatus, Outcome};
@@ -52,7 +54,10 @@ impl Miss {
 
 pub(super) fn arrive(route: &Arc<Route>, head: Parts, body_is_empty: bool) -> Arrival {
     if head.method != Method::GET && head.method != Method::HEAD {
-        return Arrival::Bypass(head, Reason::Method);
+        return match head.extensions.get() {
+            Some(&BodyDigest(body)) => arrive_by_body(route, head, body),
+            None => Arrival::Bypass(head, Reason::Method),
+        };
     }
     // From HTTP/2 on, no header need announce a body.
     if head.version >= Version::HTTP_2 && !body_is_empty {
@@ -60,6 +65,20 @@ pub(super) fn arrive(route: &Arc<Route>, head: Parts, body_is_empty: bool) -> Ar
     }
     let traits = traits(&head.headers, &route.policy.credentials);
     try_nearby(route, head, traits, |_, _| (), respond::present_with_age)
+}
+
+/// Its conditions and range are ignored, as a server may for these methods.
+fn arrive_by_body(route: &Arc<Route>, head: Parts, body: Digest) -> Arrival {
+    let traits = traits(&head.headers, &route.policy.credentials);
+    let bypass = traits.bypass.filter(|reason| *reason != Reason::RequestBody);
+    let add_body = |key: &mut Key, request: &Parts| {
+        key.put(Field::Method, request.method.as_str().as_bytes());
+        key::put_header(key, Field::ContentType, request, CONTENT_TYPE);
+        key::put_header(key, Field::ContentEncoding, request, CONTENT_ENCODING);
+        key.put(Field::BodyDigest, &body.0);
+    };
+    let traits = Traits { bypass, conditional: false, range: false, ..traits };
+    try_nearby(route, head, traits, add_body, respond::present_with_age)
 }
 
 /// `extend_key` adds what tells apart requests for one URL, such as their bodies.

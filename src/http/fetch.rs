@@ -88,7 +88,7 @@ impl Fetch {
         // With a stale entry on hand, a body that stalls is a failure to cover, not a stream to let through.
         let wants_whole =
             fill.is_refresh() || caller.needs.warm || caller.stale_for(Reuse::OnError).is_some();
-        if !wants_whole {
+        if S::IS_JUDGED_BY_HEAD && !wants_whole {
             fill.answer(|| self.start_relay(caller, verdict).map(Ok));
         }
         let stream_at = if wants_whole { deadline } else { Instant::now() + STREAM_AFTER };
@@ -140,7 +140,7 @@ impl Fetch {
         let request = caller.source.request();
         let has_body =
             self.length != Some(0) && matches!(&self.rest, Rest::Unread(body) if !body.is_end_stream());
-        let wants_body = request.head.method == Method::GET && !is_not_modified(request, &self.head);
+        let wants_body = request.head.method != Method::HEAD && !is_not_modified(request, &self.head);
         if !(has_body && wants_body && verdict.admission.is_ok() && verdict.class() != Class::Failure) {
             return None;
         }

@@ -1,6 +1,7 @@
 //! A successful write purges what it changed, before its client is answered (RFC 9111 §4.4).
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
 use http::header::CONTENT_TYPE;
@@ -11,6 +12,7 @@ use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
 
 use super::policy::Route;
+use super::request::BodyDigest;
 use crate::http::key;
 use crate::http::rules::invalidation;
 use crate::model::ids::Mark;
@@ -22,25 +24,42 @@ const TIME_TO_COMMIT: Duration = Duration::from_secs(5);
 /// The process's cancelled writes that await their second purge. One more gets only the first.
 static SECOND_PURGES: Semaphore = Semaphore::const_new(16_384);
 
+/// A request extension by which a layer further in tells a [`Write`] that its request changes nothing.
+#[derive(Clone, Default)]
+pub(super) struct IsHarmless(Arc<AtomicBool>);
+
+impl IsHarmless {
+    pub(super) fn set(request: &Parts, is_harmless: bool) {
+        request.extensions.get::<Self>().inspect(|flag| flag.0.store(is_harmless, SeqCst));
+    }
+
+    fn get(&self) -> bool {
+        self.0.load(SeqCst)
+    }
+}
+
 /// Dropping it between [`begin`](Self::begin) and [`end`](Self::end) purges its path.
 pub(super) struct Write {
     route: Arc<Route>,
     uri: Uri,
     hosts: Vec<Authority>,
     is_under_way: bool,
+    is_harmless: IsHarmless,
 }
 
 impl Write {
     /// Every gRPC call is a POST, reads too, so none counts as a write.
-    pub(super) fn of(route: &Arc<Route>, request: &Parts) -> Option<Box<Self>> {
+    pub(super) fn of(route: &Arc<Route>, request: &mut Parts) -> Option<Box<Self>> {
         let is_grpc = || {
             let kind = request.headers.get(CONTENT_TYPE).and_then(|kind| kind.as_bytes().first_chunk::<16>());
             kind.is_some_and(|kind| kind.eq_ignore_ascii_case(b"application/grpc"))
         };
-        (route.policy.purge_on_write && !request.method.is_safe() && !is_grpc()).then(|| {
+        let is_read = || request.method.is_safe() || request.extensions.get::<BodyDigest>().is_some();
+        (route.policy.purge_on_write && !is_read() && !is_grpc()).then(|| {
             let uri = key::full_uri(request).clone();
             let hosts = invalidation::hosts(&uri, &request.headers);
-            Box::new(Self { route: Arc::clone(route), uri, hosts, is_under_way: false })
+            let is_harmless = request.extensions.get_or_insert_default::<IsHarmless>().clone();
+            Box::new(Self { route: Arc::clone(route), uri, hosts, is_under_way: false, is_harmless })
         })
     }
 
@@ -54,7 +73,7 @@ impl Write {
         response: Option<(StatusCode, &HeaderMap)>,
     ) -> Option<impl Future<Output = ()> + use<>> {
         self.is_under_way = false;
-        let (status, headers) = response?;
+        let (status, headers) = response.filter(|_| !self.is_harmless.get())?;
         let paths = invalidation::changed_paths(&self.uri, &self.hosts, status, headers);
         let marks: Vec<Mark> = paths.iter().map(|path| mark(path)).collect();
         (!marks.is_empty()).then_some(async move {
@@ -67,7 +86,7 @@ impl Write {
 
 impl Drop for Write {
     fn drop(&mut self) {
-        if !self.is_under_way {
+        if !self.is_under_way || self.is_harmless.get() {
             return;
         }
         let (marks, node) = ([mark(self.uri.path())], Arc::downgrade(&self.route.node));

@@ -8,6 +8,7 @@ use http::request::Parts;
 use http::uri::Scheme;
 use http::{HeaderMap, HeaderName, Uri};
 
+use super::extensions::FullUri;
 use super::rules::forwarded::{self, Claim};
 use super::rules::query::QueryFilter;
 use super::rules::vary;
@@ -155,20 +156,17 @@ fn put_query(key: &mut Key, uri: &Uri, filter: &QueryFilter) {
     }
 }
 
-/// A nested axum router strips its prefix from the URI, so `/a/x` and `/b/x` would collide.
+/// A nested router strips its prefix from the URI, so `/a/x` and `/b/x` would collide.
 pub(crate) fn full_uri(request: &Parts) -> &Uri {
     uri_before_routing(request).unwrap_or(&request.uri)
 }
 
-/// `None` outside an axum router.
-#[cfg(feature = "axum")]
+/// `None` outside a router.
 pub(crate) fn uri_before_routing(request: &Parts) -> Option<&Uri> {
-    request.extensions.get::<axum::extract::OriginalUri>().map(|original| &original.0)
-}
-
-#[cfg(not(feature = "axum"))]
-pub(crate) fn uri_before_routing(_: &Parts) -> Option<&Uri> {
-    None
+    let stated = request.extensions.get().map(|FullUri(uri)| uri);
+    #[cfg(feature = "axum")]
+    let stated = stated.or_else(|| request.extensions.get().map(|axum::extract::OriginalUri(uri)| uri));
+    stated
 }
 
 #[cfg(test)]

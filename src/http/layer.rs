@@ -11,11 +11,12 @@ use tower::Layer;
 use crate::cache::Cache;
 use crate::engine::LONGEST_WAIT;
 use crate::http::key::Partition;
-use crate::http::policy::{LARGEST_BODY, Policy, Route};
+use crate::http::policy::{Policy, Route};
 use crate::http::rules::pattern;
 use crate::http::rules::query::QueryFilter;
 use crate::http::service::CacheService;
 use crate::model::strategy::Strategy;
+use crate::store::LARGEST_RECORD;
 
 /// Caches the GET responses of the service that it wraps, with one origin call for the whole fleet.
 ///
@@ -89,6 +90,13 @@ impl CacheLayer {
         self.with(|policy| policy.fill.lifetimes.stale_if_error = window)
     }
 
+    /// Answers with the stale entry once a request has waited this long, and lets the fill finish. It takes only
+    /// an entry that [`stale_if_error`](Self::stale_if_error) or the origin's `stale-if-error` allows, so set one
+    /// of those too. It is off by default.
+    pub fn soft_timeout(self, patience: Duration) -> Self {
+        self.with(|policy| policy.fill.soft_timeout = Some(patience.min(LONGEST_WAIT)))
+    }
+
     /// The longest pause that a 503's `Retry-After` buys the origin. Until it ends, no node fills that
     /// key, and callers get the stale entry if allowed, or else that 503. The default is 5 s, the most
     /// is a day, and zero turns it off.
@@ -139,7 +147,7 @@ impl CacheLayer {
     /// The largest body to store, in bytes. A larger one streams through. The default is 8 MiB, and
     /// the most is 256 MiB.
     pub fn max_body(self, bytes: usize) -> Self {
-        self.with(|policy| policy.max_body = bytes.min(LARGEST_BODY))
+        self.with(|policy| policy.max_body = bytes.min(LARGEST_RECORD))
     }
 }
 
@@ -219,6 +227,12 @@ impl CacheLayer {
     /// who gets this far may see the same response.
     pub fn ignore_credentials(self, ignore: bool) -> Self {
         self.with(|policy| policy.ignore_credentials = ignore)
+    }
+
+    /// Stores `private` responses too, for requests whose user [`partition_by_user`](Self::partition_by_user)
+    /// names. They still leave as `private`. It is off by default, since they then lie in Redis.
+    pub fn store_private(self, store: bool) -> Self {
+        self.with(|policy| policy.store_private = store)
     }
 
     /// Sends the requests that `chosen` picks straight to the origin. Several predicates combine.

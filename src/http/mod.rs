@@ -2,6 +2,8 @@
 
 pub(crate) mod admit;
 pub(crate) mod arrival;
+pub(crate) mod by_body;
+pub(crate) mod extensions;
 pub(crate) mod fetch;
 pub(crate) mod future;
 mod invalidate;

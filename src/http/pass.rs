@@ -28,7 +28,7 @@ pub(super) async fn bypass<E>(
 ) -> Answer<E> {
     let call = async |mut head: Parts| {
         route.node.counters.count_bypass(reason);
-        let mut write = Write::of(&route, &head);
+        let mut write = Write::of(&route, &mut head);
         Nesting::hand_down(&route, &mut head);
         write.iter_mut().for_each(|write| write.begin());
         let answer = origin.call_as_it_is(head).await;

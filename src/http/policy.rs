@@ -12,9 +12,6 @@ use super::rules::credentials::Credentials;
 use super::rules::failure::Pauses;
 use crate::engine::{FillPolicy, Node};
 
-/// Redis takes no value over 512 MB, and an entry holds more than its body.
-pub(crate) const LARGEST_BODY: usize = 256 << 20;
-
 /// A policy over a node: what a layer is.
 #[derive(Clone)]
 pub(crate) struct Route {
@@ -31,6 +28,7 @@ pub(crate) struct Policy {
     pub(crate) key: KeyRules,
     pub(crate) credentials: Credentials,
     pub(crate) ignore_credentials: bool,
+    pub(crate) store_private: bool,
     pub(crate) honor_client_no_cache: bool,
     pub(crate) purge_on_write: bool,
     pub(crate) max_body: usize,
@@ -47,6 +45,7 @@ impl Default for Policy {
             key: KeyRules::default(),
             credentials: Credentials::default(),
             ignore_credentials: false,
+            store_private: false,
             honor_client_no_cache: false,
             purge_on_write: true,
             max_body: 8 << 20,

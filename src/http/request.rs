@@ -11,6 +11,7 @@ use super::policy::{Policy, Route};
 use super::rules::provenance;
 use crate::engine::Source;
 use crate::model::entry::{Entry, Metadata};
+use crate::model::ids::Digest;
 use crate::model::response::StoredResponse;
 
 pub(crate) struct CacheRequest {
@@ -18,6 +19,10 @@ pub(crate) struct CacheRequest {
     pub(crate) head: Parts,
     pub(crate) profile: Profile,
 }
+
+/// A request extension on a POST or a QUERY that only reads.
+#[derive(Clone, Copy)]
+pub(super) struct BodyDigest(pub(super) Digest);
 
 /// What matters about a request beyond its key.
 #[derive(Clone, Copy, Debug)]

@@ -66,7 +66,7 @@ where
             Arrival::Bypass(mut head, reason) => {
                 self.route.node.counters.count_bypass(reason);
                 tracing::trace!(%reason, path = head.uri.path(), "bypassing the cache");
-                let write = Write::of(&self.route, &head);
+                let write = Write::of(&self.route, &mut head);
                 Nesting::hand_down(&self.route, &mut head);
                 ResponseFuture::bypass(
                     self.inner.clone().oneshot(Request::from_parts(head, body)),

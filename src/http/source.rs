@@ -164,7 +164,8 @@ async fn fetch_head<E: Send + 'static>(
 /// A waiter may be allowed an entry that was purged after it arrived, but may not revalidate one.
 fn to_revalidate<E: Send + 'static>(caller: &Caller<Http<E>>) -> Option<&Entry<StoredResponse>> {
     let (stale, node) = (caller.stale_for(Reuse::AfterRevalidation)?, caller.node());
-    (stale.content.status.is_success()
+    (matches!(caller.source.request().head.method, Method::GET | Method::HEAD)
+        && stale.content.status.is_success()
         && has_validator(&stale.content.headers)
         && stale.meta.provenance.0.len() <= LONGEST_RENEWABLE_PROVENANCE
         && node.log.mirror.judge(stale, node.clock.now()).can_be_revalidated())

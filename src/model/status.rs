@@ -27,6 +27,21 @@ pub enum Outcome {
     Refused,
 }
 
+impl Outcome {
+    /// A short, stable label, such as `hit`.
+    pub const fn as_str(self) -> &'static str {
+        match self {
+            Self::Hit => "hit",
+            Self::Stale => "stale",
+            Self::Miss => "miss",
+            Self::Collapsed => "collapsed",
+            Self::Bypass => "bypass",
+            Self::Absent => "absent",
+            Self::Refused => "refused",
+        }
+    }
+}
+
 /// An extension on every response that passes through the layer. It prints as the `Cache-Status`
 /// header does.
 ///

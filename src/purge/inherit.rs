@@ -7,7 +7,7 @@ use crate::model::entry::Life;
 use crate::model::ids::Target;
 
 /// With more, an entry is not stored, since a dropped target would dodge its purge.
-const MAX_INHERITED: usize = 16_384;
+pub(crate) const MAX_INHERITED: usize = 16_384;
 
 tokio::task_local! {
     static INHERITED: RefCell<Inherited>;

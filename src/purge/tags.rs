@@ -9,7 +9,7 @@ pub(crate) const MAX_TAGS: usize = 256;
 ///
 /// ```
 /// let mut response = http::Response::new("Corner shop");
-/// response.extensions_mut().insert(tower_stampede::Tags::new(["shops", "shop-1"]));
+/// tower_stampede::Tags::new(["shops", "shop-1"]).add_to(response.extensions_mut());
 /// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Tags(Vec<String>);
@@ -18,6 +18,12 @@ impl Tags {
     /// Collects the tags. A response with over 256 is not stored.
     pub fn new(tags: impl IntoIterator<Item = impl Into<String>>) -> Self {
         Self(tags.into_iter().map(Into::into).collect())
+    }
+
+    /// Adds them to those that a response has. As an axum response part they do the same, whereas inserting
+    /// the extension replaces the others.
+    pub fn add_to(self, extensions: &mut http::Extensions) {
+        extensions.get_or_insert(Self(Vec::new())).0.extend(self.0);
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = &[u8]> {

@@ -5,7 +5,8 @@ pub(crate) mod sweep;
 
 use std::fmt;
 
-use futures_util::{StreamExt, stream};
+use futures_util::future::{join, ready};
+use futures_util::{FutureExt, StreamExt, stream};
 use http::uri::Scheme;
 use http::{HeaderValue, Request, Response, StatusCode};
 use tower::ServiceExt;
@@ -47,6 +48,15 @@ pub enum WarmOutcome {
 }
 
 impl WarmOutcome {
+    pub(crate) fn of(status: StatusCode, cache: CacheStatus) -> Self {
+        match (cache.outcome, cache.kept, cache.reason) {
+            (.., reason) if reason.is_some() || status.as_u16() >= 400 => Self::NotStored { status, reason },
+            (Outcome::Miss, Kept::InStore, _) => Self::Stored,
+            (Outcome::Hit | Outcome::Collapsed, ..) => Self::AlreadyCached,
+            _ => Self::Failed("Redis did not take the entry".into()),
+        }
+    }
+
     /// Whether the fleet now has the entry.
     pub fn is_cached(&self) -> bool {
         matches!(self, Self::Stored | Self::AlreadyCached)
@@ -96,18 +106,25 @@ where
     S: Service<Request<ReqB>, Response = Response<ResB>> + Clone,
     S::Error: fmt::Display,
 {
-    // Unordered, so that one slow request does not hold the others' places.
-    let mut requests = requests.into_iter().enumerate();
+    let start =
+        |request| load(service.clone(), request).map(|outcome| outcome.unwrap_or_else(WarmOutcome::Failed));
+    in_order(requests, concurrency, start).await
+}
+
+/// Runs `concurrency` at a time. A slow one holds only its own place.
+pub(crate) async fn in_order<T, F: Future<Output = WarmOutcome>>(
+    items: impl IntoIterator<Item = T>,
+    concurrency: usize,
+    mut start: impl FnMut(T) -> F,
+) -> Vec<WarmOutcome> {
+    let mut items = items.into_iter().enumerate();
     let mut running = stream::FuturesUnordered::new();
     let mut outcomes = Vec::new();
     loop {
         while running.len() < concurrency.max(1)
-            && let Some((index, request)) = requests.next()
+            && let Some((index, item)) = items.next()
         {
-            let service = service.clone();
-            running.push(
-                async move { (index, load(service, request).await.unwrap_or_else(WarmOutcome::Failed)) },
-            );
+            running.push(join(ready(index), start(item)));
         }
         let Some(outcome) = running.next().await else { break };
         outcomes.push(outcome);
@@ -137,12 +154,5 @@ where
         return Err(format!("the request was answered {status} without passing through a cache layer"));
     };
     // A warm-up is answered only after its commit, so the body has nothing more to tell.
-    match (cache.outcome, cache.kept, cache.reason) {
-        (.., reason) if reason.is_some() || status.as_u16() >= 400 => {
-            Ok(WarmOutcome::NotStored { status, reason })
-        }
-        (Outcome::Miss, Kept::InStore, _) => Ok(WarmOutcome::Stored),
-        (Outcome::Hit | Outcome::Collapsed, ..) => Ok(WarmOutcome::AlreadyCached),
-        _ => Err("Redis did not take the entry".into()),
-    }
+    Ok(WarmOutcome::of(status, cache))
 }

@@ -33,7 +33,9 @@ pub(crate) fn traits(headers: &HeaderMap, credentials: &Credentials) -> Traits {
             "upgrade" => traits.bypass = Some(Reason::Upgrade),
             "content-length" if syntax::number(value.as_bytes().trim_ascii()) == Some(0) => {}
             // The body is not in the key, and some origins read it.
-            "content-length" | "transfer-encoding" => traits.bypass = Some(Reason::RequestBody),
+            "content-length" | "transfer-encoding" => {
+                traits.bypass = traits.bypass.or(Some(Reason::RequestBody))
+            }
             // These are for the origin alone (RFC 9111 4.3.2).
             "if-match" | "if-unmodified-since" => traits.bypass = Some(Reason::Precondition),
             // Some frameworks would run another method, whose answer would be stored as the GET's.

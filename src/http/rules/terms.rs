@@ -35,7 +35,26 @@ pub(crate) fn read(
     requested_at: SystemTime,
     received_at: SystemTime,
 ) -> Result<Terms, Reason> {
-    let (directives, stated) = instructions(headers, received_at);
+    read_as(Audience::Everyone, status, headers, requested_at, received_at)
+}
+
+/// Who can get the entry.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Audience {
+    Everyone,
+    /// Its key is one user's, so `private` does not keep it from the cache.
+    OneUser,
+}
+
+pub(crate) fn read_as(
+    audience: Audience,
+    status: StatusCode,
+    headers: &HeaderMap,
+    requested_at: SystemTime,
+    received_at: SystemTime,
+) -> Result<Terms, Reason> {
+    let (mut directives, stated) = instructions(headers, received_at);
+    directives.private &= audience == Audience::Everyone;
     check_shareable(status, headers, &directives)?;
 
     let lifetime = if directives.no_cache { Some(Duration::ZERO) } else { stated };

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use http::{HeaderMap, HeaderName, StatusCode};
 
-use super::terms;
+use super::terms::{self, Audience};
 use crate::model::entry::Life;
 use crate::model::expiry::{Class, Lifetimes};
 use crate::model::reason::Reason;
@@ -26,6 +26,9 @@ pub(crate) fn class(status: StatusCode) -> Class {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Exchange {
     pub(crate) credentials: bool,
+    pub(crate) audience: Audience,
+    /// What the handler has set, in place of what the headers state.
+    pub(crate) lifetime: Option<Duration>,
     pub(crate) requested_at: Timestamp,
     pub(crate) received_at: Timestamp,
     /// A random number in `0.0..1.0`, for the jitter.
@@ -48,9 +51,18 @@ pub(crate) fn admit(
     exchange: Exchange,
     lifetimes: &Lifetimes,
 ) -> Result<Admission, Reason> {
-    let Exchange { credentials, requested_at, received_at, draw } = exchange;
+    let Exchange { credentials, audience, lifetime, requested_at, received_at, draw } = exchange;
     let class = class(status);
-    let terms = terms::read(status, headers, requested_at.to_system_time(), received_at.to_system_time())?;
+    let mut terms = terms::read_as(
+        audience,
+        status,
+        headers,
+        requested_at.to_system_time(),
+        received_at.to_system_time(),
+    )?;
+    if lifetime.is_some() {
+        (terms.lifetime, terms.age) = (lifetime, Duration::ZERO);
+    }
     // RFC 9111 §3.5, widened from `Authorization` to every credential.
     if credentials && !terms.public {
         return Err(Reason::Credentials);

@@ -1,0 +1,140 @@
+//! A layer that also caches POST and QUERY requests, by their bodies.
+
+use std::fmt;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use http::request::Parts;
+use http::{Method, Request, Response};
+use http_body::Body;
+use tower::{BoxError, Layer};
+use tower_service::Service;
+
+use super::invalidate::IsHarmless;
+use super::layer::CacheLayer;
+use super::request::BodyDigest;
+use super::rules::fields;
+use super::service::CacheService;
+use crate::body::{CacheBody, ReplayBody};
+use crate::model::ids::Digest;
+
+/// A client that states no length may be waiting for a reply before it sends more.
+const PATIENCE: Duration = Duration::from_secs(1);
+
+type IsRead = dyn Fn(&Parts, &[u8]) -> bool + Send + Sync;
+
+/// Caches GET requests, and the POST and QUERY requests that only read. [`CacheLayer::by_body`] makes it.
+#[derive(Clone)]
+#[must_use = "a layer does nothing until it wraps a service"]
+pub struct BodyCacheLayer {
+    layer: CacheLayer,
+    max_request: usize,
+    is_read: Arc<IsRead>,
+}
+
+/// # Reads with a body
+impl CacheLayer {
+    /// Also caches each POST or QUERY of up to `max_request` bytes that `is_read` picks by its head and body.
+    /// Call it after the other settings.
+    ///
+    /// The method, the body's bytes, `Content-Type` and `Content-Encoding` join the key. Such a read purges nothing,
+    /// under an outer layer too. Any other POST is a write as usual, and purges the reads of its path.
+    ///
+    /// ```
+    /// use axum::{Router, routing::post};
+    /// use tower_stampede::{Cache, CacheLayer};
+    ///
+    /// let cached = CacheLayer::new(&Cache::in_memory()).by_body(16 << 10, |head, _body| head.uri.path() == "/search");
+    /// let app: Router = Router::new().route("/search", post(|words: String| async { words })).layer(cached);
+    /// ```
+    pub fn by_body(
+        self,
+        max_request: usize,
+        is_read: impl Fn(&Parts, &[u8]) -> bool + Send + Sync + 'static,
+    ) -> BodyCacheLayer {
+        BodyCacheLayer { layer: self, max_request, is_read: Arc::new(is_read) }
+    }
+}
+
+impl<S> Layer<S> for BodyCacheLayer {
+    type Service = BodyCacheService<S>;
+
+    fn layer(&self, inner: S) -> BodyCacheService<S> {
+        BodyCacheService { cached: self.layer.layer(inner), settings: self.clone() }
+    }
+}
+
+impl BodyCacheLayer {
+    async fn digest_of_read<B: Body<Data = Bytes>>(
+        &self,
+        head: &Parts,
+        body: &mut ReplayBody<B>,
+    ) -> Option<Digest> {
+        let length = fields::content_length(&head.headers).or(body.size_hint().exact());
+        if !matches!(head.method, Method::POST | Method::QUERY)
+            || length.is_some_and(|length| length > self.max_request as u64)
+        {
+            return None;
+        }
+        let reading = body.read_ahead(|read| read.len() > self.max_request);
+        match length {
+            Some(_) => reading.await,
+            None => tokio::time::timeout(PATIENCE, reading).await.ok()?,
+        }
+        body.whole().filter(|body| (self.is_read)(head, body)).map(Digest::of)
+    }
+}
+
+impl fmt::Debug for BodyCacheLayer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("BodyCacheLayer")
+            .field("layer", &self.layer)
+            .field("max_request", &self.max_request)
+            .finish_non_exhaustive()
+    }
+}
+
+/// The service that a [`BodyCacheLayer`] makes. Like a [`CacheService`], it is always ready.
+#[derive(Clone, Debug)]
+pub struct BodyCacheService<S> {
+    cached: CacheService<S>,
+    settings: BodyCacheLayer,
+}
+
+impl<S, ReqB, ResB> Service<Request<ReqB>> for BodyCacheService<S>
+where
+    S: Service<Request<ReplayBody<ReqB>>, Response = Response<ResB>> + Clone + Send + 'static,
+    S::Future: Send,
+    S::Error: Send,
+    ReqB: Body<Data = Bytes> + Send + 'static,
+    ReqB::Error: Send,
+    ResB: Body<Data = Bytes> + Send + 'static,
+    ResB::Error: Into<BoxError>,
+{
+    type Response = Response<CacheBody<ResB>>;
+    type Error = S::Error;
+    type Future = BoxFuture<'static, Result<Self::Response, S::Error>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: Request<ReqB>) -> Self::Future {
+        let Self { mut cached, settings } = self.clone();
+        let (mut head, mut body) = request.map(ReplayBody::new).into_parts();
+        async move {
+            // Nothing has been written while the body is read, so a client that hangs up purges nothing.
+            IsHarmless::set(&head, true);
+            if let Some(digest) = settings.digest_of_read(&head, &mut body).await {
+                head.extensions.insert(BodyDigest(digest));
+            }
+            IsHarmless::set(&head, head.extensions.get::<BodyDigest>().is_some());
+            cached.call(Request::from_parts(head, body)).await
+        }
+        .boxed()
+    }
+}

@@ -1,0 +1,158 @@
+//! Lets one call of a loader serve many keys, each of which still takes its own way through the engine.
+//!
+//! A key is *undecided* until it is answered, waits for another's load, or asks for its own. The loader runs
+//! when no key is undecided. It never waits for a key that waits, or two lists could hold each other's leases.
+
+use std::collections::HashMap;
+use std::hash::Hash;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use parking_lot::Mutex;
+use tokio::runtime::Handle;
+use tokio::sync::{OwnedSemaphorePermit, oneshot};
+use tokio::time::{sleep, timeout};
+use tracing::Instrument;
+
+use super::error::LoadError;
+use super::source::Loader;
+use crate::engine::{GroupMember, Held, Node};
+use crate::purge::inherit::{self, Inherited};
+
+/// When another's load fails, the keys that waited for it come back one by one within about this long.
+const LINGER: Duration = Duration::from_millis(5);
+
+type LoadMany<K, V, E> = dyn FnMut(Vec<K>) -> BoxFuture<'static, Result<HashMap<K, Arc<V>>, E>> + Send;
+type Share<V, E> = (Result<Option<Arc<V>>, LoadError<E>>, Arc<Inherited>);
+
+pub(super) struct Batch<K, V, E> {
+    node: Arc<Node>,
+    held: Held,
+    fill_timeout: Duration,
+    load: Mutex<Box<LoadMany<K, V, E>>>,
+    state: Mutex<State<K, V, E>>,
+}
+
+struct State<K, V, E> {
+    undecided: usize,
+    waiting: usize,
+    /// The whole list's place under `max_waiting`.
+    place: Option<OwnedSemaphorePermit>,
+    wanted: Vec<(K, oneshot::Sender<Share<V, E>>)>,
+}
+
+/// One key's part in a batch. Dropping it decides the key.
+pub(super) struct Member<K: Id, V: Sendable, E: Sendable> {
+    batch: Arc<Batch<K, V, E>>,
+    is_undecided: Mutex<bool>,
+}
+
+pub(super) trait Sendable: Send + Sync + 'static {}
+impl<T: Send + Sync + 'static> Sendable for T {}
+
+pub(super) trait Id: Clone + Eq + Hash + Sendable {}
+impl<T: Clone + Eq + Hash + Sendable> Id for T {}
+
+impl<K: Id, V: Sendable, E: Sendable> Batch<K, V, E> {
+    pub(super) fn new(node: Arc<Node>, fill_timeout: Duration, load: Box<LoadMany<K, V, E>>) -> Arc<Self> {
+        let state = State { undecided: 0, waiting: 0, place: None, wanted: Vec::new() };
+        Arc::new(Self {
+            node,
+            held: Held::now(None),
+            fill_timeout,
+            load: Mutex::new(load),
+            state: Mutex::new(state),
+        })
+    }
+
+    /// Every key must join before any is polled.
+    pub(super) fn join(self: &Arc<Self>, id: K) -> (Arc<Member<K, V, E>>, Loader<V, E>) {
+        self.state.lock().undecided += 1;
+        let member = Arc::new(Member { batch: Arc::clone(self), is_undecided: Mutex::new(true) });
+        let asking = Arc::clone(&member);
+        let load = async move {
+            let (sender, share) = oneshot::channel();
+            asking.batch.state.lock().wanted.push((id, sender));
+            asking.set_undecided(false);
+            let (value, inherited) = share.await.map_err(|_the_loader_panicked| LoadError::Failed)?;
+            inherit::hand_down(inherited.targets(), inherited.is_stale);
+            value
+        };
+        (member, Box::new(|| load.boxed()))
+    }
+
+    async fn run(self: Arc<Self>, lingers: bool) {
+        if lingers {
+            sleep(LINGER).await;
+        }
+        let wanted = std::mem::take(&mut self.state.lock().wanted);
+        if wanted.is_empty() {
+            return;
+        }
+        let permits = &self.node.permits;
+        let loading = async {
+            let _permit = if permits.are_in(&self.held) { None } else { permits.fills.acquire().await.ok() };
+            let ids = wanted.iter().map(|(id, _)| id.clone()).collect();
+            let start = || (self.load.lock())(ids);
+            permits.holding(&self.held, inherit::collect(async { start().await })).await
+        };
+        let (found, inherited) = match timeout(self.fill_timeout, loading).await {
+            Ok((found, inherited)) => {
+                (found.map_err(|error| LoadError::Load(Arc::new(error))), Arc::new(inherited))
+            }
+            Err(_) => (Err(LoadError::TimedOut), Arc::default()),
+        };
+        for (id, sender) in wanted {
+            let value = found.as_ref().map(|found| found.get(&id).cloned()).map_err(LoadError::clone);
+            let _ = sender.send((value, Arc::clone(&inherited)));
+        }
+    }
+}
+
+impl<K: Id, V: Sendable, E: Sendable> Member<K, V, E> {
+    fn set_undecided(&self, is_undecided: bool) {
+        let mut state = self.batch.state.lock();
+        let was_undecided = std::mem::replace(&mut *self.is_undecided.lock(), is_undecided);
+        state.undecided = state.undecided + usize::from(is_undecided) - usize::from(was_undecided);
+        let (is_due, lingers) = (state.undecided == 0 && !state.wanted.is_empty(), state.waiting > 0);
+        drop(state);
+        if is_due && let Ok(runtime) = Handle::try_current() {
+            self.batch.node.fills.spawn_on(Arc::clone(&self.batch).run(lingers).in_current_span(), &runtime);
+        }
+    }
+}
+
+impl<K: Id, V: Sendable, E: Sendable> GroupMember for Member<K, V, E> {
+    fn start_waiting(&self) -> bool {
+        let mut state = self.batch.state.lock();
+        if state.place.is_none() {
+            let Ok(place) = Arc::clone(&self.batch.node.permits.waiting).try_acquire_owned() else {
+                return false;
+            };
+            state.place = Some(place);
+        }
+        state.waiting += 1;
+        drop(state);
+        self.set_undecided(false);
+        true
+    }
+
+    fn stop_waiting(&self) {
+        self.set_undecided(true);
+        let mut state = self.batch.state.lock();
+        state.waiting -= 1;
+        if state.waiting == 0 {
+            state.place = None;
+        }
+    }
+}
+
+impl<K: Id, V: Sendable, E: Sendable> Drop for Member<K, V, E> {
+    fn drop(&mut self) {
+        if *self.is_undecided.get_mut() {
+            self.set_undecided(false);
+        }
+    }
+}

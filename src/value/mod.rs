@@ -1,0 +1,11 @@
+//! The function cache: the engine's third source.
+
+mod batch;
+mod cache;
+mod error;
+mod settings;
+mod source;
+mod stored;
+
+pub use self::cache::ValueCache;
+pub use self::error::{LoadError, PutError};

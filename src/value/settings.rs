@@ -1,0 +1,64 @@
+//! What the calls of one [`ValueCache`](crate::ValueCache) share.
+
+use std::sync::Arc;
+
+use serde::Serialize;
+
+use crate::engine::{FillPolicy, Node};
+use crate::model::ids::Digest;
+use crate::model::key::{Buffer, Field, Key};
+use crate::purge::tags::Tags;
+
+/// A longer key is replaced by its digest.
+const LONGEST_PLAIN_KEY: usize = 1 << 10;
+
+type TagsOf<K, V> = dyn Fn(&K, Option<&V>) -> Tags + Send + Sync;
+
+pub(super) struct Settings<K, V> {
+    pub(super) node: Arc<Node>,
+    pub(super) name: String,
+    pub(super) policy: FillPolicy,
+    pub(super) max_size: usize,
+    pub(super) tags: Vec<Arc<TagsOf<K, V>>>,
+}
+
+impl<K, V> Clone for Settings<K, V> {
+    fn clone(&self) -> Self {
+        Self { node: Arc::clone(&self.node), name: self.name.clone(), tags: self.tags.clone(), ..*self }
+    }
+}
+
+impl<K: Serialize, V> Settings<K, V> {
+    /// No URL's key starts with these fields, and CBOR tells `1` from `"1"` and `("a", "bc")` from `("ab", "c")`.
+    #[inline]
+    pub(super) fn key(&self, id: &K) -> Result<Key, String> {
+        let named = || {
+            let mut key = Key::default();
+            key.put(Field::ValueName, self.name.as_bytes());
+            key
+        };
+        let mut key = named();
+        key.write(Field::ValueKey, |out| ciborium::into_writer(id, Appending(out)))
+            .map_err(|error| format!("the key cannot be serialized: {error}"))?;
+        if key.bytes().len() > LONGEST_PLAIN_KEY {
+            let digest = Digest::of(key.bytes());
+            key = named();
+            key.put(Field::ValueKeyDigest, &digest.0);
+        }
+        key.end_base();
+        Ok(key)
+    }
+}
+
+struct Appending<'a>(&'a mut Buffer);
+
+impl std::io::Write for Appending<'_> {
+    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
+        self.0.extend_from_slice(bytes);
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> std::io::Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,192 @@
+//! One call of a cached function, as a source.
+
+use std::any::Any;
+use std::marker::PhantomData;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio::time::timeout;
+
+use super::error::LoadError;
+use super::settings::Settings;
+use super::stored::StoredValue;
+use crate::engine::fill::Fill;
+use crate::engine::{
+    Caller, Failure, FetchStart, FillOutcome, FillPolicy, Loaded, Node, Source, Unshareable,
+};
+use crate::model::entry::{Entry, Life, Metadata, Scope};
+use crate::model::expiry::Class;
+use crate::model::ids::{Digest, Target};
+use crate::model::key::Key;
+use crate::model::reason::Reason;
+use crate::model::status::CacheStatus;
+use crate::purge::inherit::{self, Inherited, MAX_INHERITED};
+use crate::purge::targets::{tag_target, value_target};
+
+pub(super) type ValueEntry<V> = Arc<Entry<StoredValue<V>>>;
+
+pub(super) type Loader<V, E> =
+    Box<dyn FnOnce() -> BoxFuture<'static, Result<Option<Arc<V>>, LoadError<E>>> + Send>;
+
+/// It has no entry if `warmed_only` has refused the call.
+pub(super) type Answer<V, E> = Result<(Option<ValueEntry<V>>, CacheStatus), LoadError<E>>;
+
+/// `E` is the loader's error.
+pub(super) struct Call<K, V, E> {
+    settings: Arc<Settings<K, V>>,
+    id: K,
+    pub(super) target: Target,
+    error: PhantomData<fn() -> E>,
+}
+
+impl<K, V, E> Call<K, V, E> {
+    pub(super) fn new(settings: Arc<Settings<K, V>>, id: K, key: &Key) -> Self {
+        Self { settings, id, target: value_target(key.bytes()), error: PhantomData }
+    }
+}
+
+impl<K, V, E> Source for Call<K, V, E>
+where
+    K: Send + Sync + 'static,
+    V: Serialize + DeserializeOwned + Send + Sync + 'static,
+    E: Send + Sync + 'static,
+{
+    type Content = StoredValue<V>;
+    type Origin = Loader<V, E>;
+    /// `None` where the outcome has the entry.
+    type Fetched = Result<Option<ValueEntry<V>>, LoadError<E>>;
+    type Answer = Answer<V, E>;
+
+    fn node(&self) -> &Arc<Node> {
+        &self.settings.node
+    }
+
+    fn policy(&self) -> &FillPolicy {
+        &self.settings.policy
+    }
+
+    fn label(&self) -> &str {
+        &self.settings.name
+    }
+
+    fn class(stored: &StoredValue<V>) -> Class {
+        stored.class()
+    }
+
+    async fn load(caller: &Caller<Self>, loader: Loader<V, E>, _: &Fill<Self>) -> Loaded<Self> {
+        let entry = match caller.source.run(loader, &caller.key).await {
+            Ok(entry) => Arc::new(entry),
+            Err(LoadError::TimedOut) => return Loaded::new(FillOutcome::TimedOut, None),
+            Err(error) => {
+                let shared =
+                    if let LoadError::Load(error) = &error { Some(Arc::clone(error) as _) } else { None };
+                let failure = Failure { may_be_personal: false, error: shared };
+                return Loaded::new(FillOutcome::Failed(failure), Some(Err(error)));
+            }
+        };
+        if let Err(cause) = &entry.content.size {
+            tracing::warn!(name = caller.source.label(), cause, "a value is not shared with other nodes");
+        }
+        let (outcome, fetched) = if entry.meta.scope.targets.len() > MAX_INHERITED {
+            let answer = Unshareable { reason: Reason::TooManyTags, stray: false, variant: None };
+            (FillOutcome::Unshareable(answer), Some(Ok(Some(entry))))
+        } else if entry.content.size.is_ok() && caller.source.settings.ttl_of(&entry.content).is_zero() {
+            (FillOutcome::Unstored(Arc::clone(&entry)), Some(Ok(Some(entry))))
+        } else {
+            (FillOutcome::Entry(entry), Some(Ok(None)))
+        };
+        Loaded { outcome, supersedes_stale: true, fetched }
+    }
+
+    async fn pass(caller: Box<Caller<Self>>, loader: Loader<V, E>, reason: Reason) -> Answer<V, E> {
+        let permit = match caller.pass_permit(reason).await {
+            Ok(permit) => permit,
+            Err(answer) => return answer,
+        };
+        match permit.run(|| caller.source.run(loader, &caller.key)).await {
+            Ok(entry) => Ok((Some(Arc::new(entry)), CacheStatus::bypass(reason))),
+            Err(error) => caller.pass_failed(None).unwrap_or(Err(error)),
+        }
+    }
+
+    fn answer(&self, entry: &ValueEntry<V>, status: CacheStatus) -> Answer<V, E> {
+        Ok((Some(Arc::clone(entry)), status))
+    }
+
+    fn answer_leader(
+        &self,
+        fetched: Self::Fetched,
+        outcome: &FillOutcome<StoredValue<V>>,
+        status: CacheStatus,
+    ) -> Answer<V, E> {
+        match outcome {
+            FillOutcome::Entry(entry) => self.answer(entry, status),
+            _ => Ok((fetched?, status)),
+        }
+    }
+
+    fn refuse(reason: Reason, _: Option<Duration>) -> Answer<V, E> {
+        match reason {
+            Reason::Absent => Ok((None, CacheStatus::refusal(reason))),
+            Reason::Timeout => Err(LoadError::TimedOut),
+            Reason::Overloaded => Err(LoadError::Overloaded),
+            _ => Err(LoadError::Failed),
+        }
+    }
+
+    fn share_error(&self, error: &Arc<dyn Any + Send + Sync>) -> Option<Answer<V, E>> {
+        Some(Err(LoadError::Load(Arc::clone(error).downcast().ok()?)))
+    }
+
+    fn put_target(&self) -> Option<Target> {
+        Some(self.target)
+    }
+}
+
+impl<K, V: Serialize, E> Call<K, V, E> {
+    async fn run(&self, loader: Loader<V, E>, key: &Key) -> Result<Entry<StoredValue<V>>, LoadError<E>> {
+        let settings = &self.settings;
+        let start = settings.node.start_fetch();
+        let loading = timeout(settings.policy.fill_timeout, inherit::collect(async { loader().await }));
+        let (value, inherited) = loading.await.map_err(|_| LoadError::TimedOut)?;
+        Ok(settings.entry(&self.id, key, value?, start, &inherited))
+    }
+}
+
+impl<K, V: Serialize> Settings<K, V> {
+    pub(super) fn entry(
+        &self,
+        id: &K,
+        key: &Key,
+        value: Option<Arc<V>>,
+        start: FetchStart,
+        inherited: &Inherited,
+    ) -> Entry<StoredValue<V>> {
+        let mut targets: Vec<_> = inherited.targets().collect();
+        for tags_of in &self.tags {
+            targets.extend(tags_of(id, value.as_deref()).iter().map(tag_target));
+        }
+        let written = value_target(key.bytes());
+        let scope = Scope { stamp: start.known_purges.stamp, targets, written, writes_are_soft: false };
+
+        let (stored, now) =
+            (StoredValue::new(value, inherited.is_stale, self.max_size), self.node.clock.now());
+        let mut life = Life {
+            requested_at: start.at,
+            received_at: now,
+            fresh_until: now + self.policy.lifetimes.jittered(self.ttl_of(&stored), fastrand::f64()),
+            strict: stored.class() == Class::Missing,
+            ..Life::default()
+        };
+        inherited.shorten(&mut life);
+        Entry::filled(Metadata::new(Digest::of(key.base()), life, scope), stored, start.known_purges.version)
+    }
+
+    fn ttl_of(&self, stored: &StoredValue<V>) -> Duration {
+        let lifetimes = &self.policy.lifetimes;
+        if stored.value.is_some() { lifetimes.ttl } else { lifetimes.negative_ttl }
+    }
+}
