@@ -97,5 +97,6 @@ pub use crate::warm::{WarmOutcome, warm};
 #[doc = include_str!("../docs/what-is-cached.md")]
 #[doc = include_str!("../docs/purging.md")]
 #[doc = include_str!("../docs/operating.md")]
+#[cfg_attr(feature = "values", doc = include_str!("../docs/functions.md"))]
 #[cfg_attr(feature = "tonic", doc = include_str!("../docs/grpc.md"))]
 struct Manual;

@@ -15,11 +15,11 @@ use super::flight::Flights;
 use super::hit_for_pass::HitForPass;
 use super::limits::{Limits, Permits};
 use crate::model::clock::Clock;
-use crate::model::ids::{Mark, Stamp};
+use crate::model::ids::Mark;
 use crate::model::time::Timestamp;
 use crate::near::Near;
 use crate::purge::mirror::Snapshot;
-use crate::purge::sync::PurgeLog;
+use crate::purge::sync::{PurgeLog, Synced};
 use crate::stats::Stats;
 use crate::stats::counters::{Counters, Event};
 use crate::store::{Signals, Store, StoreResult};
@@ -122,8 +122,7 @@ impl Node {
         self.signals.log_changed();
     }
 
-    /// Returns where the log stood just after the marks.
-    pub(crate) async fn purge(self: &Arc<Self>, marks: Vec<Mark>) -> StoreResult<Stamp> {
+    pub(crate) async fn purge(self: &Arc<Self>, marks: Vec<Mark>) -> StoreResult<Synced> {
         self.start();
         marks.iter().for_each(|_| self.counters.count(Event::Purge));
         self.log.append(marks).await

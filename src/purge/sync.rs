@@ -13,6 +13,7 @@ use tokio::time::{Instant, sleep};
 use crate::error::StoreError;
 use crate::model::clock::Clock;
 use crate::model::ids::{Mark, Stamp};
+use crate::model::time::Timestamp;
 use crate::purge::mirror::{Backlog, Mirror};
 use crate::store::{SYNC_PAGE, Signals, Store, StoreResult, SyncReply, SyncRequest};
 
@@ -25,10 +26,18 @@ const MAX_PENDING: usize = 65_536;
 /// A caller has at most three marks, so a batch leaves room in a page for the backlog.
 const BATCH: usize = SYNC_PAGE / 4;
 
+/// Where a sync left the log, and when that was on the store's own clock.
+#[derive(Clone, Copy)]
+#[cfg_attr(not(feature = "values"), expect(dead_code, reason = "only a put reads it"))]
+pub(crate) struct Synced {
+    pub(crate) stamp: Stamp,
+    pub(crate) at: Timestamp,
+}
+
 struct PendingSync {
     marks: Vec<Mark>,
     seen: Stamp,
-    done: oneshot::Sender<StoreResult<Stamp>>,
+    done: oneshot::Sender<StoreResult<Synced>>,
 }
 
 pub(crate) struct PurgeLog {
@@ -56,7 +65,7 @@ impl PurgeLog {
     }
 
     /// The marks hold on this node when it returns, with an error too.
-    pub(crate) async fn append(&self, marks: Vec<Mark>) -> StoreResult<Stamp> {
+    pub(crate) async fn append(&self, marks: Vec<Mark>) -> StoreResult<Synced> {
         self.submit(marks, Stamp::default()).await
     }
 
@@ -77,7 +86,7 @@ impl PurgeLog {
         }
     }
 
-    async fn submit(&self, marks: Vec<Mark>, seen: Stamp) -> StoreResult<Stamp> {
+    async fn submit(&self, marks: Vec<Mark>, seen: Stamp) -> StoreResult<Synced> {
         let refusal = loop {
             let (done, result) = oneshot::channel();
             match self.pending.try_send(PendingSync { marks: marks.clone(), seen, done }) {
@@ -137,7 +146,7 @@ impl PurgeLog {
     }
 
     /// The mirror takes the pages all at once, so that it never vouches for half a log.
-    async fn sync(&self, marks: &[Mark], backlog: &Backlog, seen: Stamp) -> StoreResult<Stamp> {
+    async fn sync(&self, marks: &[Mark], backlog: &Backlog, seen: Stamp) -> StoreResult<Synced> {
         let position = self.mirror.position();
         let mut request = SyncRequest {
             position,
@@ -148,7 +157,7 @@ impl PurgeLog {
         };
         let appends_hard = request.append.iter().any(|mark| !mark.soft);
         let mut unread = Vec::new();
-        let stamp = loop {
+        let synced = loop {
             let asked = Instant::now();
             let mut page = self.store.sync(&request).await?;
             self.clock.align(page.now, asked);
@@ -160,9 +169,9 @@ impl PurgeLog {
                 if position.stamp.epoch != 0 && page.position.stamp.epoch != position.stamp.epoch {
                     tracing::warn!("the purge log was lost or rolled back, so every entry is fetched again");
                 }
-                let stamp = page.position.stamp;
+                let synced = Synced { stamp: page.position.stamp, at: Timestamp::default() + page.now };
                 self.mirror.apply(&SyncReply { marks: unread, ..page }, backlog, self.clock.at(asked));
-                break stamp;
+                break synced;
             }
             request =
                 SyncRequest { position: page.position, seen: page.position.stamp, ..SyncRequest::default() };
@@ -170,6 +179,6 @@ impl PurgeLog {
         if appends_hard {
             self.purged_hard.notify_one();
         }
-        Ok(stamp)
+        Ok(synced)
     }
 }

@@ -242,7 +242,9 @@ where
         let purged = node.purge(vec![mark(&key)]).await;
         let mut start = node.start_fetch();
         // Its own place in the log, so that of two puts at once the later outranks the earlier on every node.
-        start.known_purges.stamp = *purged.as_ref().unwrap_or(&start.known_purges.stamp);
+        if let Ok(synced) = purged {
+            (start.known_purges.stamp, start.at) = (synced.stamp, synced.at);
+        }
         let mut entry = self.0.entry(id, &key, Some(Arc::new(value)), start, &Inherited::default());
         entry.content.size.clone().map_err(PutError::Invalid)?;
         entry.meta.warmed = lifetimes.strategy.is_warmed_only();

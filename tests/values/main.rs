@@ -1,1 +1,10 @@
-//! The function cache.
+//! The function cache, through the public API and on both stores.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod inheritance;
+mod lists;
+mod loads;
+mod rig;
+mod writes;
