@@ -82,6 +82,13 @@ impl CacheBuilder {
         self
     }
 
+    /// The most bytes of large and slow bodies that this process holds in transit, beside the near cache. Past it,
+    /// slow readers are served from the store. The default is 256 MiB.
+    pub fn body_memory(mut self, bytes: u64) -> Self {
+        self.limits.body_bytes = bytes;
+        self
+    }
+
     /// How long the fleet waits for a node that dies during a fill. A living node renews its lease
     /// every third of this. The default is 3 s.
     pub fn lease(mut self, length: Duration) -> Self {

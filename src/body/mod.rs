@@ -1,8 +1,15 @@
-//! The body of a response that has passed through the cache.
+//! Bodies in transit, and the body of a response that has passed through the cache.
 
+mod attendance;
+mod chunk_store;
+mod follower;
+mod memory;
 mod payload;
-mod relay;
+mod reader;
 mod replay;
+mod spool;
+mod transit;
+mod writer;
 
 use std::fmt;
 use std::pin::Pin;
@@ -14,8 +21,9 @@ use pin_project::pin_project;
 use tower::BoxError;
 
 pub(crate) use self::payload::Payload;
-pub(crate) use self::relay::Relay;
 pub use self::replay::ReplayBody;
+pub(crate) use self::transit::Bodies;
+pub(crate) use self::writer::{Terms, Writer, Written};
 use crate::error::BodyError;
 
 /// The response body of a [`CacheService`](crate::CacheService): stored bytes, or the inner

@@ -26,6 +26,8 @@ pub(crate) struct Needs {
     /// It takes only what was fetched after it arrived.
     pub(crate) reload: bool,
     pub(crate) warm: bool,
+    /// It is a part of a request that has been counted.
+    pub(crate) uncounted: bool,
     /// It drew the lot to refresh this entry before it expires.
     pub(crate) refresh_early: Option<Uuid>,
 }
@@ -54,6 +56,8 @@ pub(crate) struct Caller<S: Source> {
     /// When its wait for other callers' fills runs out.
     pub(super) deadline: Instant,
     pub(super) stale: Option<Arc<Entry<S::Content>>>,
+    /// What the store had, usable or not.
+    pub(super) found: Option<Arc<Entry<S::Content>>>,
     /// Its key has had an entry that could be shared.
     pub(super) was_shared: bool,
     pub(super) has_awaited_fill: bool,
@@ -80,6 +84,7 @@ impl<S: Source> Caller<S> {
             group: None,
             arrived,
             stale: None,
+            found: None,
             was_shared: false,
             has_awaited_fill: false,
             setbacks: [false; 4],
@@ -208,13 +213,19 @@ impl<S: Source> Caller<S> {
         if let Some(reason) = self.passed {
             return CacheStatus { kept, ..CacheStatus::bypass(reason) };
         }
-        self.node().counters.count(Event::Miss);
+        self.count(Event::Miss);
         CacheStatus { forward: Some(self.forward()), kept, reason, ..CacheStatus::new(Outcome::Miss) }
     }
 
     fn answer(&self, entry: &Arc<Entry<S::Content>>, event: Event, status: CacheStatus) -> S::Answer {
-        self.node().counters.count(event);
+        self.count(event);
         self.source.answer(entry, status)
+    }
+
+    fn count(&self, event: Event) {
+        if !self.needs.uncounted {
+            self.node().counters.count(event);
+        }
     }
 
     fn forward(&self) -> Forward {

@@ -3,6 +3,7 @@
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
+use tokio::sync::watch;
 use tokio::time::{Instant, timeout_at};
 
 use super::back_off::Pause;
@@ -50,10 +51,16 @@ pub(crate) async fn serve<S: Source>(mut caller: Box<Caller<S>>, mut origin: S::
                 ControlFlow::Continue(unanswered) => unanswered,
             };
         }
+        if let Some(reason) = caller.passed {
+            return S::pass(caller, origin, reason).await;
+        }
         let outcome = wait(&mut caller, &flight).await;
         let was_fill = flight.watch().borrow().filling.is_some();
         failed = matches!(outcome, FillOutcome::Failed(_) | FillOutcome::Unshareable(_)).then_some(flight);
-        rounds += u8::from(!matches!(outcome, FillOutcome::LeaderLeft | FillOutcome::Saturated));
+        rounds += u8::from(!matches!(
+            outcome,
+            FillOutcome::LeaderLeft | FillOutcome::Saturated | FillOutcome::Pass(_)
+        ));
 
         let action = match action(&mut caller, outcome, was_fill) {
             Action::Retry if rounds >= MAX_ROUNDS => Action::Pass(Reason::Outrun),
@@ -76,7 +83,7 @@ async fn wait<S: Source>(
     let mut reports = flight.watch();
     // The store's own timeout bounds the lookup, which is no wait for a fill.
     let looked_up = reports.wait_for(|progress| progress.filling.is_some() || progress.outcome.is_some());
-    let Ok(Progress { stale, was_shared, filling, outcome }) =
+    let Ok(Progress { stale, was_shared, filling, head, outcome }) =
         looked_up.await.map(|progress| progress.clone())
     else {
         return FillOutcome::LeaderLeft;
@@ -87,6 +94,7 @@ async fn wait<S: Source>(
     let outcome = match (outcome, filling) {
         (Some(outcome), None) => return outcome,
         (Some(outcome), Some(_)) => outcome,
+        (None, _) if let Some(head) = head.filter(|head| caller.takes_head(head)) => FillOutcome::Entry(head),
         (None, began) => {
             let target = caller.source.put_target().zip(began);
             let was_put = target
@@ -100,14 +108,31 @@ async fn wait<S: Source>(
             }
             let Some(_place) = caller.queue() else { return FillOutcome::Overloaded };
             let deadline = caller.soft_deadline().map_or(caller.deadline, |soft| soft.min(caller.deadline));
-            match timeout_at(deadline, reports.wait_for(|progress| progress.outcome.is_some())).await {
-                Ok(Ok(progress)) => progress.outcome.clone().unwrap_or(FillOutcome::LeaderLeft),
-                _ => return FillOutcome::TimedOut,
-            }
+            let Ok(outcome) = timeout_at(deadline, head_or_outcome(caller, reports)).await else {
+                return FillOutcome::TimedOut;
+            };
+            outcome
         }
     };
     caller.has_awaited_fill |= !matches!(outcome, FillOutcome::LeaderLeft | FillOutcome::Saturated);
     outcome
+}
+
+async fn head_or_outcome<S: Source>(
+    caller: &Caller<S>,
+    mut reports: watch::Receiver<Progress<S::Content>>,
+) -> FillOutcome<S::Content> {
+    loop {
+        let Progress { head, outcome, .. } = reports.borrow_and_update().clone();
+        if let Some(outcome) =
+            outcome.or_else(|| head.filter(|head| caller.takes_head(head)).map(FillOutcome::Entry))
+        {
+            return outcome;
+        }
+        if reports.changed().await.is_err() {
+            return FillOutcome::LeaderLeft;
+        }
+    }
 }
 
 async fn without_waiting<S: Source>(caller: &Caller<S>, was_put: bool) -> Option<FillOutcome<S::Content>> {
@@ -156,6 +181,7 @@ fn action<S: Source>(
             caller.vary_by(&Vary::default());
             Action::Retry
         }
+        FillOutcome::Pass(Reason::Partial) if caller.source.can_wait() => Action::Retry,
         FillOutcome::Pass(reason) => Action::Pass(reason),
         FillOutcome::BackingOff => {
             caller.stale_if_error(Reason::OriginFailed).map_or(Action::Retry, Action::Answer)

@@ -28,6 +28,7 @@ pub(super) async fn lead<S: Source>(
         }
     };
     let reuse = judge(&caller, found.as_deref()).await;
+    caller.found.clone_from(&found);
     caller.was_shared = found.as_ref().is_some_and(|found| caller.source.may_use(found));
     caller.stale = found.clone().filter(|_| reuse > Reuse::Never);
     let keep_for =
@@ -45,7 +46,7 @@ pub(super) async fn lead<S: Source>(
             && let Ok(permit) = Arc::clone(&caller.node().permits.refreshes).try_acquire_owned()
         {
             let warmed = entry.meta.warmed;
-            fill::refresh_behind(Job { caller, origin, leader, known, warmed, found }, permit);
+            fill::refresh_behind(Job { caller, origin, leader, known, warmed }, permit);
         } else {
             leader.end_with(FillOutcome::Entry(entry));
         }
@@ -54,10 +55,10 @@ pub(super) async fn lead<S: Source>(
 
     match may_fill(&caller, found.as_deref(), reuse).await {
         Ok(warmed) if caller.source.can_wait() => {
-            fill::and_wait(Job { caller, origin, leader, known, warmed, found }).await
+            fill::and_wait(Job { caller, origin, leader, known, warmed }).await
         }
         Ok(_) => {
-            drop(leader);
+            leader.end_with(FillOutcome::Pass(Reason::Partial));
             Break(S::pass(caller, origin, Reason::Partial).await)
         }
         Err(outcome) => {

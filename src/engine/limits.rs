@@ -14,6 +14,7 @@ use crate::model::reason::Reason;
 pub(crate) struct Limits {
     pub(crate) lease: Duration,
     pub(crate) near_bytes: u64,
+    pub(crate) body_bytes: u64,
     pub(crate) fills: usize,
     pub(crate) passes: Option<usize>,
     pub(crate) refreshes: usize,
@@ -25,6 +26,7 @@ impl Default for Limits {
         Self {
             lease: Duration::from_secs(3),
             near_bytes: 64 << 20,
+            body_bytes: 256 << 20,
             fills: 1024,
             passes: None,
             refreshes: 64,
@@ -49,6 +51,11 @@ impl Held {
         let mut held = handed_down.cloned().unwrap_or_default();
         let _ = HELD.try_with(|in_task| in_task.0.iter().for_each(|id| held.add(*id)));
         held
+    }
+
+    /// Runs `work`, in another task, as a part of the call that holds these.
+    pub(crate) fn during<F: Future>(self, work: F) -> impl Future<Output = F::Output> {
+        HELD.scope(self, work)
     }
 
     fn add(&mut self, id: u64) {

@@ -14,6 +14,7 @@ use super::background::Background;
 use super::flight::Flights;
 use super::hit_for_pass::HitForPass;
 use super::limits::{Limits, Permits};
+use crate::body::Bodies;
 use crate::model::clock::Clock;
 use crate::model::ids::Mark;
 use crate::model::time::Timestamp;
@@ -42,9 +43,10 @@ pub(crate) struct Node {
     pub(crate) log: Arc<PurgeLog>,
     pub(super) limits: Limits,
     pub(crate) clock: Arc<Clock>,
-    pub(super) store: Arc<dyn Store>,
+    pub(crate) store: Arc<dyn Store>,
     pub(super) signals: Arc<Signals>,
-    pub(crate) near: Near,
+    pub(crate) near: Arc<Near>,
+    pub(crate) bodies: Arc<Bodies>,
     pub(super) back_offs: BackOffs,
     pub(super) flights: Flights,
     pub(super) hit_for_pass: HitForPass,
@@ -61,14 +63,23 @@ impl Node {
     pub(crate) fn new(store: Arc<dyn Store>, clock: Clock, limits: Limits) -> Arc<Self> {
         let clock = Arc::new(clock);
         let log = PurgeLog::new(Arc::clone(&store), Arc::clone(&clock));
+        let (near, signals) = (Arc::new(Near::new(limits.near_bytes)), Arc::default());
+        let bodies = Bodies::new(
+            Arc::clone(&store),
+            Arc::clone(&near),
+            Arc::clone(&signals),
+            limits.body_bytes,
+            limits.lease,
+        );
         let node = Arc::new(Self {
             counters: Counters::default(),
             log: Arc::new(log),
             limits,
             clock,
             store,
-            signals: Arc::default(),
-            near: Near::new(limits.near_bytes),
+            signals,
+            near,
+            bodies,
             back_offs: BackOffs::new(),
             flights: Flights::default(),
             hit_for_pass: HitForPass::new(),
@@ -92,8 +103,9 @@ impl Node {
     fn background_work(self: &Arc<Self>) -> BoxFuture<'static, ()> {
         let (store, signals, log) =
             (Arc::clone(&self.store), Arc::clone(&self.signals), Arc::clone(&self.log));
+        let bodies = Arc::clone(&self.bodies);
         let work = async move {
-            tokio::join!(store.run(&signals), log.run(&signals), sweep::after_purges(&*store, &log));
+            tokio::join!(store.run(&signals), log.run(&signals), sweep::after_purges(&*store, &log, &bodies));
         };
         #[cfg(feature = "metrics")]
         let work = {

@@ -8,18 +8,20 @@ use super::caller::{Caller, Needs};
 use super::fill::outcome::FillOutcome;
 use super::node::Node;
 use super::source::Source;
-use crate::model::codec::Record;
+use crate::model::chunk::Chunks;
+use crate::model::codec::{self, Content, Record};
 use crate::model::entry::{Entry, Metadata, Vary};
 use crate::model::expiry::{self, Lifetimes, Reuse};
 use crate::model::time::Timestamp;
 use crate::purge::mirror::Validity;
+use crate::stats::RedisState;
 use crate::store::{Place, RECORD_ID_LEN, StoreResult};
 
 /// The fast half of [`Caller::reuse`], for an entry of the near cache that the caller may use.
 ///
 /// A caller that draws the lot to refresh early takes the slow path, which answers it at once too.
 #[inline]
-pub(crate) fn is_hit<C>(
+pub(crate) fn is_hit<C: Content>(
     node: &Node,
     lifetimes: &Lifetimes,
     entry: &Entry<C>,
@@ -28,7 +30,8 @@ pub(crate) fn is_hit<C>(
 ) -> bool {
     let is_usable = now < entry.meta.life.fresh_until
         && !(needs.reload || needs.warm)
-        && node.log.mirror.judge(entry, now) == Validity::Current;
+        && node.log.mirror.judge(entry, now) == Validity::Current
+        && is_all_nearby(node, &entry.content);
     if is_usable && expiry::is_due_early(&entry.meta.life, lifetimes, now, fastrand::f64) {
         needs.refresh_early = Some(entry.meta.id);
     }
@@ -38,13 +41,26 @@ pub(crate) fn is_hit<C>(
 impl<S: Source> Caller<S> {
     /// The one test for hits, waiters and stale fallbacks.
     pub(super) fn reuse(&self, entry: &Entry<S::Content>) -> Reuse {
-        if entry.meta.variant_digest() != self.place.variant || !self.source.may_use(entry) {
+        let is_own_variant = entry.meta.variant_digest() == self.place.variant;
+        if is_own_variant { self.reuse_as(entry, self.has_awaited_fill) } else { Reuse::Never }
+    }
+
+    /// Whether the head of a fill under way ends this caller's wait: it can have it, or belongs to another variant.
+    pub(super) fn takes_head(&self, head: &Entry<S::Content>) -> bool {
+        self.key_by(&head.meta.vary()).variant_digest() != head.meta.variant_digest()
+            || (!self.needs.warm
+                && self.source.can_use_unfinished(&head.content)
+                && self.reuse_as(head, true) == Reuse::Fresh)
+    }
+
+    fn reuse_as(&self, entry: &Entry<S::Content>, is_waiter: bool) -> Reuse {
+        if !self.source.may_use(entry) {
             return Reuse::Never;
         }
         let (clock, life, lifetimes) = (&self.node().clock, &entry.meta.life, self.lifetimes());
         let (arrived_at, now) = (clock.at(self.arrived), clock.now());
-        let fetched_for_it = self.was_fetched_for_it(&entry.meta);
-        let reuse = match self.validity(entry) {
+        let fetched_for_it = is_waiter && self.was_here_before(&entry.meta);
+        let reuse = match self.validity(entry, is_waiter) {
             Validity::Purged | Validity::Void => Reuse::Never,
             Validity::Unconfirmed => expiry::reuse_when_unconfirmed(life, lifetimes, now),
             Validity::SoftlyPurged { at } => {
@@ -60,9 +76,9 @@ impl<S: Source> Caller<S> {
 
     /// The same for an entry that has no lifetime, and so is good for its waiters alone.
     pub(super) fn may_share(&self, entry: &Entry<S::Content>) -> bool {
-        let wants_newer = self.needs.warm || (self.needs.reload && !self.was_fetched_for_it(&entry.meta));
+        let wants_newer = self.needs.warm || (self.needs.reload && !self.was_here_before(&entry.meta));
         self.source.may_use(entry)
-            && self.validity(entry) == Validity::Current
+            && self.validity(entry, true) == Validity::Current
             && (self.is_failure(entry) || !wants_newer)
     }
 
@@ -71,9 +87,20 @@ impl<S: Source> Caller<S> {
         self.stale.as_ref().filter(|stale| self.reuse(stale) >= least)
     }
 
-    fn validity(&self, entry: &Entry<S::Content>) -> Validity {
+    /// The stale entry, if the origin could confirm it. A waiter may be allowed an entry that was purged after it
+    /// arrived, but may not revalidate one. And chunks that Redis lacks get there only with a whole fetch.
+    pub(crate) fn stale_to_revalidate(&self) -> Option<&Entry<S::Content>> {
+        let (stale, node) = (self.stale_for(Reuse::AfterRevalidation)?, self.node());
+        let is_in_trouble = || !matches!(node.store.health().state, RedisState::Healthy | RedisState::Unused);
+        (stale.content.can_be_revalidated()
+            && node.log.mirror.judge(stale, node.clock.now()).can_be_revalidated()
+            && (stale.content.chunks().is_none() || stale.local.is_in_store() || is_in_trouble()))
+        .then_some(stale)
+    }
+
+    fn validity(&self, entry: &Entry<S::Content>, is_waiter: bool) -> Validity {
         let node = self.node();
-        if self.has_awaited_fill && self.known_purges.precedes(entry, node.clock.at(self.arrived)) {
+        if is_waiter && self.known_purges.precedes(entry, node.clock.at(self.arrived)) {
             Validity::Current
         } else {
             node.log.mirror.judge(entry, node.clock.now())
@@ -81,8 +108,8 @@ impl<S: Source> Caller<S> {
     }
 
     /// Even a `no-cache` entry serves a caller that was here before its fetch began.
-    fn was_fetched_for_it(&self, meta: &Metadata) -> bool {
-        self.has_awaited_fill && meta.life.requested_at >= self.node().clock.at(self.arrived)
+    fn was_here_before(&self, meta: &Metadata) -> bool {
+        meta.life.requested_at >= self.node().clock.at(self.arrived)
     }
 
     fn counts_as_warmed(&self, entry: &Entry<S::Content>) -> bool {
@@ -108,7 +135,7 @@ pub(super) async fn look_up<S: Source>(
         let _ = node.log.confirm().await;
     }
     let record = read_record(node, caller.place).await;
-    let nearby = node.near.get(&caller.key);
+    let nearby = nearby(caller);
 
     let Ok(record) = record else {
         return match node.near.index(&caller.key) {
@@ -150,17 +177,51 @@ pub(super) async fn interpret<S: Source>(
     caller: &Caller<S>,
     record: Bytes,
 ) -> Option<FillOutcome<S::Content>> {
-    match decode(caller, record)? {
-        FillOutcome::Entry(read) => Some(FillOutcome::Entry(adopt(caller, read).await)),
-        elsewhere => Some(elsewhere),
+    let (node, chunks) = (caller.node(), &caller.node().bodies.chunks);
+    // A copy of the same entry needs no decoding, and its stamp has been moved up past purges that missed it.
+    if let Some(same) =
+        nearby(caller).filter(|it| it.local.is_in_store() && codec::is_record_of(&record, it.meta.id))
+    {
+        node.log.reach(same.meta.scope.stamp).await;
+        return Some(FillOutcome::Entry(same));
     }
+    let outcome = match decode(caller, record)? {
+        Ok(outcome) => outcome,
+        Err(spilled) => {
+            let outcome = decode(caller, Box::pin(chunks.read_all(&spilled)).await?)?.ok()?;
+            if let FillOutcome::Entry(entry) = &outcome {
+                entry.local.spilled.get_or_init(|| spilled);
+            }
+            outcome
+        }
+    };
+    let FillOutcome::Entry(read) = outcome else { return Some(outcome) };
+    if let Some(body) = read.content.chunks().filter(|body| !chunks.are_nearby(body))
+        && !chunks.are_in_store(body, read.meta.warmed).await
+    {
+        return damaged();
+    }
+    Some(FillOutcome::Entry(adopt(caller, read).await))
 }
 
-/// It is not async, so that no future holds a whole entry, to be copied with every request.
-fn decode<S: Source>(caller: &Caller<S>, record: Bytes) -> Option<FillOutcome<S::Content>> {
+/// The near cache's entry, if it has all of it.
+fn nearby<S: Source>(caller: &Caller<S>) -> Option<Arc<Entry<S::Content>>> {
+    let node = caller.node();
+    node.near.get(&caller.key).filter(|entry: &Arc<Entry<S::Content>>| is_all_nearby(node, &entry.content))
+}
+
+#[inline]
+fn is_all_nearby(node: &Node, content: &impl Content) -> bool {
+    content.chunks().is_none_or(|chunks| node.bodies.chunks.are_nearby(chunks))
+}
+
+/// It is not async, so that no future holds a whole entry, to be copied with every request. The error says where
+/// the record itself lies.
+fn decode<S: Source>(caller: &Caller<S>, record: Bytes) -> Option<Result<FillOutcome<S::Content>, Chunks>> {
     // A reply is a slice of the socket's buffer, all of which the near cache would keep alive.
     let record = if caller.node().near.is_on() { Bytes::copy_from_slice(&record) } else { record };
-    match Record::decode(record).or_else(damaged)? {
+    let outcome = match Record::decode(record).or_else(damaged)? {
+        Record::Spilled(chunks) => return Some(Err(chunks)),
         Record::Index(vary) => {
             (caller.key_by(&vary).bytes() != caller.key.bytes()).then_some(FillOutcome::Varies(vary))
         }
@@ -172,11 +233,14 @@ fn decode<S: Source>(caller: &Caller<S>, record: Bytes) -> Option<FillOutcome<S:
             None => Some(FillOutcome::Varies(Vary::default())),
             Some(_) => damaged(),
         },
-    }
+    };
+    outcome.map(Ok)
 }
 
 fn damaged<T>() -> Option<T> {
-    tracing::debug!("a stored record is damaged, or of another version or type, so it counts as a miss");
+    tracing::debug!(
+        "a stored record is damaged, incomplete, or of another version or type, so it counts as a miss"
+    );
     None
 }
 
@@ -184,13 +248,23 @@ fn damaged<T>() -> Option<T> {
 async fn adopt<S: Source>(caller: &Caller<S>, read: Arc<Entry<S::Content>>) -> Arc<Entry<S::Content>> {
     let node = caller.node();
     node.log.reach(read.meta.scope.stamp).await;
-    // A copy of the same entry is kept, since its stamp has been moved up past purges that missed it.
-    let is_better = |nearby: &Arc<Entry<S::Content>>| match nearby.local.is_in_store() {
-        true => nearby.meta.id == read.meta.id,
-        false => nearby.meta.is_newer_than(&read.meta),
-    };
-    node.near.get(&caller.key).filter(is_better).unwrap_or_else(|| {
-        node.near.insert(&caller.key, &read);
-        read
-    })
+    match node.near.get::<S::Content>(&caller.key) {
+        Some(same) if same.local.is_in_store() && same.meta.id == read.meta.id => return same,
+        Some(own)
+            if !own.local.is_in_store()
+                && own.meta.is_newer_than(&read.meta)
+                && is_all_nearby(node, &own.content) =>
+        {
+            return own;
+        }
+        Some(old) => old
+            .content
+            .chunks()
+            .filter(|old| Some(*old) != read.content.chunks())
+            .iter()
+            .for_each(|old| node.bodies.chunks.forget(old)),
+        None => {}
+    }
+    node.near.insert(&caller.key, &read);
+    read
 }

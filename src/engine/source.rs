@@ -96,6 +96,11 @@ pub(crate) trait Source: Sized + Send + Sync + 'static {
         true
     }
 
+    /// Whether it can be answered from an entry whose fill is still under way.
+    fn can_use_unfinished(&self, _content: &Self::Content) -> bool {
+        true
+    }
+
     /// Narrows the key to this caller's variant.
     fn vary_by(&self, _key: &mut Key, _vary: &Vary) {}
 
@@ -126,10 +131,12 @@ pub(crate) struct Loaded<S: Source> {
     pub(crate) supersedes_stale: bool,
     /// With none, the leader is refused.
     pub(crate) fetched: Option<S::Fetched>,
+    /// What was fetched is of no use to the leader, which goes alone with this further call.
+    pub(crate) second_call: Option<S::Origin>,
 }
 
 impl<S: Source> Loaded<S> {
     pub(crate) fn new(outcome: FillOutcome<S::Content>, fetched: Option<S::Fetched>) -> Self {
-        Self { outcome, supersedes_stale: false, fetched }
+        Self { outcome, supersedes_stale: false, fetched, second_call: None }
     }
 }

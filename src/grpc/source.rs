@@ -14,7 +14,7 @@ use crate::engine::fill::Fill;
 use crate::engine::{Caller, FillOutcome, FillPolicy, Loaded, Node, Source};
 use crate::http::admit::{self, Verdict};
 use crate::http::arrival::{self, Arrival};
-use crate::http::fetch::{Fetch, Rest};
+use crate::http::fetch::{FEED_AFTER, Fetch, Received};
 use crate::http::origin::{Answer, Origin};
 use crate::http::policy::Route;
 use crate::http::request::{CacheRequest, Profile, ResponseSource};
@@ -26,7 +26,7 @@ use crate::model::expiry::Class;
 use crate::model::ids::Digest;
 use crate::model::key::{Field, Key};
 use crate::model::reason::Reason;
-use crate::model::response::{StoredResponse, detached};
+use crate::model::response::StoredResponse;
 use crate::model::status::CacheStatus;
 use crate::model::time::Timestamp;
 
@@ -44,8 +44,14 @@ pub(super) fn arrive(route: &Arc<Route>, head: Parts, message: Digest) -> Arriva
 }
 
 /// Clients would see any added field, such as `Age`, as metadata.
-fn present(entry: &Entry<StoredResponse>, call: &Parts, profile: Profile, _: Timestamp) -> Response<Payload> {
-    respond::present(&entry.content, call, profile)
+fn present(
+    entry: &Entry<StoredResponse>,
+    route: &Route,
+    call: &Parts,
+    profile: Profile,
+    _: Timestamp,
+) -> Response<Payload> {
+    respond::present(&entry.content, route, call, profile)
 }
 
 /// The cache's own trailers-only response.
@@ -84,7 +90,7 @@ impl<E: Send + 'static> Source for Grpc<E> {
     }
 
     fn class(StoredResponse { status, headers, body, trailers }: &StoredResponse) -> Class {
-        verdict::class(rules::meaning(*status, headers, body, trailers.as_ref()))
+        verdict::class(rules::meaning(*status, headers, body.bytes(), trailers.as_ref()))
     }
 
     async fn load(caller: &Caller<Self>, origin: Origin<E>, fill: &Fill<Self>) -> Loaded<Self> {
@@ -101,15 +107,23 @@ impl<E: Send + 'static> Source for Grpc<E> {
         fields::strip_hop_by_hop(&mut fetch.head.headers);
 
         let mut verdict = Verdict::pending(rules::meaning_of_head(&fetch.head));
-        fetch.read_body(caller, fill, &mut verdict, deadline, rules::has_second_message).await;
-        if let Rest::Nothing { trailers } = &fetch.rest {
+        let (max_body, feed_at) = (call.route.policy.max_body, Instant::now() + FEED_AFTER);
+        let until = if fill.wants_whole(caller) { deadline } else { deadline.min(feed_at) };
+        let read = fetch.read_in_memory(max_body, until, rules::has_second_message).await;
+        match &fetch.received {
+            Received::Start if read > max_body => verdict.admission = Err(Reason::TooLarge),
+            Received::Start if Instant::now() >= deadline => fetch.received = Received::TimedOut,
+            Received::Start => verdict.admission = Err(Reason::Stream),
+            _ => {}
+        }
+        if let Received::Whole { body, trailers } = &fetch.received {
             let meaning =
-                rules::meaning(fetch.head.status, &fetch.head.headers, &fetch.data, trailers.as_ref());
+                rules::meaning(fetch.head.status, &fetch.head.headers, body.bytes(), trailers.as_ref());
             verdict =
                 admit::judge(caller, &fetch, &rules::as_http(&fetch.head, meaning, trailers.as_ref()), None);
             verdict.admission = verdict.admission.and_then(|it| rules::restrict(verdict::class(meaning), it));
         }
-        admit::conclude(caller, fetch, verdict, |fetch, _| detached(&fetch.head.headers))
+        admit::conclude(caller, fetch, &verdict)
     }
 
     async fn pass(caller: Box<Caller<Self>>, origin: Origin<E>, reason: Reason) -> Answer<E> {
@@ -126,7 +140,7 @@ impl<E: Send + 'static> Source for Grpc<E> {
         outcome: &FillOutcome<StoredResponse>,
         status: CacheStatus,
     ) -> Answer<E> {
-        Ok(fetched?.into_response(&self.0, outcome, status))
+        Ok(respond::to_leader(&self.0, &mut fetched?, outcome.content(), status))
     }
 
     fn refuse(reason: Reason, _: Option<Duration>) -> Answer<E> {

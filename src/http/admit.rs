@@ -7,7 +7,7 @@ use http::response::Parts;
 use http::{HeaderMap, StatusCode};
 
 use super::extensions::Lifetime;
-use super::fetch::{Fetch, Rest};
+use super::fetch::{Fetch, Received};
 use super::key;
 use super::request::{CacheRequest, ResponseSource};
 use super::rules::terms::Audience;
@@ -18,7 +18,7 @@ use crate::model::entry::{Entry, Metadata, Provenance, Scope, Variant, Vary};
 use crate::model::expiry::{Class, Reuse};
 use crate::model::ids::Target;
 use crate::model::reason::Reason;
-use crate::model::response::{StoredResponse, detached};
+use crate::model::response::{StoredBody, StoredResponse, detached};
 use crate::model::status::CacheStatus;
 use crate::model::time::Timestamp;
 use crate::purge::inherit::Inherited;
@@ -44,11 +44,6 @@ impl Verdict {
     pub(crate) fn class(&self) -> Class {
         verdict::class(self.meaning)
     }
-
-    /// Whether the response may go to its waiters and no further.
-    pub(super) fn is_for_waiters_only(&self) -> bool {
-        self.admission.as_ref().is_ok_and(|admission| !admission.storable)
-    }
 }
 
 /// `head` is the fetch's own or, for gRPC, one that stands for it. `confirmed` is what a 304 has confirmed.
@@ -63,10 +58,13 @@ pub(crate) fn judge(
         Some(stale) => stale.scope.targets.clone(),
         None => targets::targets_of_path(key::full_uri(&caller.source.request().head).path()),
     };
-    let admission = admit(caller, head, fetch.length, fetch.start.at).and_then(|mut admission| {
-        fetch.inherited.shorten(&mut admission.life);
-        add_tags(&mut targets, head, &fetch.inherited).then_some(admission).ok_or(Reason::TooManyTags)
-    });
+    // A sliced file's own entry holds none of its bytes.
+    let is_sliced = matches!(fetch.received, Received::Whole { body: StoredBody::Sliced { .. }, .. });
+    let admission = admit(caller, head, if is_sliced { Some(0) } else { fetch.length }, fetch.start.at)
+        .and_then(|mut admission| {
+            fetch.inherited.shorten(&mut admission.life);
+            add_tags(&mut targets, head, &fetch.inherited).then_some(admission).ok_or(Reason::TooManyTags)
+        });
     Verdict {
         meaning: head.status,
         admission,
@@ -76,8 +74,8 @@ pub(crate) fn judge(
 }
 
 /// Whether the head of a response lets it go to other callers.
-pub(super) fn admit(
-    caller: &Caller<impl ResponseSource>,
+pub(super) fn admit<S: ResponseSource>(
+    caller: &Caller<S>,
     head: &Parts,
     length: Option<u64>,
     requested_at: Timestamp,
@@ -94,6 +92,7 @@ pub(super) fn admit(
             Audience::Everyone
         },
         lifetime: head.extensions.get().map(|Lifetime(ttl)| ttl.ok_or(Reason::NoStore)).transpose()?,
+        heuristic_ttl: route.policy.heuristic_ttl,
         requested_at,
         received_at: route.node.clock.now(),
         draw: fastrand::f64(),
@@ -111,10 +110,15 @@ pub(super) fn admit(
     if caller.key.varies_by(ORIGIN.as_ref()) && !head.headers.contains_key(ACCESS_CONTROL_ALLOW_ORIGIN) {
         vary::add(&mut admission.vary, ORIGIN);
     }
-    if length.is_some_and(|length| length > route.policy.max_body as u64) {
-        Err(Reason::TooLarge)
-    } else {
-        Ok(admission)
+    match length {
+        Some(length) if length > route.policy.largest_body() as u64 => Err(Reason::TooLarge),
+        None if S::IS_JUDGED_BY_HEAD
+            && !admission.has_stated_lifetime
+            && fields::forbids_buffering(&head.headers) =>
+        {
+            Err(Reason::Stream)
+        }
+        _ => Ok(admission),
     }
 }
 
@@ -136,23 +140,16 @@ fn add_tags(targets: &mut Vec<Target>, head: &Parts, inherited: &Inherited) -> b
 pub(crate) fn conclude<E, S: ResponseSource<Fetched = Result<Fetch, E>>>(
     caller: &Caller<S>,
     fetch: Fetch,
-    verdict: Verdict,
-    headers_to_store: fn(&Fetch, Timestamp) -> HeaderMap,
+    verdict: &Verdict,
 ) -> Loaded<S> {
     let (class, meaning, pauses) =
         (verdict.class(), verdict.meaning, caller.source.request().route.policy.pauses);
     let is_failure = class == Class::Failure && !matches!(verdict.admission, Err(Reason::InnerLayer));
-    let outcome = match (&fetch.rest, &verdict.admission) {
-        (Rest::TimedOut, _) => return Loaded::new(FillOutcome::TimedOut, None),
-        (Rest::Nothing { trailers }, Ok(admission)) => {
-            let response = StoredResponse {
-                status: fetch.head.status,
-                headers: headers_to_store(&fetch, admission.life.received_at),
-                trailers: trailers.as_ref().map(detached),
-                body: fetch.data.clone(),
-            };
-            let meta = metadata(caller, &fetch, &verdict, admission);
-            let entry = Arc::new(Entry::filled(meta, response, fetch.start.known_purges.version));
+    let outcome = match (&fetch.received, &verdict.admission) {
+        (Received::TimedOut, _) => return Loaded::new(FillOutcome::TimedOut, None),
+        (Received::Released, _) => return Loaded::new(FillOutcome::LeaderLeft, Some(Ok(fetch))),
+        (Received::Whole { body, trailers }, Ok(admission)) => {
+            let entry = Arc::new(entry(caller, &fetch, verdict, admission, body.clone(), trailers.as_ref()));
             // Even a failure with a lifetime does not displace an entry that can cover for it.
             if admission.storable && !(is_failure && caller.stale_for(Reuse::OnError).is_some()) {
                 return Loaded::new(FillOutcome::Entry(entry), Some(Ok(fetch)));
@@ -176,10 +173,27 @@ pub(crate) fn conclude<E, S: ResponseSource<Fetched = Result<Fetch, E>>>(
     let now = caller.node().clock.now().to_system_time();
     let pause = failure::pause(fetch.head.status, &fetch.head.headers, now, pauses).filter(|_| is_failure);
     Loaded {
-        outcome: outcome.paused_for(pause),
         supersedes_stale: verdict::supersedes_stale(meaning, caller.needs.credentials),
-        fetched: Some(Ok(fetch)),
+        ..Loaded::new(outcome.paused_for(pause), Some(Ok(fetch)))
     }
+}
+
+pub(super) fn entry<S: ResponseSource>(
+    caller: &Caller<S>,
+    fetch: &Fetch,
+    verdict: &Verdict,
+    admission: &Admission,
+    body: StoredBody,
+    trailers: Option<&HeaderMap>,
+) -> Entry<StoredResponse> {
+    let (status, mut headers) = (fetch.head.status, detached(&fetch.head.headers));
+    // gRPC's clients would see any added field as metadata.
+    if S::IS_JUDGED_BY_HEAD {
+        let length = body.length().filter(|_| trailers.is_none() && status != StatusCode::NO_CONTENT);
+        fields::complete(&mut headers, length, admission.life.received_at.to_system_time());
+    }
+    let response = StoredResponse { status, headers, trailers: trailers.map(detached), body };
+    Entry::filled(metadata(caller, fetch, verdict, admission), response, fetch.start.known_purges.version)
 }
 
 fn metadata(

@@ -22,7 +22,7 @@ use crate::model::expiry;
 use crate::model::ids::Digest;
 use crate::model::key::{Field, Key};
 use crate::model::reason::Reason;
-use crate::model::response::StoredResponse;
+use crate::model::response::{StoredBody, StoredResponse};
 use crate::model::status::{CacheStatus, Outcome};
 use crate::model::time::Timestamp;
 use crate::stats::counters::Event;
@@ -125,7 +125,7 @@ pub(crate) fn try_nearby(
         credentials: profile.credentials,
         reload: traits.reload && policy.honor_client_no_cache,
         warm: head.extensions.get::<Warming>().is_some(),
-        refresh_early: None,
+        ..Needs::default()
     };
 
     let arrived = Instant::now();
@@ -143,7 +143,7 @@ pub(crate) fn try_nearby(
 
 /// Narrows the key to the request's variant, if the URL is known to vary.
 fn hit(
-    Route { node, policy }: &Route,
+    route: &Route,
     head: &Parts,
     key: &mut Key,
     profile: Profile,
@@ -151,19 +151,23 @@ fn hit(
     now: Timestamp,
     present: Present,
 ) -> Option<Response<Payload>> {
+    let Route { node, policy } = route;
     let vary_by = |key: &mut Key, vary: &_| key::vary_by(key, vary, head);
     let mut is_hit = |entry: &Entry<StoredResponse>| {
-        request::may_use(entry, policy, head, profile)
+        // Its slices need the origin at hand, which only the slow path has.
+        !matches!(entry.content.body, StoredBody::Sliced { .. })
+            && request::may_use(entry, policy, head, profile)
             && engine::is_hit(node, &policy.fill.lifetimes, entry, needs, now)
     };
     let wants_whole = !(profile.conditional || profile.range || head.method == Method::HEAD);
     let mut shelf = node.near.shelf(key).filter(|_| wants_whole);
     if let Some(ready) = shelf.as_ref().and_then(|shelf| shelf.find(key, vary_by, now)) {
-        return is_hit(&ready.entry).then(|| ready.response());
+        return is_hit(&ready.entry)
+            .then(|| ready.response().map(|(data, trailers)| Payload::whole(data, trailers)));
     }
 
     let entry = node.near.find(key, vary_by).filter(|entry| is_hit(entry))?;
-    let mut response = present(&entry, head, profile, now);
+    let mut response = present(&entry, route, head, profile, now);
     CacheStatus::new(Outcome::Hit).with_ttl(&entry.meta.life, now).attach_to(&mut response);
     let Some(shelf) = shelf.as_mut().and_then(|shelf| shelf.vote().then_some(shelf)) else {
         return Some(response);

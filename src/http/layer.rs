@@ -72,7 +72,13 @@ impl CacheLayer {
         self.with(|policy| policy.fill.lifetimes.negative_ttl = ttl)
     }
 
-    /// Shortens each of those two TTLs by a random part of this share, so that entries filled
+    /// Guesses the lifetime of a response that has `Last-Modified` and states none: a tenth of the time since that
+    /// change, up to `longest` (RFC 9111 §4.2.2). The guess outranks the TTLs. The default is zero, which is off.
+    pub fn heuristic_ttl(self, longest: Duration) -> Self {
+        self.with(|policy| policy.heuristic_ttl = longest)
+    }
+
+    /// Shortens each of the two TTLs by a random part of this share, so that entries filled
     /// together do not expire together. The default is 0.1; it is clamped to `0.0..=1.0`.
     pub fn jitter(self, share: f64) -> Self {
         self.with(|policy| policy.fill.lifetimes.set_jitter(share))
@@ -139,7 +145,8 @@ impl CacheLayer {
     }
 
     /// How long a fill or a refresh may take. Then its callers get the stale entry if allowed, or
-    /// 504. The default is 60 s, and the most is a day.
+    /// 504. A body that is still flowing goes on for its readers, and is not stored. The default is 60 s, and the
+    /// most is a day.
     pub fn fill_timeout(self, longest: Duration) -> Self {
         self.with(|policy| policy.fill.fill_timeout = longest.min(LONGEST_WAIT))
     }
@@ -148,6 +155,15 @@ impl CacheLayer {
     /// the most is 256 MiB.
     pub fn max_body(self, bytes: usize) -> Self {
         self.with(|policy| policy.max_body = bytes.min(LARGEST_RECORD))
+    }
+
+    /// Fetches and stores a file over [`max_body`](Self::max_body) in slices of this many bytes, each when a client
+    /// first needs it. The origin must answer ranges, with a strong validator. The default is zero, which is off.
+    ///
+    /// Each slice needs a request of its own, so the request's body must be of a type that can be made empty:
+    /// axum's, a boxed one, `Empty`, `Full` or `String`. Box hyper's `Incoming` outside the layer.
+    pub fn slice(self, bytes: usize) -> Self {
+        self.with(|policy| policy.slice = bytes.min(LARGEST_RECORD))
     }
 }
 

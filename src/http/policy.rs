@@ -32,6 +32,9 @@ pub(crate) struct Policy {
     pub(crate) honor_client_no_cache: bool,
     pub(crate) purge_on_write: bool,
     pub(crate) max_body: usize,
+    /// Zero is off.
+    pub(crate) slice: usize,
+    pub(crate) heuristic_ttl: Duration,
     pub(crate) bypass_if: Predicates,
     pub(crate) absent_if: Predicates,
 }
@@ -49,6 +52,8 @@ impl Default for Policy {
             honor_client_no_cache: false,
             purge_on_write: true,
             max_body: 8 << 20,
+            slice: 0,
+            heuristic_ttl: Duration::ZERO,
             bypass_if: Predicates::default(),
             absent_if: Predicates::default(),
         }
@@ -60,6 +65,11 @@ impl Policy {
     pub(crate) fn take_new_id(&mut self) {
         static NEXT: AtomicU64 = AtomicU64::new(2);
         self.id = NEXT.fetch_add(1, Relaxed);
+    }
+
+    /// The most bytes of a body in one entry.
+    pub(crate) fn largest_body(&self) -> usize {
+        self.max_body.max(self.slice)
     }
 
     /// Whether a layer inside this one has anything to take from it.

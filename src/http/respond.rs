@@ -1,50 +1,99 @@
 //! Makes responses: from an entry, or the cache's own.
 
+use std::ops::Range;
 use std::time::Duration;
 
-use http::header::{AGE, CACHE_CONTROL, CONTENT_TYPE, RETRY_AFTER};
+use http::header::{AGE, CACHE_CONTROL, CONTENT_LENGTH, CONTENT_TYPE, RETRY_AFTER};
 use http::request::Parts;
-use http::{HeaderValue, Method, Response, StatusCode};
+use http::{HeaderMap, HeaderValue, Method, Response, StatusCode};
 
+use super::fetch::{Fetch, Received};
+use super::policy::Route;
 use super::request::{CacheRequest, Profile};
 use super::rules::selection::{self, Selection};
 use crate::body::Payload;
 use crate::model::entry::Entry;
 use crate::model::expiry;
 use crate::model::reason::Reason;
-use crate::model::response::StoredResponse;
+use crate::model::response::{StoredBody, StoredResponse, has_validator};
 use crate::model::status::CacheStatus;
 use crate::model::time::Timestamp;
 
 /// Makes the response from an entry that another request fetched, without its `Cache-Status`.
-pub(crate) type Present = fn(&Entry<StoredResponse>, &Parts, Profile, Timestamp) -> Response<Payload>;
+pub(crate) type Present = fn(&Entry<StoredResponse>, &Route, &Parts, Profile, Timestamp) -> Response<Payload>;
 
 /// The stored response, or as much of it as the request asks for.
-pub(crate) fn present(stored: &StoredResponse, request: &Parts, profile: Profile) -> Response<Payload> {
-    let (mut status, mut headers) = (stored.status, stored.headers.clone());
+#[inline]
+pub(crate) fn present(
+    stored: &StoredResponse,
+    route: &Route,
+    request: &Parts,
+    profile: Profile,
+) -> Response<Payload> {
+    let (mut response, wanted) =
+        select(stored.status, stored.headers.clone(), stored.body.length(), request, profile);
+    if let Some(range) = wanted {
+        *response.body_mut() = open(route, &stored.body, stored.trailers.as_ref(), range);
+    }
+    response
+}
+
+/// The head that the request gets. If it gets a body too, then also its range of that, or `None` for the whole.
+#[inline]
+pub(super) fn select(
+    mut status: StatusCode,
+    mut headers: HeaderMap,
+    length: Option<u64>,
+    request: &Parts,
+    profile: Profile,
+) -> (Response<Payload>, Option<Option<Range<u64>>>) {
     let mut selection = Selection::Whole;
     if profile.conditional || profile.range {
-        selection = selection::select(&request.method, &request.headers, status, &headers, stored.body.len());
-        selection::shape(&selection, &mut status, &mut headers, stored.body.len());
+        selection =
+            match selection::select(&request.method, &request.headers, status, &headers, length.unwrap_or(0))
+            {
+                Selection::NotModified if !profile.conditional => Selection::Whole,
+                Selection::Range(_) | Selection::Unsatisfiable if length.is_none() => Selection::Whole,
+                selection => selection,
+            };
+        selection::shape(&selection, &mut status, &mut headers, length.unwrap_or(0));
     }
-    let body = match selection {
-        _ if request.method == Method::HEAD => Payload::empty(),
-        Selection::Whole => Payload::whole(stored.body.clone(), stored.trailers.clone()),
-        Selection::Range(range) => Payload::whole(stored.body.slice(range), None),
-        Selection::NotModified | Selection::Unsatisfiable => Payload::empty(),
+    let wanted = match selection {
+        Selection::Whole if request.method != Method::HEAD => Some(None),
+        Selection::Range(range) => Some(Some(range)),
+        Selection::Whole | Selection::NotModified | Selection::Unsatisfiable => None,
     };
-    let mut response = Response::new(body);
+    let mut response = Response::new(Payload::empty());
     (*response.status_mut(), *response.headers_mut()) = (status, headers);
-    response
+    (response, wanted)
+}
+
+#[inline]
+fn open(
+    route: &Route,
+    body: &StoredBody,
+    trailers: Option<&HeaderMap>,
+    range: Option<Range<u64>>,
+) -> Payload {
+    match (body, range) {
+        (StoredBody::Whole(bytes), None) => Payload::whole(bytes.clone(), trailers.cloned()),
+        (StoredBody::Whole(bytes), Some(range)) => {
+            Payload::whole(bytes.slice(range.start as usize..range.end as usize), None)
+        }
+        (StoredBody::Chunked(chunks), range) => route.node.bodies.read(chunks, trailers, range),
+        (StoredBody::Arriving { id, length }, range) => route.node.bodies.read_arriving(*id, *length, range),
+        (StoredBody::Sliced { .. }, _) => Payload::cut("a sliced file cannot be read without the origin"),
+    }
 }
 
 pub(super) fn present_with_age(
     entry: &Entry<StoredResponse>,
+    route: &Route,
     request: &Parts,
     profile: Profile,
     now: Timestamp,
 ) -> Response<Payload> {
-    let mut response = present(&entry.content, request, profile);
+    let mut response = present(&entry.content, route, request, profile);
     // `HeaderValue::from(u64)` would allocate twice.
     if let Ok(age) = itoa::Buffer::new().format(expiry::age(&entry.meta.life, now).as_secs()).parse() {
         let _ = response.headers_mut().try_insert(AGE, age);
@@ -59,8 +108,39 @@ pub(crate) fn from_entry(
     present: Present,
 ) -> Response<Payload> {
     let now = request.route.node.clock.now();
-    let mut response = present(entry, &request.head, request.profile, now);
+    let mut response = present(entry, &request.route, &request.head, request.profile, now);
     status.with_ttl(&entry.meta.life, now).attach_to(&mut response);
+    response
+}
+
+/// The leader's response: its fill's entry if there is one, or else what was fetched. It has the origin's extensions.
+pub(crate) fn to_leader(
+    CacheRequest { route, head: request, profile }: &CacheRequest,
+    fetch: &mut Fetch,
+    stored: Option<&StoredResponse>,
+    status: CacheStatus,
+) -> Response<Payload> {
+    let mut response = stored.map(|stored| present(stored, route, request, *profile)).unwrap_or_else(|| {
+        let mut headers = std::mem::take(&mut fetch.head.headers);
+        if let Some(length) = fetch.length.filter(|_| request.method == Method::HEAD) {
+            let _ = headers.try_insert(CONTENT_LENGTH, length.into());
+        }
+        // The fill dropped the client's conditions and range, so the origin had no chance to answer them.
+        let profile = Profile { conditional: profile.conditional && has_validator(&headers), ..*profile };
+        let length =
+            if let Received::Whole { body, .. } = &fetch.received { body.length() } else { fetch.length };
+        let (response, wanted) = select(fetch.head.status, headers, length, request, profile);
+        let unread = std::mem::replace(&mut fetch.body, Payload::empty());
+        response.map(|no_body| match (wanted, &fetch.received) {
+            (None, _) => no_body,
+            (Some(range), Received::Whole { body, trailers }) => open(route, body, trailers.as_ref(), range),
+            (Some(Some(range)), _) => unread.part(range),
+            (Some(None), _) => unread,
+        })
+    });
+    *response.version_mut() = fetch.head.version;
+    *response.extensions_mut() = std::mem::take(&mut fetch.head.extensions);
+    status.attach_to(&mut response);
     response
 }
 

@@ -55,10 +55,13 @@ where
         match arrive(&self.route, head, is_empty) {
             Arrival::Hit(response) => ResponseFuture::ready(response),
             Arrival::Absent => ResponseFuture::ready(respond::refusal(Reason::Absent, None)),
-            Arrival::Miss(miss) => ResponseFuture::slow(engine::serve(
-                miss.into_caller(Http::new),
-                origin(self.inner.clone(), body),
-            )),
+            Arrival::Miss(miss) => {
+                let origin = origin(self.inner.clone(), body);
+                ResponseFuture::slow(engine::serve(
+                    miss.into_caller(|request| Http::new(request, &origin)),
+                    origin,
+                ))
+            }
             Arrival::Bypass(head, reason) if self.route.node.permits.bounds_passes() => {
                 let origin = origin(self.inner.clone(), body);
                 ResponseFuture::slow(pass::bypass(Arc::clone(&self.route), head, origin, reason))

@@ -1,22 +1,30 @@
-//! The stored format, version 1. docs/stored-format.md describes it.
+//! The stored format. docs/stored-format.md describes it.
 //!
 //! Decoding never trusts a length: it slices the bytes that are there, or gives up.
 
 use std::time::Duration;
 
 use bytes::{Buf, BufMut, Bytes};
-use http::HeaderName;
+use http::{HeaderMap, HeaderName, HeaderValue};
 use uuid::Uuid;
 
+use super::chunk::Chunks;
 use super::entry::{Entry, Life, Metadata, Provenance, Scope, Variant, Vary};
 use super::ids::{Digest, Stamp, Target};
 use super::time::{Timestamp, micros};
 
 const MAGIC: [u8; 2] = *b"TS";
-const VERSION: u8 = 1;
+
+/// A record has the lowest that can say all that is needed, so that earlier releases can read it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Version {
+    One = 1,
+    Two = 2,
+}
 
 const INDEX: u8 = b'i';
 const LISTING: u8 = b'l';
+const SPILLED: u8 = b's';
 
 /// What an entry holds beside its metadata.
 pub(crate) trait Content: Sized + Send + Sync + 'static {
@@ -29,6 +37,15 @@ pub(crate) trait Content: Sized + Send + Sync + 'static {
 
     /// About how many bytes of memory it takes.
     fn weight(&self) -> usize;
+
+    fn version(&self) -> Version {
+        Version::One
+    }
+
+    /// The part of it that lies outside its record.
+    fn chunks(&self) -> Option<&Chunks> {
+        None
+    }
 
     /// Whether the origin can confirm it without sending it again.
     fn can_be_revalidated(&self) -> bool {
@@ -47,6 +64,8 @@ pub(crate) enum Record<C> {
     Entry(Metadata, C),
     /// The URL has variants, chosen by these headers.
     Index(Vary),
+    /// An entry's record, which was too large to lie here.
+    Spilled(Chunks),
 }
 
 impl<C: Content> Record<C> {
@@ -54,6 +73,9 @@ impl<C: Content> Record<C> {
     pub(crate) fn decode(bytes: Bytes) -> Option<Self> {
         match unseal(bytes)? {
             (INDEX, mut reader) => reader.digest().and_then(|_id| reader.vary()).map(Self::Index),
+            (SPILLED, mut reader) => {
+                reader.array::<16>().and_then(|_id| Chunks::decode(&mut reader)).map(Self::Spilled)
+            }
             (kind, mut reader) if kind == C::KIND => {
                 reader.entry().map(|(meta, content)| Self::Entry(meta, content))
             }
@@ -62,15 +84,35 @@ impl<C: Content> Record<C> {
     }
 }
 
+impl<C: Content> Entry<C> {
+    /// All that it has in a store beside its record.
+    pub(crate) fn chunks(&self) -> Option<&Chunks> {
+        self.content.chunks().or(self.local.spilled.get())
+    }
+}
+
 pub(crate) fn encode_entry<C: Content>(entry: &Entry<C>) -> Bytes {
-    seal(C::KIND, |out| put_entry(out, entry))
+    seal(entry.content.version(), C::KIND, |out| put_entry(out, entry))
+}
+
+/// It has the entry's id, so that a store orders it as it would the entry.
+pub(crate) fn encode_spilled(id: Uuid, chunks: &Chunks) -> Bytes {
+    seal(Version::Two, SPILLED, |out| {
+        out.put_slice(id.as_bytes());
+        chunks.encode(out);
+    })
+}
+
+/// Whether the record is that of the entry with this id, going by its first bytes alone.
+pub(crate) fn is_record_of(record: &[u8], id: Uuid) -> bool {
+    record.get(4..20) == Some(id.as_bytes())
 }
 
 /// Equal indexes get equal ids, so that a further variant does not look like a change.
 pub(crate) fn encode_index(vary: &Vary) -> Bytes {
     let mut names = Vec::new();
     put_vary(&mut names, vary);
-    seal(INDEX, |out| {
+    seal(Version::One, INDEX, |out| {
         out.put_slice(&Digest::of(&names).0);
         out.put_slice(&names);
     })
@@ -79,7 +121,7 @@ pub(crate) fn encode_index(vary: &Vary) -> Bytes {
 impl Scope {
     /// As a line in the list of warmed URLs.
     pub(crate) fn encode(&self) -> Bytes {
-        seal(LISTING, |out| put_scope(out, self))
+        seal(Version::One, LISTING, |out| put_scope(out, self))
     }
 
     pub(crate) fn decode(bytes: Bytes) -> Option<Self> {
@@ -87,10 +129,10 @@ impl Scope {
     }
 }
 
-pub(crate) fn seal(kind: u8, put_fields: impl FnOnce(&mut Vec<u8>)) -> Bytes {
+pub(crate) fn seal(version: Version, kind: u8, put_fields: impl FnOnce(&mut Vec<u8>)) -> Bytes {
     let mut out = Vec::with_capacity(256);
     out.put_slice(&MAGIC);
-    out.put_slice(&[VERSION, kind]);
+    out.put_slice(&[version as u8, kind]);
     put_fields(&mut out);
     out.put_u32(crc32fast::hash(&out));
     out.into_boxed_slice().into()
@@ -102,9 +144,9 @@ pub(crate) fn unseal(mut bytes: Bytes) -> Option<(u8, Reader)> {
         return None;
     }
     bytes.truncate(content.len());
-    let mut reader = Reader(bytes);
-    let [magic @ .., version, kind] = reader.array::<4>()?;
-    (magic == MAGIC && version == VERSION).then_some((kind, reader))
+    let [magic @ .., version, kind] = *bytes.first_chunk::<4>()?;
+    let version = [Version::One, Version::Two].into_iter().find(|known| *known as u8 == version)?;
+    (magic == MAGIC).then(|| (kind, Reader { version, unread: bytes.split_off(4) }))
 }
 
 pub(crate) fn put_entry<C: Content>(out: &mut Vec<u8>, Entry { meta, content, .. }: &Entry<C>) {
@@ -151,6 +193,14 @@ fn put_vary(out: &mut Vec<u8>, vary: &Vary) {
     vary.iter().for_each(|name| put_bytes(out, name.as_ref()));
 }
 
+pub(crate) fn put_headers(out: &mut Vec<u8>, headers: &HeaderMap) {
+    put_length(out, headers.len());
+    for (name, value) in headers {
+        put_bytes(out, name.as_ref());
+        put_bytes(out, value.as_bytes());
+    }
+}
+
 pub(crate) fn put_option<T>(out: &mut Vec<u8>, value: Option<T>, put: impl FnOnce(&mut Vec<u8>, T)) {
     out.put_u8(value.is_some().into());
     if let Some(value) = value {
@@ -168,7 +218,10 @@ pub(crate) fn put_length(out: &mut Vec<u8>, length: usize) {
     out.put_u32(u32::try_from(length).unwrap_or(u32::MAX));
 }
 
-pub(crate) struct Reader(Bytes);
+pub(crate) struct Reader {
+    pub(crate) version: Version,
+    unread: Bytes,
+}
 
 impl Reader {
     pub(crate) fn entry<C: Content>(&mut self) -> Option<(Metadata, C)> {
@@ -190,7 +243,7 @@ impl Reader {
     }
 
     pub(crate) fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.unread.is_empty()
     }
 
     pub(crate) fn variant(&mut self) -> Option<Variant> {
@@ -219,11 +272,24 @@ impl Reader {
         (0..self.length()?).map(|_| self.name()).collect()
     }
 
+    pub(crate) fn headers(&mut self) -> Option<HeaderMap> {
+        let count = self.length()?;
+        let mut headers = HeaderMap::with_capacity(count.min(64));
+        for _ in 0..count {
+            headers.try_append(self.name()?, HeaderValue::from_maybe_shared(self.bytes()?).ok()?).ok()?;
+        }
+        Some(headers)
+    }
+
+    pub(crate) fn rest(self) -> Bytes {
+        self.unread
+    }
+
     /// It borrows the bytes, since [`Self::bytes`] would count a reference for each header.
-    pub(crate) fn name(&mut self) -> Option<HeaderName> {
+    fn name(&mut self) -> Option<HeaderName> {
         let length = self.length()?;
-        let name = HeaderName::from_bytes(self.0.get(..length)?).ok();
-        self.0.advance(length);
+        let name = HeaderName::from_bytes(self.unread.get(..length)?).ok();
+        self.unread.advance(length);
         name
     }
 
@@ -232,12 +298,12 @@ impl Reader {
     }
 
     pub(crate) fn bytes(&mut self) -> Option<Bytes> {
-        self.length().map(|length| self.0.split_to(length))
+        self.length().map(|length| self.unread.split_to(length))
     }
 
     /// A count of items, each of which takes at least one of the remaining bytes.
     pub(crate) fn length(&mut self) -> Option<usize> {
-        usize::try_from(self.0.try_get_u32().ok()?).ok().filter(|length| *length <= self.0.len())
+        usize::try_from(self.unread.try_get_u32().ok()?).ok().filter(|length| *length <= self.unread.len())
     }
 
     fn digest(&mut self) -> Option<Digest> {
@@ -248,16 +314,16 @@ impl Reader {
         self.number().map(Duration::from_micros)
     }
 
-    fn number(&mut self) -> Option<u64> {
-        self.0.try_get_u64().ok()
+    pub(crate) fn number(&mut self) -> Option<u64> {
+        self.unread.try_get_u64().ok()
     }
 
     pub(crate) fn flag(&mut self) -> Option<bool> {
-        self.0.try_get_u8().ok().map(|byte| byte != 0)
+        self.unread.try_get_u8().ok().map(|byte| byte != 0)
     }
 
     pub(crate) fn array<const N: usize>(&mut self) -> Option<[u8; N]> {
         let mut array = [0; N];
-        self.0.try_copy_to_slice(&mut array).ok().map(|()| array)
+        self.unread.try_copy_to_slice(&mut array).ok().map(|()| array)
     }
 }

@@ -1,13 +1,14 @@
 //! An entry: its metadata, which the engine judges, and its content, which only its source reads.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use bytes::Bytes;
 use http::HeaderName;
 use uuid::Uuid;
 
+use super::chunk::Chunks;
 use super::ids::{Digest, Stamp, Target};
 use super::time::Timestamp;
 
@@ -93,6 +94,8 @@ pub(crate) struct LocalState {
     pub(crate) passed: AtomicU64,
     /// The id of the policy that last found nothing against its provenance.
     pub(crate) vetted_by: AtomicU64,
+    /// Where its record lies, if that was too large for its place.
+    pub(crate) spilled: OnceLock<Chunks>,
 }
 
 impl LocalState {

@@ -28,6 +28,8 @@ pub(crate) enum Field {
     Forwarded = 16,
     Method = 17,
     ContentEncoding = 18,
+    Chunk = 19,
+    Slice = 20,
     ValueName = 32,
     ValueKey = 33,
     ValueKeyDigest = 34,

@@ -1,5 +1,6 @@
 //! Plain data, the rules of expiry, and the bytes that stand for an entry in a store.
 
+pub(crate) mod chunk;
 pub(crate) mod clock;
 pub(crate) mod codec;
 pub(crate) mod entry;

@@ -4,43 +4,126 @@ use bytes::{BufMut, Bytes};
 use http::header::{ETAG, LAST_MODIFIED};
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 
-use super::codec::{Content, Reader, put_bytes, put_length, put_option};
+use super::chunk::{BodyId, Chunks};
+use super::codec::{Content, Reader, Version, put_bytes, put_headers, put_option};
 
 /// What a header costs in memory beyond its text.
 const HEADER_OVERHEAD: usize = 160;
+
+// The kinds of body in version 2. They are part of the stored format.
+const CHUNKED: u8 = b'c';
+const ARRIVING: u8 = b'a';
+const SLICED: u8 = b's';
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct StoredResponse {
     pub(crate) status: StatusCode,
     pub(crate) headers: HeaderMap,
     pub(crate) trailers: Option<HeaderMap>,
-    pub(crate) body: Bytes,
+    pub(crate) body: StoredBody,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum StoredBody {
+    Whole(Bytes),
+    Chunked(Chunks),
+    /// Its fill is under way. Such an entry goes to the fill's waiters, and is never stored.
+    Arriving {
+        id: BodyId,
+        length: Option<u64>,
+    },
+    /// Each slice is an entry of its own.
+    Sliced {
+        length: u64,
+        slice: u64,
+    },
+}
+
+impl StoredBody {
+    pub(crate) fn length(&self) -> Option<u64> {
+        match self {
+            Self::Whole(bytes) => Some(bytes.len() as u64),
+            Self::Chunked(chunks) => Some(chunks.total()),
+            Self::Arriving { length, .. } => *length,
+            Self::Sliced { length, .. } => Some(*length),
+        }
+    }
+
+    /// Empty unless it is whole.
+    pub(crate) fn bytes(&self) -> &Bytes {
+        static EMPTY: Bytes = Bytes::new();
+        if let Self::Whole(bytes) = self { bytes } else { &EMPTY }
+    }
+
+    fn encode(&self, out: &mut Vec<u8>) {
+        match self {
+            Self::Whole(bytes) => put_bytes(out, bytes),
+            Self::Chunked(chunks) => {
+                out.put_u8(CHUNKED);
+                chunks.encode(out);
+            }
+            Self::Arriving { id, length } => {
+                out.put_u8(ARRIVING);
+                id.encode(out);
+                put_option(out, *length, |out, length| out.put_u64(length));
+            }
+            Self::Sliced { length, slice } => {
+                out.put_u8(SLICED);
+                [*length, *slice].into_iter().for_each(|number| out.put_u64(number));
+            }
+        }
+    }
+
+    fn decode(reader: &mut Reader) -> Option<Self> {
+        if reader.version == Version::One {
+            return reader.bytes().map(Self::Whole);
+        }
+        match reader.array()? {
+            [CHUNKED] => Chunks::decode(reader).map(Self::Chunked),
+            [ARRIVING] => {
+                Some(Self::Arriving { id: BodyId::decode(reader)?, length: reader.option(Reader::number)? })
+            }
+            [SLICED] => Some(Self::Sliced {
+                length: reader.number()?,
+                slice: reader.number().filter(|slice| *slice > 0)?,
+            }),
+            _ => None,
+        }
+    }
 }
 
 impl Content for StoredResponse {
     const KIND: u8 = b'e';
 
     fn encode(&self, out: &mut Vec<u8>) {
-        out.reserve(self.body.len() + 1024);
+        out.reserve(self.body.bytes().len() + 1024);
         out.put_u16(self.status.as_u16());
         put_headers(out, &self.headers);
         put_option(out, self.trailers.as_ref(), put_headers);
-        put_bytes(out, &self.body);
+        self.body.encode(out);
     }
 
     fn decode(reader: &mut Reader) -> Option<Self> {
         Some(Self {
             status: StatusCode::from_u16(u16::from_be_bytes(reader.array()?)).ok()?,
-            headers: headers(reader)?,
-            trailers: reader.option(headers)?,
-            body: reader.bytes()?,
+            headers: reader.headers()?,
+            trailers: reader.option(Reader::headers)?,
+            body: StoredBody::decode(reader)?,
         })
     }
 
     fn weight(&self) -> usize {
         let fields = self.headers.iter().chain(self.trailers.iter().flatten());
         let fields = fields.map(|(name, value)| name.as_str().len() + value.len() + HEADER_OVERHEAD);
-        self.body.len() + fields.sum::<usize>()
+        self.body.bytes().len() + fields.sum::<usize>()
+    }
+
+    fn version(&self) -> Version {
+        if matches!(self.body, StoredBody::Whole(_)) { Version::One } else { Version::Two }
+    }
+
+    fn chunks(&self) -> Option<&Chunks> {
+        if let StoredBody::Chunked(chunks) = &self.body { Some(chunks) } else { None }
     }
 
     fn can_be_revalidated(&self) -> bool {
@@ -64,21 +147,4 @@ pub(crate) fn detached(headers: &HeaderMap) -> HeaderMap {
         let _ = copy.try_append(name, value);
     }
     copy
-}
-
-fn put_headers(out: &mut Vec<u8>, headers: &HeaderMap) {
-    put_length(out, headers.len());
-    for (name, value) in headers {
-        put_bytes(out, name.as_ref());
-        put_bytes(out, value.as_bytes());
-    }
-}
-
-fn headers(reader: &mut Reader) -> Option<HeaderMap> {
-    let count = reader.length()?;
-    let mut headers = HeaderMap::with_capacity(count.min(64));
-    for _ in 0..count {
-        headers.try_append(reader.name()?, HeaderValue::from_maybe_shared(reader.bytes()?).ok()?).ok()?;
-    }
-    Some(headers)
 }

@@ -13,7 +13,7 @@ use uuid::Uuid;
 use super::codec::{encode_entry, encode_index};
 use super::entry::{Life, Metadata, Provenance, Scope, Variant, Vary};
 use super::ids::{Digest, Stamp, Target};
-use super::response::StoredResponse;
+use super::response::{StoredBody, StoredResponse};
 use super::time::Timestamp;
 use crate::store::RECORD_ID_LEN;
 
@@ -53,7 +53,7 @@ pub(crate) fn plain() -> Entry {
         status: StatusCode::OK,
         headers: headers(&[("link", b"a"), ("link", b"b"), ("x-name", b"caf\xe9")]),
         trailers: None,
-        body: Bytes::from_static(b"\0\xffshop"),
+        body: StoredBody::Whole(Bytes::from_static(b"\0\xffshop")),
     };
     Entry::from_store(meta, response)
 }
@@ -82,7 +82,7 @@ fn record(entry: Entry) -> Option<Record> {
 /// Never change these files: they are what version 1 wrote.
 macro_rules! fixture {
     ($name:literal) => {
-        Bytes::from_static(include_bytes!(concat!(
+        bytes::Bytes::from_static(include_bytes!(concat!(
             env!("CARGO_MANIFEST_DIR"),
             "/tests/fixtures/records-v1/",
             $name,
@@ -138,7 +138,7 @@ fn resealed(record: &[u8], edit: impl FnOnce(&mut Vec<u8>)) -> Bytes {
 
 #[test]
 fn an_unknown_version_is_a_miss() {
-    assert_eq!(Record::decode(resealed(&encode_entry(&plain()), |bytes| bytes[2] = 2)), None);
+    assert_eq!(Record::decode(resealed(&encode_entry(&plain()), |bytes| bytes[2] = 3)), None);
 }
 
 #[test]
@@ -187,7 +187,7 @@ proptest! {
         fresh_until: u64,
         targets: Vec<u64>,
     ) {
-        let mut entry = Entry::from_store(variant().meta, StoredResponse { headers, trailers, body: body.into(), status: status.try_into().unwrap() });
+        let mut entry = Entry::from_store(variant().meta, StoredResponse { headers, trailers, body: StoredBody::Whole(body.into()), status: status.try_into().unwrap() });
         entry.meta.life.fresh_until = Timestamp(fresh_until);
         entry.meta.scope.targets = targets.into_iter().map(Target).collect();
         prop_assert_eq!(Record::decode(encode_entry(&entry)), record(entry));

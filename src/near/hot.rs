@@ -14,10 +14,9 @@ use http::response::Parts;
 use http::{HeaderMap, Response};
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 
-use crate::body::Payload;
 use crate::model::entry::{Entry, Vary};
 use crate::model::key::Key;
-use crate::model::response::{StoredResponse, detached};
+use crate::model::response::{StoredBody, StoredResponse, detached};
 use crate::model::time::Timestamp;
 use crate::stats::striped::Striped;
 
@@ -133,7 +132,8 @@ impl Shelf<'_> {
     ) {
         let copies = &mut self.slot.copies;
         copies.retain(|copy| copy.valid.contains(&valid.start));
-        if copies.len() < COPIES_IN_SLOT && key.bytes().len() + super::weight(entry) <= HEAVIEST {
+        let is_whole = matches!(entry.content.body, StoredBody::Whole(_));
+        if is_whole && copies.len() < COPIES_IN_SLOT && key.bytes().len() + super::weight(entry) <= HEAVIEST {
             let mut head = head.clone();
             head.headers = detached(&head.headers);
             copies.push(ReadyMade {
@@ -142,7 +142,7 @@ impl Shelf<'_> {
                 valid,
                 head,
                 // The same bytes, behind a reference count of this thread's own.
-                body: Bytes::from_owner(entry.content.body.clone()),
+                body: Bytes::from_owner(entry.content.body.bytes().clone()),
                 trailers: entry.content.trailers.as_ref().map(detached),
             });
         }
@@ -150,7 +150,7 @@ impl Shelf<'_> {
 }
 
 impl ReadyMade {
-    pub(crate) fn response(&self) -> Response<Payload> {
-        Response::from_parts(self.head.clone(), Payload::whole(self.body.clone(), self.trailers.clone()))
+    pub(crate) fn response(&self) -> Response<(Bytes, Option<HeaderMap>)> {
+        Response::from_parts(self.head.clone(), (self.body.clone(), self.trailers.clone()))
     }
 }

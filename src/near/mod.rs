@@ -7,13 +7,15 @@ mod hot;
 use std::any::Any;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use quick_cache::sync::{Cache, DefaultLifecycle};
 use quick_cache::{OptionsBuilder, Weighter};
 
 use self::hot::{Hot, Shelf};
+use crate::model::chunk::BodyId;
 use crate::model::codec::Content;
 use crate::model::entry::{Entry, Vary};
-use crate::model::key::Key;
+use crate::model::key::{Field, Key};
 
 /// An item must fit its shard, so shards are at least twice the default for the largest body.
 const SHARD_BYTES: u64 = 16 << 20;
@@ -26,6 +28,7 @@ const ITEM_OVERHEAD: usize = 640;
 enum Item {
     Entry { entry: Arc<dyn Any + Send + Sync>, weight: usize },
     Index(Vary),
+    Chunk(Bytes),
 }
 
 impl Item {
@@ -35,13 +38,14 @@ impl Item {
 }
 
 #[derive(Clone)]
-struct Bytes;
+struct ByBytes;
 
-impl Weighter<Box<[u8]>, Item> for Bytes {
+impl Weighter<Box<[u8]>, Item> for ByBytes {
     fn weight(&self, key: &Box<[u8]>, item: &Item) -> u64 {
         let content = match item {
             Item::Index(vary) => size_of_val(&**vary),
             Item::Entry { weight, .. } => *weight,
+            Item::Chunk(data) => data.len(),
         };
         (ITEM_OVERHEAD + key.len() + content) as u64
     }
@@ -51,7 +55,7 @@ fn weight<C: Content>(Entry { meta, content, .. }: &Entry<C>) -> usize {
     content.weight() + meta.provenance.0.len() + 2 * size_of_val(meta.scope.targets.as_slice())
 }
 
-type Items = Cache<Box<[u8]>, Item, Bytes, foldhash::fast::RandomState>;
+type Items = Cache<Box<[u8]>, Item, ByBytes, foldhash::fast::RandomState>;
 
 pub(crate) struct Near {
     /// `None` when the capacity is 0.
@@ -69,7 +73,7 @@ impl Near {
             .estimated_items_capacity((capacity / 2048).clamp(64, 1 << 22) as usize)
             .build();
         let items = options.ok().filter(|_| capacity > 0).map(|options| {
-            Cache::with_options(options, Bytes, Default::default(), DefaultLifecycle::default())
+            Cache::with_options(options, ByBytes, Default::default(), DefaultLifecycle::default())
         });
         Self { items, hot: Hot::new() }
     }
@@ -127,4 +131,38 @@ impl Near {
             self.hot.forget(key);
         }
     }
+}
+
+/// Each chunk is an item of its own, so a stalled reader keeps no whole body alive.
+impl Near {
+    pub(crate) fn chunk(&self, body: &BodyId, index: u32) -> Option<Bytes> {
+        if let Item::Chunk(data) = self.items.as_ref()?.get(chunk_key(body, index).bytes())? {
+            Some(data)
+        } else {
+            None
+        }
+    }
+
+    pub(crate) fn has_chunk(&self, body: &BodyId, index: u32) -> bool {
+        self.items.as_ref().is_some_and(|items| items.contains_key(chunk_key(body, index).bytes()))
+    }
+
+    pub(crate) fn insert_chunk(&self, body: &BodyId, index: u32, data: Bytes) {
+        if let Some(items) = &self.items {
+            items.insert(chunk_key(body, index).bytes().into(), Item::Chunk(data));
+        }
+    }
+
+    pub(crate) fn remove_chunk(&self, body: &BodyId, index: u32) {
+        if let Some(items) = &self.items {
+            items.remove(chunk_key(body, index).bytes());
+        }
+    }
+}
+
+fn chunk_key(body: &BodyId, index: u32) -> Key {
+    let mut key = Key::default();
+    key.put(Field::Chunk, body.fetch.as_bytes());
+    key.put(Field::Chunk, &index.to_be_bytes());
+    key
 }

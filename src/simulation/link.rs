@@ -1,5 +1,6 @@
 //! One process's way to the shared store, with all that a network does to it.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,11 +12,13 @@ use tokio::time::{Instant, sleep, sleep_until};
 use super::history::{self, Pid, Trouble, Under};
 use super::world::{Push, World};
 use super::{ms, site};
+use crate::model::chunk::BodyId;
 use crate::model::codec::Record;
 use crate::model::ids::Digest;
 use crate::model::response::StoredResponse;
 use crate::store::{
-    Change, Claim, Commit, Known, Lease, Place, Signals, Store, StoreResult, SyncReply, SyncRequest, Warmed,
+    Change, Claim, Commit, Keep, Known, Lease, Place, Report, Signals, Store, StoreResult, SyncReply,
+    SyncRequest, Warmed,
 };
 use crate::{RedisHealth, StoreError};
 
@@ -129,7 +132,7 @@ impl Store for Link {
             self.world.until_running(self.pid).await;
             match push {
                 _ if self.is(Trouble::Deaf) || self.loses_message() => {}
-                Push::LeaseEnded(name) => signals.lease_ended(&name),
+                Push::LeaseEnded(name) => signals.ring(&name),
                 Push::LogChanged => signals.log_changed(),
             }
         }
@@ -170,6 +173,50 @@ impl Store for Link {
             Ok(stored)
         })
         .await
+    }
+
+    async fn announce(&self, lease: &Lease, head: Bytes, keep_for: Duration) -> StoreResult<bool> {
+        self.exchange(async {
+            let is_held = self.world.store.announce(lease, head, keep_for).await?;
+            self.world.publish(Push::LeaseEnded(lease.name));
+            Ok(is_held)
+        })
+        .await
+    }
+
+    async fn put_chunk(
+        &self,
+        body: &BodyId,
+        index: u32,
+        record: Bytes,
+        keep_for: Duration,
+        wakes: bool,
+    ) -> StoreResult<()> {
+        self.exchange(async {
+            self.world.store.put_chunk(body, index, record, keep_for, false).await?;
+            if wakes {
+                self.world.publish(Push::LeaseEnded(body.digest()));
+            }
+            Ok(())
+        })
+        .await
+    }
+
+    async fn read_chunk(&self, body: &BodyId, index: u32) -> StoreResult<Option<Bytes>> {
+        self.exchange(self.world.store.read_chunk(body, index)).await
+    }
+
+    async fn keep_chunks(&self, body: &BodyId, indexes: Range<u32>, keep: Keep) -> StoreResult<bool> {
+        self.exchange(self.world.store.keep_chunks(body, indexes, keep)).await
+    }
+
+    async fn attend(
+        &self,
+        body: &BodyId,
+        report: Report,
+        keep_for: Option<Duration>,
+    ) -> StoreResult<Vec<Report>> {
+        self.exchange(self.world.store.attend(body, report, keep_for)).await
     }
 
     async fn sync(&self, request: &SyncRequest) -> StoreResult<SyncReply> {

@@ -1,4 +1,4 @@
-//! What the nodes of a fleet share: records, leases, the purge log and the list of warmed URLs.
+//! What the nodes of a fleet share: records, chunks, leases, the purge log and the list of warmed URLs.
 //!
 //! A store moves opaque bytes and keeps each method atomic. It knows nothing of HTTP.
 
@@ -8,6 +8,7 @@ mod signals;
 #[cfg(test)]
 mod tests;
 
+use std::ops::Range;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -19,6 +20,7 @@ pub(crate) use self::redis::{RedisSettings, RedisStore};
 use self::signals::Push;
 pub(crate) use self::signals::Signals;
 use crate::error::StoreError;
+use crate::model::chunk::BodyId;
 use crate::model::ids::{Digest, LogPosition, Mark, Stamp};
 use crate::model::key::Key;
 use crate::stats::RedisHealth;
@@ -53,7 +55,7 @@ const PUSH_BACKLOG: usize = 4_096;
 
 pub(crate) type StoreResult<T> = Result<T, StoreError>;
 
-/// Every method but [`run`](Store::run) ends within a bounded time, and fails at once while the
+/// Every method but [`run`](Store::run) ends within a bounded time of its turn, and fails at once while the
 /// store is known to be down.
 #[async_trait]
 pub(crate) trait Store: Send + Sync + 'static {
@@ -80,6 +82,33 @@ pub(crate) trait Store: Send + Sync + 'static {
     ///
     /// A refused write still frees the lease and wakes the waiters, and then is an error.
     async fn commit(&self, lease: &Lease, commit: &Commit) -> StoreResult<bool>;
+
+    /// If the token still holds the lease: gives `head` to all who find it held, and wakes its waiters.
+    async fn announce(&self, lease: &Lease, head: Bytes, keep_for: Duration) -> StoreResult<bool>;
+
+    /// Chunks queue behind each other for as long as the store works, and delay no other call.
+    async fn put_chunk(
+        &self,
+        body: &BodyId,
+        index: u32,
+        record: Bytes,
+        keep_for: Duration,
+        wakes_followers: bool,
+    ) -> StoreResult<()>;
+
+    async fn read_chunk(&self, body: &BodyId, index: u32) -> StoreResult<Option<Bytes>>;
+
+    /// Returns whether all of them were there.
+    async fn keep_chunks(&self, body: &BodyId, indexes: Range<u32>, keep: Keep) -> StoreResult<bool>;
+
+    /// Replaces a node's report on a body, and returns everyone's. Without `keep_for`, it neither starts the
+    /// list nor keeps it alive.
+    async fn attend(
+        &self,
+        body: &BodyId,
+        report: Report,
+        keep_for: Option<Duration>,
+    ) -> StoreResult<Vec<Report>>;
 
     /// Checks the purge log, appends to it and reads what the caller lacks.
     async fn sync(&self, request: &SyncRequest) -> StoreResult<SyncReply>;
@@ -131,6 +160,8 @@ pub(crate) struct Known {
     pub(crate) keep_for: Option<Duration>,
     /// The node could not fill now, so it leaves a free lease to those that can.
     pub(crate) only_looking: bool,
+    /// The holder whose head it has seen, and cannot use.
+    pub(crate) declined: Option<Bytes>,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -150,7 +181,26 @@ pub(crate) enum Claim {
     Held {
         holder: Bytes,
         remaining: Duration,
+        /// What the holder has announced.
+        head: Option<Bytes>,
     },
+}
+
+/// How long chunks are to stay from now.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Keep {
+    AtLeast(Duration),
+    /// Zero deletes them.
+    Exactly(Duration),
+}
+
+/// How far one node has come with a body that is being written.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Report {
+    pub(crate) node: u64,
+    pub(crate) index: u32,
+    /// It changes with each report, which shows that the node lives.
+    pub(crate) beat: u32,
 }
 
 /// What a leader leaves behind.

@@ -10,27 +10,30 @@ use crate::model::ids::Digest;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Push {
-    LeaseEnded(Digest),
+    /// It has ended, or its holder has announced a head.
+    Lease(Digest),
+    /// The body has one more.
+    Chunk(Digest),
     LogChanged,
 }
 
 #[derive(Debug, Default)]
 pub(crate) struct Signals {
-    /// Holds one bell for each flight that seeks a lease, so the cap on waiting bounds it.
-    leases: Mutex<HashMap<Digest, Arc<Notify>>>,
+    /// Holds one bell for each flight that seeks a lease, and one for each body that is followed.
+    bells: Mutex<HashMap<Digest, Arc<Notify>>>,
     log: Notify,
 }
 
 impl Signals {
     pub(super) fn deliver(&self, push: Push) {
         match push {
-            Push::LeaseEnded(name) => self.lease_ended(&name),
+            Push::Lease(name) | Push::Chunk(name) => self.ring(&name),
             Push::LogChanged => self.log_changed(),
         }
     }
 
-    pub(crate) fn lease_ended(&self, name: &Digest) {
-        if let Some(bell) = self.leases.lock().get(name) {
+    pub(crate) fn ring(&self, name: &Digest) {
+        if let Some(bell) = self.bells.lock().get(name) {
             bell.notify_one();
         }
     }
@@ -41,7 +44,7 @@ impl Signals {
 
     /// Pushes may have been lost, or the store went down or came back: everyone looks again.
     pub(crate) fn wake_all(&self) {
-        self.leases.lock().values().for_each(|bell| bell.notify_one());
+        self.bells.lock().values().for_each(|bell| bell.notify_one());
         self.log_changed();
     }
 
@@ -49,32 +52,32 @@ impl Signals {
         self.log.notified().await;
     }
 
-    /// Call this before asking for the lease, so that a push between the answer and the wait is kept.
-    pub(crate) fn watch_lease(&self, name: Digest) -> LeaseWatch<'_> {
+    /// Call this before asking the store, so that a push between the answer and the wait is kept.
+    pub(crate) fn watch(&self, name: Digest) -> Watch<'_> {
         let bell = Arc::new(Notify::new());
-        self.leases.lock().insert(name, Arc::clone(&bell));
-        LeaseWatch { signals: self, name, bell }
+        self.bells.lock().insert(name, Arc::clone(&bell));
+        Watch { signals: self, name, bell }
     }
 }
 
 #[derive(Debug)]
-pub(crate) struct LeaseWatch<'a> {
+pub(crate) struct Watch<'a> {
     signals: &'a Signals,
     name: Digest,
     bell: Arc<Notify>,
 }
 
-impl LeaseWatch<'_> {
-    pub(crate) async fn ended(&self) {
+impl Watch<'_> {
+    pub(crate) async fn rung(&self) {
         self.bell.notified().await;
     }
 }
 
-impl Drop for LeaseWatch<'_> {
+impl Drop for Watch<'_> {
     fn drop(&mut self) {
-        let mut leases = self.signals.leases.lock();
-        if leases.get(&self.name).is_some_and(|bell| Arc::ptr_eq(bell, &self.bell)) {
-            leases.remove(&self.name);
+        let mut bells = self.signals.bells.lock();
+        if bells.get(&self.name).is_some_and(|bell| Arc::ptr_eq(bell, &self.bell)) {
+            bells.remove(&self.name);
         }
     }
 }

@@ -98,7 +98,7 @@ where
         } else {
             (FillOutcome::Entry(entry), Some(Ok(None)))
         };
-        Loaded { outcome, supersedes_stale: true, fetched }
+        Loaded { supersedes_stale: true, ..Loaded::new(outcome, fetched) }
     }
 
     async fn pass(caller: Box<Caller<Self>>, loader: Loader<V, E>, reason: Reason) -> Answer<V, E> {

@@ -58,12 +58,12 @@ async fn ranges_are_served_from_the_entry(store: Store) {
     assert_eq!(site.calls(), 1);
 }
 
-async fn a_range_that_misses_passes_through_and_holds_nobody_up(store: Store) {
+async fn a_range_that_misses_fills_the_whole(store: Store) {
     let site = store.site(|call: &Call| file(call, "cache-control: max-age=60")).await;
     let answers = site.herd(["range: bytes=0-1", "", "", ""]).await;
     assert_eq!(answers[0].gist(), (206, "01"));
     assert!(answers[1..].iter().all(|answer| answer.gist() == (200, DIGITS)));
-    assert_eq!((site.get("").await.page(), site.calls()), (DIGITS, 2));
+    assert_eq!((site.get("").await.page(), site.calls()), (DIGITS, 1));
 }
 
 async fn a_refresh_asks_for_the_whole_whatever_started_it(store: Store) {
@@ -84,6 +84,6 @@ async fn a_refresh_asks_for_the_whole_whatever_started_it(store: Store) {
 on_both_stores!(
     head_is_served_from_the_entry_and_does_not_empty_it,
     ranges_are_served_from_the_entry,
-    a_range_that_misses_passes_through_and_holds_nobody_up,
+    a_range_that_misses_fills_the_whole,
     a_refresh_asks_for_the_whole_whatever_started_it,
 );

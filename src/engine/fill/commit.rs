@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
 
+use bytes::Bytes;
 use tokio::time::Instant;
 use uuid::Uuid;
 
@@ -11,6 +13,7 @@ use super::outcome::FillOutcome;
 use crate::engine::caller::Caller;
 use crate::engine::node::Node;
 use crate::engine::source::{Loaded, Source};
+use crate::model::chunk::CHUNK_LEN;
 use crate::model::codec::{self, Content};
 use crate::model::entry::Entry;
 use crate::model::expiry::{self, Class, Lifetimes};
@@ -20,6 +23,12 @@ use crate::model::reason::Reason;
 use crate::model::status::Kept;
 use crate::stats::counters::Event;
 use crate::store::{Change, Commit, Lease, Place};
+
+/// A larger one, such as a large value's, goes in chunks, where it delays no other command.
+const LARGEST_INLINE_RECORD: usize = 2 * CHUNK_LEN;
+
+/// How long its first chunks wait for its last.
+const TIME_TO_SPILL: Duration = Duration::from_secs(60);
 
 /// Without a lease, the store is told nothing.
 pub(super) async fn commit<S: Source>(
@@ -46,10 +55,27 @@ pub(super) async fn commit<S: Source>(
         node.counters.count(Event::OriginError);
     }
     tracing::debug!(?kept, reason = reason.map(Reason::as_str), "filled");
+    if removes_stale || kept == Kept::InStore {
+        retire_replaced(caller, &loaded.outcome);
+    }
     if !removes_stale {
         remember(caller, &loaded.outcome, refreshing);
     }
     kept
+}
+
+/// A 304 keeps the chunks, and so does a fill for another variant.
+fn retire_replaced<S: Source>(caller: &Caller<S>, outcome: &FillOutcome<S::Content>) {
+    let Some((found, old)) = caller.found.as_ref().and_then(|found| Some((found, found.chunks()?.clone())))
+    else {
+        return;
+    };
+    let is_kept = matches!(outcome, FillOutcome::Entry(new) if new.chunks() == Some(&old)
+        || (new.meta.variant.is_some() && found.meta.variant.is_some() && new.meta.variant != found.meta.variant));
+    if !is_kept {
+        let bodies = Arc::clone(&caller.node().bodies);
+        caller.node().fills.spawn(async move { bodies.chunks.retire(&old).await });
+    }
 }
 
 async fn store_entry<S: Source>(
@@ -91,7 +117,8 @@ async fn leave_note<S: Source>(
     let removes_stale = supersedes_stale && caller.stale.is_some();
     if let Some(lease) = lease {
         let change = if removes_stale { Change::Remove } else { Change::Nothing };
-        lease.commit(|| Commit { change, note: Some(outcome.to_note()), pause }).await;
+        let note = || (!matches!(outcome, FillOutcome::LeaderLeft)).then(|| outcome.to_note());
+        lease.commit(|| Commit { change, note: note(), pause }).await;
     }
     if removes_stale {
         node.near.remove(&caller.key);
@@ -146,16 +173,19 @@ pub(crate) async fn put_without_fill<C: Content>(
 /// `key` must be narrowed to the entry's variant.
 async fn put<C: Content>(
     node: &Node,
-    lease: HeldLease,
+    mut lease: HeldLease,
     key: &Key,
     entry: &Arc<Entry<C>>,
     class: Class,
     lifetimes: &Lifetimes,
 ) -> Kept {
-    let kept = if entry.content.fits_store() {
-        lease.commit(|| Commit { change: change(node, entry, class, lifetimes), ..Commit::default() }).await
-    } else {
-        lease.commit(Commit::default).await.min(Kept::OnThisNode)
+    let keep_for =
+        expiry::keep_for(&entry.meta, entry.content.can_be_revalidated(), class, lifetimes, node.clock.now());
+    let kept = match lease.hold_during(record_for(node, entry, keep_for)).await {
+        Some(record) => {
+            lease.commit(|| Commit { change: change(entry, record, keep_for), ..Commit::default() }).await
+        }
+        None => lease.commit(Commit::default).await.min(Kept::OnThisNode),
     };
     entry.local.in_store.store(kept == Kept::InStore, SeqCst);
     let is_outdated = || node.near.get::<C>(key).is_some_and(|nearby| nearby.meta.is_newer_than(&entry.meta));
@@ -165,10 +195,20 @@ async fn put<C: Content>(
     kept
 }
 
-fn change<C: Content>(node: &Node, entry: &Entry<C>, class: Class, lifetimes: &Lifetimes) -> Change {
-    let can_be_revalidated = entry.content.can_be_revalidated();
-    let keep_for = expiry::keep_for(&entry.meta, can_be_revalidated, class, lifetimes, node.clock.now());
-    let record = codec::encode_entry(entry);
+/// Sees to the entry's chunks first. `None` if the store does not have them all, or cannot take the entry.
+async fn record_for<C: Content>(node: &Node, entry: &Entry<C>, keep_for: Option<Duration>) -> Option<Bytes> {
+    let mut record = entry.content.fits_store().then(|| codec::encode_entry(entry))?;
+    if record.len() > LARGEST_INLINE_RECORD && entry.content.chunks().is_none() {
+        let chunks = Box::pin(node.bodies.chunks.write_all(entry.meta.key, &record, TIME_TO_SPILL)).await?;
+        record = codec::encode_spilled(entry.meta.id, entry.local.spilled.get_or_init(|| chunks));
+    }
+    match entry.chunks() {
+        Some(chunks) => node.bodies.chunks.keep_with_entry(chunks, keep_for).await.then_some(record),
+        None => Some(record),
+    }
+}
+
+fn change<C>(entry: &Entry<C>, record: Bytes, keep_for: Option<Duration>) -> Change {
     match &entry.meta.variant {
         Some(variant) => Change::PutVariant {
             variant: variant.digest,

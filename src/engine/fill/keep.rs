@@ -44,7 +44,7 @@ impl<S: Source> Keeper<S> {
                 && let Some(admitted) = caller.admit_to_fill(entry.as_deref()).await
             {
                 lease = lease::claim_at_once(caller.node(), lease::lease_for(&caller), record_id).await;
-                warmed = admitted;
+                (warmed, caller.found) = (admitted, entry);
             }
             let kept = commit::commit(&caller, lease, &mut loaded, warmed, false).await;
             drop(self);

@@ -5,6 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
 use tokio::sync::SemaphorePermit;
 use tokio::time::{Instant, sleep_until};
 use uuid::Uuid;
@@ -14,7 +16,8 @@ use crate::engine::caller::Caller;
 use crate::engine::node::Node;
 use crate::engine::read;
 use crate::engine::source::{LONGEST_WAIT, Source};
-use crate::model::codec::Content;
+use crate::model::codec::{Content, Record};
+use crate::model::entry::Entry;
 use crate::model::status::Kept;
 use crate::stats::RedisState;
 use crate::store::{Claim, Commit, Known, Lease, Store};
@@ -44,7 +47,7 @@ pub(super) async fn claim<'a, S: Source>(
     refreshing: bool,
 ) -> Result<(HeldLease, Option<SemaphorePermit<'a>>), FillOutcome<S::Content>> {
     let lease = lease_for(caller);
-    let push = node.signals.watch_lease(lease.name);
+    let push = node.signals.watch(lease.name);
     let mut abort = pin!(node.abort.notified());
     let mut needs_permit = !(refreshing || caller.holds_permit() || caller.group.is_some());
     let (mut permit, mut place_in_queue) = (None, None);
@@ -61,7 +64,15 @@ pub(super) async fn claim<'a, S: Source>(
                 return Ok((HeldLease::new(node, lease, false, asked), permit));
             }
             Ok(Claim::Free) | Err(_) => None,
-            Ok(Claim::Held { holder, remaining }) => {
+            Ok(Claim::Held { holder, remaining, head }) => {
+                if let Some(head) = head {
+                    match read_head(node, &head).await {
+                        Some(head) if !refreshing && caller.takes_head(&head) => {
+                            return Err(FillOutcome::Entry(head));
+                        }
+                        _ => known.declined = Some(holder.clone()),
+                    }
+                }
                 (known.awaited, permit) = (Some(holder), None);
                 Some(remaining.min(lease.length) + ROUNDING)
             }
@@ -95,7 +106,7 @@ pub(super) async fn claim<'a, S: Source>(
                 () = &mut abort => return Err(FillOutcome::failed()),
                 granted = node.permits.fills.acquire(), if held_for.is_none() => permit = granted.ok(),
                 () = leader.urged(), if held_for.is_none() => needs_permit = false,
-                () = push.ended() => {}
+                () = push.rung() => {}
                 () = sleep_until(runs_out) => {}
             }
         }
@@ -137,6 +148,13 @@ pub(super) fn lease_for(caller: &Caller<impl Source>) -> Lease {
     }
 }
 
+async fn read_head<C: Content>(node: &Node, record: &[u8]) -> Option<Arc<Entry<C>>> {
+    let Record::Entry(meta, content) = Record::decode(Bytes::copy_from_slice(record))? else { return None };
+    let head = Arc::new(Entry::from_store(meta, content));
+    node.log.reach(head.meta.scope.stamp).await;
+    Some(head)
+}
+
 async fn read_note<C: Content>(node: &Node, note: &[u8]) -> Option<FillOutcome<C>> {
     // A reply is a slice of the socket's buffer, all of which a pause would keep alive.
     let outcome = FillOutcome::from_note(Bytes::copy_from_slice(note))?;
@@ -149,6 +167,15 @@ async fn read_note<C: Content>(node: &Node, note: &[u8]) -> Option<FillOutcome<C
 impl HeldLease {
     fn new(node: &Node, lease: Lease, won: bool, asked: Instant) -> Self {
         Self { store: Arc::clone(&node.store), lease, won, renewed: asked, tried: asked }
+    }
+
+    /// Gives a function that tells waiters on other nodes of a head, and says whether the store took it.
+    pub(super) fn announcer(
+        &self,
+        keep_for: Duration,
+    ) -> impl FnOnce(Bytes) -> BoxFuture<'static, bool> + use<> {
+        let (store, lease) = (Arc::clone(&self.store), self.lease.clone());
+        move |head| async move { store.announce(&lease, head, keep_for).await.unwrap_or(false) }.boxed()
     }
 
     /// Runs `work`, and renews the lease every third of its length meanwhile.

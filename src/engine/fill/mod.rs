@@ -13,10 +13,13 @@ use std::ops::ControlFlow::{self, Break, Continue};
 use std::panic::AssertUnwindSafe;
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 
+use bytes::Bytes;
 use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
-use tokio::sync::{OwnedSemaphorePermit, oneshot};
+use tokio::sync::{OwnedSemaphorePermit, oneshot, watch};
 use tokio::time::{Instant, sleep_until};
 use tracing::Instrument;
 
@@ -24,7 +27,9 @@ pub(crate) use self::keep::Keeper;
 use self::outcome::{FillOutcome, FlightLeader};
 use super::caller::Caller;
 use super::source::{Loaded, Source};
+use crate::model::codec::{self, Content};
 use crate::model::entry::Entry;
+use crate::model::expiry::Reuse;
 use crate::model::reason::Reason;
 use crate::model::status::Kept;
 use crate::stats::counters::Event;
@@ -40,9 +45,8 @@ pub(super) struct Job<S: Source> {
     pub(super) origin: S::Origin,
     pub(super) leader: FlightLeader<S::Content>,
     pub(super) known: Known,
-    /// Whether the new entry is to count as warmed, judging by `found`.
+    /// Whether the new entry is to count as warmed, judging by the entry that the caller found.
     pub(super) warmed: bool,
-    pub(super) found: Option<Arc<Entry<S::Content>>>,
 }
 
 /// A fill under way, as its source sees it.
@@ -50,6 +54,8 @@ pub(crate) struct Fill<S: Source> {
     /// Empty once the leader has its answer.
     client: Mutex<Option<oneshot::Sender<Result<Handover<S>, Panic>>>>,
     refresh_permit: Option<OwnedSemaphorePermit>,
+    /// `None` if the fill has no waiters to tell.
+    head: Option<watch::Sender<Option<Arc<Entry<S::Content>>>>>,
 }
 
 impl<S: Source> Fill<S> {
@@ -64,7 +70,7 @@ impl<S: Source> Fill<S> {
                 Err(_runtime_is_stopping) => Break(S::refuse(Reason::OriginFailed, None)),
             }
         };
-        (Self { client: Mutex::new(Some(client)), refresh_permit: None }, handover)
+        (Self { client: Mutex::new(Some(client)), refresh_permit: None, head: None }, handover)
     }
 
     /// Answers the leader, if it is still waiting. A source may do so before its load has ended.
@@ -78,7 +84,21 @@ impl<S: Source> Fill<S> {
         }
     }
 
-    pub(crate) fn is_refresh(&self) -> bool {
+    pub(crate) fn can_announce(&self) -> bool {
+        self.head.is_some()
+    }
+
+    /// Lets waiters on every node begin, with an entry whose content is still arriving.
+    pub(crate) fn announce(&self, head: Arc<Entry<S::Content>>) {
+        self.head.as_ref().map(|waiters| waiters.send_replace(Some(head)));
+    }
+
+    /// With a stale entry on hand, a body that stalls is a failure to cover, so nobody may begin to read it.
+    pub(crate) fn wants_whole(&self, caller: &Caller<S>) -> bool {
+        self.is_refresh() || caller.needs.warm || caller.stale_for(Reuse::OnError).is_some()
+    }
+
+    fn is_refresh(&self) -> bool {
         self.refresh_permit.is_some()
     }
 
@@ -97,7 +117,7 @@ pub(super) async fn and_wait<S: Source>(job: Job<S>) -> Handover<S> {
 
 /// The refresh takes over the caller that triggered it, which has been answered.
 pub(super) fn refresh_behind<S: Source>(job: Job<S>, permit: OwnedSemaphorePermit) {
-    spawn(job, Fill { client: Mutex::new(None), refresh_permit: Some(permit) });
+    spawn(job, Fill { client: Mutex::new(None), refresh_permit: Some(permit), head: None });
 }
 
 fn spawn<S: Source>(job: Job<S>, fill: Fill<S>) {
@@ -112,9 +132,10 @@ fn spawn<S: Source>(job: Job<S>, fill: Fill<S>) {
     node.fills.spawn(run(job, fill).instrument(span.or_current()));
 }
 
-async fn run<S: Source>(Job { caller, origin, mut leader, known, warmed, found }: Job<S>, fill: Fill<S>) {
+async fn run<S: Source>(Job { mut caller, origin, mut leader, known, warmed }: Job<S>, mut fill: Fill<S>) {
     let node = Arc::clone(caller.source.node());
     let mut abort = pin!(node.abort.notified());
+    let stay = known.keep_for;
     let claiming = lease::claim(&node, &caller, &leader, known, fill.is_refresh());
     let (mut lease, permit) = match with_soft_timeout(&caller, &fill, claiming).await {
         Ok(claimed) => claimed,
@@ -125,31 +146,62 @@ async fn run<S: Source>(Job { caller, origin, mut leader, known, warmed, found }
         }
     };
     // A purge during the wait for the lease would otherwise leave a warmed entry that is newer than the purge.
-    let admitted =
-        if warmed { lease.hold_during(caller.admit_to_fill(found.as_deref())).await } else { Some(false) };
+    let admitted = if warmed {
+        lease.hold_during(caller.admit_to_fill(caller.found.as_deref())).await
+    } else {
+        Some(false)
+    };
     let Some(warmed) = admitted else {
         lease.commit(Commit::default).await;
         leader.end_with(FillOutcome::NotWarmed);
         return fill.hand_over(Ok(Continue((caller, origin))));
     };
 
+    if let Some((stay, chunks)) = stay.zip(caller.found.as_ref().and_then(|found| found.chunks())) {
+        node.bodies.chunks.keep_at_least(chunks, stay).await;
+    }
+
     node.counters.count(Event::Fetch);
     if fill.is_refresh() {
         node.counters.count(Event::Refresh);
     }
+    let (head, announced) = watch::channel(None);
+    fill.head = Some(head);
+    let announcing = announce(announced, &leader, lease.announcer(caller.source.policy().fill_timeout));
     let started = Instant::now();
     let loading = node.permits.holding(&caller.held, load(&caller, origin, &fill));
     let (mut loaded, panic) = tokio::select! {
         biased;
         () = &mut abort => (Loaded::new(FillOutcome::failed(), None), None),
         loaded = lease.hold_during(with_soft_timeout(&caller, &fill, loading)) => loaded,
+        never = announcing => match never {},
     };
     node.counters.fill_time.record(started.elapsed());
     drop(permit);
 
     let kept = commit::commit(&caller, Some(lease), &mut loaded, warmed, fill.is_refresh()).await;
     leader.end_with(loaded.outcome.clone());
-    answer_leader(&caller, fill, loaded, kept, panic);
+    match loaded.second_call.take() {
+        Some(origin) => {
+            caller.passed = loaded.outcome.reason(S::class);
+            fill.hand_over(Ok(Continue((caller, origin))));
+        }
+        None => answer_leader(&caller, fill, loaded, kept, panic),
+    }
+}
+
+/// Passes on the head, if the source announces one.
+async fn announce<C: Content>(
+    mut announced: watch::Receiver<Option<Arc<Entry<C>>>>,
+    leader: &FlightLeader<C>,
+    tell_other_nodes: impl FnOnce(Bytes) -> BoxFuture<'static, bool>,
+) -> Infallible {
+    let head = announced.wait_for(Option::is_some).await.ok().and_then(|head| head.clone());
+    if let Some(head) = head {
+        leader.report(|progress| progress.head = Some(Arc::clone(&head)));
+        head.local.in_store.store(tell_other_nodes(codec::encode_entry(&head)).await, SeqCst);
+    }
+    pending().await
 }
 
 async fn load<S: Source>(

@@ -9,7 +9,7 @@ use tokio::time::Instant;
 
 use crate::engine::back_off::Pause;
 use crate::engine::flight::{self, Leader};
-use crate::model::codec::{self, Content, Reader, put_bytes, put_entry, put_option, put_variant};
+use crate::model::codec::{self, Content, Reader, Version, put_bytes, put_entry, put_option, put_variant};
 use crate::model::entry::{Entry, Variant, Vary};
 use crate::model::expiry::Class;
 use crate::model::reason::Reason;
@@ -27,6 +27,8 @@ pub(crate) enum FillOutcome<C> {
     Failed(Failure),
     TimedOut,
     Paused(Pause<C>),
+    /// For a reason of its own, or since its body can take no new readers. A waiter takes over.
+    LeaderLeft,
 
     // The rest end a flight before the origin is called.
     /// The URL's entries are chosen by these headers, which may be none.
@@ -41,8 +43,6 @@ pub(crate) enum FillOutcome<C> {
     /// The leader's time ran out in the queue for a permit.
     Saturated,
     NotWarmed,
-    /// For a reason of its own, so a waiter takes over.
-    LeaderLeft,
 }
 
 /// A response that only its own caller may have, and what it suggests about the next one.
@@ -95,10 +95,17 @@ impl<C: Content> FillOutcome<C> {
         Self::Failed(Failure::default())
     }
 
+    /// That of the entry to be stored.
+    pub(crate) fn content(&self) -> Option<&C> {
+        if let Self::Entry(entry) = self { Some(&entry.content) } else { None }
+    }
+
     /// The same failure, with a pause in fills after it.
     pub(crate) fn paused_for(self, pause: Option<Duration>) -> Self {
         let Some(pause) = pause else { return self };
         let failure = if let Self::Unstored(response) = self { Some(response) } else { None };
+        // Chunks that no entry keeps may not last as long.
+        let failure = failure.filter(|failure| failure.chunks().is_none());
         Self::Paused(Pause { until: Instant::now() + pause, failure })
     }
 
@@ -109,26 +116,33 @@ impl<C: Content> FillOutcome<C> {
             Self::Unstored(entry) => Some(class(&entry.content).reason_not_stored()),
             Self::Unshareable(answer) => Some(answer.reason),
             Self::TimedOut => Some(Reason::Timeout),
+            Self::LeaderLeft => Some(Reason::Stream),
             _ => Some(Reason::OriginFailed),
         }
     }
 
     pub(super) fn to_note(&self) -> Bytes {
         match self {
-            Self::Unshareable(Unshareable { reason, stray, variant }) => codec::seal(UNSHAREABLE, |out| {
-                put_bytes(out, reason.as_str().as_bytes());
-                // The first release stops reading here.
-                if *stray || variant.is_some() {
-                    out.put_u8((*stray).into());
-                    put_option(out, variant.as_ref(), put_variant);
-                }
-            }),
-            Self::Unstored(entry) | Self::Paused(Pause { failure: Some(entry), .. }) => {
-                codec::seal(UNSTORED, |out| put_option(out, Some(&**entry), put_entry))
+            Self::Unshareable(Unshareable { reason, stray, variant }) => {
+                codec::seal(Version::One, UNSHAREABLE, |out| {
+                    put_bytes(out, reason.as_str().as_bytes());
+                    // The first release stops reading here.
+                    if *stray || variant.is_some() {
+                        out.put_u8((*stray).into());
+                        put_option(out, variant.as_ref(), put_variant);
+                    }
+                })
             }
-            Self::Failed(Failure { may_be_personal: true, .. }) => codec::seal(UNSTORED, |out| out.put_u8(0)),
-            Self::TimedOut => codec::seal(TIMED_OUT, |_| ()),
-            _ => codec::seal(FAILED, |_| ()),
+            Self::Unstored(entry) | Self::Paused(Pause { failure: Some(entry), .. }) => {
+                codec::seal(entry.content.version(), UNSTORED, |out| {
+                    put_option(out, Some(&**entry), put_entry)
+                })
+            }
+            Self::Failed(Failure { may_be_personal: true, .. }) => {
+                codec::seal(Version::One, UNSTORED, |out| out.put_u8(0))
+            }
+            Self::TimedOut => codec::seal(Version::One, TIMED_OUT, |_| ()),
+            _ => codec::seal(Version::One, FAILED, |_| ()),
         }
     }
 
@@ -165,18 +179,20 @@ pub(in crate::engine) struct Progress<C> {
     pub(in crate::engine) was_shared: bool,
     /// Set once the flight goes on to fill, or to wait for another node: the purges that its leader knew of.
     pub(in crate::engine) filling: Option<Snapshot>,
+    /// The entry as far as it is known, while its body is arriving.
+    pub(in crate::engine) head: Option<Arc<Entry<C>>>,
     pub(in crate::engine) outcome: Option<FillOutcome<C>>,
 }
 
 impl<C> Default for Progress<C> {
     fn default() -> Self {
-        Self { stale: None, was_shared: false, filling: None, outcome: None }
+        Self { stale: None, was_shared: false, filling: None, head: None, outcome: None }
     }
 }
 
 impl<C> Clone for Progress<C> {
     fn clone(&self) -> Self {
-        Self { stale: self.stale.clone(), outcome: self.outcome.clone(), ..*self }
+        Self { stale: self.stale.clone(), head: self.head.clone(), outcome: self.outcome.clone(), ..*self }
     }
 }
 

@@ -1,6 +1,8 @@
 //! Fields that describe the connection, the framing or the entry, not the resource.
 
-use http::header::{CONNECTION, CONTENT_LENGTH, HeaderMap, HeaderName};
+use std::time::SystemTime;
+
+use http::header::{CONNECTION, CONTENT_LENGTH, DATE, HeaderMap, HeaderName};
 
 use super::syntax;
 
@@ -34,4 +36,21 @@ pub(crate) fn content_length(headers: &HeaderMap) -> Option<u64> {
 pub(crate) fn surrogate_keys(headers: &HeaderMap) -> impl Iterator<Item = &[u8]> {
     let lines = headers.get_all("surrogate-key").into_iter();
     lines.flat_map(|line| line.as_bytes().split(|byte| b", \t".contains(byte))).filter(|tag| !tag.is_empty())
+}
+
+/// How an app tells nginx that each byte is wanted as it comes.
+pub(crate) fn forbids_buffering(headers: &HeaderMap) -> bool {
+    syntax::list(headers, "x-accel-buffering").any(|value| value.eq_ignore_ascii_case(b"no"))
+}
+
+/// Adds what a stored response needs: a length, since a HEAD has no body to take it from, and a date (RFC 9110 6.6.1).
+pub(crate) fn complete(headers: &mut HeaderMap, length: Option<u64>, received_at: SystemTime) {
+    if let Some(length) = length {
+        let _ = headers.try_insert(CONTENT_LENGTH, length.into());
+    }
+    if !headers.contains_key(DATE)
+        && let Ok(date) = httpdate::fmt_http_date(received_at).try_into()
+    {
+        let _ = headers.try_insert(DATE, date);
+    }
 }

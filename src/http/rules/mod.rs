@@ -12,6 +12,7 @@ pub(crate) mod provenance;
 pub(crate) mod query;
 pub(crate) mod request;
 pub(crate) mod selection;
+pub(crate) mod slices;
 pub(crate) mod syntax;
 pub(crate) mod terms;
 pub(crate) mod validation;

@@ -23,7 +23,7 @@ pub(crate) enum Selection {
     Whole,
     NotModified,
     /// Never empty, and within the body.
-    Range(Range<usize>),
+    Range(Range<u64>),
     Unsatisfiable,
 }
 
@@ -33,7 +33,7 @@ pub(crate) fn select(
     request: &HeaderMap,
     status: StatusCode,
     stored: &HeaderMap,
-    body_len: usize,
+    body_len: u64,
 ) -> Selection {
     // Redirects and errors outrank conditions (RFC 9110 13.2.1).
     if status.is_success() && client_has_it(request, stored) {
@@ -46,12 +46,7 @@ pub(crate) fn select(
 }
 
 /// Turns a copy of the stored head into that of a 304, 206 or 416 (RFC 9110 15.4.5, 15.3.7, 15.5.17).
-pub(crate) fn shape(
-    selection: &Selection,
-    status: &mut StatusCode,
-    headers: &mut HeaderMap,
-    body_len: usize,
-) {
+pub(crate) fn shape(selection: &Selection, status: &mut StatusCode, headers: &mut HeaderMap, body_len: u64) {
     match selection {
         Selection::Whole => {}
         Selection::NotModified => {
@@ -62,7 +57,11 @@ pub(crate) fn shape(
             *status = StatusCode::PARTIAL_CONTENT;
             remove(headers, &[OF_THE_WHOLE]);
             let last = range.end.saturating_sub(1);
-            describe_part(headers, format!("bytes {}-{last}/{body_len}", range.start), range.len());
+            describe_part(
+                headers,
+                format!("bytes {}-{last}/{body_len}", range.start),
+                range.end - range.start,
+            );
         }
         Selection::Unsatisfiable => {
             *status = StatusCode::RANGE_NOT_SATISFIABLE;
@@ -78,7 +77,7 @@ fn remove(headers: &mut HeaderMap, groups: &[&[&str]]) {
     }
 }
 
-fn describe_part(headers: &mut HeaderMap, content_range: String, length: usize) {
+fn describe_part(headers: &mut HeaderMap, content_range: String, length: u64) {
     headers.insert(CONTENT_LENGTH, length.into());
     if let Ok(value) = HeaderValue::try_from(content_range) {
         headers.insert(CONTENT_RANGE, value);
@@ -116,14 +115,14 @@ fn if_range_holds(request: &HeaderMap, stored: &HeaderMap) -> bool {
 }
 
 /// One range of bytes (RFC 9110 14.1.2). A server may ignore any other `Range` (RFC 9110 14.2).
-fn byte_range(value: &[u8], body_len: usize) -> Option<Selection> {
+fn byte_range(value: &[u8], body_len: u64) -> Option<Selection> {
     let (unit, ranges) = syntax::cut(value, b'=');
     let mut ranges = syntax::members(ranges?);
     let (first, last) = syntax::cut(ranges.next()?, b'-');
     if !unit.eq_ignore_ascii_case(b"bytes") || ranges.next().is_some() {
         return None;
     }
-    let offset = |digits| syntax::number(digits).map(|number| usize::try_from(number).unwrap_or(usize::MAX));
+    let offset = syntax::number;
     let range = match (first, last?) {
         // `Content-Range` cannot describe the end of an empty body.
         ([], _) if body_len == 0 => return None,

@@ -2,8 +2,10 @@
 
 use std::time::Duration;
 
+use http::header::{DATE, LAST_MODIFIED};
 use http::{HeaderMap, HeaderName, StatusCode};
 
+use super::date;
 use super::terms::{self, Audience};
 use crate::model::entry::Life;
 use crate::model::expiry::{Class, Lifetimes};
@@ -29,6 +31,8 @@ pub(crate) struct Exchange {
     pub(crate) audience: Audience,
     /// What the handler has set, in place of what the headers state.
     pub(crate) lifetime: Option<Duration>,
+    /// The longest lifetime that may be guessed. Zero turns guessing off.
+    pub(crate) heuristic_ttl: Duration,
     pub(crate) requested_at: Timestamp,
     pub(crate) received_at: Timestamp,
     /// A random number in `0.0..1.0`, for the jitter.
@@ -43,6 +47,8 @@ pub(crate) struct Admission {
     pub(crate) vary: Vec<HeaderName>,
     /// False for a response that goes to its waiters and no further.
     pub(crate) storable: bool,
+    /// By the origin or the handler, and not by a default or a guess.
+    pub(crate) has_stated_lifetime: bool,
 }
 
 pub(crate) fn admit(
@@ -51,7 +57,7 @@ pub(crate) fn admit(
     exchange: Exchange,
     lifetimes: &Lifetimes,
 ) -> Result<Admission, Reason> {
-    let Exchange { credentials, audience, lifetime, requested_at, received_at, draw } = exchange;
+    let Exchange { credentials, audience, lifetime, requested_at, received_at, draw, .. } = exchange;
     let class = class(status);
     let mut terms = terms::read_as(
         audience,
@@ -75,6 +81,9 @@ pub(crate) fn admit(
             (generated_at.min(requested_at), Duration::ZERO)
         }
         Some(stated) => (generated_at, stated),
+        None if let Some(guess) = heuristic_lifetime(status, headers, terms.public, exchange) => {
+            (generated_at, guess)
+        }
         None => (received_at, default_lifetime(class, status, lifetimes, draw)?),
     };
     let mut life = Life {
@@ -102,7 +111,29 @@ pub(crate) fn admit(
             *window = Duration::ZERO;
         }
     }
-    Ok(Admission { life, public: terms.public, vary: terms.vary, storable })
+    Ok(Admission {
+        life,
+        public: terms.public,
+        vary: terms.vary,
+        storable,
+        has_stated_lifetime: terms.lifetime.is_some(),
+    })
+}
+
+/// A tenth of the time since the last change (RFC 9111 §4.2.2), for the statuses of RFC 9110 §15.1.
+fn heuristic_lifetime(
+    status: StatusCode,
+    headers: &HeaderMap,
+    public: bool,
+    exchange: Exchange,
+) -> Option<Duration> {
+    let is_cacheable =
+        public || matches!(status.as_u16(), 200 | 203 | 204 | 300 | 301 | 308 | 404 | 405 | 410 | 414 | 501);
+    let longest = Some(exchange.heuristic_ttl).filter(|longest| is_cacheable && !longest.is_zero())?;
+    let sent_at = date::field(headers, DATE).unwrap_or(exchange.received_at.to_system_time());
+    let unchanged_for = sent_at.duration_since(date::field(headers, LAST_MODIFIED)?).ok()?;
+    // A file that has only just changed is still fresh for those who waited for it.
+    Some((unchanged_for / 10).clamp(Duration::from_nanos(1), longest))
 }
 
 fn default_lifetime(

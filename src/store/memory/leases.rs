@@ -7,7 +7,7 @@ use bytes::Bytes;
 use uuid::Uuid;
 
 use crate::model::ids::Digest;
-use crate::store::{Claim, Lease};
+use crate::store::Lease;
 
 /// Each belongs to a fill under way, so the caps on fills and waiting bound them.
 #[derive(Default)]
@@ -19,34 +19,29 @@ pub(super) struct Holder {
 }
 
 impl Leases {
-    pub(super) fn rival(&self, lease: &Lease, now: Duration) -> Option<Claim> {
-        self.holder(lease, now).filter(|holder| holder.token != lease.token).map(|holder| Claim::Held {
-            holder: Bytes::copy_from_slice(holder.token.as_bytes()),
-            remaining: holder.until.saturating_sub(now),
-        })
+    /// Another holder, and the time that it has left.
+    pub(super) fn rival(&self, lease: &Lease, now: Duration) -> Option<(Bytes, Duration)> {
+        let holder = self.holder(lease, now).filter(|holder| holder.token != lease.token)?;
+        Some((Bytes::copy_from_slice(holder.token.as_bytes()), holder.until.saturating_sub(now)))
     }
 
-    pub(super) fn claim(&mut self, lease: &Lease, now: Duration) -> Claim {
-        if let Some(held) = self.rival(lease, now) {
-            return held;
-        }
+    pub(super) fn grant(&mut self, lease: &Lease, now: Duration) {
         // Leases that were never released go before the map grows.
         if self.0.len() == self.0.capacity() {
             self.0.retain(|_, holder| holder.until > now);
         }
         self.0.insert(lease.name, Holder { token: lease.token, until: now.saturating_add(lease.length) });
-        Claim::Won
     }
 
     pub(super) fn renew(&mut self, lease: &Lease, now: Duration) -> bool {
-        self.is_held(lease, now) && self.claim(lease, now) == Claim::Won
+        self.is_held(lease, now).then(|| self.grant(lease, now)).is_some()
     }
 
     pub(super) fn release(&mut self, lease: &Lease, now: Duration) -> bool {
         self.is_held(lease, now) && self.0.remove(&lease.name).is_some()
     }
 
-    fn is_held(&self, lease: &Lease, now: Duration) -> bool {
+    pub(super) fn is_held(&self, lease: &Lease, now: Duration) -> bool {
         self.holder(lease, now).is_some_and(|holder| holder.token == lease.token)
     }
 

@@ -20,7 +20,7 @@ impl MemoryStore {
         let mut records = self.records.0.write();
         let urls = records.iter().filter_map(|(key, _)| match key {
             Key::Url(url) => Some(*url),
-            Key::Note(_) | Key::Pause(_) => None,
+            _ => None,
         });
         if let Some(url) = choose(rng, urls) {
             records.remove(&Key::Url(url));

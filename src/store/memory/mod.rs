@@ -1,5 +1,6 @@
 //! The store of a cache without Redis: the same behaviour within one process, on tokio's clock.
 
+mod attendance;
 mod leases;
 mod log;
 #[cfg(test)]
@@ -7,6 +8,7 @@ mod mishaps;
 mod records;
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::time::{Duration, SystemTime};
 
 use async_trait::async_trait;
@@ -15,14 +17,16 @@ use parking_lot::Mutex;
 use tokio::sync::broadcast;
 use tokio::time::Instant;
 
+use self::attendance::Attendance;
 use self::leases::Leases;
 use self::log::Log;
-use self::records::Records;
+use self::records::{Key, Records};
 use super::{
-    Change, Claim, Commit, Known, Lease, PUSH_BACKLOG, Place, Push, RECORD_ID_LEN, Signals, Store,
-    StoreResult, SyncReply, SyncRequest, WARMED_PAGE, Warmed,
+    Change, Claim, Commit, Keep, Known, Lease, PUSH_BACKLOG, Place, Push, RECORD_ID_LEN, Report, Signals,
+    Store, StoreResult, SyncReply, SyncRequest, WARMED_PAGE, Warmed,
 };
 use crate::error::StoreError;
+use crate::model::chunk::BodyId;
 use crate::model::ids::Digest;
 use crate::stats::{RedisHealth, RedisState};
 
@@ -36,6 +40,7 @@ pub(crate) struct MemoryStore {
     records: Records,
     /// Held while records are written too, which makes each method atomic.
     leases: Mutex<Leases>,
+    attendance: Mutex<Attendance>,
     log: Mutex<Option<Log>>,
     /// By the first bytes of the digest, which serve as a cursor, then by the whole of it.
     warmed: Mutex<BTreeMap<(u64, [u8; 32]), Bytes>>,
@@ -49,6 +54,7 @@ impl MemoryStore {
             created: Instant::now(),
             records: Records::new(capacity_bytes),
             leases: Mutex::default(),
+            attendance: Mutex::default(),
             log: Mutex::default(),
             warmed: Mutex::default(),
             pushes: broadcast::Sender::new(PUSH_BACKLOG),
@@ -104,17 +110,24 @@ impl Store for MemoryStore {
         if let Some((note, remaining)) = self.records.pause(&lease.name, now) {
             return Ok(Claim::Paused { note, remaining });
         }
-        if let Some(note) = known.awaited.as_ref().and_then(|by| self.records.note(&lease.name, by, now)) {
+        if let Some(note) =
+            known.awaited.as_ref().and_then(|by| self.records.signed(Key::Note(lease.name), by, now))
+        {
             return Ok(Claim::Noted(note));
         }
-        if known.only_looking {
-            return Ok(leases.rival(lease, now).unwrap_or(Claim::Free));
+        if let Some((holder, remaining)) = leases.rival(lease, now) {
+            let is_declined = known.declined.as_ref() == Some(&holder);
+            let head = self.records.signed(Key::Head(lease.name), &holder, now).filter(|_| !is_declined);
+            return Ok(Claim::Held { holder, remaining, head });
         }
-        let claim = leases.claim(lease, now);
-        if let (Claim::Won, Some(keep_for)) = (&claim, known.keep_for) {
+        if known.only_looking {
+            return Ok(Claim::Free);
+        }
+        leases.grant(lease, now);
+        if let Some(keep_for) = known.keep_for {
             self.records.keep(&lease.place.key, keep_for, now);
         }
-        Ok(claim)
+        Ok(Claim::Won)
     }
 
     async fn renew(&self, lease: &Lease) -> StoreResult<bool> {
@@ -130,11 +143,56 @@ impl Store for MemoryStore {
         let is_outdated = self.records.have_newer(&lease.place, &commit.change, now);
         let change = if is_outdated { &Change::Nothing } else { &commit.change };
         let changed = self.records.change(&lease.place, change, now);
-        let noted = commit.note.as_ref().map_or(Ok(()), |note| self.records.leave_note(lease, note, now));
+        let noted = commit.note.as_ref().map_or(Ok(()), |note| {
+            self.records.sign(Key::Note(lease.name), lease, note, now.saturating_add(lease.length))
+        });
         let noted = noted.and_then(|()| self.records.start_pause(&lease.name, commit, now));
         drop(leases);
-        self.push(Push::LeaseEnded(lease.name));
+        self.push(Push::Lease(lease.name));
         changed.and(noted).map(|()| !is_outdated)
+    }
+
+    async fn announce(&self, lease: &Lease, head: Bytes, keep_for: Duration) -> StoreResult<bool> {
+        let (leases, now) = (self.leases.lock(), self.now());
+        if !leases.is_held(lease, now) {
+            return Ok(false);
+        }
+        self.records.sign(Key::Head(lease.name), lease, &head, now.saturating_add(keep_for))?;
+        self.push(Push::Lease(lease.name));
+        Ok(true)
+    }
+
+    async fn put_chunk(
+        &self,
+        body: &BodyId,
+        index: u32,
+        record: Bytes,
+        keep_for: Duration,
+        wakes_followers: bool,
+    ) -> StoreResult<()> {
+        self.records.put_one(Key::Chunk(body.fetch, index), record, self.now().saturating_add(keep_for))?;
+        if wakes_followers {
+            self.push(Push::Chunk(body.digest()));
+        }
+        Ok(())
+    }
+
+    async fn read_chunk(&self, body: &BodyId, index: u32) -> StoreResult<Option<Bytes>> {
+        Ok(self.records.one(Key::Chunk(body.fetch, index), self.now()))
+    }
+
+    async fn keep_chunks(&self, body: &BodyId, indexes: Range<u32>, keep: Keep) -> StoreResult<bool> {
+        let keep_one = |index| self.records.keep_one(Key::Chunk(body.fetch, index), keep, self.now());
+        Ok(indexes.clone().filter(|index| keep_one(*index)).count() == indexes.len())
+    }
+
+    async fn attend(
+        &self,
+        body: &BodyId,
+        report: Report,
+        keep_for: Option<Duration>,
+    ) -> StoreResult<Vec<Report>> {
+        Ok(self.attendance.lock().attend(body, report, keep_for, self.now()))
     }
 
     async fn sync(&self, request: &SyncRequest) -> StoreResult<SyncReply> {

@@ -1,4 +1,4 @@
-//! Records and notes, which expire and are evicted by size.
+//! Records, notes and chunks, which expire and are evicted by size.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,10 +7,11 @@ use bytes::Bytes;
 use parking_lot::RwLock;
 use quick_cache::Weighter;
 use quick_cache::unsync::Cache;
+use uuid::Uuid;
 
 use crate::error::StoreError;
 use crate::model::ids::Digest;
-use crate::store::{CLOCK_SLACK, Change, Commit, Lease, MAX_VARIANTS, Place, StoreResult};
+use crate::store::{CLOCK_SLACK, Change, Commit, Keep, Lease, MAX_VARIANTS, Place, StoreResult};
 
 /// What a shelf, and each record on it, costs beyond the bytes of the record.
 const OVERHEAD: usize = 128;
@@ -20,6 +21,8 @@ pub(super) enum Key {
     Url(Digest),
     Note(Digest),
     Pause(Digest),
+    Head(Digest),
+    Chunk(Uuid, u32),
 }
 
 /// The records of one URL, which expire together as the fields of a Redis hash do.
@@ -61,10 +64,7 @@ impl Records {
     }
 
     pub(super) fn keep(&self, url: &Digest, keep_for: Duration, now: Duration) {
-        let until = now.saturating_add(keep_for);
-        if let Some(shelf) = self.live(Key::Url(*url), now).filter(|shelf| shelf.until < until) {
-            self.0.write().insert(Key::Url(*url), Arc::new(Shelf { until, ..Arc::unwrap_or_clone(shelf) }));
-        }
+        self.keep_one(Key::Url(*url), Keep::AtLeast(keep_for), now);
     }
 
     /// Whether the change would replace a record that was fetched later.
@@ -115,21 +115,42 @@ impl Records {
         self.0.write().remove_if(&Key::Url(*url), |shelf| shelf.until == Duration::MAX);
     }
 
-    pub(super) fn leave_note(&self, lease: &Lease, note: &[u8], now: Duration) -> StoreResult<()> {
-        let signed = [lease.token.as_bytes(), note].concat().into();
-        let until = now.saturating_add(lease.length);
-        self.put(Key::Note(lease.name), Shelf { main: Some(signed), variants: Vec::new(), until })
+    pub(super) fn put_one(&self, key: Key, record: Bytes, until: Duration) -> StoreResult<()> {
+        self.put(key, Shelf { main: Some(record), variants: Vec::new(), until })
     }
 
-    pub(super) fn note(&self, name: &Digest, holder: &[u8], now: Duration) -> Option<Bytes> {
-        let signed = self.live(Key::Note(*name), now)?.main.clone()?;
-        signed.strip_prefix(holder).map(|note| signed.slice_ref(note))
+    pub(super) fn one(&self, key: Key, now: Duration) -> Option<Bytes> {
+        self.live(key, now)?.main.clone()
+    }
+
+    /// Returns whether it was there.
+    pub(super) fn keep_one(&self, key: Key, keep: Keep, now: Duration) -> bool {
+        let Some(shelf) = self.live(key, now) else { return false };
+        let until = match keep {
+            Keep::AtLeast(stay) => now.saturating_add(stay).max(shelf.until),
+            Keep::Exactly(stay) => now.saturating_add(stay),
+        };
+        if until <= now {
+            self.0.write().remove(&key);
+        } else if until != shelf.until {
+            self.0.write().insert(key, Arc::new(Shelf { until, ..Arc::unwrap_or_clone(shelf) }));
+        }
+        true
+    }
+
+    /// Leaves a message that holds for this lease's holder alone.
+    pub(super) fn sign(&self, key: Key, lease: &Lease, message: &[u8], until: Duration) -> StoreResult<()> {
+        self.put_one(key, [lease.token.as_bytes(), message].concat().into(), until)
+    }
+
+    pub(super) fn signed(&self, key: Key, holder: &[u8], now: Duration) -> Option<Bytes> {
+        let signed = self.one(key, now)?;
+        signed.strip_prefix(holder).map(|message| signed.slice_ref(message))
     }
 
     pub(super) fn start_pause(&self, name: &Digest, commit: &Commit, now: Duration) -> StoreResult<()> {
         let Some(pause) = commit.pause else { return Ok(()) };
-        let main = Some(commit.note.clone().unwrap_or_default());
-        self.put(Key::Pause(*name), Shelf { main, variants: Vec::new(), until: now.saturating_add(pause) })
+        self.put_one(Key::Pause(*name), commit.note.clone().unwrap_or_default(), now.saturating_add(pause))
     }
 
     /// Its note, and the time that it has left.

@@ -68,7 +68,7 @@ impl Breaker {
         }
     }
 
-    async fn link(&self, dead: Option<&Link>) -> Result<Link, Fault> {
+    pub(super) async fn link(&self, dead: Option<&Link>) -> Result<Link, Fault> {
         let verdict = |circuit: &Circuit| match circuit {
             Circuit::Closed(link) if !dead.is_some_and(|dead| dead.is(link)) => Some(Ok(link.clone())),
             Circuit::Open(fault) => Some(Err(fault.clone())),
@@ -85,7 +85,19 @@ impl Breaker {
             .unwrap_or_else(|| Err(Fault::new(Kind::Unavailable, "still connecting to Redis")))
     }
 
-    fn suspect(&self, call: &Call, fault: Fault) -> Fault {
+    /// Ends when the breaker is open.
+    pub(super) async fn opened(&self) -> Fault {
+        let mut circuit = self.circuit.subscribe();
+        loop {
+            if let Circuit::Open(fault) = &*circuit.borrow_and_update() {
+                return fault.clone();
+            }
+            // The sender lives in `self`.
+            let _ = circuit.changed().await;
+        }
+    }
+
+    pub(super) fn suspect(&self, call: &Call, fault: Fault) -> Fault {
         tracing::debug!(%fault, "a Redis command failed");
         match fault.kind {
             // Damage counts as absence, and the next write repairs it.

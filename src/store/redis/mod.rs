@@ -1,6 +1,7 @@
 //! The store on Redis, and the only module that knows fred. `docs/redis.md` describes the protocol.
 
 mod breaker;
+mod bulk;
 mod dialer;
 mod fault;
 mod link;
@@ -13,6 +14,7 @@ mod supervisor;
 mod tls;
 mod url;
 
+use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
@@ -21,6 +23,7 @@ use bytes::Bytes;
 use fred::types::Value;
 
 use self::breaker::Breaker;
+use self::bulk::Bulk;
 use self::dialer::Dialer;
 use self::fault::{Fault, Kind};
 use self::link::Call;
@@ -29,10 +32,12 @@ use self::reply::{Items, bytes_of, is_no_expiry};
 use self::script::Script;
 use self::supervisor::Supervisor;
 use super::{
-    CLOCK_SLACK, Change, Claim, Commit, Known, LOG_CAP, Lease, MAX_VARIANTS, Place, Push, RECORD_ID_LEN,
-    SYNC_PAGE, Signals, Store, StoreResult, SyncReply, SyncRequest, WARMED_PAGE, Warmed,
+    CLOCK_SLACK, Change, Claim, Commit, Keep, Known, LOG_CAP, Lease, MAX_VARIANTS, Place, Push,
+    RECORD_ID_LEN, Report, SYNC_PAGE, Signals, Store, StoreResult, SyncReply, SyncRequest, WARMED_PAGE,
+    Warmed,
 };
 use crate::error::BuildError;
+use crate::model::chunk::BodyId;
 use crate::model::ids::{Digest, LogPosition, Stamp};
 use crate::stats::RedisHealth;
 
@@ -50,6 +55,7 @@ pub(crate) struct RedisSettings {
 pub(crate) struct RedisStore {
     dialer: Dialer,
     breaker: Breaker,
+    bulk: Bulk,
     names: Names,
     /// Outlives a flush of Redis, so that a lost warmed list is not taken for an empty one.
     knew_list: AtomicBool,
@@ -74,6 +80,7 @@ impl RedisStore {
         Ok(Self {
             dialer: Dialer::new(config, timeout),
             breaker: Breaker::new(timeout),
+            bulk: Bulk::new(),
             names: Names::new(settings.namespace),
             knew_list: AtomicBool::new(false),
         })
@@ -151,7 +158,9 @@ fn change_args(place: &Place, change: &Change) -> Vec<Value> {
 #[async_trait]
 impl Store for RedisStore {
     async fn run(&self, signals: &Signals) {
-        match Supervisor::new(self.dialer.clone(), &self.breaker, &self.names, signals).run().await {}
+        match Supervisor::new(self.dialer.clone(), &self.breaker, &self.bulk, &self.names, signals)
+            .run()
+            .await {}
     }
 
     fn health(&self) -> RedisHealth {
@@ -172,12 +181,19 @@ impl Store for RedisStore {
         let field = names::field(lease.place.variant);
         args.extend(words![field, RECORD_ID_LEN, lease.token, millis(lease.length), millis(known.keep_for)]);
         args.extend(words![u8::from(known.only_looking)]);
-        let mut reply = self.eval(&script::ACQUIRE, self.names.of_fill(lease), args).await?;
+        args.push(known.declined.clone().unwrap_or_default().into());
+        let mut keys = self.names.of_fill(lease);
+        keys.push(self.names.head(lease));
+        let mut reply = self.eval(&script::ACQUIRE, keys, args).await?;
         Ok(match reply.number()? {
             0 => Claim::Changed(reply.bytes()?),
             1 => Claim::Noted(reply.bytes()?),
             2 => Claim::Won,
-            3 => Claim::Held { holder: reply.bytes()?, remaining: Duration::from_millis(reply.number()?) },
+            3 => Claim::Held {
+                holder: reply.bytes()?,
+                remaining: Duration::from_millis(reply.number()?),
+                head: Some(reply.bytes()?).filter(|head| !head.is_empty()),
+            },
             4 => Claim::Paused { note: reply.bytes()?, remaining: Duration::from_millis(reply.number()?) },
             _ => Claim::Free,
         })
@@ -189,13 +205,78 @@ impl Store for RedisStore {
     }
 
     async fn commit(&self, lease: &Lease, commit: &Commit) -> StoreResult<bool> {
-        let push = names::write_push(Push::LeaseEnded(lease.name));
+        let push = names::write_push(Push::Lease(lease.name));
         let has_note = u8::from(commit.note.is_some());
         let mut args = words![lease.token, millis(lease.length), self.names.channel(), push, has_note];
         args.push(commit.note.clone().unwrap_or_default().into());
         args.extend(words![millis(commit.pause), CLOCK_SLACK.as_micros()]);
         args.extend(change_args(&lease.place, &commit.change));
         Ok(self.eval(&script::COMMIT, self.names.of_fill(lease), args).await?.number()? == 1)
+    }
+
+    async fn announce(&self, lease: &Lease, head: Bytes, keep_for: Duration) -> StoreResult<bool> {
+        let rest = words![millis(keep_for), self.names.channel(), names::write_push(Push::Lease(lease.name))];
+        let (keys, args) = (
+            vec![self.names.lease(lease), self.names.head(lease)],
+            [words![lease.token], vec![head.into()], rest],
+        );
+        Ok(self.eval(&script::ANNOUNCE, keys, args.concat()).await?.number()? == 1)
+    }
+
+    async fn put_chunk(
+        &self,
+        body: &BodyId,
+        index: u32,
+        record: Bytes,
+        keep_for: Duration,
+        wakes_followers: bool,
+    ) -> StoreResult<()> {
+        let args = [vec![record.into()], words!["PX", millis(keep_for)]].concat();
+        self.bulk
+            .call(&self.breaker, &Call::Command { name: "SET", key: self.names.chunk(body, index), args })
+            .await?;
+        if wakes_followers {
+            let args = words![names::write_push(Push::Chunk(body.digest()))];
+            // A timer backs the push.
+            let _ =
+                self.breaker.call(&Call::Command { name: "PUBLISH", key: self.names.channel(), args }).await;
+        }
+        Ok(())
+    }
+
+    async fn read_chunk(&self, body: &BodyId, index: u32) -> StoreResult<Option<Bytes>> {
+        let call = Call::Command { name: "GET", key: self.names.chunk(body, index), args: Vec::new() };
+        match self.bulk.call(&self.breaker, &call).await {
+            // It counts as damage, so that it is deleted.
+            Err(fault) if fault.kind == Kind::WrongType => Ok(Some(Bytes::new())),
+            reply => Ok(bytes_of(reply?)),
+        }
+    }
+
+    async fn keep_chunks(&self, body: &BodyId, indexes: Range<u32>, keep: Keep) -> StoreResult<bool> {
+        let args = match keep {
+            Keep::Exactly(Duration::ZERO) => words![0, 0],
+            Keep::Exactly(stay) => words![millis(stay), 0],
+            Keep::AtLeast(stay) => words![millis(stay), 1],
+        };
+        let keys = indexes.clone().map(|index| self.names.chunk(body, index)).collect();
+        Ok(self.eval(&script::KEEP_CHUNKS, keys, args).await?.number()? == indexes.len() as u64)
+    }
+
+    async fn attend(
+        &self,
+        body: &BodyId,
+        report: Report,
+        keep_for: Option<Duration>,
+    ) -> StoreResult<Vec<Report>> {
+        let args = words![report.node, format!("{} {}", report.index, report.beat), millis(keep_for)];
+        let mut reply = self.eval(&script::ATTEND, vec![self.names.attendance(body)], args).await?;
+        reply.number()?;
+        let mut reports = Vec::new();
+        while !reply.is_empty() {
+            reports.extend(reply.text(names::read_report));
+        }
+        Ok(reports)
     }
 
     async fn sync(&self, request: &SyncRequest) -> StoreResult<SyncReply> {

@@ -1,7 +1,8 @@
 //! The names of keys, fields and messages in Redis. Nodes of other versions read them too.
 
+use crate::model::chunk::BodyId;
 use crate::model::ids::{Digest, Mark, Target};
-use crate::store::{Lease, Push};
+use crate::store::{Lease, Push, Report};
 
 pub(super) const HEARTBEAT: &str = "beat";
 
@@ -33,6 +34,18 @@ impl Names {
         vec![self.records(&lease.place.key), self.lease(lease), note]
     }
 
+    pub(super) fn head(&self, lease: &Lease) -> String {
+        format!("{}:{{{}}}:head:{}", self.namespace, lease.place.key, lease.name)
+    }
+
+    pub(super) fn chunk(&self, body: &BodyId, index: u32) -> String {
+        format!("{}:{{{}}}:chunk:{}:{index}", self.namespace, body.key, body.fetch.simple())
+    }
+
+    pub(super) fn attendance(&self, body: &BodyId) -> String {
+        format!("{}:{{{}}}:nodes:{}", self.namespace, body.key, body.fetch.simple())
+    }
+
     pub(super) fn log(&self, part: &str) -> String {
         format!("{}:{{log}}:{part}", self.namespace)
     }
@@ -49,16 +62,27 @@ pub(super) fn field(variant: Option<Digest>) -> String {
 
 pub(super) fn write_push(push: Push) -> String {
     match push {
-        Push::LeaseEnded(name) => format!("lease {name}"),
+        Push::Lease(name) => format!("lease {name}"),
+        Push::Chunk(body) => format!("chunk {body}"),
         Push::LogChanged => "log".to_owned(),
     }
 }
 
 pub(super) fn read_push(text: &str) -> Option<Push> {
-    match text.strip_prefix("lease ") {
-        Some(name) => name.parse().ok().map(Push::LeaseEnded),
-        None => (text == "log").then_some(Push::LogChanged),
+    match text.split_once(' ') {
+        Some(("lease", name)) => name.parse().ok().map(Push::Lease),
+        Some(("chunk", body)) => body.parse().ok().map(Push::Chunk),
+        _ => (text == "log").then_some(Push::LogChanged),
     }
+}
+
+pub(super) fn read_report(text: &str) -> Option<Report> {
+    let mut words = text.split(' ');
+    Some(Report {
+        node: words.next()?.parse().ok()?,
+        index: words.next()?.parse().ok()?,
+        beat: words.next()?.parse().ok()?,
+    })
 }
 
 pub(super) fn write_mark(mark: Mark) -> String {

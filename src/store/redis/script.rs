@@ -23,6 +23,9 @@ scripts! {
     ACQUIRE = "lua/acquire.lua";
     RENEW = "lua/renew.lua";
     COMMIT = "lua/commit.lua";
+    ANNOUNCE = "lua/announce.lua";
+    KEEP_CHUNKS = "lua/keep_chunks.lua";
+    ATTEND = "lua/attend.lua";
     SYNC = "lua/sync.lua";
     LIST_WARMED = "lua/list_warmed.lua";
     FIND_WARMED = "lua/find_warmed.lua";

@@ -8,6 +8,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
 use super::breaker::{Breaker, Circuit};
+use super::bulk::Bulk;
 use super::dialer::Dialer;
 use super::fault::{Fault, Kind};
 use super::link::{Call, Connection, Link};
@@ -30,6 +31,7 @@ const LEAST_PROBE_TIMEOUT: Duration = Duration::from_millis(250);
 pub(super) struct Supervisor<'a> {
     dialer: Dialer,
     breaker: &'a Breaker,
+    bulk: &'a Bulk,
     names: &'a Names,
     signals: &'a Signals,
     defects: Mutex<Defects>,
@@ -43,11 +45,17 @@ struct Defects {
 }
 
 impl<'a> Supervisor<'a> {
-    pub(super) fn new(dialer: Dialer, breaker: &'a Breaker, names: &'a Names, signals: &'a Signals) -> Self {
+    pub(super) fn new(
+        dialer: Dialer,
+        breaker: &'a Breaker,
+        bulk: &'a Bulk,
+        names: &'a Names,
+        signals: &'a Signals,
+    ) -> Self {
         // An earlier supervisor leaves the breaker open.
         breaker.report(RedisState::Connecting, None);
         breaker.set(Circuit::Dialing);
-        Self { dialer, breaker, names, signals, defects: Mutex::default() }
+        Self { dialer, breaker, bulk, names, signals, defects: Mutex::default() }
     }
 
     pub(super) async fn run(mut self) -> Infallible {
@@ -74,6 +82,7 @@ impl<'a> Supervisor<'a> {
         let subscription = self.subscribe(&link).await;
         *self.defects.lock() = Defects { writes, pushes: subscription.as_ref().err().cloned() };
         self.report_defects(|_| {});
+        self.bulk.follow(Some(self.dialer.clone()));
         self.breaker.set(Circuit::Closed(connection.link(self.breaker.timeout)));
         self.signals.wake_all();
         tokio::select! {
@@ -168,6 +177,7 @@ impl<'a> Supervisor<'a> {
             (true, RedisState::Down) => tracing::warn!(%problem, "Redis is down; this node fills for itself"),
             (true, _) => tracing::error!(%problem, "Redis rejects this node, which fills for itself"),
         }
+        self.bulk.follow(None);
         if !self.breaker.set(Circuit::Open(problem)) {
             self.signals.wake_all();
         }
@@ -177,6 +187,7 @@ impl<'a> Supervisor<'a> {
 
 impl Drop for Supervisor<'_> {
     fn drop(&mut self) {
+        self.bulk.follow(None);
         let problem = Fault::new(Kind::Unavailable, "the cache has disconnected from Redis");
         self.breaker.report(RedisState::Down, Some(&problem));
         self.breaker.set(Circuit::Open(problem));

@@ -14,7 +14,7 @@ on_both_stores!(
 
 async fn holder(node: &Node, lease: &Lease) -> (Bytes, Duration) {
     match node.acquire(lease, &Known::default()).await.unwrap() {
-        Claim::Held { holder, remaining } => (holder, remaining),
+        Claim::Held { holder, remaining, .. } => (holder, remaining),
         claim => panic!("{claim:?}"),
     }
 }
@@ -52,11 +52,11 @@ async fn renewing_extends_a_lease(a: &Node, b: &Node) {
 
 async fn finishing_wakes_a_waiter_on_another_node(a: &Node, b: &Node) {
     let held = a.lead(main_place()).await;
-    let (watch, other) = (b.signals.watch_lease(held.name), b.signals.watch_lease(digest("other")));
-    assert!(watch.ended().now_or_never().is_none());
+    let (watch, other) = (b.signals.watch(held.name), b.signals.watch(digest("other")));
+    assert!(watch.rung().now_or_never().is_none());
     a.commit(&held, &Commit::default()).await.unwrap();
-    soon(watch.ended()).await;
-    assert!(other.ended().now_or_never().is_none());
+    soon(watch.rung()).await;
+    assert!(other.rung().now_or_never().is_none());
 }
 
 async fn an_unseen_record_comes_before_the_lease(a: &Node, b: &Node) {

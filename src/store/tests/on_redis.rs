@@ -122,12 +122,12 @@ async fn a_node_tells_newer_ones_that_a_flush_lost_the_warmed_list() {
 async fn a_full_redis_refuses_a_record_but_frees_its_lease_and_takes_purges() {
     let (redis, node) = setup().await;
     let lease = node.lead(main_place()).await;
-    let watch = node.signals.watch_lease(lease.name);
+    let watch = node.signals.watch(lease.name);
     redis.cli(&["config", "set", "maxmemory", "1"]);
     let refusal = node.commit(&lease, &commit(put("record", None))).await.unwrap_err();
     assert!(refusal.to_string().starts_with("Redis refuses writes"), "{refusal}");
     assert!(redis.keys().is_empty());
-    soon(watch.ended()).await;
+    soon(watch.rung()).await;
 
     let first = node.append(start(), &[hard(1)]).await.position;
     assert_eq!(node.append(first, &[hard(2)]).await.marks, [(hard(2), 2)]);

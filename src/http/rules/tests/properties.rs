@@ -81,7 +81,7 @@ proptest! {
     }
 
     #[test]
-    fn a_range_is_never_empty_or_outside_the_body(range in "[0-9]{0,2}-[0-9]{0,2}", len in 0..60_usize) {
+    fn a_range_is_never_empty_or_outside_the_body(range in "[0-9]{0,2}-[0-9]{0,2}", len in 0..60_u64) {
         let request = headers(&format!("range: bytes={range}"));
         if let Selection::Range(part) = selection::select(&Method::GET, &request, StatusCode::OK, &request, len) {
             prop_assert!(part.start < part.end && part.end <= len);

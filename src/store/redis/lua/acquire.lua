@@ -1,7 +1,8 @@
 -- Looks for a newer record, a pause and the awaited holder's note, and then takes the lease.
-local records, lease, note = KEYS[1], KEYS[2], KEYS[3]
+local records, lease, note, head = unpack(KEYS, 1, 4)
 local known_id, awaited, field, id_length = ARGV[1], ARGV[2], ARGV[3], tonumber(ARGV[4])
 local token, length, keep_for, only_looking = ARGV[5], ARGV[6], ARGV[7], ARGV[8] == '1'
+local declined = ARGV[9]
 local CHANGED, NOTED, WON, HELD, PAUSED, FREE = 0, 1, 2, 3, 4, 5
 
 -- A key of another type counts as absent.
@@ -29,7 +30,9 @@ if signed and signed:sub(1, #awaited) == awaited then
 end
 
 if remaining >= 0 and #holder == #token and holder ~= token then
-  return { HELD, holder, math.max(remaining, 1) }
+  local announced = holder ~= declined and read('GET', head) or ''
+  local is_current = announced:sub(1, #holder) == holder
+  return { HELD, holder, math.max(remaining, 1), is_current and announced:sub(#holder + 1) or '' }
 end
 if only_looking then
   return { FREE }

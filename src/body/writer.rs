@@ -1,0 +1,427 @@
+//! Feeds a spool from the origin, and writes its chunks through to the store.
+//!
+//! While the body may become an entry, it is read at the origin's pace. Once it is *released* short of its
+//! end, it serves only the readers that have begun, at the pace of the fastest.
+
+use std::ops::Range;
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::future::BoxFuture;
+use futures_util::stream::FuturesOrdered;
+use futures_util::{FutureExt, StreamExt};
+use http::HeaderMap;
+use http_body::Frame;
+use http_body_util::BodyExt;
+use tokio::sync::{oneshot, watch};
+use tokio::time::{Instant, sleep, sleep_until};
+
+use super::Payload;
+use super::attendance::Followers;
+use super::chunk_store::{CHUNKS_AT_ONCE, GRACE};
+use super::reader::Reader;
+use super::spool::{End, Spool};
+use super::transit::{Bodies, Transit};
+use crate::error::BodyError;
+use crate::model::chunk::{BodyId, CHUNK_LEN, Chunk, Chunks};
+use crate::model::response::StoredBody;
+use crate::store::Keep;
+
+/// Chunks that a body may hold when the budget is spent, so that it can always go on.
+const MOST_UNRESERVED: usize = 2;
+
+/// In a released body, how many chunks the slowest reader may fall behind before the rest wait for it.
+const LONGEST_LAG: u32 = 256;
+
+/// How long bytes wait to go to other nodes. It grows with each chunk, so that a slow body has few.
+const FIRST_FLUSH: Duration = Duration::from_millis(10);
+const FLUSH_GROWTH: Duration = Duration::from_millis(1);
+const LONGEST_FLUSH: Duration = Duration::from_secs(1);
+
+/// A waiter may have the head and not yet have begun to read. It gets this long.
+const TIME_TO_BEGIN: Duration = Duration::from_secs(1);
+
+/// How often a released body asks what its followers need.
+const FOLLOWER_POLL: Duration = Duration::from_millis(20);
+
+pub(crate) struct Terms {
+    pub(crate) length: Option<u64>,
+    /// Past this many bytes it cannot become an entry.
+    pub(crate) max_body: u64,
+    /// Other nodes may follow it.
+    pub(crate) is_announced: bool,
+    /// A longer silence cuts it.
+    pub(crate) patience: Duration,
+}
+
+pub(crate) enum Written {
+    Whole {
+        body: StoredBody,
+        trailers: Option<HeaderMap>,
+    },
+    Cut,
+    Stalled,
+    /// It is over `max_body`, or neither the store nor the budget has room for it.
+    Outgrown,
+}
+
+/// A fill's hold on its body. Dropping it releases the body or, if that is whole, lets its readers finish. So
+/// it is dropped after the commit, and a client's next request finds the entry.
+pub(crate) struct Writer {
+    transit: Arc<Transit>,
+    written: oneshot::Receiver<Written>,
+    /// Whether the body may stay silent, as one that is not cached may.
+    release: watch::Sender<bool>,
+}
+
+impl Bodies {
+    /// Returns the fill's hold, and the work, which must be spawned.
+    pub(crate) fn write(
+        self: &Arc<Self>,
+        id: BodyId,
+        origin: Payload,
+        terms: Terms,
+    ) -> (Writer, impl Future<Output = ()> + use<>) {
+        let transit = self.open(id, || Spool::new(terms.length)).0;
+        let ((report, written), (release, released)) = (oneshot::channel(), watch::channel(false));
+        let pump = Pump {
+            transit: Arc::clone(&transit),
+            origin,
+            terms,
+            unsplit: Bytes::new(),
+            trailers: None,
+            report: Some(report),
+            released,
+            released_at: None,
+            writes: FuturesOrdered::new(),
+            store_failed: false,
+            last_heard: Instant::now(),
+            last_flush: None,
+            progress: watch::Sender::default(),
+            needed_elsewhere: None,
+        };
+        (Writer { transit, written, release }, pump.run())
+    }
+}
+
+impl Writer {
+    /// From the first byte.
+    pub(crate) fn reader(&self) -> Payload {
+        let length = self.transit.spool.lock().length;
+        Reader::start(Arc::clone(&self.transit), length, None)
+    }
+
+    /// Dropping the future loses nothing.
+    pub(crate) async fn written(&mut self) -> Written {
+        (&mut self.written).await.unwrap_or(Written::Cut)
+    }
+
+    pub(crate) fn allow_silence(&self) {
+        self.release.send_replace(true);
+    }
+}
+
+/// What the task that reports to followers needs to know.
+#[derive(Clone, Copy, Default)]
+struct Progress {
+    written: u32,
+    is_released: bool,
+}
+
+struct Pump {
+    transit: Arc<Transit>,
+    origin: Payload,
+    terms: Terms,
+    /// The rest of a frame that did not fit in one chunk.
+    unsplit: Bytes,
+    trailers: Option<HeaderMap>,
+    /// Until the fill has been told.
+    report: Option<oneshot::Sender<Written>>,
+    released: watch::Receiver<bool>,
+    released_at: Option<Instant>,
+    writes: FuturesOrdered<BoxFuture<'static, (u32, bool)>>,
+    store_failed: bool,
+    last_heard: Instant,
+    last_flush: Option<Instant>,
+    progress: watch::Sender<Progress>,
+    /// The first chunk that another node still needs.
+    needed_elsewhere: Option<u32>,
+}
+
+impl Pump {
+    async fn run(mut self) {
+        let (needed, needs) = watch::channel(None);
+        let attending = attend(Arc::clone(&self.transit), self.progress.subscribe(), needed);
+        let is_announced = self.terms.is_announced;
+        tokio::select! {
+            biased;
+            () = attending, if is_announced => {}
+            () = async { if let Some(end) = self.pump(needs).await { self.finish(end).await } } => {}
+        }
+    }
+
+    /// `None` if the body was released and has lost all its readers.
+    async fn pump(&mut self, mut needs: watch::Receiver<Option<u32>>) -> Option<End> {
+        loop {
+            // A body that is always ready would otherwise starve the timers.
+            tokio::task::coop::consume_budget().await;
+            self.needed_elsewhere = *needs.borrow_and_update();
+            let has_room = self.make_room()?;
+            if has_room && !self.unsplit.is_empty() {
+                self.append();
+                continue;
+            }
+            let (flush_at, may_stall) = (self.flush_at(), *self.released.borrow());
+            let time_to_begin =
+                self.released_at.map(|at| at + TIME_TO_BEGIN).filter(|end| Instant::now() < *end);
+            tokio::select! {
+                biased;
+                Some((index, is_stored)) = self.writes.next() => self.note_write(index, is_stored),
+                changed = self.released.changed(), if self.released_at.is_none() => {
+                    if changed.is_err() {
+                        self.release();
+                    }
+                }
+                frame = AssertUnwindSafe(self.origin.frame()).catch_unwind(), if has_room => {
+                    self.last_heard = Instant::now();
+                    if let Some(end) = self.take(frame.unwrap_or_else(|_| Some(Err(BodyError::new("the body panicked"))))) {
+                        return Some(end);
+                    }
+                }
+                () = sleep_until(flush_at.unwrap_or(self.last_heard)), if flush_at.is_some() => self.seal(),
+                () = sleep_until(self.last_heard + self.terms.patience), if has_room && !may_stall => {
+                    self.tell(Written::Stalled);
+                    return Some(End::Cut(Some(BodyError::new("the origin did not finish the body in time"))));
+                }
+                () = self.transit.was_read.notified(), if self.released_at.is_some() => {}
+                Ok(()) = needs.changed() => {}
+                () = sleep_until(time_to_begin.unwrap_or(self.last_heard)), if time_to_begin.is_some() => {}
+            }
+            // An origin that is not being read is not silent.
+            if !has_room {
+                self.last_heard = Instant::now();
+            }
+        }
+    }
+
+    /// Returns the end, if the frame is that.
+    fn take(&mut self, frame: Option<Result<Frame<Bytes>, BodyError>>) -> Option<End> {
+        let total = self.transit.spool.lock().total();
+        let wrong_length =
+            || Some(End::Cut(Some(BodyError::new("the body is not as long as its Content-Length"))));
+        match frame.map(|frame| frame.map(Frame::into_data)) {
+            Some(Ok(Ok(data)))
+                if self.terms.length.is_some_and(|length| total + data.len() as u64 > length) =>
+            {
+                return wrong_length();
+            }
+            Some(Ok(Ok(data))) => self.unsplit = data,
+            Some(Ok(Err(frame))) => self.trailers = frame.into_trailers().ok(),
+            Some(Err(error)) => return Some(End::Cut(Some(error))),
+            None if self.terms.length.is_some_and(|length| total != length) => return wrong_length(),
+            None => return Some(End::Whole { trailers: self.trailers.take() }),
+        }
+        if total + self.unsplit.len() as u64 > self.terms.max_body {
+            self.tell(Written::Outgrown);
+        }
+        None
+    }
+
+    fn append(&mut self) {
+        let is_full = self.transit.change(|spool| {
+            let room = CHUNK_LEN - spool.tail.len();
+            spool.tail.extend_from_slice(&self.unsplit.split_to(room.min(self.unsplit.len())));
+            spool.tail.len() == CHUNK_LEN
+        });
+        if is_full {
+            self.seal();
+        }
+    }
+
+    /// Whether to take more from the origin now. `None` if nobody wants any more.
+    fn make_room(&mut self) -> Option<bool> {
+        let transit = Arc::clone(&self.transit);
+        let mut spool = transit.spool.lock();
+        let mut is_wanted = self.report.is_some();
+        if self.released_at.is_some() {
+            let here = spool.slowest().map(|offset| spool.index_of(offset));
+            let needed = [here, self.needed_elsewhere, self.may_gain_readers().then_some(0)]
+                .into_iter()
+                .flatten()
+                .min()?;
+            self.forget(&mut spool, needed);
+            let has_demand = spool.has_waiting_reader() || self.needed_elsewhere.is_some();
+            is_wanted = has_demand
+                && spool.indexes().len() < LONGEST_LAG as usize + self.terms.max_body as usize / CHUNK_LEN;
+        }
+        let unreserved =
+            spool.slots().filter(|slot| slot.data.is_some() && slot.reservation.is_none()).count();
+        if unreserved >= MOST_UNRESERVED && self.writes.is_empty() {
+            self.tell(Written::Outgrown);
+        }
+        Some(is_wanted && unreserved < MOST_UNRESERVED && self.writes.len() < CHUNKS_AT_ONCE)
+    }
+
+    fn may_gain_readers(&self) -> bool {
+        self.terms.is_announced && self.released_at.is_none_or(|at| at.elapsed() < TIME_TO_BEGIN)
+    }
+
+    /// Drops the chunks of a released body that no reader needs, here and in the store.
+    fn forget(&mut self, spool: &mut Spool, needed: u32) {
+        let passed: Range<u32> = spool.indexes().start..needed.min(spool.indexes().end);
+        let is_in_store = spool.slots().take(passed.len()).any(|slot| slot.in_store);
+        spool.drop_before(needed);
+        if is_in_store {
+            let (id, bodies) = (self.transit.id, Arc::clone(&self.transit.bodies));
+            tokio::spawn(async move { bodies.chunks.keep(&id, passed, Keep::Exactly(Duration::ZERO)).await });
+        }
+    }
+
+    fn flush_at(&self) -> Option<Instant> {
+        let spool = self.transit.spool.lock();
+        let delay = (FIRST_FLUSH + FLUSH_GROWTH * spool.indexes().len() as u32).min(LONGEST_FLUSH);
+        let is_due = self.has_followers() && !spool.tail.is_empty() && self.writes.len() < CHUNKS_AT_ONCE;
+        is_due.then(|| self.last_flush.map_or_else(Instant::now, |last| last + delay))
+    }
+
+    fn has_followers(&self) -> bool {
+        !self.store_failed && (self.may_gain_readers() || self.needed_elsewhere.is_some())
+    }
+
+    /// Makes a chunk of the tail.
+    fn seal(&mut self) {
+        let transit = Arc::clone(&self.transit);
+        let (bodies, mut spool) = (&transit.bodies, transit.spool.lock());
+        if spool.tail.is_empty() {
+            return;
+        }
+        let (record, data) = Chunk::seal_data(&spool.tail);
+        spool.tail.clear();
+        let (index, reservation) =
+            (spool.push(data.len() as u64, false), bodies.memory.reserve(data.len() as u64));
+        let may_be_kept = self.report.is_some();
+        if may_be_kept || self.has_followers() || (reservation.is_none() && spool.readers() > 1) {
+            self.write(index, record);
+        }
+        if may_be_kept {
+            bodies.chunks.near.insert_chunk(&transit.id, index, data.clone());
+        }
+        if let Some(slot) = spool.slot(index) {
+            (slot.data, slot.reservation) = (Some(data), reservation);
+        }
+        self.last_flush = Some(Instant::now());
+    }
+
+    fn write(&mut self, index: u32, record: Bytes) {
+        let (id, store, wakes) =
+            (self.transit.id, Arc::clone(&self.transit.bodies.chunks.store), self.has_followers());
+        if !self.store_failed {
+            self.writes.push_back(
+                async move { (index, store.put_chunk(&id, index, record, GRACE, wakes).await.is_ok()) }
+                    .boxed(),
+            );
+        }
+    }
+
+    /// A chunk that the store has taken gives way to those that it has not.
+    fn note_write(&mut self, index: u32, is_stored: bool) {
+        self.store_failed |= !is_stored;
+        // Followers take a chunk that is missing below this count for a cut.
+        self.progress.send_if_modified(|progress| {
+            progress.written = if self.store_failed { u32::MAX } else { index.saturating_add(1) };
+            false
+        });
+        if let Some(slot) = self.transit.spool.lock().slot(index).filter(|_| is_stored) {
+            (slot.in_store, slot.reservation) = (true, None);
+            let data = slot.data.take();
+            slot.hold(data, self.transit.bodies.memory.reserve_spare(slot.len()));
+        }
+    }
+
+    fn tell(&mut self, written: Written) {
+        if let Some(report) = self.report.take() {
+            let _ = report.send(written);
+        }
+    }
+
+    fn release(&mut self) {
+        (self.report, self.released_at) = (None, Some(Instant::now()));
+        self.progress.send_modify(|progress| progress.is_released = true);
+    }
+
+    async fn finish(&mut self, end: End) {
+        let trailers = match &end {
+            End::Whole { trailers } => Some(trailers.clone()),
+            End::Cut(_) => None,
+        };
+        let small = self.small_body();
+        if self.has_followers() || (small.is_none() && trailers.is_some() && self.report.is_some()) {
+            self.seal();
+        }
+        if self.has_followers() {
+            let (index, last) = (
+                self.transit.spool.lock().indexes().end,
+                trailers.clone().map(|trailers| Chunk::End { trailers }),
+            );
+            self.write(index, last.unwrap_or(Chunk::Cut).encode());
+        }
+        while let Some((index, is_stored)) = self.writes.next().await {
+            self.note_write(index, is_stored);
+        }
+
+        let is_small = small.is_some();
+        let lengths = self.transit.spool.lock().slots().map(|slot| slot.len() as u32).collect();
+        let chunks = Chunks { body: self.transit.id, lengths };
+        if is_small || trailers.is_none() || self.report.is_none() {
+            self.transit.bodies.chunks.forget(&chunks);
+        }
+        let body = small.map_or(StoredBody::Chunked(chunks), StoredBody::Whole);
+        self.tell(trailers.map_or(Written::Cut, |trailers| Written::Whole { body, trailers }));
+        while self.released.changed().await.is_ok() {}
+        self.transit.change(|spool| {
+            spool.end = Some(end);
+            spool.tail.shrink_to_fit();
+        });
+        // Waiters that have yet to wake can find it nowhere else.
+        if self.store_failed {
+            sleep(TIME_TO_BEGIN).await;
+        }
+    }
+
+    /// The body, if it fits in its entry's own record.
+    fn small_body(&self) -> Option<Bytes> {
+        let spool = self.transit.spool.lock();
+        let mut body =
+            Vec::with_capacity(usize::try_from(spool.total()).ok().filter(|total| *total <= CHUNK_LEN)?);
+        for slot in spool.slots() {
+            body.extend_from_slice(slot.data.as_ref()?);
+        }
+        body.extend_from_slice(&spool.tail);
+        Some(body.into())
+    }
+}
+
+/// Tells followers that this node lives, and the pump what they need. It never ends.
+async fn attend(
+    transit: Arc<Transit>,
+    mut progress: watch::Receiver<Progress>,
+    needed: watch::Sender<Option<u32>>,
+) {
+    let mut followers = Followers::default();
+    loop {
+        let Progress { written, is_released } = *progress.borrow_and_update();
+        let first_needed = followers.poll(&transit, written).await;
+        needed.send_if_modified(|needed| std::mem::replace(needed, first_needed) != first_needed);
+        let pause = if is_released && first_needed.is_some() {
+            FOLLOWER_POLL
+        } else {
+            transit.bodies.lease.min(TIME_TO_BEGIN) / 3
+        };
+        tokio::select! {
+            () = sleep(pause) => {}
+            Ok(()) = progress.changed() => {}
+        }
+    }
+}

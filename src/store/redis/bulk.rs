@@ -1,0 +1,94 @@
+//! A connection of its own for chunks, so that a lease, a sync, a probe or a small hit never waits behind one.
+//!
+//! It is dialled when first needed, and dropped with the main connection. Only a few chunks are on it at once.
+//! The rest wait here, where no timeout runs, so this node's own queue is never taken for a fault of Redis.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use fred::types::Resp3Frame as Frame;
+use parking_lot::Mutex;
+use tokio::sync::Semaphore;
+
+use super::breaker::Breaker;
+use super::dialer::Dialer;
+use super::fault::{Fault, Kind};
+use super::link::{Call, Connection, Link};
+
+const CHUNKS_IN_FLIGHT: usize = 8;
+
+/// Redis may be working through the chunks of a whole fleet. If it has stopped, the breaker ends the wait sooner.
+const LEAST_TIMEOUT: Duration = Duration::from_secs(5);
+
+pub(super) struct Bulk {
+    window: Semaphore,
+    /// `None` while there is no main connection.
+    line: Mutex<Option<Arc<Line>>>,
+}
+
+struct Line {
+    dialer: Dialer,
+    connection: tokio::sync::Mutex<Option<Connection>>,
+}
+
+impl Bulk {
+    pub(super) fn new() -> Self {
+        Self { window: Semaphore::new(CHUNKS_IN_FLIGHT), line: Mutex::default() }
+    }
+
+    /// Call it whenever the main connection changes, since the primary may have moved.
+    pub(super) fn follow(&self, dialer: Option<Dialer>) {
+        *self.line.lock() = dialer.map(|dialer| Arc::new(Line { dialer, connection: Default::default() }));
+    }
+
+    /// Tries once more after a redirection or a lost connection.
+    pub(super) async fn call(&self, breaker: &Breaker, call: &Call) -> Result<Frame, Fault> {
+        let sending = async {
+            let (_place, mut dead) = (self.window.acquire().await, None);
+            loop {
+                breaker.link(None).await?;
+                let line = self
+                    .line
+                    .lock()
+                    .clone()
+                    .ok_or_else(|| Fault::new(Kind::Unavailable, "not connected to Redis"))?;
+                let link = line
+                    .link(dead.as_ref().filter(|(_, kind)| *kind == Kind::Lost).map(|(link, _)| link))
+                    .await?;
+                match link.call(call).await {
+                    Err(fault) if dead.is_none() && matches!(fault.kind, Kind::Lost | Kind::Redirected) => {
+                        dead = Some((link, fault.kind))
+                    }
+                    // A connection that has fallen silent alone would otherwise never be replaced.
+                    Err(fault) if fault.kind == Kind::Unavailable => {
+                        line.connection
+                            .lock()
+                            .await
+                            .take_if(|connection| connection.link(LEAST_TIMEOUT).is(&link));
+                        return Err(fault);
+                    }
+                    reply => return reply,
+                }
+            }
+        };
+        tokio::select! {
+            biased;
+            fault = breaker.opened() => Err(fault),
+            reply = sending => reply.map_err(|fault| breaker.suspect(call, fault)),
+        }
+    }
+}
+
+impl Line {
+    async fn link(&self, dead: Option<&Link>) -> Result<Link, Fault> {
+        let (mut slot, timeout) = (self.connection.lock().await, self.dialer.patience().max(LEAST_TIMEOUT));
+        slot.take_if(|connection| {
+            connection.router.is_finished() || dead.is_some_and(|dead| connection.link(timeout).is(dead))
+        });
+        let connection = match slot.take() {
+            Some(connection) => connection,
+            None => Box::pin(self.dialer.clone().dial()).await?,
+        };
+        Ok(slot.insert(connection).link(timeout))
+    }
+}

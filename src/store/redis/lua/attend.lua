@@ -1,0 +1,22 @@
+-- Takes one node's report on a body that is being written, and returns them all. Only the writer gives a
+-- time to keep them for, so the list ends when the writer does.
+local reports, node, report, keep_for = KEYS[1], ARGV[1], ARGV[2], ARGV[3]
+
+local count = redis.pcall('HLEN', reports)
+if type(count) == 'table' then
+  redis.call('DEL', reports)
+  count = 0
+end
+if count == 0 and keep_for == '' then
+  return { 0 }
+end
+redis.call('HSET', reports, node, report)
+if keep_for ~= '' then
+  redis.call('PEXPIRE', reports, keep_for)
+end
+
+local all = { 1 }
+for _, name in ipairs(redis.call('HKEYS', reports)) do
+  all[#all + 1] = name .. ' ' .. redis.call('HGET', reports, name)
+end
+return all
