@@ -3,21 +3,15 @@
 #![warn(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::indexing_slicing)]
 
 mod admin;
-mod commands;
+mod cli;
 mod config;
-mod intake;
-mod logs;
-mod message;
-mod pattern;
-mod proxy;
-mod run;
+mod router;
 mod server;
-mod site;
-mod text;
-mod tie;
+mod upstream;
 
 use std::process::ExitCode;
 
+use crate::cli::{commands, run, text};
 use crate::config::Config;
 
 #[global_allocator]

@@ -25,8 +25,8 @@ use tower_stampede::{Cache, PurgeError};
 
 use self::guard::Guard;
 use self::orders::{PurgeOrder, Purged, WarmOrder, WarmReport};
-use crate::proxy::Peer;
-use crate::site::Site;
+use crate::router::Site;
+use crate::upstream::Peer;
 
 const MAX_BODY: usize = 1 << 20;
 
@@ -125,7 +125,7 @@ impl<T: DeserializeOwned> FromRequest<Admin> for Order<T> {
                 return Err(Fault(StatusCode::REQUEST_TIMEOUT, "the body did not arrive in time".into()));
             }
         };
-        let text = crate::text::read(&*body, "the body", MAX_BODY as u64).map_err(Fault::malformed)?;
+        let text = crate::cli::text::read(&*body, "the body", MAX_BODY as u64).map_err(Fault::malformed)?;
         // serde would also read a list, by position.
         if !text.trim_start().starts_with('{') {
             return Err(Fault::malformed("the body is not a JSON object".into()));

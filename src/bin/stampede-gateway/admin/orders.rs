@@ -11,8 +11,8 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use tower_stampede::{Purge, WarmOutcome};
 use url::{Position, Url};
 
-use crate::intake::origin_form;
-use crate::message::FORWARDED_PROTO;
+use crate::router::intake::origin_form;
+use crate::server::message::FORWARDED_PROTO;
 
 const MAX_URLS: usize = 10_000;
 const MAX_URL: usize = 8 * 1024;

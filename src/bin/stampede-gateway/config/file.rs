@@ -6,7 +6,7 @@ use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
 use super::setting::Setting;
-use crate::text;
+use crate::cli::text;
 
 const MAX_FILE: u64 = 1 << 20;
 

@@ -21,7 +21,7 @@ pub use self::policy::Policy;
 use self::policy::StrategyName;
 use self::repeats::Repeats;
 use self::setting::{Setting, complaint, with_valued_switches};
-use crate::pattern::Pattern;
+use crate::router::pattern::Pattern;
 
 pub struct Config {
     pub flags: Flags,

@@ -1,6 +1,8 @@
 //! Accepts connections, speaks HTTP/1 and HTTP/2 on them, and ends those that stall.
 
 mod activity;
+pub mod logs;
+pub mod message;
 mod place;
 
 use std::cell::RefCell;

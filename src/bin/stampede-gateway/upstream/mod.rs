@@ -6,6 +6,7 @@ mod failure;
 mod headers;
 mod kept;
 mod pool;
+mod tie;
 mod upload;
 
 use std::convert::Infallible;
@@ -26,9 +27,10 @@ use self::download::{Download, Kind};
 use self::failure::Failure;
 pub use self::headers::{Peer, keyed_by_default, reserved};
 pub use self::pool::Pool;
+pub use self::tie::Tie;
 use self::upload::{Progress, Upload};
-use crate::message::{BoxBody, has_type, is_grpc};
-use crate::text::causes;
+use crate::cli::text::causes;
+use crate::server::message::{BoxBody, has_type, is_grpc};
 
 /// How one route reaches the upstream.
 pub struct Forwarding {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use http::Version;
 
-use crate::proxy::Pool;
+use super::pool::Pool;
 
 /// One client connection's own way to the upstream, from its first sign-in until it closes.
 #[derive(Default)]

@@ -12,12 +12,13 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tower::ServiceExt;
 
+use super::text;
+use crate::admin;
 use crate::config::Config;
-use crate::logs::{self, Access};
-use crate::proxy::{Connector, Pool};
+use crate::router::Site;
+use crate::server::logs::{self, Access};
 use crate::server::{self, Limits};
-use crate::site::Site;
-use crate::{admin, text};
+use crate::upstream::{Connector, Pool};
 
 const MAX_ADMIN_CONNECTIONS: usize = 256;
 /// The first requests wait this long for Redis, so that a node does not start by filling alone.

@@ -9,7 +9,7 @@ use http::header::{
 use http::request::Parts;
 use http::{HeaderMap, HeaderName, HeaderValue, Version};
 
-use crate::message::{FORWARDED_HOST, FORWARDED_PROTO, items, lists};
+use crate::server::message::{FORWARDED_HOST, FORWARDED_PROTO, items, lists};
 
 const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 const REAL_IP: HeaderName = HeaderName::from_static("x-real-ip");

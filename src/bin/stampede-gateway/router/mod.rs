@@ -1,5 +1,8 @@
 //! The public port's stack: intake, then the route's cache layer, then the proxy.
 
+pub mod intake;
+pub mod pattern;
+
 use std::cmp::Reverse;
 use std::convert::Infallible;
 use std::net::IpAddr;
@@ -16,13 +19,11 @@ use ipnet::IpNet;
 use tower::{BoxError, Layer, Service, ServiceExt};
 use tower_stampede::{Cache, CacheBody, CacheLayer, CacheService, GrpcCacheLayer};
 
+use self::pattern::{Decoded, Pattern};
 use crate::config::{Config, Policy};
-use crate::intake;
-use crate::message::{BoxBody, boxed, is_grpc, plain, with_boxed_body};
-use crate::pattern::{Decoded, Pattern};
-use crate::proxy::{Forwarding, Peer, Pool, Proxy, keyed_by_default, reserved};
 use crate::server::Place;
-use crate::tie::Tie;
+use crate::server::message::{BoxBody, boxed, is_grpc, plain, with_boxed_body};
+use crate::upstream::{Forwarding, Peer, Pool, Proxy, Tie, keyed_by_default, reserved};
 
 pub type SiteBody = Either<CacheBody<BoxBody>, BoxBody>;
 

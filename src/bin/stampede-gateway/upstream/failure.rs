@@ -4,7 +4,7 @@ use http::header::CONTENT_TYPE;
 use http::{HeaderMap, HeaderValue, Response, StatusCode};
 use tower::BoxError;
 
-use crate::message::{BoxBody, plain};
+use crate::server::message::{BoxBody, plain};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Failure {

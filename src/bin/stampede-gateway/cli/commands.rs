@@ -18,9 +18,9 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tower::BoxError;
 
+use super::text::{self, causes};
 use crate::admin::orders::{HeaderLines, PurgeOrder, Purged, WarmOrder, WarmReport, request_for};
 use crate::config::{Command, Config, PurgeFlags, WarmFlags};
-use crate::text::{self, causes};
 
 const MAX_LIST: u64 = 256 << 20;
 const MAX_ANSWER: usize = 16 << 20;

@@ -11,7 +11,7 @@ use tokio::time::{Sleep, sleep};
 use tower::BoxError;
 
 use super::failure::Failure;
-use crate::text::causes;
+use crate::cli::text::causes;
 
 #[derive(Clone, Copy)]
 pub enum Kind {

@@ -8,7 +8,7 @@ use http::header::{
 use http::uri::Scheme;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, StatusCode, Uri, Version};
 
-use crate::message::{FORWARDED_HOST, FORWARDED_PROTO, items, lists};
+use crate::server::message::{FORWARDED_HOST, FORWARDED_PROTO, items, lists};
 
 pub type Refusal = (StatusCode, &'static str);
 
