@@ -5,16 +5,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::cache::Cache;
-use crate::engine::{LONGEST_WAIT, Limits};
+use crate::common::defaults;
+use crate::common::limits::{LONGEST_WAIT, MOST_PERMITS};
+use crate::engine::Limits;
 use crate::error::BuildError;
 use crate::store::{MemoryStore, RedisSettings, RedisStore, Store};
-
-pub(crate) const MEMORY_STORE_BYTES: u64 = 256 << 20;
 
 const MAX_NAMESPACE_LEN: usize = 128;
 const SHORTEST_LEASE: Duration = Duration::from_millis(10);
 const SHORTEST_TIMEOUT: Duration = Duration::from_millis(1);
-const MOST_PERMITS: usize = 1 << 24;
 
 /// Builds a [`Cache`].
 ///
@@ -39,8 +38,8 @@ impl Default for CacheBuilder {
             url: None,
             ca_pem: None,
             namespace: "stampede".into(),
-            redis_timeout: Duration::from_millis(250),
-            memory_store: MEMORY_STORE_BYTES,
+            redis_timeout: defaults::REDIS_TIMEOUT,
+            memory_store: defaults::MEMORY_STORE,
             limits: Limits::default(),
         }
     }

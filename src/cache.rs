@@ -4,7 +4,8 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use crate::builder::{CacheBuilder, MEMORY_STORE_BYTES};
+use crate::builder::CacheBuilder;
+use crate::common::defaults;
 use crate::engine::{Limits, Node};
 use crate::error::{PurgeError, StoreError};
 use crate::model::clock::Clock;
@@ -42,7 +43,7 @@ impl Cache {
 
     /// A cache for a single process, which behaves as one on Redis does.
     pub fn in_memory() -> Self {
-        Self::over(Arc::new(MemoryStore::new(MEMORY_STORE_BYTES)), Limits::default())
+        Self::over(Arc::new(MemoryStore::new(defaults::MEMORY_STORE)), Limits::default())
     }
 
     pub(crate) fn over(store: Arc<dyn Store>, limits: Limits) -> Self {

@@ -53,6 +53,7 @@
 mod body;
 mod builder;
 mod cache;
+mod common;
 mod engine;
 mod error;
 #[cfg(feature = "tonic")]

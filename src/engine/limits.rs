@@ -8,6 +8,7 @@ use smallvec::SmallVec;
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::timeout;
 
+use crate::common::defaults;
 use crate::model::reason::Reason;
 
 #[derive(Clone, Copy, Debug)]
@@ -24,13 +25,13 @@ pub(crate) struct Limits {
 impl Default for Limits {
     fn default() -> Self {
         Self {
-            lease: Duration::from_secs(3),
-            near_bytes: 64 << 20,
-            body_bytes: 256 << 20,
-            fills: 1024,
+            lease: defaults::LEASE,
+            near_bytes: defaults::NEAR_CACHE,
+            body_bytes: defaults::BODY_MEMORY,
+            fills: defaults::MAX_FILLS,
             passes: None,
-            refreshes: 64,
-            waiting: 16_384,
+            refreshes: defaults::MAX_REFRESHES,
+            waiting: defaults::MAX_WAITING,
         }
     }
 }

@@ -24,4 +24,4 @@ pub(crate) use self::limits::GroupMember;
 pub(crate) use self::limits::{Held, Limits};
 pub(crate) use self::node::{FetchStart, Node};
 pub(crate) use self::read::is_hit;
-pub(crate) use self::source::{FillPolicy, LONGEST_WAIT, Loaded, Source};
+pub(crate) use self::source::{FillPolicy, Loaded, Source};

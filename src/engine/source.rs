@@ -9,6 +9,7 @@ use super::caller::Caller;
 use super::fill::Fill;
 use super::fill::outcome::FillOutcome;
 use super::node::Node;
+use crate::common::defaults;
 use crate::model::codec::Content;
 use crate::model::entry::{Entry, Vary};
 use crate::model::expiry::{Class, Lifetimes};
@@ -16,9 +17,6 @@ use crate::model::ids::Target;
 use crate::model::key::Key;
 use crate::model::reason::Reason;
 use crate::model::status::CacheStatus;
-
-/// Longer waits are cut to this, which keeps every deadline representable.
-pub(crate) const LONGEST_WAIT: Duration = Duration::from_secs(24 * 60 * 60);
 
 /// The settings that every source has.
 #[derive(Clone, Copy, Debug)]
@@ -33,8 +31,8 @@ impl Default for FillPolicy {
     fn default() -> Self {
         Self {
             lifetimes: Lifetimes::default(),
-            wait: Duration::from_secs(30),
-            fill_timeout: Duration::from_secs(60),
+            wait: defaults::WAIT,
+            fill_timeout: defaults::FILL_TIMEOUT,
             soft_timeout: None,
         }
     }

@@ -3,11 +3,11 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
-use http::header::CONTENT_TYPE;
+use http::HeaderMap;
 use http::request::Parts;
-use http::{HeaderMap, Method};
 
 use super::rules::TIMEOUT;
+use crate::common::grpc;
 
 /// The paths of the methods that are safe to cache.
 #[derive(Debug)]
@@ -16,7 +16,7 @@ pub(super) struct Methods(HashSet<String, foldhash::fast::RandomState>);
 impl Methods {
     pub(super) fn new(names: impl Iterator<Item = String>) -> Self {
         let path = |name: String| {
-            let path = path_of(&name);
+            let path = grpc::method_path(&name);
             if path.is_none() {
                 tracing::warn!(
                     ?name,
@@ -29,24 +29,8 @@ impl Methods {
     }
 
     pub(super) fn cover(&self, request: &Parts) -> bool {
-        request.method == Method::POST && self.0.contains(request.uri.path()) && is_grpc(&request.headers)
+        grpc::is_call(&request.method, &request.headers) && self.0.contains(request.uri.path())
     }
-}
-
-/// Also takes `pkg.Service.Method`, which is how reflection and grpcurl print a name.
-fn path_of(name: &str) -> Option<String> {
-    let name = name.trim_matches(|c: char| c.is_whitespace() || c == '\u{feff}').trim_start_matches('/');
-    let (service, method) = name.rsplit_once('/').or_else(|| name.rsplit_once('.'))?;
-    let is_name = |part: &str| !part.is_empty() && !part.contains(|c: char| c.is_whitespace() || c == '*');
-    (is_name(service) && is_name(method)).then(|| format!("/{service}/{method}"))
-}
-
-/// gRPC-Web is not: it keeps its status inside the body.
-fn is_grpc(headers: &HeaderMap) -> bool {
-    let kind = headers.get(CONTENT_TYPE).and_then(|kind| kind.as_bytes().split_first_chunk::<16>());
-    kind.is_some_and(|(start, rest)| {
-        start.eq_ignore_ascii_case(b"application/grpc") && matches!(rest, [] | [b'+' | b';', ..])
-    })
 }
 
 /// `grpc-timeout` is up to eight digits and a unit. A malformed one sets no deadline.

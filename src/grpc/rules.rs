@@ -4,6 +4,7 @@ use http::header::CONTENT_TYPE;
 use http::response::Parts;
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 
+use crate::common::grpc;
 use crate::http::rules::syntax;
 use crate::http::rules::verdict::{self, Admission};
 use crate::model::expiry::Class;
@@ -101,7 +102,7 @@ pub(super) fn refusal(reason: Reason) -> HeaderMap {
         Reason::Overloaded => ("14", "too many calls are waiting for the origin"),
         _ => ("14", "the origin failed"),
     };
-    [(CONTENT_TYPE, "application/grpc"), (STATUS.clone(), code), (MESSAGE.clone(), message)]
+    [(CONTENT_TYPE, grpc::MEDIA_TYPE), (STATUS.clone(), code), (MESSAGE.clone(), message)]
         .into_iter()
         .map(|(name, value)| (name, HeaderValue::from_static(value)))
         .collect()

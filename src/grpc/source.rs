@@ -10,6 +10,7 @@ use tokio::time::Instant;
 
 use super::rules;
 use crate::body::Payload;
+use crate::common::hop_by_hop;
 use crate::engine::fill::Fill;
 use crate::engine::{Caller, FillOutcome, FillPolicy, Loaded, Node, Source};
 use crate::http::admit::{self, Verdict};
@@ -19,7 +20,7 @@ use crate::http::origin::{Answer, Origin};
 use crate::http::policy::Route;
 use crate::http::request::{CacheRequest, Profile, ResponseSource};
 use crate::http::rules::request::{Traits, traits};
-use crate::http::rules::{fields, validation, verdict};
+use crate::http::rules::{validation, verdict};
 use crate::http::{key, pass, respond, twin};
 use crate::model::entry::{Entry, Vary};
 use crate::model::expiry::Class;
@@ -104,7 +105,7 @@ impl<E: Send + 'static> Source for Grpc<E> {
             Ok(reply) => Fetch::new(reply),
             Err(no_response) => return no_response,
         };
-        fields::strip_hop_by_hop(&mut fetch.head.headers);
+        hop_by_hop::strip(&mut fetch.head.headers);
 
         let mut verdict = Verdict::pending(rules::meaning_of_head(&fetch.head));
         let (max_body, feed_at) = (call.route.policy.max_body, Instant::now() + FEED_AFTER);

@@ -4,7 +4,6 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
-use http::header::CONTENT_TYPE;
 use http::request::Parts;
 use http::uri::Authority;
 use http::{HeaderMap, StatusCode, Uri};
@@ -13,6 +12,7 @@ use tokio::sync::Semaphore;
 
 use super::policy::Route;
 use super::request::BodyDigest;
+use crate::common::grpc;
 use crate::http::key;
 use crate::http::rules::invalidation;
 use crate::model::ids::Mark;
@@ -50,11 +50,9 @@ pub(super) struct Write {
 impl Write {
     /// Every gRPC call is a POST, reads too, so none counts as a write.
     pub(super) fn of(route: &Arc<Route>, request: &mut Parts) -> Option<Box<Self>> {
-        let is_grpc = || {
-            let kind = request.headers.get(CONTENT_TYPE).and_then(|kind| kind.as_bytes().first_chunk::<16>());
-            kind.is_some_and(|kind| kind.eq_ignore_ascii_case(b"application/grpc"))
-        };
-        let is_read = || request.method.is_safe() || request.extensions.get::<BodyDigest>().is_some();
+        let Parts { method, headers, .. } = &*request;
+        let is_grpc = || grpc::is_call(method, headers) || grpc::is_web_call(method, headers);
+        let is_read = || method.is_safe() || request.extensions.get::<BodyDigest>().is_some();
         (route.policy.purge_on_write && !is_read() && !is_grpc()).then(|| {
             let uri = key::full_uri(request).clone();
             let hosts = invalidation::hosts(&uri, &request.headers);

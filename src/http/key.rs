@@ -6,20 +6,18 @@ use std::sync::Arc;
 use http::header::{AsHeaderName, COOKIE, FORWARDED, HOST};
 use http::request::Parts;
 use http::uri::Scheme;
-use http::{HeaderMap, HeaderName, Uri};
+use http::{HeaderMap, Uri};
 
 use super::extensions::FullUri;
 use super::rules::forwarded::{self, Claim};
 use super::rules::query::QueryFilter;
 use super::rules::vary;
+use crate::common::header_names::{FORWARDED_HOST, FORWARDED_PROTO};
 use crate::model::entry::Vary;
 use crate::model::key::{Field, Key};
 
 /// A request with a longer key bypasses the cache.
 const MAX_KEY_LEN: usize = 16 << 10;
-
-pub(crate) static FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
-static FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct KeyRules {

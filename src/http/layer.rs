@@ -9,14 +9,13 @@ use http::request::Parts;
 use tower::Layer;
 
 use crate::cache::Cache;
-use crate::engine::LONGEST_WAIT;
+use crate::common::limits::{LARGEST_RECORD, LONGEST_WAIT};
+use crate::common::name_pattern;
 use crate::http::key::Partition;
 use crate::http::policy::{Policy, Route};
-use crate::http::rules::pattern;
 use crate::http::rules::query::QueryFilter;
 use crate::http::service::CacheService;
 use crate::model::strategy::Strategy;
-use crate::store::LARGEST_RECORD;
 
 /// Caches the GET responses of the service that it wraps, with one origin call for the whole fleet.
 ///
@@ -283,7 +282,7 @@ fn strings(names: impl IntoIterator<Item = impl Into<String>>) -> Vec<String> {
 
 fn well_formed_or_all(names: impl IntoIterator<Item = impl Into<String>>) -> Vec<String> {
     let mut names = strings(names);
-    for name in names.iter_mut().filter(|name| !pattern::is_well_formed(name)) {
+    for name in names.iter_mut().filter(|name| name_pattern::check(name).is_err()) {
         tracing::warn!(name, "this is not the name of one cookie or query parameter, so all of them count");
         "*".clone_into(name);
     }

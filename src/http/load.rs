@@ -8,10 +8,11 @@ use tokio::time::Instant;
 use super::fetch::{Fetch, Received};
 use super::origin::{Origin, Reply};
 use super::request::{CacheRequest, ResponseSource};
-use super::rules::{fields, slices, validation};
+use super::rules::{slices, validation};
 use super::slices::File;
 use super::{admit, stream};
 use crate::body::Payload;
+use crate::common::hop_by_hop;
 use crate::engine::fill::Fill;
 use crate::engine::{Caller, FillOutcome, Loaded};
 use crate::model::entry::Entry;
@@ -35,7 +36,7 @@ where
     let mut verdict = admit::judge(caller, &fetch, &fetch.head, confirmed.map(|stale| &stale.meta));
     // Here, so that the leader's client sees the same headers as everyone after it.
     if verdict.admission.is_ok() {
-        fields::strip_hop_by_hop(&mut fetch.head.headers);
+        hop_by_hop::strip(&mut fetch.head.headers);
     }
     stream::read_body(caller, fill, &mut fetch, &mut verdict, deadline).await;
 

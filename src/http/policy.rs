@@ -3,13 +3,13 @@
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::Duration;
 
 use http::request::Parts;
 
 use super::key::KeyRules;
 use super::rules::credentials::Credentials;
 use super::rules::failure::Pauses;
+use crate::common::defaults;
 use crate::engine::{FillPolicy, Node};
 
 /// A policy over a node: what a layer is.
@@ -44,14 +44,14 @@ impl Default for Policy {
         Self {
             id: 1,
             fill: FillPolicy::default(),
-            pauses: Pauses { longest: Duration::from_secs(5), on_429: false },
+            pauses: Pauses { longest: defaults::MAX_RETRY_AFTER, on_429: false },
             key: KeyRules::default(),
             credentials: Credentials::default(),
             ignore_credentials: false,
             store_private: false,
             honor_client_no_cache: false,
-            purge_on_write: true,
-            max_body: 8 << 20,
+            purge_on_write: defaults::PURGE_ON_WRITE,
+            max_body: defaults::MAX_BODY,
             slice: 0,
             heuristic_ttl: Duration::ZERO,
             bypass_if: Predicates::default(),

@@ -3,12 +3,11 @@
 use std::io::Write;
 use std::sync::LazyLock;
 
-use http::{HeaderName, HeaderValue, Response};
+use http::{HeaderValue, Response};
 
+use crate::common::header_names::CACHE_STATUS;
 use crate::model::reason::Reason;
 use crate::model::status::CacheStatus;
-
-static CACHE_STATUS: HeaderName = HeaderName::from_static("cache-status");
 
 /// Above the sum of every part at its longest.
 const LONGEST_HEADER: usize = 128;

@@ -6,6 +6,7 @@ use super::entry::{Life, Metadata};
 use super::reason::Reason;
 use super::strategy::Strategy;
 use super::time::Timestamp;
+use crate::common::defaults;
 
 /// An expired entry stays this long, so that a 304 can renew it and its `Vary` is still known.
 const KEPT_FOR_REVALIDATION: Duration = Duration::from_secs(5 * 60);
@@ -32,9 +33,9 @@ pub(crate) struct Lifetimes {
 impl Default for Lifetimes {
     fn default() -> Self {
         Self {
-            ttl: Duration::from_secs(60),
-            negative_ttl: Duration::from_secs(30),
-            jitter: 0.1,
+            ttl: defaults::TTL,
+            negative_ttl: defaults::NEGATIVE_TTL,
+            jitter: defaults::JITTER,
             strategy: Strategy::single_flight(),
             stale_if_error: Duration::ZERO,
             early_refresh: 0.0,

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-const ONE_DAY: Duration = Duration::from_secs(24 * 60 * 60);
+use crate::common::defaults;
 
 /// What callers get once an entry has expired. A cold miss is one fill under every strategy.
 ///
@@ -44,7 +44,7 @@ impl Strategy {
     /// Stale-while-revalidate with no end to the window. A [warmed](crate::warm) entry stays until
     /// it is purged; for the others see [`drop_when_idle`](Self::drop_when_idle).
     pub const fn logical_expiry() -> Self {
-        Self(Kind::LogicalExpiry { idle: Some(ONE_DAY), warmed_only: false })
+        Self(Kind::LogicalExpiry { idle: Some(defaults::DROP_WHEN_IDLE), warmed_only: false })
     }
 
     /// Logical expiry for a flash sale: a URL that was never [warmed](crate::warm), or was purged
@@ -52,7 +52,7 @@ impl Strategy {
     ///
     /// When Redis cannot say, or has lost a warmed entry, the URL is filled as usual.
     pub const fn warmed_only() -> Self {
-        Self(Kind::LogicalExpiry { idle: Some(ONE_DAY), warmed_only: true })
+        Self(Kind::LogicalExpiry { idle: Some(defaults::DROP_WHEN_IDLE), warmed_only: true })
     }
 
     /// Under logical expiry, drops an expired entry that nobody has asked for in this long, so that

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
+use crate::common::figures::{FILL_TIME, WAIT_TIME};
 use crate::model::reason::Reason;
 use crate::stats::Timing;
 use crate::stats::striped::Striped;
@@ -45,8 +46,8 @@ impl Default for Counters {
         let stopwatch = |metric| Stopwatch { metric, timing: Mutex::default() };
         Self {
             stripes: Striped::default(),
-            wait_time: stopwatch("stampede_wait_seconds"),
-            fill_time: stopwatch("stampede_fill_seconds"),
+            wait_time: stopwatch(WAIT_TIME.name),
+            fill_time: stopwatch(FILL_TIME.name),
         }
     }
 }

@@ -33,9 +33,6 @@ pub(crate) const RECORD_ID_LEN: usize = 20;
 /// not keep its place for ever.
 const CLOCK_SLACK: Duration = Duration::from_secs(1);
 
-/// Of a body or a value. Redis takes nothing over 512 MB, and a record holds more than that alone.
-pub(crate) const LARGEST_RECORD: usize = 256 << 20;
-
 /// Variants kept for one URL. A further one replaces another, chosen at random.
 pub(crate) const MAX_VARIANTS: usize = 64;
 

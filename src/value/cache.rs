@@ -17,8 +17,10 @@ use super::error::{LoadError, PutError};
 use super::settings::Settings;
 use super::source::{Call, Loader, ValueEntry};
 use crate::cache::Cache;
+use crate::common::defaults;
+use crate::common::limits::{LARGEST_RECORD, LONGEST_WAIT};
 use crate::engine::fill::commit::put_without_fill;
-use crate::engine::{self, Caller, FillPolicy, Held, LONGEST_WAIT, Needs};
+use crate::engine::{self, Caller, FillPolicy, Held, Needs};
 use crate::error::{PurgeError, StoreError};
 use crate::model::expiry::Class;
 use crate::model::ids::Mark;
@@ -29,7 +31,6 @@ use crate::purge::inherit::{self, Inherited};
 use crate::purge::tags::Tags;
 use crate::purge::targets::value_target;
 use crate::stats::counters::Event;
-use crate::store::LARGEST_RECORD;
 use crate::warm::{self, WarmOutcome};
 
 /// A longer list is handled in parts of this many keys, which keeps it within the limit on Redis commands.
@@ -72,7 +73,13 @@ impl<K, V> ValueCache<K, V> {
     /// Single flight, a TTL of 60 s, and 30 s for a missing item.
     pub fn new(cache: &Cache, name: impl Into<String>) -> Self {
         let (node, policy) = (Arc::clone(&cache.node), FillPolicy::default());
-        Self(Arc::new(Settings { node, name: name.into(), policy, max_size: 8 << 20, tags: Vec::new() }))
+        Self(Arc::new(Settings {
+            node,
+            name: name.into(),
+            policy,
+            max_size: defaults::MAX_BODY,
+            tags: Vec::new(),
+        }))
     }
 
     /// How long a value is fresh. With zero, callers only share a load that is under way.

@@ -12,7 +12,7 @@ use http::{HeaderValue, Request, Response, StatusCode};
 use tower::ServiceExt;
 use tower_service::Service;
 
-use crate::http::key::FORWARDED_PROTO;
+use crate::common::header_names::FORWARDED_PROTO;
 use crate::model::reason::Reason;
 use crate::model::status::{CacheStatus, Kept, Outcome};
 

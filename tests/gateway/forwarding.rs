@@ -37,7 +37,13 @@ async fn http2_becomes_http1_with_its_authority_and_one_cookie_line() {
 
 #[tokio::test]
 async fn hop_by_hop_headers_stop_in_both_directions() {
-    let hops = [("connection", "x-hop"), ("x-hop", "1"), ("keep-alive", "timeout=5"), ("x-end", "1")];
+    let hops = [
+        ("connection", "x-hop"),
+        ("x-hop", "1"),
+        ("keep-alive", "timeout=5"),
+        ("proxy-authentication-info", "a"),
+        ("x-end", "1"),
+    ];
     let origin = Origin::start(move |_| async move { (header_map(&hops), "ok") }).await;
     let gateway = Gateway::start(&origin.url, "").await;
     let answer = send(gateway.address, request("POST", "/", &hops, "")).await;
@@ -121,11 +127,14 @@ async fn a_claim_that_the_origin_never_saw_is_not_in_the_key() {
 #[tokio::test]
 async fn a_header_spelled_with_underscores_cannot_fill_anothers_entry() {
     let origin = Origin::start(async |_| ([("vary", "X-Device")], "page")).await;
-    let gateway = Gateway::start(&origin.url, "--partition-header x-tenant").await;
+    let gateway = Gateway::start(&origin.url, "--partition-header x-tenant,x_shop_id").await;
     for (name, arrives, shared) in [
         ("accept_language", false, true),
         ("x_tenant", false, true),
+        ("x_shop-id", false, true),
         ("x_api_key", false, false),
+        ("x_auth_token", true, false),
+        ("x_http_method_override", false, false),
         ("x_device", true, false),
         ("request_id", true, true),
     ] {
@@ -203,6 +212,7 @@ async fn requests_that_could_be_read_two_ways_are_refused() {
         ("GET / HTTP/1.1", "400"),
         ("GET shop.test HTTP/1.1\r\nhost: a", "400"),
         ("POST / HTTP/1.1\r\nhost: a\r\ntransfer-encoding: gzip, chunked", "501"),
+        ("POST / HTTP/1.1\r\nhost: a\r\ntransfer-encoding: , chunked", "501"),
     ] {
         assert_eq!(&raw(gateway.address, &format!("{head}\r\n\r\n")).await[9..12], status, "{head}");
     }

@@ -67,6 +67,14 @@ async fn a_listed_method_is_cached_by_its_message_until_it_is_purged() {
 }
 
 #[tokio::test]
+async fn a_method_may_be_named_as_grpcurl_prints_it() {
+    let origin = Origin::start(echo).await;
+    let gateway = Gateway::start(&origin.url, "--grpc-method shop.Shops.Get").await;
+    send(gateway.address, call("Get", message("one"))).await;
+    assert!(send(gateway.address, call("Get", message("one"))).await.is_hit());
+}
+
+#[tokio::test]
 async fn a_stream_is_unbuffered_outlives_the_timeouts_and_ends_with_a_status_if_cut() {
     let origin = Origin::start(echo).await;
     let gateway =

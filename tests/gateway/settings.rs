@@ -107,6 +107,13 @@ fn the_sample_file_is_valid_as_windows_saves_it_too() {
 }
 
 #[test]
+fn a_limit_has_the_range_that_the_library_gives_it() {
+    let accepts = |flags| program(&format!("{CHECK} {flags}")).output().unwrap().status.success();
+    assert!(accepts("--max-waiting 0") && accepts("--max-fills 16777216"));
+    assert!(!accepts("--max-fills 0") && !accepts("--max-fills 16777217"));
+}
+
+#[test]
 fn settings_without_effect_get_a_warning() {
     let output = program(&format!("{CHECK} --stale 1m")).env("STAMPEDE_REDIS_URL", "x").output().unwrap();
     let warnings = String::from_utf8_lossy(&output.stderr);

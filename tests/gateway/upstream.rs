@@ -161,3 +161,19 @@ async fn an_https_upstream_is_verified_and_speaks_either_version() {
         assert_eq!(gateway.get("/a", &[]).await.text, text);
     }
 }
+
+#[tokio::test]
+async fn an_endless_stream_may_stay_silent_past_the_timeout() {
+    let origin = Origin::start(async |_| {
+        let (feed, body) = fed_body();
+        tokio::spawn(async move {
+            put(&feed, "one ");
+            sleep(Duration::from_secs(2)).await;
+            put(&feed, "two");
+        });
+        ([("content-type", "multipart/x-mixed-replace; boundary=frame")], body)
+    })
+    .await;
+    let gateway = Gateway::start(&origin.url, "--upstream-timeout 1s").await;
+    assert_eq!(gateway.get("/camera", &[]).await.text, "one two");
+}

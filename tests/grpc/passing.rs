@@ -109,6 +109,7 @@ async fn the_origin_gets_every_request_as_it_was_sent() {
         (grpc, vec![one.slice(..6)], None, Reason::RequestBody),
         (grpc, vec![Bytes::from_static(&[255; 9])], None, Reason::RequestBody),
         (grpc, vec![one.clone()], Some(fields("x-sum: 1")), Reason::RequestBody),
+        ("application/grpc ; charset=utf-8", vec![one.clone()], None, Reason::OriginFailed),
         ("application/grpc-web", vec![one.clone()], None, Reason::Method),
         ("application/json", vec![one], None, Reason::Method),
     ] {

@@ -38,7 +38,9 @@ async fn the_figures_of_two_caches_add_up_and_a_dropped_cache_leaves_the_gauges(
 
     busy.origin.hold();
     let herd = busy.herd(10, |_| get("/a"));
-    totals.come_to(&[("waiting", 9.0), ("filling", 1.0), ("redis_state unused", 2.0)]).await;
+    let expected =
+        [("waiting", 9.0), ("filling", 1.0), ("redis_state unused", 2.0), ("redis_state down", 0.0)];
+    totals.come_to(&expected).await;
 
     busy.origin.release();
     herd.all_get(200, "v1").await;
@@ -59,4 +61,16 @@ async fn the_figures_of_two_caches_add_up_and_a_dropped_cache_leaves_the_gauges(
 
     drop((busy, quiet));
     totals.come_to(&[("near_bytes", 0.0), ("redis_state unused", 0.0), ("requests_total", 14.0)]).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn every_metric_is_described() {
+    let recorder = DebuggingRecorder::new();
+    let _installed = metrics::set_default_local_recorder(&recorder);
+    let fleet = Fleet::new(Store::Memory, Origin::versions(), identity).await;
+    fleet.get(0, "/a").await;
+    sleep(ms(1100)).await;
+    let all = recorder.snapshotter().snapshot().into_vec();
+    let undescribed: Vec<_> = all.iter().filter(|(_, _, description, _)| description.is_none()).collect();
+    assert!(!all.is_empty() && undescribed.is_empty(), "{undescribed:?}");
 }

@@ -220,6 +220,20 @@ async fn failed_writes_grpc_calls_and_opted_out_layers_purge_nothing(store: Stor
     assert_eq!(purged_by(&opted_out, post(), 200).await, [false; 4]);
 }
 
+#[tokio::test]
+async fn only_a_post_with_a_type_of_grpc_is_taken_for_a_call() {
+    for (method, kind, purges) in [
+        ("POST", "application/grpc-web+proto", false),
+        ("POST", "application/grpc-web-text", false),
+        ("POST", "application/grpc-schema", true),
+        ("PUT", "application/grpc", true),
+    ] {
+        let fleet = Fleet::new(Store::Memory, Origin::versions(), identity).await;
+        let request = get("/shops/1").method(method).header("content-type", kind);
+        assert_eq!(purged_by(&fleet, request, 200).await[0], purges, "{method} {kind}");
+    }
+}
+
 async fn writes_to_other_paths_leave_an_entry_alone(store: Store) {
     let fleet = Fleet::new(store, Origin::versions(), identity).await;
     fleet.get(0, "/shops/1").await;

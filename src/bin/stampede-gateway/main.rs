@@ -1,15 +1,20 @@
-//! A caching reverse proxy, built on the public API of `tower-stampede`.
+//! A caching reverse proxy, built on the public API of `tower-stampede` and the rules in `common`.
 
 #![warn(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::indexing_slicing)]
 
 mod admin;
 mod cli;
+#[path = "../../common/mod.rs"]
+mod common;
 mod config;
 mod router;
 mod server;
 mod upstream;
 
 use std::process::ExitCode;
+
+// `common` names these through `crate::`, as it does in the library.
+use tower_stampede::{RedisState, Stats};
 
 use crate::cli::{commands, run, text};
 use crate::config::Config;

@@ -12,10 +12,11 @@ use tokio::time::{Instant, sleep_until};
 use uuid::Uuid;
 
 use super::outcome::{FillOutcome, FlightLeader};
+use crate::common::limits::LONGEST_WAIT;
 use crate::engine::caller::Caller;
 use crate::engine::node::Node;
 use crate::engine::read;
-use crate::engine::source::{LONGEST_WAIT, Source};
+use crate::engine::source::Source;
 use crate::model::codec::{Content, Record};
 use crate::model::entry::Entry;
 use crate::model::status::Kept;

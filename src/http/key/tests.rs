@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use http::Request;
+use http::{HeaderName, Request};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 

@@ -6,6 +6,7 @@ use http::header::{HeaderMap, HeaderName, HeaderValue};
 use sfv::{BareItem, Dictionary, ListEntry};
 
 use super::syntax;
+use crate::common::lists;
 
 pub(super) const CDN_CACHE_CONTROL: HeaderName = HeaderName::from_static("cdn-cache-control");
 
@@ -107,7 +108,7 @@ impl Directives {
 ///
 /// Semicolons and spaces also separate: whoever writes `private; max-age=60` means `private`.
 pub(super) fn parse(line: &HeaderValue) -> impl Iterator<Item = (&[u8], &[u8])> {
-    syntax::split(line.as_bytes(), b",; \t").map(|directive| {
+    lists::split(line.as_bytes(), b",; \t").map(|directive| {
         let (name, argument) = syntax::cut(directive, b'=');
         (name, syntax::unquoted(argument.unwrap_or_default()))
     })

@@ -3,8 +3,9 @@
 use http::header::{HeaderName, HeaderValue};
 
 use super::{pattern, syntax};
+use crate::common::header_names::{API_KEY, read_alike};
 
-/// Headers that are credentials under every policy, beside `Cookie`. CGI and its heirs read `_` as `-`.
+/// Headers that are credentials under every policy, beside `Cookie`.
 const TOKEN_HEADERS: [&str; 8] = [
     "api-key",
     "apikey",
@@ -12,7 +13,7 @@ const TOKEN_HEADERS: [&str; 8] = [
     "private-token",
     "proxy-authorization",
     "x-access-token",
-    "x-api-key",
+    API_KEY,
     "x-auth-token",
 ];
 
@@ -61,9 +62,8 @@ impl Credentials {
     }
 
     pub(crate) fn counts_header(&self, name: &[u8]) -> bool {
-        let dashed = || name.iter().map(|&byte| if byte == b'_' { b'-' } else { byte });
-        TOKEN_HEADERS.iter().any(|token| token.len() == name.len() && token.bytes().eq(dashed()))
-            || self.headers.iter().any(|added| added.as_str().as_bytes() == name)
+        TOKEN_HEADERS.iter().any(|token| read_alike(token.as_bytes(), name))
+            || self.headers.iter().any(|added| read_alike(added.as_ref(), name))
     }
 
     /// Lenient parsers trim Unicode spaces from a name.

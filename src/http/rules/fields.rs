@@ -1,35 +1,15 @@
-//! Fields that describe the connection, the framing or the entry, not the resource.
+//! Fields that describe the framing or the entry, not the resource.
 
 use std::time::SystemTime;
 
-use http::header::{CONNECTION, CONTENT_LENGTH, DATE, HeaderMap, HeaderName};
+use http::header::{CONTENT_LENGTH, DATE, HeaderMap};
 
 use super::syntax;
-
-const HOP_BY_HOP: [&str; 9] = [
-    "connection",
-    "keep-alive",
-    "proxy-authenticate",
-    "proxy-authentication-info",
-    "proxy-authorization",
-    "proxy-connection",
-    "te",
-    "transfer-encoding",
-    "upgrade",
-];
-
-/// Removes the fields that a cache must not store (RFC 9111 3.1, RFC 9110 7.6.1).
-pub(crate) fn strip_hop_by_hop(headers: &mut HeaderMap) {
-    let listed: Vec<_> =
-        syntax::list(headers, CONNECTION).filter_map(|name| HeaderName::from_bytes(name).ok()).collect();
-    for name in listed.iter().map(HeaderName::as_str).chain(HOP_BY_HOP) {
-        headers.remove(name);
-    }
-}
+use crate::common::lists;
 
 /// The declared length, unless it is malformed or its repeats disagree (RFC 9110 8.6).
 pub(crate) fn content_length(headers: &HeaderMap) -> Option<u64> {
-    syntax::agreed(syntax::list(headers, CONTENT_LENGTH).map(syntax::number))?
+    syntax::agreed(lists::list(headers, CONTENT_LENGTH).map(syntax::number))?
 }
 
 /// The tags in `Surrogate-Key`. CDNs differ on whether spaces or commas separate them, so both do.
@@ -40,7 +20,7 @@ pub(crate) fn surrogate_keys(headers: &HeaderMap) -> impl Iterator<Item = &[u8]>
 
 /// How an app tells nginx that each byte is wanted as it comes.
 pub(crate) fn forbids_buffering(headers: &HeaderMap) -> bool {
-    syntax::list(headers, "x-accel-buffering").any(|value| value.eq_ignore_ascii_case(b"no"))
+    lists::list(headers, "x-accel-buffering").any(|value| value.eq_ignore_ascii_case(b"no"))
 }
 
 /// Adds what a stored response needs: a length, since a HEAD has no body to take it from, and a date (RFC 9110 6.6.1).

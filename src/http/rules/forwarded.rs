@@ -3,6 +3,7 @@
 use http::header::{FORWARDED, HeaderMap};
 
 use super::syntax;
+use crate::common::lists;
 
 /// A part of the field that an origin may build links from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -18,9 +19,8 @@ pub(crate) enum Claim<'a> {
 /// Leaves out `for` and `by`, which differ for each client.
 pub(crate) fn claims(request: &HeaderMap) -> impl Iterator<Item = Claim<'_>> {
     let elements =
-        request.get_all(FORWARDED).into_iter().flat_map(|line| syntax::split(line.as_bytes(), b","));
-    elements
-        .flat_map(|element| [Claim::Hop].into_iter().chain(syntax::split(element, b";").filter_map(claim)))
+        request.get_all(FORWARDED).into_iter().flat_map(|line| lists::split(line.as_bytes(), b","));
+    elements.flat_map(|element| [Claim::Hop].into_iter().chain(lists::split(element, b";").filter_map(claim)))
 }
 
 fn claim(parameter: &[u8]) -> Option<Claim<'_>> {

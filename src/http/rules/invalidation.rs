@@ -6,7 +6,8 @@ use http::{StatusCode, Uri};
 use url::Url;
 
 use super::forwarded::{self, Claim};
-use super::syntax;
+use crate::common::header_names::FORWARDED_HOST;
+use crate::common::lists;
 
 /// Proxies in a row add a name each.
 const MAX_HOSTS: usize = 8;
@@ -15,7 +16,7 @@ const MAX_HOSTS: usize = 8;
 pub(crate) fn hosts(uri: &Uri, request: &HeaderMap) -> Vec<Authority> {
     let claimed = forwarded::claims(request)
         .filter_map(|claim| if let Claim::Host(host) = claim { Some(host) } else { None });
-    let named = syntax::list(request, HOST).chain(syntax::list(request, "x-forwarded-host")).chain(claimed);
+    let named = lists::list(request, HOST).chain(lists::list(request, &FORWARDED_HOST)).chain(claimed);
     uri.authority()
         .cloned()
         .into_iter()

@@ -7,7 +7,7 @@ pub(crate) mod failure;
 pub(crate) mod fields;
 pub(crate) mod forwarded;
 pub(crate) mod invalidation;
-pub(crate) mod pattern;
+mod pattern;
 pub(crate) mod provenance;
 pub(crate) mod query;
 pub(crate) mod request;

@@ -2,25 +2,6 @@
 
 use percent_encoding::percent_decode;
 
-/// Signs of a regular expression. Brackets, dots and `$` alone are not: `ids[]`, `.Auth.*` and `$top` are real.
-const REGEX_SIGNS: [&str; 15] =
-    ["\\", "|", "(", "?", "{", ".+", "]+", "]*", "_.*", "-.*", "[^", "[a-z", "[a-f", "[0-9", "^"];
-
-/// A mistyped name, such as `"a, b"` or `"*_id"`, would match nothing, and what it stands for would be shared.
-pub(crate) fn is_well_formed(pattern: &str) -> bool {
-    let is_foreign = |character: char| character.is_whitespace() || ";,=&\"*".contains(character);
-    !pattern.is_empty()
-        && !pattern.strip_suffix('*').unwrap_or(pattern).contains(is_foreign)
-        && !is_regular_expression(pattern)
-}
-
-fn is_regular_expression(pattern: &str) -> bool {
-    let lowercase = pattern.to_ascii_lowercase();
-    pattern == ".*"
-        || pattern.ends_with(['$', '+'])
-        || REGEX_SIGNS.iter().any(|sign| lowercase.contains(sign))
-}
-
 /// Whether a name, once percent-decoded, is one of `patterns`.
 pub(super) fn is_listed(patterns: &[String], name: &[u8]) -> bool {
     patterns.iter().any(|pattern| fits(pattern, percent_decode(name), |byte| byte))

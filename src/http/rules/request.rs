@@ -4,6 +4,7 @@ use http::header::{HeaderMap, HeaderValue};
 
 use super::credentials::{Credential, Credentials};
 use super::{cache_control, syntax};
+use crate::common::header_names::{METHOD_OVERRIDES, read_alike};
 use crate::model::reason::Reason;
 
 /// All that the cache needs to know of a request's headers, apart from its key.
@@ -38,15 +39,17 @@ pub(crate) fn traits(headers: &HeaderMap, credentials: &Credentials) -> Traits {
             }
             // These are for the origin alone (RFC 9111 4.3.2).
             "if-match" | "if-unmodified-since" => traits.bypass = Some(Reason::Precondition),
-            // Some frameworks would run another method, whose answer would be stored as the GET's.
-            "x-http-method-override" | "x-http-method" | "x-method-override" => {
-                traits.bypass = Some(Reason::Method);
-            }
+            // The other method's answer would be stored as the GET's.
+            other if overrides_method(other) => traits.bypass = Some(Reason::Method),
             _ => {}
         }
     }
     traits.reload = cache_control_reloads.unwrap_or(pragma_reloads);
     traits
+}
+
+fn overrides_method(name: &str) -> bool {
+    METHOD_OVERRIDES.iter().any(|known| read_alike(known.as_bytes(), name.as_bytes()))
 }
 
 fn asks_for_reload(line: &HeaderValue) -> bool {

@@ -9,6 +9,7 @@ use http::header::{
 use http::{Method, StatusCode};
 
 use super::{date, syntax};
+use crate::common::lists;
 
 /// Fields that are true only of a message with the whole body.
 const OF_THE_WHOLE: &[&str] = &["content-length", "content-digest", "content-md5", "trailer"];
@@ -88,7 +89,7 @@ fn describe_part(headers: &mut HeaderMap, content_range: String, length: u64) {
 fn client_has_it(request: &HeaderMap, stored: &HeaderMap) -> bool {
     if request.contains_key(IF_NONE_MATCH) {
         let current = syntax::single(stored, ETAG).map(opaque_tag);
-        return syntax::list(request, IF_NONE_MATCH)
+        return lists::list(request, IF_NONE_MATCH)
             .any(|tag| tag == b"*" || Some(opaque_tag(tag)) == current);
     }
     date::field(request, IF_MODIFIED_SINCE).is_some_and(|since| {
@@ -117,7 +118,7 @@ fn if_range_holds(request: &HeaderMap, stored: &HeaderMap) -> bool {
 /// One range of bytes (RFC 9110 14.1.2). A server may ignore any other `Range` (RFC 9110 14.2).
 fn byte_range(value: &[u8], body_len: u64) -> Option<Selection> {
     let (unit, ranges) = syntax::cut(value, b'=');
-    let mut ranges = syntax::members(ranges?);
+    let mut ranges = lists::members(ranges?);
     let (first, last) = syntax::cut(ranges.next()?, b'-');
     if !unit.eq_ignore_ascii_case(b"bytes") || ranges.next().is_some() {
         return None;

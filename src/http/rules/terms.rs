@@ -3,12 +3,12 @@
 use std::time::{Duration, SystemTime};
 
 use http::StatusCode;
-use http::header::{
-    AGE, CACHE_CONTROL, CONTENT_TYPE, DATE, EXPIRES, HeaderMap, HeaderName, PRAGMA, SET_COOKIE,
-};
+use http::header::{AGE, CACHE_CONTROL, DATE, EXPIRES, HeaderMap, HeaderName, PRAGMA, SET_COOKIE};
 
 use super::cache_control::{self, CDN_CACHE_CONTROL, Directives, FOREVER};
 use super::{date, syntax, vary};
+use crate::common::content_type::is_endless;
+use crate::common::lists;
 use crate::model::reason::Reason;
 
 /// The origin's terms for a response that may be shared.
@@ -122,7 +122,7 @@ fn check_shareable(status: StatusCode, headers: &HeaderMap, directives: &Directi
 /// How an app tells Varnish and Fastly, or nginx, to store nothing. Their other uses grant nothing here.
 fn refuses_proxies(headers: &HeaderMap) -> bool {
     Directives::read(headers, HeaderName::from_static("surrogate-control")).no_store
-        || syntax::list(headers, "x-accel-expires").any(|seconds| syntax::number(seconds) == Some(0))
+        || lists::list(headers, "x-accel-expires").any(|seconds| syntax::number(seconds) == Some(0))
 }
 
 /// These depend on the request's range or preconditions, which are not in the key.
@@ -135,14 +135,6 @@ fn is_understood(status: StatusCode) -> bool {
     matches!(status.as_u16(), 200..=205 | 300..=303 | 307 | 308 | 400..=417 | 421 | 422 | 426 | 500..=505)
 }
 
-fn is_endless(headers: &HeaderMap) -> bool {
-    syntax::list(headers, CONTENT_TYPE).any(|value| {
-        let media_type = syntax::cut(value, b';').0.trim_ascii();
-        media_type.eq_ignore_ascii_case(b"text/event-stream")
-            || media_type.eq_ignore_ascii_case(b"multipart/x-mixed-replace")
-    })
-}
-
 /// `Expires` less `Date` (RFC 9111 4.2.1). An invalid `Expires` is in the past (RFC 9111 5.3).
 fn lifetime_from_expires(headers: &HeaderMap, received_at: SystemTime) -> Option<Duration> {
     headers.contains_key(EXPIRES).then(|| {
@@ -153,7 +145,7 @@ fn lifetime_from_expires(headers: &HeaderMap, received_at: SystemTime) -> Option
 
 /// RFC 9111 4.2.3, except that a slow origin's own work does not age its response.
 fn initial_age(headers: &HeaderMap, requested_at: SystemTime, received_at: SystemTime) -> Duration {
-    let stated = syntax::list(headers, AGE).next().and_then(cache_control::seconds);
+    let stated = lists::list(headers, AGE).next().and_then(cache_control::seconds);
     let corrected = stated.map_or(Duration::ZERO, |age| age + between(requested_at, received_at));
     // `Date` is rounded down, and servers reuse it for a second. That must not use up `max-age=1`.
     let apparent = date::field(headers, DATE).map_or(0, |sent_at| between(sent_at, received_at).as_secs());

@@ -8,7 +8,9 @@ use http::header::{
     IF_MODIFIED_SINCE, IF_NONE_MATCH, IF_RANGE, LAST_MODIFIED, RANGE, VARY,
 };
 
-use super::{fields, syntax, terms};
+use super::{syntax, terms};
+use crate::common::hop_by_hop;
+use crate::common::lists;
 
 /// Removes what would make the origin's answer fit this client alone.
 pub(crate) fn ask_for_whole(request: &mut HeaderMap) {
@@ -41,7 +43,7 @@ pub(crate) fn confirms(stored: &HeaderMap, not_modified: &HeaderMap) -> bool {
 /// The stored headers as a 304 updates them (RFC 9111 3.2, 4.3.4).
 pub(crate) fn renewed(stored: &HeaderMap, not_modified: &HeaderMap) -> HeaderMap {
     let mut updates = not_modified.clone();
-    fields::strip_hop_by_hop(&mut updates);
+    hop_by_hop::strip(&mut updates);
     // These describe the stored bytes. A compressor may have weakened the tag, and not have touched the 304.
     for name in [CONTENT_LENGTH, CONTENT_ENCODING, CONTENT_RANGE] {
         updates.remove(name);
@@ -60,8 +62,8 @@ pub(crate) fn renewed(stored: &HeaderMap, not_modified: &HeaderMap) -> HeaderMap
         let _ = headers.try_append(name, value.clone());
     }
     // The stored bytes were chosen by the old `Vary`, of which middleware may repeat only its own part.
-    for name in syntax::list(stored, VARY) {
-        if !syntax::list(&headers, VARY).any(|known| known.eq_ignore_ascii_case(name))
+    for name in lists::list(stored, VARY) {
+        if !lists::list(&headers, VARY).any(|known| known.eq_ignore_ascii_case(name))
             && let Ok(name) = HeaderValue::from_bytes(name)
         {
             let _ = headers.try_append(VARY, name);

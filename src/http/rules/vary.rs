@@ -11,6 +11,7 @@ use smallvec::SmallVec;
 
 use super::query::QueryFilter;
 use super::syntax;
+use crate::common::lists;
 use crate::model::reason::Reason;
 
 const MAX_NAMES: usize = 32;
@@ -34,10 +35,10 @@ pub(crate) fn names(response: &HeaderMap) -> Result<Vec<HeaderName>, Reason> {
     // An origin that compresses and forgets `Vary` would have us send gzip to clients that cannot read it.
     let mut names = Vec::from_iter(response.contains_key(CONTENT_ENCODING).then_some(ACCEPT_ENCODING));
     // One that echoes `Origin` and forgets it would have us grant one site's access to another.
-    if syntax::list(response, ACCESS_CONTROL_ALLOW_ORIGIN).any(|allowed| allowed != b"*") {
+    if lists::list(response, ACCESS_CONTROL_ALLOW_ORIGIN).any(|allowed| allowed != b"*") {
         add(&mut names, ORIGIN);
     }
-    for member in syntax::list(response, VARY) {
+    for member in lists::list(response, VARY) {
         add(&mut names, HeaderName::from_bytes(member).ok().filter(|name| name != "*").ok_or(Reason::Vary)?);
         if names.len() > MAX_NAMES {
             return Err(Reason::Vary);
@@ -84,7 +85,7 @@ pub(crate) fn write_value(name: &HeaderName, request: &HeaderMap, out: &mut impl
                 out.extend(lowercase(choice).chain([b';']).chain(weight.to_be_bytes()));
             }
         }
-        _ => write_joined(LIST, lines.flat_map(|line| syntax::split(line, b",")), b",", out),
+        _ => write_joined(LIST, lines.flat_map(|line| lists::split(line, b",")), b",", out),
     }
 }
 
@@ -104,7 +105,7 @@ fn write_joined<'a>(
 /// A list of weighted choices in a fixed order (RFC 9110 12.4.2). None if empty or malformed.
 fn preferences<'a>(name: &HeaderName, request: &'a HeaderMap) -> Option<SmallVec<[Preference<'a>; 16]>> {
     let mut all: SmallVec<[Preference<'a>; 16]> =
-        syntax::list(request, name).map(preference).collect::<Option<_>>()?;
+        lists::list(request, name).map(preference).collect::<Option<_>>()?;
     if name == ACCEPT_ENCODING {
         all.sort_unstable_by(|a, b| lowercase(a.0).cmp(lowercase(b.0)).then(a.1.cmp(&b.1)));
     } else {

@@ -11,8 +11,8 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use tower_stampede::{Purge, WarmOutcome};
 use url::{Position, Url};
 
+use crate::common::header_names::FORWARDED_PROTO;
 use crate::router::intake::origin_form;
-use crate::server::message::FORWARDED_PROTO;
 
 const MAX_URLS: usize = 10_000;
 const MAX_URL: usize = 8 * 1024;
@@ -149,7 +149,7 @@ pub fn request_for(text: &str) -> Result<Request<Empty<Bytes>>, String> {
     let mut request = Request::get(target).header(HOST, &url[Position::BeforeHost..Position::AfterPort]);
     // The gateway has no TLS, so such a client comes through a terminator, which adds this.
     if url.scheme() == "https" {
-        request = request.header(FORWARDED_PROTO, "https");
+        request = request.header(&FORWARDED_PROTO, "https");
     }
     request.body(Empty::new()).map_err(|_| wrong())
 }

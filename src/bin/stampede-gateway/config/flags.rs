@@ -10,8 +10,11 @@ use ipnet::IpNet;
 
 use super::policy::Policy;
 use super::values::{self, Secret};
+use super::written;
+use crate::common::defaults;
+use crate::common::limits::MOST_PERMITS;
 
-const MANY: usize = 10_000_000;
+const MOST_CONNECTIONS: usize = 10_000_000;
 
 const GUIDE: &str = "\
 Examples:
@@ -81,31 +84,38 @@ pub struct CacheFlags {
     #[arg(long, value_name = "NAME", default_value = "stampede-gateway", value_parser = values::namespace)]
     pub namespace: String,
     /// Memory for hot entries, which are served without asking Redis; 0 turns it off
-    #[arg(long, value_name = "SIZE", default_value = "64MiB", value_parser = values::size)]
+    #[arg(long, value_name = "SIZE", value_parser = values::size)]
+    #[arg(default_value = written::size(defaults::NEAR_CACHE))]
     pub near_cache: usize,
     /// Memory for all entries when there is no Redis
-    #[arg(long, value_name = "SIZE", default_value = "256MiB", value_parser = values::size)]
+    #[arg(long, value_name = "SIZE", value_parser = values::size)]
+    #[arg(default_value = written::size(defaults::MEMORY_STORE))]
     pub memory_store: usize,
     /// How long a dead node's fill holds up the others
-    #[arg(long, value_name = "DURATION", default_value = "3s", value_parser = values::lease)]
+    #[arg(long, value_name = "DURATION", value_parser = values::lease)]
+    #[arg(default_value = written::duration(defaults::LEASE))]
     pub lease: Duration,
     /// How long a Redis command may take before the request goes on without it
-    #[arg(long, value_name = "DURATION", default_value = "250ms", value_parser = values::redis_timeout)]
+    #[arg(long, value_name = "DURATION", value_parser = values::redis_timeout)]
+    #[arg(default_value = written::duration(defaults::REDIS_TIMEOUT))]
     pub redis_timeout: Duration,
     /// A PEM file of the authorities that sign a rediss:// server's certificate
     #[arg(long, value_name = "FILE")]
     pub redis_ca: Option<PathBuf>,
     /// Fills at once; the rest queue
-    #[arg(long, value_name = "N", default_value = "1024", value_parser = values::count::<1, MANY>)]
+    #[arg(long, value_name = "N", value_parser = values::count::<1, MOST_PERMITS>)]
+    #[arg(default_value = defaults::MAX_FILLS.to_string())]
     pub max_fills: usize,
     /// Uncached calls that await the upstream's head at once, writes too; the rest queue [default: no limit]
-    #[arg(long, value_name = "N", value_parser = values::count::<1, MANY>)]
+    #[arg(long, value_name = "N", value_parser = values::count::<1, MOST_PERMITS>)]
     pub max_passes: Option<usize>,
     /// Background refreshes at once; the rest stay stale
-    #[arg(long, value_name = "N", default_value = "64", value_parser = values::count::<1, MANY>)]
+    #[arg(long, value_name = "N", value_parser = values::count::<1, MOST_PERMITS>)]
+    #[arg(default_value = defaults::MAX_REFRESHES.to_string())]
     pub max_refreshes: usize,
     /// Requests that may wait at once; the rest get 503
-    #[arg(long, value_name = "N", default_value = "16384", value_parser = values::count::<1, MANY>)]
+    #[arg(long, value_name = "N", value_parser = values::count::<0, MOST_PERMITS>)]
+    #[arg(default_value = defaults::MAX_WAITING.to_string())]
     pub max_waiting: usize,
 }
 
@@ -131,7 +141,7 @@ pub struct ProxyFlags {
     #[arg(long, value_name = "DURATION", default_value = "75s", value_parser = values::timeout)]
     pub idle_timeout: Duration,
     /// Client connections at once; the rest get 503
-    #[arg(long, value_name = "N", default_value = "20000", value_parser = values::count::<1, MANY>)]
+    #[arg(long, value_name = "N", default_value = "20000", value_parser = values::count::<1, MOST_CONNECTIONS>)]
     pub max_connections: usize,
 }
 

@@ -6,6 +6,7 @@ mod policy;
 mod repeats;
 mod setting;
 mod values;
+mod written;
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};

@@ -7,6 +7,8 @@ use http::{HeaderMap, HeaderName};
 use tower_stampede::{Cache, CacheLayer, Strategy};
 
 use super::values::{self, Limit};
+use super::written;
+use crate::common::defaults;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum StrategyName {
@@ -23,22 +25,26 @@ pub struct Policy {
     #[arg(long, value_name = "NAME", value_parser = values::choice::<StrategyName>)]
     pub strategy: Option<StrategyName>,
     /// How long a 200, 203 or 204 is fresh if the upstream does not say; 0 stores only what it marks
-    #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = values::duration)]
+    #[arg(long, value_name = "DURATION", value_parser = values::duration)]
+    #[arg(default_value = written::duration(defaults::TTL))]
     pub ttl: Duration,
     /// The window of stale-while-revalidate
     #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = values::duration)]
     pub stale: Duration,
     /// How long a 404 or 410 is remembered; 0 turns it off
-    #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = values::duration)]
+    #[arg(long, value_name = "DURATION", value_parser = values::duration)]
+    #[arg(default_value = written::duration(defaults::NEGATIVE_TTL))]
     pub negative_ttl: Duration,
     /// Shorten those two TTLs by up to this share, so that entries do not expire together
-    #[arg(long, value_name = "SHARE", default_value = "0.1", value_parser = values::number::<1>)]
+    #[arg(long, value_name = "SHARE", value_parser = values::number::<1>)]
+    #[arg(default_value = defaults::JITTER.to_string())]
     pub jitter: f64,
     /// How long an expired entry may stand in for a failing upstream [default: as the upstream says]
     #[arg(long, value_name = "DURATION", value_parser = values::duration)]
     pub stale_if_error: Option<Duration>,
     /// The longest pause in fills of one key that a 503's Retry-After buys; 0 turns it off
-    #[arg(long, value_name = "DURATION", default_value = "5s", value_parser = values::pause)]
+    #[arg(long, value_name = "DURATION", value_parser = values::pause)]
+    #[arg(default_value = written::duration(defaults::MAX_RETRY_AFTER))]
     pub max_retry_after: Duration,
     /// The same for a 429, for an upstream that limits the gateway as a whole
     #[arg(long)]
@@ -50,22 +56,28 @@ pub struct Policy {
     #[arg(long)]
     pub warmed_only: bool,
     /// Under logical-expiry, drop an entry that nobody asks for in this time; or never
-    #[arg(long, value_name = "DURATION", default_value = "1d", value_parser = values::limit)]
+    #[arg(long, value_name = "DURATION", value_parser = values::limit)]
+    #[arg(default_value = written::duration(defaults::DROP_WHEN_IDLE))]
     pub drop_when_idle: Limit,
     /// The longest wait for another request's fill; then a stale entry, or 504
-    #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = values::wait)]
+    #[arg(long, value_name = "DURATION", value_parser = values::wait)]
+    #[arg(default_value = written::duration(defaults::WAIT))]
     pub wait: Duration,
     /// How long the upstream may take to accept and answer, or stall in a body; then 504
     #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = values::timeout)]
     pub upstream_timeout: Duration,
     /// The largest body that is stored, up to 256MiB; larger ones stream through
-    #[arg(long, value_name = "SIZE", default_value = "8MiB", value_parser = values::body_size)]
+    #[arg(long, value_name = "SIZE", value_parser = values::body_size)]
+    #[arg(default_value = written::size(defaults::MAX_BODY as u64))]
     pub max_body: usize,
     /// Cache nothing
     #[arg(long)]
     pub bypass: bool,
-    /// Purge a path when a POST, PUT, PATCH or DELETE to it succeeds [default: true]
-    #[arg(long, default_value = "true")]
+    #[arg(help = format!(
+        "Purge a path when a POST, PUT, PATCH or DELETE to it succeeds [default: {}]",
+        defaults::PURGE_ON_WRITE
+    ))]
+    #[arg(long, default_value = defaults::PURGE_ON_WRITE.to_string())]
     pub purge_on_write: bool,
     /// Let a client's Cache-Control: no-cache reach the upstream. Anyone can then load it
     #[arg(long)]
@@ -162,7 +174,7 @@ impl Policy {
 
     /// Above the upstream's timeout, so that the proxy's 504 ends a hung fill and waiters share it.
     fn fill_timeout(&self) -> Duration {
-        self.upstream_timeout.saturating_mul(2).max(Duration::from_secs(60))
+        self.upstream_timeout.saturating_mul(2).max(defaults::FILL_TIMEOUT)
     }
 }
 

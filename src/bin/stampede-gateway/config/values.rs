@@ -9,6 +9,11 @@ use ipnet::IpNet;
 use tower_stampede::{Cache, CacheBuilder};
 use url::Url;
 
+use super::written;
+use crate::common::grpc;
+use crate::common::limits::{LARGEST_RECORD, LONGEST_WAIT};
+use crate::common::name_pattern::{self, Mistake};
+
 /// Far enough from the end of `Instant` that no deadline overflows.
 const LONGEST: Duration = Duration::from_secs(10 * 366 * 24 * 3600);
 
@@ -49,7 +54,7 @@ pub fn wait(text: &str) -> Result<Duration, String> {
 /// The layer would lower a longer one without a word.
 pub fn pause(text: &str) -> Result<Duration, String> {
     let pause = duration(text)?;
-    if pause > Duration::from_secs(24 * 3600) { Err(format!("{text:?} is over a day")) } else { Ok(pause) }
+    if pause > LONGEST_WAIT { Err(format!("{text:?} is over a day")) } else { Ok(pause) }
 }
 
 pub fn limit(text: &str) -> Result<Limit, String> {
@@ -69,7 +74,11 @@ pub fn size(text: &str) -> Result<usize, String> {
 /// The layer would lower a larger one without a word.
 pub fn body_size(text: &str) -> Result<usize, String> {
     let size = size(text)?;
-    if size > 256 << 20 { Err(format!("{text:?} is over 256MiB")) } else { Ok(size) }
+    if size > LARGEST_RECORD {
+        Err(format!("{text:?} is over {}", written::size(LARGEST_RECORD as u64)))
+    } else {
+        Ok(size)
+    }
 }
 
 pub fn count<const LEAST: usize, const MOST: usize>(text: &str) -> Result<usize, String> {
@@ -101,20 +110,15 @@ pub fn choice<T: clap::ValueEnum>(text: &str) -> Result<T, String> {
 /// Of a cookie or a query parameter. A mistyped one would match nothing, and so share too much.
 pub fn name(text: &str) -> Result<String, String> {
     let name = text.trim();
-    if name.is_empty() {
-        return Err("a name is empty".into());
-    }
-    if name.strip_suffix('*').unwrap_or(name).contains(|c: char| c.is_whitespace() || ";,=&\"*".contains(c)) {
-        return Err(format!("{text:?} is not one name, such as session, or a prefix, such as utm_*"));
-    }
-    let (signs, lowercase) = (
-        ["\\", "|", "(", "?", "{", ".+", "]+", "]*", "_.*", "-.*", "[^", "[a-z", "[a-f", "[0-9", "^"],
-        name.to_ascii_lowercase(),
-    );
-    if name == ".*" || name.ends_with(['$', '+']) || signs.iter().any(|sign| lowercase.contains(sign)) {
-        return Err(format!("{text:?} is a regular expression; write one name, or a prefix such as SESS*"));
-    }
-    Ok(name.into())
+    name_pattern::check(name).map(|()| name.into()).map_err(|mistake| match mistake {
+        Mistake::Empty => "a name is empty".into(),
+        Mistake::NotOneName => {
+            format!("{text:?} is not one name, such as session, or a prefix, such as utm_*")
+        }
+        Mistake::RegularExpression => {
+            format!("{text:?} is a regular expression; write one name, or a prefix such as SESS*")
+        }
+    })
 }
 
 pub fn header_name(text: &str) -> Result<HeaderName, String> {
@@ -177,14 +181,7 @@ pub fn token(text: &str) -> Result<Secret, String> {
 }
 
 pub fn grpc_method(text: &str) -> Result<String, String> {
-    let is_name = |name: &str| {
-        !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._".contains(&byte))
-    };
-    let method = text.trim().trim_start_matches('/');
-    match method.split_once('/') {
-        Some((service, name)) if is_name(service) && is_name(name) => Ok(format!("/{method}")),
-        _ => Err(format!("{text:?} is not a method such as /pkg.Service/Method")),
-    }
+    grpc::method_path(text).ok_or_else(|| format!("{text:?} is not a method such as /pkg.Service/Method"))
 }
 
 #[cfg(test)]

@@ -8,7 +8,9 @@ use http::header::{
 use http::uri::Scheme;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, StatusCode, Uri, Version};
 
-use crate::server::message::{FORWARDED_HOST, FORWARDED_PROTO, items, lists};
+use crate::common::header_names::{FORWARDED_HOST, FORWARDED_PROTO};
+use crate::common::{hop_by_hop, lists};
+use crate::server::message::has_token;
 
 pub type Refusal = (StatusCode, &'static str);
 
@@ -64,14 +66,14 @@ fn is_connection_based(credentials: &HeaderValue) -> bool {
 fn settle_hop_by_hop<B>(request: &mut Request<B>) -> Result<(), Refusal> {
     let upgrades = request.version() == Version::HTTP_11 && asks_for_upgrade(request.headers());
     let headers = request.headers_mut();
-    if items(headers, TRANSFER_ENCODING).any(|coding| !coding.eq_ignore_ascii_case(b"chunked")) {
+    if lists::tokens(headers, TRANSFER_ENCODING).any(|coding| !coding.eq_ignore_ascii_case(b"chunked")) {
         return Err((StatusCode::NOT_IMPLEMENTED, "the only transfer coding is chunked"));
     }
     // RFC 9110 §7.6.1. Dropped behind the cache, a named header would be in the key but not at the upstream.
-    let named = items(headers, CONNECTION).filter_map(|name| HeaderName::from_bytes(name).ok());
+    let named = hop_by_hop::named_in_connection(headers);
     let frames_the_request =
         |name: &HeaderName| matches!(*name, HOST | CONTENT_LENGTH | TRANSFER_ENCODING | TE | UPGRADE);
-    for name in named.filter(|name| !frames_the_request(name)).collect::<Vec<_>>() {
+    for name in named.into_iter().filter(|name| !frames_the_request(name)) {
         headers.remove(name);
     }
     if !upgrades {
@@ -83,7 +85,8 @@ fn settle_hop_by_hop<B>(request: &mut Request<B>) -> Result<(), Refusal> {
 /// An offer of HTTP/2 is declined: Java's client makes it on every request, and a tunnel that
 /// speaks HTTP/2 would carry requests past these checks.
 fn asks_for_upgrade(headers: &HeaderMap) -> bool {
-    lists(headers, CONNECTION, "upgrade") && !["h2c", "h2"].iter().any(|name| lists(headers, UPGRADE, name))
+    has_token(headers, CONNECTION, "upgrade")
+        && !["h2c", "h2"].iter().any(|name| has_token(headers, UPGRADE, name))
 }
 
 /// Leaves the host in one place: the URI on HTTP/2, and `Host` otherwise (RFC 9112 §3.2).
@@ -125,7 +128,7 @@ fn move_scheme_to_header<B>(request: &mut Request<B>) {
     parts.scheme = Some(Scheme::HTTP);
     if let Ok(uri) = Uri::from_parts(parts) {
         *request.uri_mut() = uri;
-        request.headers_mut().entry(FORWARDED_PROTO).or_insert(HeaderValue::from_static("https"));
+        request.headers_mut().entry(&FORWARDED_PROTO).or_insert(HeaderValue::from_static("https"));
     }
 }
 
@@ -137,11 +140,11 @@ fn drop_implied_forwarding<B>(request: &mut Request<B>) {
     let authority = request.uri().authority().map(|authority| authority.as_str().as_bytes());
     let host = authority.or_else(|| headers.get(HOST).map(HeaderValue::as_bytes));
     let (same_host, plain) =
-        (host.is_some_and(|host| only(FORWARDED_HOST, host)), only(FORWARDED_PROTO, b"http"));
+        (host.is_some_and(|host| only(&FORWARDED_HOST, host)), only(&FORWARDED_PROTO, b"http"));
     if same_host {
-        request.headers_mut().remove(FORWARDED_HOST);
+        request.headers_mut().remove(&FORWARDED_HOST);
     }
     if plain {
-        request.headers_mut().remove(FORWARDED_PROTO);
+        request.headers_mut().remove(&FORWARDED_PROTO);
     }
 }

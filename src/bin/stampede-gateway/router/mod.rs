@@ -20,9 +20,10 @@ use tower::{BoxError, Layer, Service, ServiceExt};
 use tower_stampede::{Cache, CacheBody, CacheLayer, CacheService, GrpcCacheLayer};
 
 use self::pattern::{Decoded, Pattern};
+use crate::common::grpc;
 use crate::config::{Config, Policy};
 use crate::server::Place;
-use crate::server::message::{BoxBody, boxed, is_grpc, plain, with_boxed_body};
+use crate::server::message::{BoxBody, boxed, plain, with_boxed_body};
 use crate::upstream::{Forwarding, Peer, Pool, Proxy, Tie, keyed_by_default, reserved};
 
 pub type SiteBody = Either<CacheBody<BoxBody>, BoxBody>;
@@ -149,7 +150,7 @@ impl Visit {
         }
         let tied = self.tie.pool_for(request.version(), findings.signs_in, &route.forwarding.pool);
         let layers = if tied.is_some() { &route.bypassing } else { &route.cached };
-        if is_grpc(&request) {
+        if grpc::is_call(request.method(), request.headers()) {
             let proxy = route.proxy(self.peer, tied).map_request(with_boxed_body);
             let call = layers.grpc.layer(proxy).oneshot(request);
             return future::Either::Right(aside(call.map(|Ok(response)| response.map(boxed))));

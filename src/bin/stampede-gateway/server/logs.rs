@@ -9,6 +9,7 @@ use tracing::Level;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
+use crate::common::header_names::CACHE_STATUS;
 use crate::config::{LogFormat, LogLevel, ProcessFlags};
 
 const ACCESS: &str = "access";
@@ -53,7 +54,7 @@ impl Access {
 
     /// The query is left out, since it may hold a token.
     pub fn log<B>(&self, response: &Response<B>) {
-        let cache = response.headers().get_all("cache-status").iter().next_back();
+        let cache = response.headers().get_all(&CACHE_STATUS).iter().next_back();
         tracing::info!(
             target: ACCESS,
             client = %self.client,

@@ -17,7 +17,7 @@ use crate::cli::text::causes;
 pub enum Kind {
     /// Cut after this long a silence.
     Document(Duration),
-    EventStream,
+    Endless,
     /// A failure becomes the call's status.
     Grpc,
 }
@@ -40,7 +40,7 @@ impl Download {
         self.body = None;
         match self.kind {
             Kind::Grpc => Ok(Frame::trailers(failure.grpc_trailers())),
-            Kind::Document(_) | Kind::EventStream => Err(failure.into()),
+            Kind::Document(_) | Kind::Endless => Err(failure.into()),
         }
     }
 }

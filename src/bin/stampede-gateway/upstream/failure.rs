@@ -4,6 +4,7 @@ use http::header::CONTENT_TYPE;
 use http::{HeaderMap, HeaderValue, Response, StatusCode};
 use tower::BoxError;
 
+use crate::common::grpc;
 use crate::server::message::{BoxBody, plain};
 
 #[derive(Debug, thiserror::Error)]
@@ -38,7 +39,7 @@ impl Failure {
     pub fn grpc_response(&self) -> Response<BoxBody> {
         let mut response = Response::new(BoxBody::default());
         *response.headers_mut() = self.grpc_trailers();
-        response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/grpc"));
+        response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(grpc::MEDIA_TYPE));
         response
     }
 

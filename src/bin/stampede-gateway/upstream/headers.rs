@@ -3,28 +3,17 @@
 use std::net::IpAddr;
 
 use http::header::{
-    CONNECTION, CONTENT_LENGTH, COOKIE, EXPECT, HOST, PROXY_AUTHENTICATE, PROXY_AUTHORIZATION, TE,
-    TRANSFER_ENCODING, UPGRADE, VARY, VIA,
+    CONNECTION, CONTENT_LENGTH, COOKIE, EXPECT, HOST, TE, TRANSFER_ENCODING, UPGRADE, VARY, VIA,
 };
 use http::request::Parts;
 use http::{HeaderMap, HeaderName, HeaderValue, Version};
 
-use crate::server::message::{FORWARDED_HOST, FORWARDED_PROTO, items, lists};
+use crate::common::header_names::{API_KEY, FORWARDED_HOST, FORWARDED_PROTO, METHOD_OVERRIDES, read_alike};
+use crate::common::hop_by_hop;
+use crate::server::message::has_token;
 
 const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 const REAL_IP: HeaderName = HeaderName::from_static("x-real-ip");
-
-static HOP_BY_HOP: [HeaderName; 9] = [
-    CONNECTION,
-    PROXY_AUTHENTICATE,
-    PROXY_AUTHORIZATION,
-    TE,
-    TRANSFER_ENCODING,
-    UPGRADE,
-    HeaderName::from_static("http2-settings"),
-    HeaderName::from_static("keep-alive"),
-    HeaderName::from_static("proxy-connection"),
-];
 
 /// Headers that say who the client is.
 const ADDRESS_CLAIMS: &[&str] = &[
@@ -54,8 +43,8 @@ const URL_CLAIMS: &[&str] = &[
     "x-url-scheme",
 ];
 
-/// Starts of headers that the cache goes by under any policy, or that responses often vary by.
-const HEEDED: &[&str] = &["accept-", "user-agent", "x-api-key", "x-http-method", "x-method-override"];
+/// Starts of headers that responses often vary by.
+const OFTEN_VARIED_BY: [&str; 2] = ["accept-", "user-agent"];
 
 /// Who sent a request.
 #[derive(Clone, Copy)]
@@ -81,14 +70,14 @@ pub fn forward(request: &mut Parts, peer: Peer, keyed: &[HeaderName]) {
         headers.insert(HOST, authority);
     }
 
-    let takes_trailers = lists(headers, TE, "trailers");
+    let takes_trailers = has_token(headers, TE, "trailers");
     let believed = |name: &HeaderName| {
-        name == FORWARDED_PROTO
+        *name == FORWARDED_PROTO
             || peer.trusted && (ADDRESS_CLAIMS.contains(&name.as_str()) || keyed.contains(name))
     };
     // hyper has answered `Expect` itself by the time that the body is read.
     let dropped = |name: &&HeaderName| {
-        HOP_BY_HOP.contains(name)
+        hop_by_hop::ALWAYS.contains(name)
             || *name == EXPECT
             || is_claim(name) && !believed(name)
             || is_disguised(name, keyed)
@@ -108,9 +97,9 @@ pub fn forward(request: &mut Parts, peer: Peer, keyed: &[HeaderName]) {
         join_lines(headers, FORWARDED_FOR, b", ");
     }
     if let Some(host) = headers.get(HOST).cloned() {
-        headers.entry(FORWARDED_HOST).or_insert(host);
+        headers.entry(&FORWARDED_HOST).or_insert(host);
     }
-    headers.entry(FORWARDED_PROTO).or_insert(HeaderValue::from_static("http"));
+    headers.entry(&FORWARDED_PROTO).or_insert(HeaderValue::from_static("http"));
     headers.append(VIA, via(request.version));
     join_lines(headers, VIA, b", ");
     // RFC 9113 §8.2.3
@@ -119,7 +108,7 @@ pub fn forward(request: &mut Parts, peer: Peer, keyed: &[HeaderName]) {
 
 /// The forwarding headers that the cache's own key covers.
 pub fn keyed_by_default(ignore_host: bool) -> Option<HeaderName> {
-    (!ignore_host).then_some(FORWARDED_HOST)
+    (!ignore_host).then(|| FORWARDED_HOST.clone())
 }
 
 /// Makes the upstream's headers those for the cache and the client.
@@ -128,12 +117,9 @@ pub fn relay(headers: &mut HeaderMap) {
     if headers.contains_key(TRANSFER_ENCODING) {
         headers.remove(CONTENT_LENGTH);
     }
-    let named = items(headers, CONNECTION).filter_map(|name| HeaderName::from_bytes(name).ok());
-    for name in named.collect::<Vec<_>>().iter().chain(&HOP_BY_HOP) {
-        headers.remove(name);
-    }
+    hop_by_hop::strip(headers);
     // The client's address is added behind the cache, which could not tell these variants apart.
-    if ADDRESS_CLAIMS.iter().any(|name| lists(headers, VARY, name)) {
+    if ADDRESS_CLAIMS.iter().any(|name| has_token(headers, VARY, name)) {
         headers.append(VARY, HeaderValue::from_static("*"));
     }
 }
@@ -145,7 +131,7 @@ pub fn aliases(request: &HeaderMap) -> Vec<String> {
 
 /// Keeps a response from being shared if `X_Device`, say, may have chosen its variant.
 pub fn distrust_aliases(response: &mut HeaderMap, aliases: &[String]) {
-    if aliases.iter().any(|alias| lists(response, VARY, alias)) {
+    if aliases.iter().any(|alias| has_token(response, VARY, alias)) {
         response.append(VARY, HeaderValue::from_static("*"));
     }
 }
@@ -162,9 +148,14 @@ fn alias(name: &HeaderName) -> Option<String> {
 }
 
 /// Whether an upstream may take the header for one that the cache found absent.
+///
+/// Credentials other than the API key pass, since clients do sign in with the likes of `Private_Token`.
+/// The cache counts those in either spelling.
 fn is_disguised(name: &HeaderName, keyed: &[HeaderName]) -> bool {
     let is_heeded = |alias: String| {
-        HEEDED.iter().any(|start| alias.starts_with(start)) || keyed.iter().any(|keyed| *keyed == *alias)
+        let mut starts = OFTEN_VARIED_BY.iter().chain(&METHOD_OVERRIDES).chain(&[API_KEY]);
+        starts.any(|start| alias.starts_with(start))
+            || keyed.iter().any(|keyed| read_alike(keyed.as_ref(), name.as_ref()))
     };
     alias(name).is_some_and(is_heeded) && !keyed.contains(name)
 }

@@ -30,7 +30,8 @@ pub use self::pool::Pool;
 pub use self::tie::Tie;
 use self::upload::{Progress, Upload};
 use crate::cli::text::causes;
-use crate::server::message::{BoxBody, has_type, is_grpc};
+use crate::common::{content_type, grpc};
+use crate::server::message::BoxBody;
 
 /// How one route reaches the upstream.
 pub struct Forwarding {
@@ -70,7 +71,7 @@ impl Service<Request<BoxBody>> for Proxy {
 
 impl Proxy {
     async fn answer(self, request: Request<Upload>, progress: Progress) -> Response<BoxBody> {
-        let grpc = is_grpc(&request);
+        let grpc = grpc::is_call(request.method(), request.headers());
         let (method, uri) = (request.method().clone(), request.uri().clone());
         // A gRPC client may stream its messages at any pace.
         let client_timeout = (!grpc).then_some(self.forwarding.client_timeout);
@@ -114,8 +115,8 @@ impl Proxy {
         headers::distrust_aliases(response.headers_mut(), &aliases);
         let kind = if grpc {
             Kind::Grpc
-        } else if has_type(response.headers(), "text/event-stream") {
-            Kind::EventStream
+        } else if content_type::is_endless(response.headers()) {
+            Kind::Endless
         } else {
             Kind::Document(*upstream_timeout)
         };

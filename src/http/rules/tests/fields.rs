@@ -1,5 +1,6 @@
 use super::headers;
-use crate::http::rules::fields::{content_length, strip_hop_by_hop, surrogate_keys};
+use crate::common::hop_by_hop;
+use crate::http::rules::fields::{content_length, surrogate_keys};
 
 #[test]
 fn hop_by_hop_fields_go_and_the_rest_stay() {
@@ -7,10 +8,18 @@ fn hop_by_hop_fields_go_and_the_rest_stay() {
     let mut all = headers(&format!(
         "connection: close, X-Hop, not a name\nconnection: x-other\nx-hop: 1\nx-hop: 2\nx-other: 1\n\
          keep-alive: timeout=5\nproxy-authenticate: a\nproxy-authentication-info: a\nproxy-authorization: a\n\
-         proxy-connection: close\nte: trailers\ntransfer-encoding: chunked\nupgrade: h2c\n{kept}"
+         proxy-connection: close\nte: trailers\ntransfer-encoding: chunked\nupgrade: h2c\nhttp2-settings: a\n\
+         {kept}"
     ));
-    strip_hop_by_hop(&mut all);
+    hop_by_hop::strip(&mut all);
     assert_eq!(all, headers(kept));
+}
+
+#[test]
+fn quotes_hide_no_name_in_connection() {
+    let mut all = headers("connection: \"a, x-hop, b\"\nx-hop: 1\nx-end: 1");
+    hop_by_hop::strip(&mut all);
+    assert_eq!(all, headers("x-end: 1"));
 }
 
 #[test]

@@ -9,6 +9,7 @@ use proptest::test_runner::RngSeed;
 
 use super::vary::value;
 use super::{headers, strings};
+use crate::common::hop_by_hop;
 use crate::http::rules::credentials::Credentials;
 use crate::http::rules::request;
 use crate::http::rules::selection::{self, Selection};
@@ -53,7 +54,7 @@ proptest! {
         invalidation::changed_paths(&Uri::from_static("/a"), &invalidation::hosts(&Uri::from_static("/a"), &one), StatusCode::OK, &other);
         validation::renewed_with_credentials(&one, &other, SystemTime::UNIX_EPOCH);
         fields::content_length(&one);
-        fields::strip_hop_by_hop(&mut one);
+        hop_by_hop::strip(&mut one);
     }
 
     #[test]

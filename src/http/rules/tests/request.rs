@@ -1,8 +1,8 @@
 use http::HeaderName;
 
 use super::{headers, strings};
+use crate::common::name_pattern;
 use crate::http::rules::credentials::{Credential, Credentials};
-use crate::http::rules::pattern;
 use crate::http::rules::query::QueryFilter;
 use crate::http::rules::request::{Traits, traits};
 use crate::model::reason::Reason;
@@ -28,6 +28,7 @@ fn some_requests_are_for_the_origin_alone() {
         ("x-http-method-override: DELETE", Reason::Method),
         ("x-http-method: DELETE", Reason::Method),
         ("x-method-override: DELETE", Reason::Method),
+        ("x_http_method_override: DELETE", Reason::Method),
     ] {
         assert_eq!(plain(lines).bypass, Some(reason), "{lines}");
     }
@@ -43,6 +44,16 @@ fn conditions_ranges_and_reloads_are_noticed() {
         assert!(plain(lines).reload, "{lines}");
     }
     assert!(!plain("pragma: no-cache\ncache-control: max-age=5").reload);
+}
+
+#[test]
+fn an_added_credential_counts_with_dashes_or_underscores() {
+    for named in ["x-user-id", "x_user_id"] {
+        let added = Credentials { headers: vec![HeaderName::from_static(named)], cookies: Vec::new() };
+        let credential = |name| traits(&headers(&format!("{name}: a")), &added).credential;
+        assert_eq!(["x-user-id", "x_user_id", "x_user-id"].map(credential), [Credential::Header; 3]);
+        assert_eq!(credential("x-user-ids"), Credential::None);
+    }
 }
 
 #[test]
@@ -74,12 +85,12 @@ fn a_regular_expression_is_no_name_but_real_names_are() {
         "S?SESS",
         "a{2}",
     ] {
-        assert!(!pattern::is_well_formed(typed), "{typed}");
+        assert!(name_pattern::check(typed).is_err(), "{typed}");
     }
     for typed in
         ["ids[]", "filter[created-at]", "$top", ".AspNetCore.*", "next-auth.*", "__Host-sid", "SESS*", "*"]
     {
-        assert!(pattern::is_well_formed(typed), "{typed}");
+        assert!(name_pattern::check(typed).is_ok(), "{typed}");
     }
 }
 

@@ -155,6 +155,7 @@ fn some_responses_are_never_shared() {
         ("vary: \nvary: *", Reason::Vary),
         ("vary: accept cookie", Reason::Vary),
         ("content-type: Text/Event-Stream ; charset=utf-8", Reason::Stream),
+        ("content-type: text/event-stream+json", Reason::Stream),
         ("content-type: multipart/x-mixed-replace;boundary=a", Reason::Stream),
     ] {
         assert_eq!(read(200, lines), Err(reason), "{lines}");

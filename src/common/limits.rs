@@ -1,0 +1,12 @@
+//! The most that a setting can be. Where the library lowers a larger value, the gateway refuses it.
+
+use std::time::Duration;
+
+/// Longer waits are cut to this, which keeps every deadline representable.
+pub(crate) const LONGEST_WAIT: Duration = Duration::from_secs(24 * 60 * 60);
+
+/// Of a body or a value. Redis takes nothing over 512 MB, and a record holds more than that alone.
+pub(crate) const LARGEST_RECORD: usize = 256 << 20;
+
+/// Of fills, passes, refreshes or waiting requests.
+pub(crate) const MOST_PERMITS: usize = 1 << 24;
