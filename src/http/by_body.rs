@@ -18,9 +18,11 @@ use super::invalidate::IsHarmless;
 use super::layer::CacheLayer;
 use super::request::BodyDigest;
 use super::rules::fields;
+use super::rules::request::traits;
 use super::service::CacheService;
 use crate::body::{CacheBody, ReplayBody};
 use crate::model::ids::Digest;
+use crate::model::reason::Reason;
 
 /// A client that states no length may be waiting for a reply before it sends more.
 const PATIENCE: Duration = Duration::from_secs(1);
@@ -42,7 +44,8 @@ impl CacheLayer {
     /// Call it after the other settings.
     ///
     /// The method, the body's bytes, `Content-Type` and `Content-Encoding` join the key. Such a read purges nothing,
-    /// under an outer layer too. Any other POST is a write as usual, and purges the reads of its path.
+    /// under an outer layer too. Any other POST is a write as usual, and purges the reads of its path. That includes
+    /// one over the limit, so set [`purge_on_write(false)`](Self::purge_on_write) for a route that never writes.
     ///
     /// ```
     /// use axum::{Router, routing::post};
@@ -69,15 +72,20 @@ impl<S> Layer<S> for BodyCacheLayer {
 }
 
 impl BodyCacheLayer {
+    /// A POST that stands for another method, or has a precondition, may write whatever its body says.
+    fn may_be_read(&self, head: &Parts) -> bool {
+        let bypass = || traits(&head.headers, &self.layer.route.policy.credentials).bypass;
+        matches!(head.method, Method::POST | Method::QUERY)
+            && matches!(bypass(), None | Some(Reason::RequestBody))
+    }
+
     async fn digest_of_read<B: Body<Data = Bytes>>(
         &self,
         head: &Parts,
         body: &mut ReplayBody<B>,
     ) -> Option<Digest> {
         let length = fields::content_length(&head.headers).or(body.size_hint().exact());
-        if !matches!(head.method, Method::POST | Method::QUERY)
-            || length.is_some_and(|length| length > self.max_request as u64)
-        {
+        if !self.may_be_read(head) || length.is_some_and(|length| length > self.max_request as u64) {
             return None;
         }
         let reading = body.read_ahead(|read| read.len() > self.max_request);
@@ -129,6 +137,8 @@ where
         async move {
             // Nothing has been written while the body is read, so a client that hangs up purges nothing.
             IsHarmless::set(&head, true);
+            // The innermost layer caches, so an outer one's verdict does not count here.
+            head.extensions.remove::<BodyDigest>();
             if let Some(digest) = settings.digest_of_read(&head, &mut body).await {
                 head.extensions.insert(BodyDigest(digest));
             }
