@@ -3,6 +3,7 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod by_body;
 mod failures;
 mod hit_for_pass;
 mod hot_keys;
@@ -15,5 +16,6 @@ mod runtimes;
 mod servers;
 mod settings;
 mod single_flight;
+mod soft_timeout;
 mod strategies;
 mod warm_up;

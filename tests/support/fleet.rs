@@ -182,7 +182,15 @@ where
     S: Service<Request<String>, Response = Response<B>, Error: Into<BoxError>>,
     B: Body<Error: Into<BoxError>>,
 {
-    let (head, body) = match service.oneshot(request.body(String::new()).unwrap()).await {
+    send_body(service, request, String::new()).await
+}
+
+pub async fn send_body<S, ReqB, B>(service: S, request: Builder, body: ReqB) -> Answer
+where
+    S: Service<Request<ReqB>, Response = Response<B>, Error: Into<BoxError>>,
+    B: Body<Error: Into<BoxError>>,
+{
+    let (head, body) = match service.oneshot(request.body(body).unwrap()).await {
         Ok(response) => response.into_parts(),
         Err(error) => {
             return Answer {

@@ -8,7 +8,7 @@ pub mod redis;
 
 use std::time::Duration;
 
-pub use self::fleet::{Answer, Fleet, Herd, Store, get, send};
+pub use self::fleet::{Answer, Fleet, Herd, Store, get, send, send_body};
 pub use self::origin::{Call, Origin, Reply};
 pub use self::redis::Redis;
 
