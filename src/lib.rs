@@ -93,7 +93,8 @@ pub use crate::warm::{WarmOutcome, warm};
 
 /// Compiles the manual's code.
 #[cfg(doctest)]
-#[doc = include_str!("../README.md")]
+#[cfg_attr(feature = "values", doc = include_str!("../README.md"))]
+#[cfg_attr(feature = "values", doc = include_str!("../docs/recipes.md"))]
 #[doc = include_str!("../docs/strategies.md")]
 #[doc = include_str!("../docs/what-is-cached.md")]
 #[doc = include_str!("../docs/purging.md")]
