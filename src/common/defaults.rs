@@ -4,6 +4,7 @@ use std::time::Duration;
 
 pub(crate) const NEAR_CACHE: u64 = 64 << 20;
 pub(crate) const MEMORY_STORE: u64 = 256 << 20;
+pub(crate) const BODY_MEMORY: u64 = 256 << 20;
 pub(crate) const LEASE: Duration = Duration::from_secs(3);
 pub(crate) const REDIS_TIMEOUT: Duration = Duration::from_millis(250);
 pub(crate) const MAX_FILLS: usize = 1024;

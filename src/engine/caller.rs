@@ -1,15 +1,16 @@
 //! One caller on the slow path: what it wants, how long it has waited, and how it is answered.
 
+use std::future::pending;
 use std::sync::Arc;
 
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep_until};
 use uuid::Uuid;
 
 use super::limits::{GroupMember, Held, QueuePlace};
 use super::node::Node;
 use super::source::Source;
 use crate::model::entry::{Entry, Metadata, Vary};
-use crate::model::expiry::{self, Class, Lifetimes, Reuse};
+use crate::model::expiry::{Class, Lifetimes, Reuse};
 use crate::model::ids::Digest;
 use crate::model::key::Key;
 use crate::model::reason::Reason;
@@ -124,12 +125,12 @@ impl<S: Source> Caller<S> {
         self.setbacks.get_mut(setback as usize).is_some_and(|borne| !std::mem::replace(borne, true))
     }
 
-    /// When it stops waiting and takes the stale entry, if it has one that will still do then.
-    pub(super) fn soft_deadline(&self) -> Option<Instant> {
-        let deadline = self.arrived + self.source.policy().soft_timeout?;
-        let (life, then) = (&self.stale_for(Reuse::OnError)?.meta.life, self.node().clock.at(deadline));
-        let reuse = expiry::reuse_when_stale(life, self.lifetimes(), life.fresh_until, then);
-        (reuse >= Reuse::OnError).then_some(deadline)
+    /// Ends when it is time to take the stale entry, if that is allowed, and wait no longer. That may be never.
+    pub(super) async fn soft_timeout(&self) {
+        match self.source.policy().soft_timeout.filter(|_| self.stale.is_some()) {
+            Some(patience) => sleep_until(self.arrived + patience).await,
+            None => pending().await,
+        }
     }
 
     /// `None` refuses a fill under `warmed_only`. Otherwise, whether its entry counts as warmed.

@@ -1,10 +1,11 @@
 //! The slow path from top to bottom: join the key's flight or lead it, wait, and act on its outcome.
 
-use std::ops::ControlFlow;
+use std::ops::ControlFlow::{self, Break, Continue};
 use std::sync::Arc;
 
+use futures_util::FutureExt;
 use tokio::sync::watch;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, sleep_until};
 
 use super::back_off::Pause;
 use super::caller::{Caller, Setback};
@@ -47,14 +48,17 @@ pub(crate) async fn serve<S: Source>(mut caller: Box<Caller<S>>, mut origin: S::
         let (flight, leader) = caller.node().flights.join(caller.lease_name(), failed.as_deref());
         if let Some(leader) = leader {
             (caller, origin) = match lead(caller, origin, leader).await {
-                ControlFlow::Break(answer) => return answer,
-                ControlFlow::Continue(unanswered) => unanswered,
+                Break(answer) => return answer,
+                Continue(unanswered) => unanswered,
             };
         }
         if let Some(reason) = caller.passed {
             return S::pass(caller, origin, reason).await;
         }
-        let outcome = wait(&mut caller, &flight).await;
+        let outcome = match wait(&mut caller, &flight).await {
+            Continue(outcome) => outcome,
+            Break(stale) => return stale,
+        };
         let was_fill = flight.watch().borrow().filling.is_some();
         failed = matches!(outcome, FillOutcome::Failed(_) | FillOutcome::Unshareable(_)).then_some(flight);
         rounds += u8::from(!matches!(
@@ -75,24 +79,24 @@ pub(crate) async fn serve<S: Source>(mut caller: Box<Caller<S>>, mut origin: S::
     }
 }
 
-/// Watches a flight until it ends, or until this caller has no need or no time to.
+/// Watches a flight until it ends, or until this caller has no need or no time to. It breaks at a soft timeout.
 async fn wait<S: Source>(
     caller: &mut Caller<S>,
     flight: &Flight<Progress<S::Content>>,
-) -> FillOutcome<S::Content> {
+) -> ControlFlow<S::Answer, FillOutcome<S::Content>> {
     let mut reports = flight.watch();
     // The store's own timeout bounds the lookup, which is no wait for a fill.
     let looked_up = reports.wait_for(|progress| progress.filling.is_some() || progress.outcome.is_some());
     let Ok(Progress { stale, was_shared, filling, head, outcome }) =
         looked_up.await.map(|progress| progress.clone())
     else {
-        return FillOutcome::LeaderLeft;
+        return Continue(FillOutcome::LeaderLeft);
     };
     caller.stale = stale;
     caller.was_shared |= was_shared;
 
     let outcome = match (outcome, filling) {
-        (Some(outcome), None) => return outcome,
+        (Some(outcome), None) => return Continue(outcome),
         (Some(outcome), Some(_)) => outcome,
         (None, _) if let Some(head) = head.filter(|head| caller.takes_head(head)) => FillOutcome::Entry(head),
         (None, began) => {
@@ -100,22 +104,23 @@ async fn wait<S: Source>(
             let was_put = target
                 .is_some_and(|(target, began)| caller.node().log.mirror.has_purged_since(target, began));
             if let Some(outcome) = without_waiting(caller, was_put).await {
-                return outcome;
+                return Continue(outcome);
             }
             // The leader may be queueing for the very permit that this caller holds.
             if caller.holds_permit() {
                 flight.urge();
             }
-            let Some(_place) = caller.queue() else { return FillOutcome::Overloaded };
-            let deadline = caller.soft_deadline().map_or(caller.deadline, |soft| soft.min(caller.deadline));
-            let Ok(outcome) = timeout_at(deadline, head_or_outcome(caller, reports)).await else {
-                return FillOutcome::TimedOut;
-            };
-            outcome
+            let Some(_place) = caller.queue() else { return Continue(FillOutcome::Overloaded) };
+            tokio::select! {
+                biased;
+                outcome = head_or_outcome(caller, reports) => outcome,
+                Some(stale) = caller.soft_timeout().map(|()| caller.stale_if_error(Reason::Timeout)) => return Break(stale),
+                () = sleep_until(caller.deadline) => return Continue(FillOutcome::TimedOut),
+            }
         }
     };
     caller.has_awaited_fill |= !matches!(outcome, FillOutcome::LeaderLeft | FillOutcome::Saturated);
-    outcome
+    Continue(outcome)
 }
 
 async fn head_or_outcome<S: Source>(

@@ -17,7 +17,7 @@ use tower_service::Service;
 use super::nesting::Nesting;
 use super::request::CacheRequest;
 use super::rules::fields;
-use crate::body::Payload;
+use crate::body::{Payload, ReplayBody};
 use crate::engine::{FetchStart, FillOutcome, Loaded, Source};
 use crate::purge::inherit::{self, Inherited};
 
@@ -136,8 +136,9 @@ impl<E> Origin<E> {
 
 /// The layer cannot ask for `Default`, which hyper's own request body lacks. So it knows the usual types.
 fn empty_body<B: 'static>() -> Option<B> {
-    fn make<Known: Default + 'static, B: 'static>() -> Option<B> {
-        (&mut Some(Known::default()) as &mut dyn Any).downcast_mut::<Option<B>>()?.take()
+    fn make<Known: Body<Data = Bytes> + Default + 'static, B: 'static>() -> Option<B> {
+        let cast = |body: &mut dyn Any| body.downcast_mut::<Option<B>>()?.take();
+        cast(&mut Some(Known::default())).or_else(|| cast(&mut Some(ReplayBody::new(Known::default()))))
     }
     let usual = make::<UnsyncBoxBody<Bytes, BoxError>, B>()
         .or_else(make::<BoxBody<Bytes, BoxError>, B>)

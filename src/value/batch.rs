@@ -44,7 +44,7 @@ struct State<K, V, E> {
 }
 
 /// One key's part in a batch. Dropping it decides the key.
-pub(super) struct Member<K: Id, V: Sendable, E: Sendable> {
+struct Member<K: Id, V: Sendable, E: Sendable> {
     batch: Arc<Batch<K, V, E>>,
     is_undecided: Mutex<bool>,
 }
@@ -68,7 +68,7 @@ impl<K: Id, V: Sendable, E: Sendable> Batch<K, V, E> {
     }
 
     /// Every key must join before any is polled.
-    pub(super) fn join(self: &Arc<Self>, id: K) -> (Arc<Member<K, V, E>>, Loader<V, E>) {
+    pub(super) fn join(self: &Arc<Self>, id: K) -> (Arc<dyn GroupMember>, Loader<V, E>) {
         self.state.lock().undecided += 1;
         let member = Arc::new(Member { batch: Arc::clone(self), is_undecided: Mutex::new(true) });
         let asking = Arc::clone(&member);

@@ -147,6 +147,22 @@ async fn the_origins_own_directives_decide_whether_the_entry_may_stand_in() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_purge_during_the_wait_fails_nobody() {
+    let fleet = stale_fleet(Store::Memory, impatient).await;
+    let (leader, mut herd) = fleet.gather(3).await;
+    fleet.purge(Purge::all()).await;
+    let after_the_purge = fleet.start(0, get(PAGE));
+    sleep(PATIENCE * 2).await;
+    fleet.origin.release();
+
+    herd.0.push(leader);
+    for answer in herd.answers().await {
+        assert_eq!(answer.status, 200, "{answer:?}");
+    }
+    assert_eq!(after_the_purge.await.unwrap().text(), "v3");
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_request_with_credentials_gets_no_stale_entry_that_is_not_public() {
     let fleet = stale_fleet(Store::Memory, impatient).await;
     let user = fleet.start(0, get(PAGE).header("cookie", "session=ann"));

@@ -20,7 +20,7 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, oneshot, watch};
-use tokio::time::{Instant, sleep_until};
+use tokio::time::Instant;
 use tracing::Instrument;
 
 pub(crate) use self::keep::Keeper;
@@ -40,6 +40,8 @@ pub(super) type Handover<S> = ControlFlow<<S as Source>::Answer, (Box<Caller<S>>
 
 type Panic = Box<dyn Any + Send>;
 
+type Client<S> = oneshot::Sender<Result<Handover<S>, Panic>>;
+
 pub(super) struct Job<S: Source> {
     pub(super) caller: Box<Caller<S>>,
     pub(super) origin: S::Origin,
@@ -52,7 +54,7 @@ pub(super) struct Job<S: Source> {
 /// A fill under way, as its source sees it.
 pub(crate) struct Fill<S: Source> {
     /// Empty once the leader has its answer.
-    client: Mutex<Option<oneshot::Sender<Result<Handover<S>, Panic>>>>,
+    client: Mutex<Option<Client<S>>>,
     refresh_permit: Option<OwnedSemaphorePermit>,
     /// `None` if the fill has no waiters to tell.
     head: Option<watch::Sender<Option<Arc<Entry<S::Content>>>>>,
@@ -222,10 +224,8 @@ async fn with_soft_timeout<S: Source, T>(
     work: impl Future<Output = T>,
 ) -> T {
     let answer_stale = async {
-        if let Some(deadline) = caller.soft_deadline() {
-            sleep_until(deadline).await;
-            fill.answer(|| caller.stale_if_error(Reason::Timeout));
-        }
+        caller.soft_timeout().await;
+        fill.answer(|| caller.stale_if_error(Reason::Timeout));
         pending::<Infallible>().await
     };
     tokio::select! {

@@ -141,3 +141,16 @@ async fn a_purge_of_the_path_reaches_every_body() {
     site.fleet.purge(Purge::path("/search")).await;
     assert_eq!([site.post("a").await, site.post("b").await], ["v3 a", "v4 b"]);
 }
+
+#[cfg(feature = "axum")]
+#[tokio::test(start_paused = true)]
+async fn a_get_is_fetched_whole_after_a_304_for_another_etag() {
+    let site = Search::new(Store::Memory).await;
+    site.fleet.origin.set(|call| {
+        let status = if call.header("if-none-match").is_empty() { 200 } else { 304 };
+        Reply::version(call).status(status).header("etag", format!("\"{}\"", call.number))
+    });
+    site.send(0, get("/search"), "").await;
+    advance(secs(61)).await;
+    assert_eq!(site.send(0, get("/search"), "").await.text(), "v3");
+}

@@ -87,6 +87,10 @@ pub struct CacheFlags {
     #[arg(long, value_name = "SIZE", value_parser = values::size)]
     #[arg(default_value = written::size(defaults::NEAR_CACHE))]
     pub near_cache: usize,
+    /// Memory for large and slow bodies in transit, beside the near cache
+    #[arg(long, value_name = "SIZE", value_parser = values::size)]
+    #[arg(default_value = written::size(defaults::BODY_MEMORY))]
+    pub body_memory: usize,
     /// Memory for all entries when there is no Redis
     #[arg(long, value_name = "SIZE", value_parser = values::size)]
     #[arg(default_value = written::size(defaults::MEMORY_STORE))]

@@ -113,6 +113,7 @@ impl Config {
             .namespace(&flags.namespace)
             .near_cache(flags.near_cache as u64)
             .memory_store(flags.memory_store as u64)
+            .body_memory(flags.body_memory as u64)
             .lease(flags.lease)
             .redis_timeout(flags.redis_timeout)
             .max_fills(flags.max_fills)

@@ -35,7 +35,10 @@ pub struct Policy {
     #[arg(long, value_name = "DURATION", value_parser = values::duration)]
     #[arg(default_value = written::duration(defaults::NEGATIVE_TTL))]
     pub negative_ttl: Duration,
-    /// Shorten those two TTLs by up to this share, so that entries do not expire together
+    /// With Last-Modified and no stated lifetime, keep a response for a tenth of its age, up to this; 0 turns it off
+    #[arg(long, value_name = "DURATION", value_parser = values::duration, default_value = "0")]
+    pub heuristic_ttl: Duration,
+    /// Shorten --ttl and --negative-ttl by up to this share, so that entries do not expire together
     #[arg(long, value_name = "SHARE", value_parser = values::number::<1>)]
     #[arg(default_value = defaults::JITTER.to_string())]
     pub jitter: f64,
@@ -70,6 +73,9 @@ pub struct Policy {
     #[arg(long, value_name = "SIZE", value_parser = values::body_size)]
     #[arg(default_value = written::size(defaults::MAX_BODY as u64))]
     pub max_body: usize,
+    /// Fetch and store files over --max-body in slices of this size, such as 1MiB; 0 turns it off
+    #[arg(long, value_name = "SIZE", value_parser = values::slice_size, default_value = "0")]
+    pub slice: usize,
     /// Cache nothing
     #[arg(long)]
     pub bypass: bool,
@@ -133,6 +139,8 @@ impl Policy {
             .wait(self.wait)
             .fill_timeout(self.fill_timeout())
             .max_body(self.max_body)
+            .slice(self.slice)
+            .heuristic_ttl(self.heuristic_ttl)
             .purge_on_write(self.purge_on_write)
             .honor_client_no_cache(self.honor_client_no_cache)
             .ignore_host(self.ignore_host)

@@ -81,6 +81,16 @@ pub fn body_size(text: &str) -> Result<usize, String> {
     }
 }
 
+/// Each slice costs a request, so a size without its unit would be a stampede.
+pub fn slice_size(text: &str) -> Result<usize, String> {
+    let size = body_size(text)?;
+    if (1..1000).contains(&size) {
+        Err(format!("{text:?} is under 1kB; did you mean a unit, as in 1MiB?"))
+    } else {
+        Ok(size)
+    }
+}
+
 pub fn count<const LEAST: usize, const MOST: usize>(text: &str) -> Result<usize, String> {
     let count = text.trim().parse().ok().filter(|count| (LEAST..=MOST).contains(count));
     count.ok_or_else(|| format!("{text:?} is not a whole number from {LEAST} to {MOST}"))
