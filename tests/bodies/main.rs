@@ -1,0 +1,11 @@
+//! Large, slow and partial bodies, through the public API and on both stores.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod chunks;
+mod outgrown;
+mod ranges;
+mod rig;
+mod slices;
+mod streams;
