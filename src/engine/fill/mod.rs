@@ -40,6 +40,9 @@ pub(super) type Handover<S> = ControlFlow<<S as Source>::Answer, (Box<Caller<S>>
 
 type Panic = Box<dyn Any + Send>;
 
+/// The entry as far as it is known, once its source has announced it.
+type Head<C> = Option<Arc<Entry<C>>>;
+
 type Client<S> = oneshot::Sender<Result<Handover<S>, Panic>>;
 
 pub(super) struct Job<S: Source> {
@@ -57,7 +60,7 @@ pub(crate) struct Fill<S: Source> {
     client: Mutex<Option<Client<S>>>,
     refresh_permit: Option<OwnedSemaphorePermit>,
     /// `None` if the fill has no waiters to tell.
-    head: Option<watch::Sender<Option<Arc<Entry<S::Content>>>>>,
+    head: Option<watch::Sender<Head<S::Content>>>,
 }
 
 impl<S: Source> Fill<S> {
@@ -194,7 +197,7 @@ async fn run<S: Source>(Job { mut caller, origin, mut leader, known, warmed }: J
 
 /// Passes on the head, if the source announces one.
 async fn announce<C: Content>(
-    mut announced: watch::Receiver<Option<Arc<Entry<C>>>>,
+    mut announced: watch::Receiver<Head<C>>,
     leader: &FlightLeader<C>,
     tell_other_nodes: impl FnOnce(Bytes) -> BoxFuture<'static, bool>,
 ) -> Infallible {
