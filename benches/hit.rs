@@ -1,7 +1,7 @@
 //! What one request costs on the paths that most take: time, allocations and bytes allocated.
 //!
 //! `cargo bench --bench hit`. It fails if a path allocates more often than its budget allows, or
-//! as much as a body.
+//! as much as a body. With `--features values` it also sets a cached function's hit beside moka's.
 
 use std::convert::Infallible;
 use std::future::ready;
@@ -34,6 +34,30 @@ fn get(path: &str) -> request::Builder {
     Request::get(path).header("host", "shop.test")
 }
 
+/// Of one call, on average over a round.
+struct Cost {
+    nanos: f64,
+    allocations: f64,
+    bytes: f64,
+}
+
+/// `round` makes [`TIMED`] calls.
+fn time_round(round: impl FnOnce()) -> Cost {
+    let start = Instant::now();
+    let allocated = allocation_counter::measure(round);
+    let totals = [start.elapsed().as_nanos() as u64, allocated.count_total, allocated.bytes_total];
+    let [nanos, allocations, bytes] = totals.map(|total| total as f64 / TIMED as f64);
+    Cost { nanos, allocations, bytes }
+}
+
+/// Prints and returns the round that took the median time.
+fn report(name: &str, mut rounds: Vec<Cost>) -> Cost {
+    rounds.sort_by(|one, other| one.nanos.total_cmp(&other.nanos));
+    let median @ Cost { nanos, allocations, bytes } = rounds.swap_remove(ROUNDS / 2);
+    println!("{name:<28}{nanos:>6.0} ns{allocations:>6.1} allocations{bytes:>6.0} bytes");
+    median
+}
+
 /// The requests are made beforehand, so that only the service is measured.
 async fn measure<S, B>(name: &str, budget: f64, service: &mut S, request: impl Fn(usize) -> request::Builder)
 where
@@ -57,14 +81,11 @@ where
     for _ in 0..ROUNDS {
         // The cache's background task must run, or its entries would stop being trusted.
         tokio::task::yield_now().await;
-        let (requests, start) = (requests(), Instant::now());
-        let allocated = allocation_counter::measure(|| answer_all(requests));
-        rounds.push((start.elapsed().as_nanos() as u64, allocated.count_total, allocated.bytes_total));
+        let requests = requests();
+        rounds.push(time_round(|| answer_all(requests)));
     }
-    rounds.sort_unstable();
-    let [nanos, count, bytes] = <[u64; 3]>::from(rounds[ROUNDS / 2]).map(|total| total as f64 / TIMED as f64);
-    println!("{name:<28}{nanos:>6.0} ns{count:>6.1} allocations{bytes:>6.0} bytes");
-    assert!(count.round() <= budget, "{name} allocates more than {budget} times");
+    let Cost { allocations, bytes, .. } = report(name, rounds);
+    assert!(allocations.round() <= budget, "{name} allocates more than {budget} times");
     assert!(bytes < BODY.len() as f64 / 10.0, "{name} copies a body");
 }
 
@@ -78,4 +99,59 @@ async fn main() {
     measure("hit answered 304", 7.0, &mut cached, |_| get("/small").header(IF_NONE_MATCH, "\"1\"")).await;
     measure("bypass", 5.0, &mut cached, |_| get("/small").method(Method::OPTIONS)).await;
     measure("the handler alone", 2.0, &mut handler, |_| get("/small")).await;
+    #[cfg(feature = "values")]
+    {
+        values::compare("integer", 7_u64).await;
+        values::compare("string", "shop:7:opening-hours".to_owned()).await;
+    }
+}
+
+#[cfg(feature = "values")]
+mod values {
+    use std::future::pending;
+    use std::hash::Hash;
+    use std::sync::Arc;
+    use std::time::Duration;
+
+    use serde::Serialize;
+    use tower_stampede::ValueCache;
+
+    use super::*;
+
+    /// Both caches have one, so that both look at the clock.
+    const TTL: Duration = Duration::from_secs(3600);
+
+    /// A near hit beside moka's. Their rounds alternate, so that a busy machine slows both alike.
+    pub(super) async fn compare<K>(kind: &str, key: K)
+    where
+        K: Serialize + Clone + Eq + Hash + Send + Sync + 'static,
+    {
+        let shop = || "Corner shop".to_owned();
+        let ours = ValueCache::new(&Cache::in_memory(), "shop").ttl(TTL);
+        let moka = moka::future::Cache::builder().max_capacity(KEYS as u64).time_to_live(TTL).build();
+        ours.get_or_load(&key, move || ready(Ok::<_, Infallible>(Some(shop())))).await.unwrap();
+        moka.insert(key.clone(), Arc::new(shop())).await;
+
+        let (mut our_rounds, mut moka_rounds) = (Vec::new(), Vec::new());
+        for _ in 0..ROUNDS {
+            tokio::task::yield_now().await;
+            our_rounds.push(time_round(|| {
+                for _ in 0..TIMED {
+                    let hit = ours.get_or_load(black_box(&key), pending::<Result<_, Infallible>>);
+                    black_box(hit.now_or_never().expect("a hit").unwrap().expect("a value"));
+                }
+            }));
+            // `get_with` takes its key by value, and making one is not part of the hit.
+            let keys = vec![key.clone(); TIMED];
+            moka_rounds.push(time_round(|| {
+                for key in keys {
+                    black_box(moka.get_with(black_box(key), pending()).now_or_never().expect("a hit"));
+                }
+            }));
+        }
+        let ours = report(&format!("value hit, {kind} key"), our_rounds);
+        let moka = report(&format!("moka's hit, {kind} key"), moka_rounds);
+        println!("{:<28}{:>6.2}", "  ours over moka's", ours.nanos / moka.nanos);
+        assert!(ours.allocations == 0.0, "a near hit of a value allocates");
+    }
 }
