@@ -7,6 +7,8 @@ use http::StatusCode;
 use tokio::time::Instant;
 
 use super::site::{Ask, Page};
+#[cfg(feature = "values")]
+use super::values::Ledger;
 use crate::model::ids::Digest;
 use crate::{CacheStatus, Outcome};
 
@@ -135,6 +137,8 @@ pub(super) struct History {
     pub(super) commits: Vec<Commit>,
     /// When each epoch of the log began.
     pub(super) epochs: Vec<Moment>,
+    #[cfg(feature = "values")]
+    pub(super) values: Ledger,
     events: u64,
 }
 
@@ -164,6 +168,8 @@ impl History {
         let visits = self.visits.iter().map(|it| (it.pid, it.during.end));
         let purges = self.purges.iter().map(|it| (it.pid, it.during.end));
         let calls = self.calls.iter().map(|it| (it.pid, it.during.end));
+        #[cfg(feature = "values")]
+        let calls = calls.chain(self.values.ends());
         visits.chain(purges).chain(calls).any(|(pid, end)| end == NEVER && self.survives(pid))
             || self.faults_in(now..now).any(|fault| matches!(fault.trouble, Trouble::Frozen(_)))
     }
@@ -189,6 +195,8 @@ impl History {
         lines
             .extend(self.visits.iter().enumerate().map(|(id, it)| (it.during.start, format!("{id} {it:?}"))));
         lines.extend(self.epochs.iter().map(|at| (*at, "the log starts an epoch".to_owned())));
+        #[cfg(feature = "values")]
+        lines.extend(self.values.lines(|purge| self.purges[purge].during.start));
         lines.sort();
         lines.iter().map(|(at, line)| format!("{:7.3} {line}\n", at.as_secs_f64())).collect()
     }

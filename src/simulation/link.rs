@@ -76,6 +76,16 @@ impl Link {
         reply
     }
 
+    /// A put's lease has a random name, and names decide which lease is evicted. So it gets a number.
+    fn replayable(&self, lease: &Lease) -> Lease {
+        if !is_for_a_put(lease) {
+            return lease.clone();
+        }
+        let mut puts = self.world.puts.lock();
+        let next = puts.len();
+        Lease { name: Digest::of(&puts.entry(lease.token).or_insert(next).to_be_bytes()), ..lease.clone() }
+    }
+
     /// The call whose response the store holds where this change would put its own.
     async fn call_in_place(&self, lease: &Lease, change: &Change) -> StoreResult<Option<usize>> {
         let variant = match change {
@@ -116,6 +126,10 @@ impl Link {
     }
 }
 
+fn is_for_a_put(lease: &Lease) -> bool {
+    lease.name == Digest::of(lease.token.as_bytes())
+}
+
 /// Requests with credentials have a lease of their own, whose name is a digest of the other's.
 fn kind_of(lease: &Lease) -> Under {
     let url = lease.place.key;
@@ -147,7 +161,10 @@ impl Store for Link {
     }
 
     async fn acquire(&self, lease: &Lease, known: &Known) -> StoreResult<Claim> {
-        self.world.leases.lock().insert(tokio::task::id(), kind_of(lease));
+        if !is_for_a_put(lease) {
+            self.world.leases.lock().insert(tokio::task::id(), kind_of(lease));
+        }
+        let lease = &self.replayable(lease);
         self.exchange(async {
             let claim = self.world.store.acquire(lease, known).await?;
             if claim == Claim::Won {
@@ -159,10 +176,11 @@ impl Store for Link {
     }
 
     async fn renew(&self, lease: &Lease) -> StoreResult<bool> {
-        self.exchange(self.world.store.renew(lease)).await
+        self.exchange(self.world.store.renew(&self.replayable(lease))).await
     }
 
     async fn commit(&self, lease: &Lease, commit: &Commit) -> StoreResult<bool> {
+        let lease = &self.replayable(lease);
         self.exchange(async {
             // `commit` alone does not tell a lost lease from an outdated record.
             let held = self.world.store.renew(lease).await?;

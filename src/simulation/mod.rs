@@ -8,6 +8,8 @@ mod promises;
 mod script;
 mod site;
 mod tests;
+#[cfg(feature = "values")]
+mod values;
 mod world;
 
 use std::time::Duration;

@@ -32,6 +32,7 @@ pub(super) struct Settings {
     pub(super) limits: Limits,
     pub(super) strategy: Strategy,
     pub(super) ttl: Duration,
+    pub(super) negative_ttl: Duration,
     pub(super) jitter: f64,
     pub(super) stale_if_error: Duration,
     pub(super) early_refresh: f64,
@@ -46,6 +47,7 @@ impl Default for Settings {
             limits: Limits::default(),
             strategy: Strategy::single_flight(),
             ttl: secs(60),
+            negative_ttl: secs(30),
             jitter: 0.0,
             stale_if_error: Duration::ZERO,
             early_refresh: 0.0,
@@ -59,9 +61,9 @@ impl Default for Settings {
 pub(super) struct Process {
     pub(super) pid: Pid,
     pub(super) cache: Cache,
-    world: Arc<World>,
-    layer: CacheLayer,
-    settings: Settings,
+    pub(super) world: Arc<World>,
+    pub(super) layer: CacheLayer,
+    pub(super) settings: Settings,
     callers: mpsc::UnboundedSender<BoxFuture<'static, ()>>,
 }
 
@@ -75,6 +77,7 @@ impl Process {
         let layer = CacheLayer::new(&cache)
             .strategy(settings.strategy)
             .ttl(settings.ttl)
+            .negative_ttl(settings.negative_ttl)
             .jitter(settings.jitter)
             .stale_if_error(settings.stale_if_error)
             .early_refresh(settings.early_refresh)
@@ -137,7 +140,12 @@ impl Process {
         self.record_purge(vec![page], self.settings.strategy.is_warmed_only(), write).await;
     }
 
-    async fn record_purge(&self, pages: Vec<Page>, soft: bool, purge: impl Future<Output = bool>) -> bool {
+    pub(super) async fn record_purge(
+        &self,
+        pages: Vec<Page>,
+        soft: bool,
+        purge: impl Future<Output = bool>,
+    ) -> bool {
         let id = self.world.record(|history, now| {
             history.purges.push(Purged { pid: self.pid, pages, soft, during: now..NEVER, confirmed: false });
             history.purges.len() - 1

@@ -9,12 +9,14 @@ use tokio::time::sleep;
 use super::history::{History, Trouble};
 use super::process::{Process, Settings};
 use super::site::{Ask, Form, Page};
+#[cfg(feature = "values")]
+use super::values::Traffic;
 use super::world::World;
 use super::{ms, secs};
 use crate::engine::Limits;
 use crate::{Purge, Strategy};
 
-const LENGTH: Duration = secs(40);
+pub(super) const LENGTH: Duration = secs(40);
 
 /// The last requests have this long to be answered.
 const AFTERMATH: Duration = secs(45);
@@ -68,12 +70,17 @@ pub(super) fn run(seed: u64) -> Run {
     })
 }
 
-fn pick<T: Copy>(choices: &[T]) -> T {
+pub(super) fn pick<T: Copy>(choices: &[T]) -> T {
     choices[fastrand::usize(..choices.len())]
 }
 
-fn one_in(odds: u32) -> bool {
+pub(super) fn one_in(odds: u32) -> bool {
     fastrand::u32(..odds) == 0
+}
+
+/// Some callers hang up.
+pub(super) fn any_patience() -> Duration {
+    if one_in(8) { ms(fastrand::u64(..pick(&[10, 500]))) } else { secs(600) }
 }
 
 fn any_settings() -> Settings {
@@ -94,6 +101,7 @@ fn any_settings() -> Settings {
             Strategy::warmed_only(),
         ]),
         ttl: secs(pick(&[1, 4, 60])),
+        negative_ttl: secs(pick(&[0, 2, 30])),
         jitter: pick(&[0.0, 0.1]),
         stale_if_error: secs(pick(&[0, 0, 30])),
         early_refresh: pick(&[0.0, 0.0, 0.0, 1.0]),
@@ -121,6 +129,8 @@ impl Script {
         let warm_odds = if self.settings.strategy.is_warmed_only() { 4 } else { 50 };
         let block_odds = pick(&[None, Some(4), Some(12)]);
         *self.world.cookie_odds.lock() = pick(&[None, None, Some(3), Some(10)]);
+        #[cfg(feature = "values")]
+        let values = Traffic::any(&self.world, &self.settings);
         while self.world.now() < LENGTH {
             let page = pick(&pages);
             if !mishaps.is_empty() && one_in(mishap_odds) {
@@ -134,6 +144,8 @@ impl Script {
                 self.any_node().host(async move |node| node.get(ask).await);
             }
             (0..pick(&[1, 1, 1, 2, 3, 8])).for_each(|_| self.visit(page, block_odds.is_some_and(one_in)));
+            #[cfg(feature = "values")]
+            values.step(self.world.now(), &self.nodes);
             sleep(ms(fastrand::u64(..pick(&[5, 100, 1_000, 2_000])))).await;
         }
         while self.world.record(|history, now| now < LENGTH + AFTERMATH && history.is_busy(now)) {
@@ -151,7 +163,7 @@ impl Script {
         let user = one_in(3).then(|| fastrand::usize(..6));
         let form = if one_in(5) { pick(&[Form::Head, Form::Range]) } else { Form::Whole };
         let ask = Ask { page, form, language: pick(&["en", "en", "de", "fr"]), user, blocked, warm: false };
-        let patience = if one_in(8) { ms(fastrand::u64(..pick(&[10, 500]))) } else { secs(600) };
+        let patience = any_patience();
         self.any_node().host(async move |node| node.get_within(ask, patience).await);
     }
 

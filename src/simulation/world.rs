@@ -31,10 +31,15 @@ pub(super) struct World {
     pub(super) leases: Mutex<HashMap<tokio::task::Id, Under>>,
     /// The token that last won each lease.
     pub(super) winners: Mutex<HashMap<Digest, Uuid>>,
+    /// The number of each put, by the token of its lease.
+    pub(super) puts: Mutex<HashMap<Uuid, usize>>,
     /// How long the origin takes, unless that is left to chance.
     pub(super) origin_latency: Mutex<Option<Duration>>,
     /// One page in so many sets a cookie.
     pub(super) cookie_odds: Mutex<Option<u32>>,
+    /// One load in so many finds its item missing.
+    #[cfg(feature = "values")]
+    pub(super) missing_odds: Mutex<Option<u32>>,
     start: Instant,
 }
 
@@ -47,8 +52,11 @@ impl World {
             log_end: Mutex::default(),
             leases: Mutex::default(),
             winners: Mutex::default(),
+            puts: Mutex::default(),
             origin_latency: Mutex::default(),
             cookie_odds: Mutex::default(),
+            #[cfg(feature = "values")]
+            missing_odds: Mutex::default(),
             start: Instant::now(),
         })
     }

@@ -4,6 +4,8 @@ mod fills;
 mod purges;
 mod replies;
 mod sharing;
+#[cfg(feature = "values")]
+mod values;
 mod waits;
 
 use std::ops::Range;
@@ -39,18 +41,28 @@ const CHECKS: [(&str, Check); 11] = [
 
 /// The name of each broken promise, and the evidence.
 pub(super) fn broken(run: &Run) -> Vec<(&'static str, String)> {
-    CHECKS.iter().filter_map(|(promise, check)| Some((*promise, check(run)?))).collect()
+    let checks = CHECKS.iter();
+    #[cfg(feature = "values")]
+    let checks = checks.chain(&values::CHECKS);
+    checks.filter_map(|(promise, check)| Some((*promise, check(run)?))).collect()
 }
 
 impl Run {
-    /// A fault's effects last until the fills and leases that it touched are over.
     fn with_lead_up(&self, page: Page, span: Range<Moment>) -> Range<Moment> {
+        let at_work = |call: &Call| call.during.start..call.during.end.min(call.during.start + call.latency);
+        self.with_lead_up_of(self.history.calls_for(page).map(at_work), span)
+    }
+
+    /// A fault's effects last until the fills and leases that it touched are over.
+    fn with_lead_up_of(
+        &self,
+        fills: impl Iterator<Item = Range<Moment>>,
+        span: Range<Moment>,
+    ) -> Range<Moment> {
         let settling = self.settings.limits.lease + secs(2);
         let earliest = span.start.saturating_sub(settling);
-        let under_way = self.history.calls_for(page).filter(|call| {
-            earliest < call.during.end.min(call.during.start + call.latency) && call.during.start < earliest
-        });
-        under_way.map(|call| call.during.start).min().unwrap_or(earliest)..span.end
+        let under_way = fills.filter(|fill| earliest < fill.end && fill.start < earliest);
+        under_way.map(|fill| fill.start).min().unwrap_or(earliest)..span.end
     }
 
     fn is_calm(&self, page: Page, span: Range<Moment>) -> bool {

@@ -5,47 +5,57 @@ use std::time::Duration;
 
 use super::{MOMENTARY, Run, TRUST};
 use crate::Outcome;
-use crate::simulation::history::{Moment, NEVER, Purged, Reply, Trouble, Visit};
+use crate::simulation::history::{Moment, NEVER, Pid, Purged, Trouble};
 use crate::simulation::secs;
 use crate::simulation::site::Page;
 
 /// The timer behind a lost push, or a purge that is sent again.
 const TIMER: Duration = secs(2);
 
+/// A caller, as far as a purge's bounds depend on it.
+#[derive(Clone, Copy)]
+pub(super) struct Arrival {
+    pub(super) pid: Pid,
+    pub(super) at: Moment,
+    /// It got a stale entry in place of a failure.
+    pub(super) covers_a_failure: bool,
+    /// How long its node, if cut off, may go on serving what the purge reaches.
+    pub(super) trust: Duration,
+}
+
 pub(super) fn purged_reply(run: &Run) -> Option<String> {
     run.history.replies().filter(|(_, reply)| reply.is_success()).find_map(|(visit, reply)| {
         let call = &run.history.calls[reply.call?];
+        let covers_a_failure =
+            reply.cache.is_some_and(|it| it.outcome() == Outcome::Stale && it.reason().is_some());
+        let arrival = Arrival { pid: visit.pid, at: visit.during.start, covers_a_failure, trust: TRUST };
         let purge = run.history.purges_of(visit.ask.page).find(|purge| {
-            !purge.soft && call.during.start < purge.during.start && binds(run, purge, visit, reply)
+            !purge.soft && call.during.start < purge.during.start && binds(run, purge, arrival)
         })?;
         Some(format!("{visit:?} got {call:?} despite {purge:?}"))
     })
 }
 
-fn binds(run: &Run, purge: &Purged, visit: &Visit, reply: &Reply) -> bool {
-    let (history, arrived) = (&run.history, visit.during.start);
+pub(super) fn binds(run: &Run, purge: &Purged, arrival: Arrival) -> bool {
+    let (history, Arrival { pid, at: arrived, covers_a_failure, trust }) = (&run.history, arrival);
     let rollback = run.rollback_around(purge);
     let was_made_on_a_sound_log = rollback.as_ref().is_none_or(|blind| purge.during.end < blind.start);
-    if purge.pid == visit.pid && was_made_on_a_sound_log {
+    if purge.pid == pid && was_made_on_a_sound_log {
         return purge.during.end < arrived;
     }
     let told = run.in_log_by(purge).max(rollback.map_or(Duration::ZERO, |blind| blind.end));
-    let heard_within =
-        |time: Duration| history.is_connected(visit.pid, told.saturating_sub(secs(1))..told + time);
-    let is_deaf = history
-        .faults_in(purge.during.start..told + MOMENTARY)
-        .any(|it| it.trouble == Trouble::Deaf(visit.pid));
-    let covers_a_failure =
-        reply.cache.is_some_and(|it| it.outcome() == Outcome::Stale && it.reason().is_some());
+    let heard_within = |time: Duration| history.is_connected(pid, told.saturating_sub(secs(1))..told + time);
+    let is_deaf =
+        history.faults_in(purge.during.start..told + MOMENTARY).any(|it| it.trouble == Trouble::Deaf(pid));
     let bound = if heard_within(MOMENTARY) && !is_deaf {
         MOMENTARY
     } else if heard_within(TIMER) {
         TIMER
     } else if covers_a_failure {
-        return run.connected_for_a_while(visit.pid, told) < arrived;
+        return run.connected_for_a_while(pid, told) < arrived;
     } else {
         // A node's clock is true to within one round trip.
-        TRUST + MOMENTARY
+        trust + MOMENTARY
     };
     told + bound < arrived
 }
@@ -68,11 +78,11 @@ pub(super) fn wrongly_absent(run: &Run) -> Option<String> {
 impl Run {
     /// Whether a purge could reach what was fetched at the start of `span`, by its end.
     pub(super) fn may_be_purged(&self, page: Page, span: &Range<Moment>, softly_too: bool) -> bool {
-        self.history.purges_of(page).any(|purge| {
-            (softly_too || !purge.soft)
-                && purge.during.start < span.end
-                && span.start < self.in_log_by(purge) + MOMENTARY
-        })
+        self.history.purges_of(page).any(|purge| (softly_too || !purge.soft) && self.may_land_in(purge, span))
+    }
+
+    pub(super) fn may_land_in(&self, purge: &Purged, span: &Range<Moment>) -> bool {
+        purge.during.start < span.end && span.start < self.in_log_by(purge) + MOMENTARY
     }
 
     /// A purge that the store did not confirm is sent again, if its process lives to do so.

@@ -28,7 +28,8 @@ fn could_share(run: &Run, Call { ask, .. }: &Call) -> bool {
         }
 }
 
-/// Nobody waits for a third fill, whatever made two useless. And time runs out while a process is frozen.
+/// A waiter bears each kind of setback once, and a second variant counts as an unusable entry. And time runs
+/// out while a process is frozen.
 fn has_waited_enough(run: &Run, pass: &Call) -> bool {
     let (page, visit) = (pass.ask.page, &run.history.visits[pass.visit]);
     // What a signed-in user's fill stores ends the wait of guests too, and the other way round.
@@ -42,15 +43,18 @@ fn has_waited_enough(run: &Run, pass: &Call) -> bool {
         .history
         .calls_for(page)
         .filter(|fill| fill.during.start < pass.during.start && ends_its_wait(fill));
-    let useless = earlier.filter(|fill| was_awaited(run, fill, visit)).filter(|fill| {
+    let awaited: Vec<_> = earlier.filter(|fill| was_awaited(run, fill, visit)).collect();
+    let count = |is_setback: &dyn Fn(&Call) -> bool| awaited.iter().filter(|fill| is_setback(fill)).count();
+    let is_other_variant = |fill: &Call| page.varies() && fill.ask.language != pass.ask.language;
+    let may_be_unusable = |fill: &Call| {
         let span = fill.during.start..pass.during.start;
-        fill.answer != Answer::Page
-            || (page.varies() && fill.ask.language != pass.ask.language)
-            || run.may_be_purged(page, &span, true)
-            || !run.is_calm(page, span)
-    });
+        run.may_be_purged(page, &span, true) || !run.is_calm(page, span)
+    };
     let mut faults = run.history.faults_in(visit.during.start..pass.during.start);
-    useless.count() >= 2 || faults.any(|fault| fault.trouble == Trouble::Frozen(pass.pid))
+    count(&|fill| fill.answer != Answer::Page) >= 2
+        || count(&may_be_unusable) >= 2
+        || count(&|fill| is_other_variant(fill) || may_be_unusable(fill)) >= 3
+        || faults.any(|fault| fault.trouble == Trouble::Frozen(pass.pid))
 }
 
 fn was_awaited(run: &Run, fill: &Call, visit: &Visit) -> bool {

@@ -125,7 +125,7 @@ fn with_text(head: Builder, request: &Request<String>, text: String) -> Result<R
 }
 
 /// Some fills outlast a lease, and the trust in an unconfirmed entry.
-fn any_latency() -> Duration {
+pub(super) fn any_latency() -> Duration {
     ms(match fastrand::u8(..20) {
         0 => fastrand::u64(2_000..7_000),
         1..=5 => fastrand::u64(300..2_000),

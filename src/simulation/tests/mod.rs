@@ -4,6 +4,8 @@ mod leases;
 mod purges;
 mod seeds;
 mod sharing;
+#[cfg(feature = "values")]
+mod values;
 
 use std::sync::Arc;
 use std::time::Duration;

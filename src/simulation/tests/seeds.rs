@@ -94,3 +94,23 @@ fn the_seeds_reach_every_answer_both_in_a_fill_and_alone() {
     });
     assert!(all_seen, "no seed leads to {unseen:?}");
 }
+
+#[cfg(feature = "values")]
+#[test]
+fn the_seeds_reach_every_answer_to_a_call_for_a_value() {
+    use std::mem::discriminant;
+
+    use crate::simulation::values::Got::*;
+    use crate::simulation::values::How::*;
+    let answers = [Value(0), Missing, Error(0), Failed];
+    let mut unseen: Vec<_> = answers.into_iter().flat_map(|got| [(One, got), (Many, got)]).collect();
+    unseen.push((Warm, Warmed(true)));
+    let all_seen = (1..=SEEDS).any(|seed| {
+        for read in script::run(seed).history.values.reads {
+            let answer = (read.how, read.got.as_ref().map(discriminant));
+            unseen.retain(|(how, got)| (*how, Some(discriminant(got))) != answer);
+        }
+        unseen.is_empty()
+    });
+    assert!(all_seen, "no seed leads to {unseen:?}");
+}

@@ -1,0 +1,69 @@
+//! Every call gets an answer, for its own key, in date, and an error only from a loader.
+
+use std::time::Duration;
+
+use super::Run;
+use crate::simulation::history::{Moment, NEVER, overlap};
+use crate::simulation::link::TIMEOUT;
+use crate::simulation::values::{Got, Load, Loaded, Read};
+
+pub(super) fn foreign_value(run: &Run) -> Option<String> {
+    let ledger = &run.history.values;
+    ledger.reads.iter().find_map(|read| {
+        let Some(Got::Value(load)) = read.got else { return None };
+        let load = &ledger.loads[load];
+        (load.item != read.item).then(|| format!("{read:?} got {load:?}"))
+    })
+}
+
+pub(super) fn expired_value(run: &Run) -> Option<String> {
+    let (ledger, settings) = (&run.history.values, &run.settings);
+    ledger.reads.iter().filter(|read| !run.may_be_absent(read)).find_map(|read| {
+        let window = match settings.strategy.stale_window() {
+            _ if read.got == Some(Got::Missing) => Duration::ZERO,
+            window if run.may_cover_a_failure(read) => window.max(settings.stale_if_error),
+            window => window,
+        };
+        let sources = ledger.sources_of(read);
+        let newest = sources.last()?;
+        let is_expired = |load: &&Load| stale_by(run, load).saturating_add(window) < read.during.start;
+        sources.iter().all(is_expired).then(|| format!("{read:?} got {newest:?}"))
+    })
+}
+
+/// What was made from a stale value is stale from the start.
+fn stale_by(run: &Run, load: &Load) -> Moment {
+    let ledger = &run.history.values;
+    let is_stale = |part: &Read| matches!(part.got, Some(Got::Value(source)) if stale_by(run, &ledger.loads[source]) < part.during.start);
+    let ttl = if ledger.parts_of(load).iter().any(is_stale) { Duration::ZERO } else { run.ttl_of(load) };
+    load.during.end + ttl + TIMEOUT
+}
+
+pub(super) fn unexplained_failure(run: &Run) -> Option<String> {
+    let ledger = &run.history.values;
+    let read = ledger.reads.iter().find(|read| {
+        let fails_it = |load: &Load| {
+            load.result == Loaded::Failure
+                && ledger.reads[read.list.clone()].iter().any(|it| it.item == load.item)
+                && overlap(&load.during, &run.with_loads_lead_up(load.item, read.during.clone()))
+        };
+        let is_explained = match read.got {
+            // The error is that of a whole list, so it may bear the number of another key's load.
+            Some(Got::Error(named)) => ledger.loads.iter().any(|load| {
+                load.during == ledger.loads[named].during && load.pid == read.pid && fails_it(load)
+            }),
+            Some(Got::Failed) => ledger.loads.iter().any(fails_it),
+            Some(Got::TimedOut) => run.was_frozen_during(read),
+            _ => true,
+        };
+        !is_explained
+    })?;
+    Some(format!("{read:?}"))
+}
+
+pub(super) fn unanswered(run: &Run) -> Option<String> {
+    let mut reads = run.history.values.reads.iter();
+    reads
+        .find(|read| read.during.end == NEVER && run.history.survives(read.pid))
+        .map(|read| format!("{read:?}"))
+}
