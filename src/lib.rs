@@ -97,6 +97,7 @@ pub use crate::warm::{WarmOutcome, warm};
 #[cfg_attr(feature = "values", doc = include_str!("../docs/recipes.md"))]
 #[doc = include_str!("../docs/strategies.md")]
 #[doc = include_str!("../docs/what-is-cached.md")]
+#[doc = include_str!("../docs/bodies.md")]
 #[doc = include_str!("../docs/purging.md")]
 #[doc = include_str!("../docs/operating.md")]
 #[cfg_attr(feature = "values", doc = include_str!("../docs/functions.md"))]

@@ -17,11 +17,14 @@ jobs:
       CHROMIUM: google-chrome
     steps:
       - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0
       - name: Use the minimum Rust version
         run: |
           version=$(sed -n 's/^rust-version = "\(.*\)"/\1/p' Cargo.toml)
           rustup toolchain install "$version" --profile minimal --component clippy,rustfmt
           rustup default "$version"
       - run: .ci/run
+      - run: scripts/test-upgrade
       - uses: mamba-org/setup-micromamba@v2
       - run: scripts/test-valkey

@@ -39,7 +39,7 @@ reasons! {
     Precondition => "precondition",
     /// The URL and the other parts of the key are over 16 KiB.
     KeyTooLong => "key-too-long",
-    /// A request for a range, or a HEAD with credentials or inside an axum router, found no entry.
+    /// A HEAD with credentials or inside an axum router, or a range that cannot fill, found no entry.
     Partial => "partial",
     /// The request has credentials, and the response is not marked `public` or `s-maxage`.
     Credentials => "credentials",
@@ -51,7 +51,7 @@ reasons! {
     SetCookie => "set-cookie",
     /// The response has `Vary: *`, or a `Vary` that is malformed or too long.
     Vary => "vary",
-    /// The response is an event stream, or its body was still arriving after 5 s.
+    /// The response is an event stream, or a body with no length or lifetime was still arriving after 5 s.
     Stream => "stream",
     /// The status is never stored, or only with a lifetime from the origin.
     Status => "status",

@@ -10,7 +10,8 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use uuid::Uuid;
 
-use super::codec::{encode_entry, encode_index};
+use super::chunk::{BodyId, Chunk, Chunks};
+use super::codec::{encode_entry, encode_index, encode_spilled};
 use super::entry::{Life, Metadata, Provenance, Scope, Variant, Vary};
 use super::ids::{Digest, Stamp, Target};
 use super::response::{StoredBody, StoredResponse};
@@ -79,12 +80,17 @@ fn record(entry: Entry) -> Option<Record> {
     Some(Record::Entry(entry.meta, entry.content))
 }
 
-/// Never change these files: they are what version 1 wrote.
+/// Never change these files: they are what each version wrote.
 macro_rules! fixture {
     ($name:literal) => {
+        fixture!(1, $name)
+    };
+    ($version:literal, $name:literal) => {
         bytes::Bytes::from_static(include_bytes!(concat!(
             env!("CARGO_MANIFEST_DIR"),
-            "/tests/fixtures/records-v1/",
+            "/tests/fixtures/records-v",
+            $version,
+            "/",
             $name,
             ".bin"
         )))
@@ -101,11 +107,35 @@ fn the_records_of_version_1_open() {
 }
 
 #[test]
-fn this_release_writes_version_1() {
+fn version_1_is_written_wherever_it_will_do() {
     assert_eq!(encode_entry(&plain()), fixture!("entry"));
     assert_eq!(encode_entry(&variant()), fixture!("variant"));
     assert_eq!(encode_index(&vary()), fixture!("index"));
     assert_eq!(plain().meta.scope.encode(), fixture!("listing"));
+}
+
+#[test]
+fn the_records_of_version_2_are_written_and_opened() {
+    let id = BodyId { key: Digest([2; 32]), fetch: Uuid::from_bytes([9; 16]) };
+    let chunks = Chunks { body: id, lengths: [262_144, 6].into() };
+    for (body, bytes) in [
+        (StoredBody::Chunked(chunks.clone()), fixture!(2, "entry-chunked")),
+        (StoredBody::Arriving { id, length: Some(262_150) }, fixture!(2, "entry-arriving")),
+        (StoredBody::Sliced { length: 200_000_000, slice: 1 << 20 }, fixture!(2, "entry-sliced")),
+    ] {
+        let entry = Entry::from_store(plain().meta, StoredResponse { body, ..plain().content });
+        assert_eq!(encode_entry(&entry), bytes);
+        assert_eq!(Record::decode(bytes), record(entry));
+    }
+    assert_eq!(encode_spilled(plain().meta.id, &chunks), fixture!(2, "spilled"));
+    assert_eq!(Record::decode(fixture!(2, "spilled")), Some(Record::Spilled(chunks)));
+    for (chunk, bytes) in [
+        (Chunk::Data(plain().content.body.bytes().clone()), fixture!(2, "chunk")),
+        (Chunk::End { trailers: variant().content.trailers }, fixture!(2, "chunk-end")),
+        (Chunk::Cut, fixture!(2, "chunk-cut")),
+    ] {
+        assert_eq!((chunk.encode(), Chunk::decode(bytes.clone())), (bytes, Some(chunk)));
+    }
 }
 
 #[test]

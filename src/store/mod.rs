@@ -110,7 +110,8 @@ pub(crate) trait Store: Send + Sync + 'static {
     /// Checks the purge log, appends to it and reads what the caller lacks.
     async fn sync(&self, request: &SyncRequest) -> StoreResult<SyncReply>;
 
-    /// Lists a URL as warmed, and declares the list whole again if it was lost.
+    /// Lists a URL as warmed, and declares the list whole again if it was lost. A listing with a later stamp
+    /// of the same epoch stays, or a warm-up that a `put` has overtaken would unlist that value.
     async fn list_warmed(&self, url: &Digest, listing: Bytes) -> StoreResult<()>;
 
     async fn find_warmed(&self, url: &Digest) -> StoreResult<Warmed>;

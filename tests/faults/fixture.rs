@@ -4,12 +4,14 @@ use std::fs;
 
 use http::StatusCode;
 use tower::Layer;
-use tower_stampede::{Cache, CacheLayer, CacheService, Outcome, Purge, Strategy, warm};
+use tower_stampede::{Cache, CacheLayer, CacheService, Outcome, Purge, Strategy};
 
 use crate::fleet::builder;
 use crate::support::{Answer, Call, Origin, Redis, Reply, get, secs, send};
 
-const FIXTURE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/redis-v1.txt");
+fn fixture(version: u8) -> String {
+    format!("{}/tests/fixtures/redis-v{version}.txt", env!("CARGO_MANIFEST_DIR"))
+}
 
 /// Prints the commands that rebuild every key, as `redis-cli` reads them.
 const EXPORT: &str = r#"
@@ -68,11 +70,38 @@ impl Shop {
     }
 }
 
+fn restored(version: u8) -> Redis {
+    let redis = Redis::start();
+    let loaded = redis.cli_with_input(&[], &fs::read(fixture(version)).unwrap());
+    assert!(loaded.lines().all(|reply| reply == "OK" || reply.parse::<u32>().is_ok()), "{loaded}");
+    redis
+}
+
+/// It takes two chunks.
+fn long_text() -> String {
+    (0..270_000).map(|at| if at % 1000 == 0 { 'b' } else { 'a' }).collect()
+}
+
+fn files(cache: &Cache, origin: &Origin) -> CacheService<Origin> {
+    let layer = CacheLayer::new(cache).ttl(secs(50 * 365 * 86_400)).jitter(0.0);
+    layer.max_body(300_000).slice(4).layer(origin.clone())
+}
+
+#[tokio::test]
+async fn chunks_and_slices_of_the_second_format_are_served() {
+    let (redis, origin) = (restored(2), Origin::new(|_| Reply::Error));
+    let files = files(&builder(&redis.url()).build().unwrap(), &origin);
+    assert!(send(files.clone(), get("/chunked")).await.text() == long_text());
+    let part = send(files, get("/sliced").header("range", "bytes=2-6")).await;
+    assert_eq!(
+        (part.text().as_str(), part.header("content-range"), origin.calls()),
+        ("00444", "bytes 2-6/9000000", 0)
+    );
+}
+
 #[tokio::test]
 async fn keys_written_by_the_first_release_are_served_and_its_purges_hold() {
-    let redis = Redis::start();
-    let loaded = redis.cli_with_input(&[], &fs::read(FIXTURE).unwrap());
-    assert!(loaded.lines().all(|reply| reply == "OK" || reply.parse::<u32>().is_ok()), "{loaded}");
+    let redis = restored(1);
     let shop = Shop::on(&redis, "new");
 
     assert_eq!(shop.get("/kept", "").await.text(), "old /kept");
@@ -94,41 +123,29 @@ async fn keys_written_by_the_first_release_are_served_and_its_purges_hold() {
     assert_eq!(shop.get_warmed("/evicted-then-purged").await.status, StatusCode::NOT_FOUND);
 }
 
-/// A released fixture never changes. For a new format, point `FIXTURE` at a new file and keep a test of the old one.
+/// A released fixture never changes. For a new format, write a new file and keep a test of the old ones.
 #[tokio::test]
 #[ignore = "writes the fixture"]
 async fn write_the_fixture() {
+    let origin =
+        Origin::new(|call: &Call| match (call.head.uri.path(), call.header("range").chars().nth(6)) {
+            ("/sliced", Some(first)) => {
+                let range = format!("{}/9000000", call.header("range").replace('=', " "));
+                Reply::ok(first.to_string().repeat(4))
+                    .status(206)
+                    .header("content-range", range)
+                    .header("etag", "\"a\"")
+            }
+            _ => Reply::ok(long_text()),
+        });
     let redis = Redis::start();
-    let shop = Shop::on(&redis, "old");
-    let warm_up = async |path| {
-        let request = get(path).body(String::new()).unwrap();
-        assert!(warm(shop.service(Strategy::warmed_only()), [request], 1).await[0].is_cached());
-    };
-    warm_up("/evicted").await;
-    warm_up("/evicted-then-purged").await;
-    for key in redis.keys().iter().filter(|key| key.ends_with(":records")) {
-        redis.cli(&["del", key]);
-    }
-    warm_up("/warmed").await;
-    for path in ["/kept", "/by-path", "/by-tag", "/by-prefix/1", "/by-write", "/softly"] {
-        shop.get(path, "").await;
-    }
-    shop.get("/varied", "gold").await;
-    shop.get("/varied", "tin").await;
-    let purges = [
-        Purge::path("/by-path"),
-        Purge::tag("tag-by-tag"),
-        Purge::prefix("/by-prefix/"),
-        Purge::path("/softly").soft(),
-    ];
-    for purge in purges {
-        shop.cache.purge(purge).await.unwrap();
-    }
-    send(shop.service(Strategy::single_flight()), get("/by-write").method("PUT")).await;
+    let files = files(&builder(&redis.url()).build().unwrap(), &origin);
+    send(files.clone(), get("/chunked")).await;
+    send(files, get("/sliced").header("range", "bytes=2-6")).await;
 
     let keys = redis.keys();
     let count = keys.len().to_string();
     let export: Vec<_> =
         ["eval", EXPORT, &count].into_iter().chain(keys.iter().map(String::as_str)).collect();
-    fs::write(FIXTURE, redis.cli(&export) + "\n").unwrap();
+    fs::write(fixture(2), redis.cli(&export) + "\n").unwrap();
 }

@@ -30,6 +30,32 @@ async fn the_origins_lifetime_outranks_the_layers(store: Store) {
     }
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_lifetime_is_guessed_from_last_modified_only_on_request() {
+    let (now, hour) = (SystemTime::now(), 60 * MINUTE);
+    for (longest, unchanged_for, status, lines, ttl) in [
+        (hour, 100 * MINUTE, 200, "", Some(600)),
+        (hour, 1000 * hour, 200, "", Some(3600)),
+        (hour, 100 * MINUTE, 301, "", Some(600)),
+        (hour, 100 * MINUTE, 302, "", None),
+        (hour, 100 * MINUTE, 200, "cache-control: max-age=9", Some(9)),
+        (hour, 100 * MINUTE, 200, "cache-control: private", None),
+        (Duration::ZERO, 100 * MINUTE, 200, "", Some(60)),
+    ] {
+        let lines = format!(
+            "date: {}\nlast-modified: {}\n{lines}",
+            fmt_http_date(now),
+            fmt_http_date(now - unchanged_for)
+        );
+        let site = Store::Memory
+            .site_with(|it| it.heuristic_ttl(longest), move |_: &Call| reply(status, &lines, ""))
+            .await;
+        site.get("").await;
+        let left = site.get("").await.cache.unwrap().ttl();
+        assert!(left <= ttl && left >= ttl.map(|ttl| ttl - 3), "{left:?} is not {ttl:?}");
+    }
+}
+
 async fn a_response_that_arrives_stale_is_not_reused(store: Store) {
     for lines in [
         "cache-control: max-age=0",

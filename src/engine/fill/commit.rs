@@ -114,7 +114,10 @@ async fn leave_note<S: Source>(
         }
         _ => {}
     }
-    let removes_stale = supersedes_stale && caller.stale.is_some();
+    // After a put, the store has that value in the stale one's place.
+    let was_put = |target| node.log.mirror.has_purged_since(target, caller.known_purges);
+    let removes_stale =
+        supersedes_stale && caller.stale.is_some() && !caller.source.put_target().is_some_and(was_put);
     if let Some(lease) = lease {
         let change = if removes_stale { Change::Remove } else { Change::Nothing };
         let note = || (!matches!(outcome, FillOutcome::LeaderLeft)).then(|| outcome.to_note());

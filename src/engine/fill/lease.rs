@@ -97,7 +97,8 @@ pub(super) async fn claim<'a, S: Source>(
             }
         };
         if held_for != Some(Duration::ZERO) {
-            if !refreshing && place_in_queue.is_none() {
+            // A group must hear that even a refresh waits, or it would hold up the load of the other keys.
+            if (!refreshing || caller.group.is_some()) && place_in_queue.is_none() {
                 place_in_queue = Some(caller.queue().ok_or(FillOutcome::Overloaded)?);
             }
             let runs_out =

@@ -75,6 +75,14 @@ fn warmed_key(url: &Digest) -> (u64, [u8; 32]) {
     (url.0.first_chunk().copied().map_or(0, u64::from_be_bytes), url.0)
 }
 
+/// A listing begins with 12 bytes that end in its epoch, and then has its sequence number.
+fn is_later(listing: &[u8], other: &[u8]) -> bool {
+    listing
+        .get(..20)
+        .zip(other.get(..20))
+        .is_some_and(|(one, other)| one.get(..12) == other.get(..12) && one > other)
+}
+
 #[async_trait]
 impl Store for MemoryStore {
     async fn run(&self, signals: &Signals) {
@@ -215,7 +223,9 @@ impl Store for MemoryStore {
                 "the in-memory store lists {MAX_WARMED} warmed URLs at most"
             )));
         }
-        warmed.insert(warmed_key(url), listing);
+        if !warmed.get(&warmed_key(url)).is_some_and(|present| is_later(present, &listing)) {
+            warmed.insert(warmed_key(url), listing);
+        }
         Ok(())
     }
 

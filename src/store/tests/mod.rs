@@ -1,5 +1,6 @@
 //! One contract, checked on both stores, and then what only one of them can suffer.
 
+mod chunks;
 mod leases;
 mod log;
 mod memory;

@@ -1,9 +1,12 @@
 use std::collections::HashMap;
 
 use super::*;
+use crate::model::entry::Scope;
+use crate::model::ids::{Stamp, Target};
 
 on_both_stores!(
     a_listing_outlives_an_epoch,
+    a_listing_gives_way_to_none_from_earlier_in_its_epoch,
     pages_cover_the_list,
     dropping_needs_the_current_listing,
     dropping_spares_a_record_that_expires
@@ -15,6 +18,19 @@ async fn a_listing_outlives_an_epoch(a: &Node, b: &Node) {
     a.sync(&SyncRequest { restart: true, ..SyncRequest::default() }).await.unwrap();
     assert_eq!(b.find_warmed(&digest(1)).await.unwrap(), Warmed::Listed("listing".into()));
     assert_eq!(b.find_warmed(&digest(2)).await.unwrap(), Warmed::Never);
+}
+
+async fn a_listing_gives_way_to_none_from_earlier_in_its_epoch(a: &Node, b: &Node) {
+    let listing = |(epoch, sequence)| {
+        let stamp = Stamp { epoch, sequence };
+        Scope { stamp, targets: Vec::new(), written: Target(1), writes_are_soft: false }.encode()
+    };
+    for (written, kept) in
+        [((7, 256), (7, 256)), ((7, 255), (7, 256)), ((7, 257), (7, 257)), ((6, 1), (6, 1))]
+    {
+        a.list_warmed(&digest(1), listing(written)).await.unwrap();
+        assert_eq!(b.find_warmed(&digest(1)).await.unwrap(), Warmed::Listed(listing(kept)));
+    }
 }
 
 async fn pages_cover_the_list(a: &Node, b: &Node) {
