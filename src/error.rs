@@ -1,5 +1,7 @@
 //! The crate's errors. None holds a password.
 
+use std::sync::Arc;
+
 use tower::BoxError;
 
 /// A setting that [`CacheBuilder::build`](crate::CacheBuilder::build) refuses. Its message names the cause.
@@ -9,12 +11,20 @@ pub struct BuildError(pub(crate) String);
 
 /// Redis cannot be used at the moment. Its message names the cause.
 #[derive(Clone, Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct StoreError(pub(crate) std::sync::Arc<str>);
+#[error("{cause}")]
+pub struct StoreError {
+    cause: Arc<str>,
+    /// The store has answered that it will not take a write, so trying again soon is of no use.
+    pub(crate) is_refusal: bool,
+}
 
 impl StoreError {
-    pub(crate) fn new(cause: impl Into<std::sync::Arc<str>>) -> Self {
-        Self(cause.into())
+    pub(crate) fn new(cause: impl Into<Arc<str>>) -> Self {
+        Self { cause: cause.into(), is_refusal: false }
+    }
+
+    pub(crate) fn refusal(cause: impl Into<Arc<str>>) -> Self {
+        Self { cause: cause.into(), is_refusal: true }
     }
 }
 

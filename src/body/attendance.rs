@@ -8,10 +8,29 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::transit::Transit;
-use crate::store::Report;
+use super::chunk_store::{GRACE, RETRY_PAUSE};
+use super::transit::{Bodies, Transit};
+use super::write_through::GIVEN_UP;
+use crate::model::chunk::BodyId;
+use crate::store::{Keep, Report};
 
 const WRITER: u64 = 0;
+
+/// In place of a follower's index: it needs nothing.
+const LEFT: u32 = u32::MAX;
+
+impl Bodies {
+    /// Whether a body that began on another node `age` ago can still be read from its start.
+    pub(crate) async fn can_follow(&self, body: &BodyId, age: Duration) -> bool {
+        let onlooker = Report { node: u64::MAX, index: LEFT, beat: 0 };
+        let Ok(reports) = self.chunks.store.attend(body, onlooker, None).await else { return false };
+        match reports.iter().find(|report| report.node == WRITER).map(|report| report.index) {
+            None => age < self.lease / 2,
+            Some(GIVEN_UP) => false,
+            Some(stored) => self.chunks.keep(body, 0..stored, Keep::AtLeast(GRACE)).await,
+        }
+    }
+}
 
 /// The writer's side.
 #[derive(Default)]
@@ -31,10 +50,8 @@ impl Followers {
                 }
             }
         }
-        let living = self
-            .heard
-            .values()
-            .filter(|(report, at)| report.index != u32::MAX && at.elapsed() < bodies.lease);
+        let living =
+            self.heard.values().filter(|(report, at)| report.index != LEFT && at.elapsed() < bodies.lease);
         living.map(|(report, _)| report.index).min()
     }
 }
@@ -65,12 +82,19 @@ impl Attendance {
         written
     }
 
+    /// While the store was slow or away, the writer could not be heard.
+    pub(super) fn excuse_writer(&mut self, delay: Duration) {
+        if delay >= RETRY_PAUSE {
+            self.writer_seen = Instant::now();
+        }
+    }
+
     /// The list may be evicted, or not begun, so one report that misses it proves nothing.
     pub(super) fn has_lost_writer(&self, lease: Duration) -> bool {
         self.is_missing && self.writer_seen.elapsed() > lease / 2
     }
 
     pub(super) async fn leave(mut self, transit: &Transit) {
-        self.report(transit, u32::MAX).await;
+        self.report(transit, LEFT).await;
     }
 }

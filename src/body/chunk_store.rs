@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
+use tokio::time::{Instant, sleep};
 
 use crate::model::chunk::{BodyId, CHUNK_LEN, Chunk, Chunks};
 use crate::model::ids::Digest;
@@ -22,6 +23,10 @@ const LONGEST_STAY: Duration = Duration::from_secs(7 * 24 * 60 * 60);
 
 /// Chunks of one body that are on their way to or from the store at once.
 pub(super) const CHUNKS_AT_ONCE: usize = 4;
+
+/// A body on its way outlasts a failure of the store for this long, such as a fork or a failover.
+pub(super) const LONGEST_HICCUP: Duration = Duration::from_secs(5);
+pub(super) const RETRY_PAUSE: Duration = Duration::from_millis(50);
 
 pub(crate) struct ChunkStore {
     pub(super) store: Arc<dyn Store>,
@@ -78,8 +83,35 @@ impl ChunkStore {
         Ok(chunk)
     }
 
-    pub(super) async fn read_data(&self, body: &BodyId, index: u32, length: u64) -> Option<Bytes> {
-        match self.read(body, index).await.ok()?? {
+    /// The same, but it tries again for as long as `patience` while the store fails.
+    pub(super) async fn read_within(
+        &self,
+        patience: Duration,
+        body: &BodyId,
+        index: u32,
+    ) -> StoreResult<Option<Chunk>> {
+        let mut give_up = None;
+        loop {
+            match self.read(body, index).await {
+                Err(_)
+                    if !patience.is_zero()
+                        && Instant::now() < *give_up.get_or_insert(Instant::now() + patience) =>
+                {
+                    sleep(RETRY_PAUSE).await
+                }
+                read => return read,
+            }
+        }
+    }
+
+    pub(super) async fn read_data(
+        &self,
+        patience: Duration,
+        body: &BodyId,
+        index: u32,
+        length: u64,
+    ) -> Option<Bytes> {
+        match self.read_within(patience, body, index).await.ok()?? {
             Chunk::Data(data) if data.len() as u64 == length => Some(data),
             _ => {
                 self.discard(body, index).await;
@@ -106,7 +138,7 @@ impl ChunkStore {
 
     pub(crate) async fn read_all(&self, chunks: &Chunks) -> Option<Bytes> {
         let length = |index: u32| chunks.lengths.get(index as usize).copied().map_or(0, u64::from);
-        let read = |index| self.read_data(&chunks.body, index, length(index));
+        let read = |index| self.read_data(Duration::ZERO, &chunks.body, index, length(index));
         let (mut pieces, mut bytes) =
             (stream::iter(chunks.indexes()).map(read).buffered(CHUNKS_AT_ONCE), Vec::new());
         while let Some(piece) = pieces.next().await {

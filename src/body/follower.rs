@@ -6,6 +6,7 @@ use bytes::Bytes;
 use tokio::time::{Instant, sleep_until};
 
 use super::attendance::Attendance;
+use super::chunk_store::LONGEST_HICCUP;
 use super::spool::End;
 use super::transit::Transit;
 use crate::error::BodyError;
@@ -38,12 +39,18 @@ pub(super) async fn follow(transit: Arc<Transit>) {
         }
         // What was learnt before the read counts, since the writer may add a chunk and leave after it.
         let is_lost = index < written || attendance.has_lost_writer(bodies.lease);
-        match bodies.chunks.read(&transit.id, index).await {
+        let asked = Instant::now();
+        let read = bodies.chunks.read_within(LONGEST_HICCUP, &transit.id, index).await;
+        attendance.excuse_writer(asked.elapsed());
+        match read {
             Ok(Some(Chunk::Data(data))) => add(&transit, &data),
             Ok(Some(Chunk::End { trailers })) => break End::Whole { trailers },
             Ok(Some(Chunk::Cut)) => break End::Cut(None),
-            _ if is_lost => break End::Cut(Some(BodyError::new("the node that was filling it is lost"))),
-            _ => tokio::select! {
+            Err(error) => break End::Cut(Some(BodyError::new(error))),
+            Ok(None) if is_lost => {
+                break End::Cut(Some(BodyError::new("the node that was filling it is lost")));
+            }
+            Ok(None) => tokio::select! {
                 () = push.rung() => {}
                 () = transit.was_read.notified(), if needed.is_some_and(|needed| needed < index) => {}
                 () = sleep_until(next_report) => {}

@@ -9,6 +9,7 @@ mod reader;
 mod replay;
 mod spool;
 mod transit;
+mod write_through;
 mod writer;
 
 use std::fmt;

@@ -12,12 +12,12 @@ use tokio::runtime::Handle;
 use tokio::sync::Notify;
 use tokio::time::sleep;
 
-use super::chunk_store::{CHUNKS_AT_ONCE, ChunkStore, GRACE};
+use super::chunk_store::{CHUNKS_AT_ONCE, ChunkStore, GRACE, LONGEST_HICCUP};
 use super::memory::BodyMemory;
 use super::spool::{Download, End, Spool};
 use crate::model::chunk::{BodyId, Chunks};
 use crate::near::Near;
-use crate::store::{Keep, Signals, Store};
+use crate::store::{Keep, Pin, Signals, Store};
 
 pub(crate) struct Bodies {
     pub(crate) chunks: ChunkStore,
@@ -38,6 +38,7 @@ pub(super) struct Transit {
     pub(super) grew: Notify,
     /// Rings for whoever feeds the spool when a reader has moved or left.
     pub(super) was_read: Notify,
+    _pin: Option<Pin>,
 }
 
 impl Bodies {
@@ -59,7 +60,14 @@ impl Bodies {
             return (transit, false);
         }
         let (bodies, spool) = (Arc::clone(self), Mutex::new(spool()));
-        let transit = Arc::new(Transit { id, bodies, spool, grew: Notify::new(), was_read: Notify::new() });
+        let transit = Arc::new(Transit {
+            id,
+            bodies,
+            spool,
+            grew: Notify::new(),
+            was_read: Notify::new(),
+            _pin: self.chunks.store.pin(&id),
+        });
         open.insert(id, Arc::downgrade(&transit));
         drop(open);
         let is_held = |spool: &Spool| spool.end.is_some() && spool.slots().all(|slot| slot.data.is_some());
@@ -135,7 +143,7 @@ impl Transit {
             }
             let task = Handle::try_current().ok()?.spawn(async move {
                 let chunks = &transit.bodies.chunks;
-                let data = chunks.read_data(&transit.id, index, length).await;
+                let data = chunks.read_data(LONGEST_HICCUP, &transit.id, index, length).await;
                 data.iter().for_each(|data| chunks.near.insert_chunk(&transit.id, index, data.clone()));
                 if let Some(slot) = transit.spool.lock().slot(index) {
                     slot.hold(data.clone(), reservation);

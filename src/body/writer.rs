@@ -9,9 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures_util::future::BoxFuture;
-use futures_util::stream::FuturesOrdered;
-use futures_util::{FutureExt, StreamExt};
+use futures_util::FutureExt;
 use http::HeaderMap;
 use http_body::Frame;
 use http_body_util::BodyExt;
@@ -20,10 +18,11 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use super::Payload;
 use super::attendance::Followers;
-use super::chunk_store::{CHUNKS_AT_ONCE, GRACE};
+use super::chunk_store::CHUNKS_AT_ONCE;
 use super::reader::Reader;
 use super::spool::{End, Spool};
 use super::transit::{Bodies, Transit};
+use super::write_through::WriteThrough;
 use crate::error::BodyError;
 use crate::model::chunk::{BodyId, CHUNK_LEN, Chunk, Chunks};
 use crate::model::response::StoredBody;
@@ -95,8 +94,7 @@ impl Bodies {
             report: Some(report),
             released,
             released_at: None,
-            writes: FuturesOrdered::new(),
-            store_failed: false,
+            writes: WriteThrough::new(id, Arc::clone(&self.chunks.store)),
             last_heard: Instant::now(),
             last_flush: None,
             progress: watch::Sender::default(),
@@ -141,8 +139,7 @@ struct Pump {
     report: Option<oneshot::Sender<Written>>,
     released: watch::Receiver<bool>,
     released_at: Option<Instant>,
-    writes: FuturesOrdered<BoxFuture<'static, (u32, bool)>>,
-    store_failed: bool,
+    writes: WriteThrough,
     last_heard: Instant,
     last_flush: Option<Instant>,
     progress: watch::Sender<Progress>,
@@ -178,7 +175,7 @@ impl Pump {
                 self.released_at.map(|at| at + TIME_TO_BEGIN).filter(|end| Instant::now() < *end);
             tokio::select! {
                 biased;
-                Some((index, is_stored)) = self.writes.next() => self.note_write(index, is_stored),
+                stored = self.writes.next() => self.note_write(stored),
                 changed = self.released.changed(), if self.released_at.is_none() => {
                     if changed.is_err() {
                         self.release();
@@ -258,10 +255,10 @@ impl Pump {
         }
         let unreserved =
             spool.slots().filter(|slot| slot.data.is_some() && slot.reservation.is_none()).count();
-        if unreserved >= MOST_UNRESERVED && self.writes.is_empty() {
+        if unreserved >= MOST_UNRESERVED && self.writes.backlog() == 0 {
             self.tell(Written::Outgrown);
         }
-        Some(is_wanted && unreserved < MOST_UNRESERVED && self.writes.len() < CHUNKS_AT_ONCE)
+        Some(is_wanted && unreserved < MOST_UNRESERVED && self.writes.backlog() < CHUNKS_AT_ONCE)
     }
 
     fn may_gain_readers(&self) -> bool {
@@ -273,6 +270,7 @@ impl Pump {
         let passed: Range<u32> = spool.indexes().start..needed.min(spool.indexes().end);
         let is_in_store = spool.slots().take(passed.len()).any(|slot| slot.in_store);
         spool.drop_before(needed);
+        self.writes.skip_to(needed);
         if is_in_store {
             let (id, bodies) = (self.transit.id, Arc::clone(&self.transit.bodies));
             tokio::spawn(async move { bodies.chunks.keep(&id, passed, Keep::Exactly(Duration::ZERO)).await });
@@ -282,12 +280,12 @@ impl Pump {
     fn flush_at(&self) -> Option<Instant> {
         let spool = self.transit.spool.lock();
         let delay = (FIRST_FLUSH + FLUSH_GROWTH * spool.indexes().len() as u32).min(LONGEST_FLUSH);
-        let is_due = self.has_followers() && !spool.tail.is_empty() && self.writes.len() < CHUNKS_AT_ONCE;
+        let is_due = self.has_followers() && !spool.tail.is_empty() && self.writes.backlog() < CHUNKS_AT_ONCE;
         is_due.then(|| self.last_flush.map_or_else(Instant::now, |last| last + delay))
     }
 
     fn has_followers(&self) -> bool {
-        !self.store_failed && (self.may_gain_readers() || self.needed_elsewhere.is_some())
+        !self.writes.has_given_up() && (self.may_gain_readers() || self.needed_elsewhere.is_some())
     }
 
     /// Makes a chunk of the tail.
@@ -315,25 +313,18 @@ impl Pump {
     }
 
     fn write(&mut self, index: u32, record: Bytes) {
-        let (id, store, wakes) =
-            (self.transit.id, Arc::clone(&self.transit.bodies.chunks.store), self.has_followers());
-        if !self.store_failed {
-            self.writes.push_back(
-                async move { (index, store.put_chunk(&id, index, record, GRACE, wakes).await.is_ok()) }
-                    .boxed(),
-            );
-        }
+        self.writes.push(index, record, self.has_followers());
     }
 
     /// A chunk that the store has taken gives way to those that it has not.
-    fn note_write(&mut self, index: u32, is_stored: bool) {
-        self.store_failed |= !is_stored;
-        // Followers take a chunk that is missing below this count for a cut.
+    fn note_write(&mut self, stored: Option<u32>) {
         self.progress.send_if_modified(|progress| {
-            progress.written = if self.store_failed { u32::MAX } else { index.saturating_add(1) };
-            false
+            progress.written = self.writes.stored();
+            self.writes.has_given_up()
         });
-        if let Some(slot) = self.transit.spool.lock().slot(index).filter(|_| is_stored) {
+        if let Some(index) = stored
+            && let Some(slot) = self.transit.spool.lock().slot(index)
+        {
             (slot.in_store, slot.reservation) = (true, None);
             let data = slot.data.take();
             slot.hold(data, self.transit.bodies.memory.reserve_spare(slot.len()));
@@ -367,9 +358,7 @@ impl Pump {
             );
             self.write(index, last.unwrap_or(Chunk::Cut).encode());
         }
-        while let Some((index, is_stored)) = self.writes.next().await {
-            self.note_write(index, is_stored);
-        }
+        self.write_while(|writes| writes.backlog() > 0).await;
 
         let is_small = small.is_some();
         let lengths = self.transit.spool.lock().slots().map(|slot| slot.len() as u32).collect();
@@ -385,8 +374,16 @@ impl Pump {
             spool.tail.shrink_to_fit();
         });
         // Waiters that have yet to wake can find it nowhere else.
-        if self.store_failed {
+        if !self.writes.is_working() {
             sleep(TIME_TO_BEGIN).await;
+        }
+        self.write_while(|writes| !writes.is_done()).await;
+    }
+
+    async fn write_while(&mut self, condition: fn(&WriteThrough) -> bool) {
+        while condition(&self.writes) {
+            let stored = self.writes.next().await;
+            self.note_write(stored);
         }
     }
 

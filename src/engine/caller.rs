@@ -68,6 +68,8 @@ pub(crate) struct Caller<S: Source> {
     pub(super) vary_confirmed: bool,
     /// The variant whose flight it joins, where only an unshareable response has told of variants.
     pub(super) split: Option<Digest>,
+    /// The head of a fill that it cannot use, whose successor's flight it joins.
+    pub(super) outlasted: Option<Uuid>,
     /// Why it went to the origin alone, if it did.
     pub(super) passed: Option<Reason>,
 }
@@ -91,6 +93,7 @@ impl<S: Source> Caller<S> {
             setbacks: [false; 4],
             vary_confirmed: false,
             split: None,
+            outlasted: None,
             passed: None,
         })
     }
@@ -106,7 +109,8 @@ impl<S: Source> Caller<S> {
     /// Names its flight and its lease. Callers with credentials have their own, so that one signed-in
     /// user's private page cannot turn single flight off for everyone.
     pub(super) fn lease_name(&self) -> Digest {
-        self.lease_name_of(self.split)
+        let name = self.lease_name_of(self.split);
+        self.outlasted.map_or(name, |head| Digest::of(&[&name.0[..], head.as_bytes()].concat()))
     }
 
     /// A split divides the callers of a place further. It never brings two stored variants together.

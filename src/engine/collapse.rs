@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use futures_util::FutureExt;
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until};
 
 use super::back_off::Pause;
 use super::caller::{Caller, Setback};
@@ -63,7 +63,10 @@ pub(crate) async fn serve<S: Source>(mut caller: Box<Caller<S>>, mut origin: S::
         failed = matches!(outcome, FillOutcome::Failed(_) | FillOutcome::Unshareable(_)).then_some(flight);
         rounds += u8::from(!matches!(
             outcome,
-            FillOutcome::LeaderLeft | FillOutcome::Saturated | FillOutcome::Pass(_)
+            FillOutcome::LeaderLeft
+                | FillOutcome::Saturated
+                | FillOutcome::Pass(_)
+                | FillOutcome::Outlasted(_)
         ));
 
         let action = match action(&mut caller, outcome, was_fill) {
@@ -98,7 +101,7 @@ async fn wait<S: Source>(
     let outcome = match (outcome, filling) {
         (Some(outcome), None) => return Continue(outcome),
         (Some(outcome), Some(_)) => outcome,
-        (None, _) if let Some(head) = head.filter(|head| caller.takes_head(head)) => FillOutcome::Entry(head),
+        (None, _) if let Some(outcome) = head.and_then(|head| caller.on_head(&head)) => outcome,
         (None, began) => {
             let target = caller.source.put_target().zip(began);
             let was_put = target
@@ -119,7 +122,8 @@ async fn wait<S: Source>(
             }
         }
     };
-    caller.has_awaited_fill |= !matches!(outcome, FillOutcome::LeaderLeft | FillOutcome::Saturated);
+    caller.has_awaited_fill |=
+        !matches!(outcome, FillOutcome::LeaderLeft | FillOutcome::Saturated | FillOutcome::Outlasted(_));
     Continue(outcome)
 }
 
@@ -129,13 +133,14 @@ async fn head_or_outcome<S: Source>(
 ) -> FillOutcome<S::Content> {
     loop {
         let Progress { head, outcome, .. } = reports.borrow_and_update().clone();
-        if let Some(outcome) =
-            outcome.or_else(|| head.filter(|head| caller.takes_head(head)).map(FillOutcome::Entry))
-        {
+        if let Some(outcome) = outcome.or_else(|| caller.on_head(head.as_ref()?)) {
             return outcome;
         }
-        if reports.changed().await.is_err() {
-            return FillOutcome::LeaderLeft;
+        let patience = head.and_then(|head| caller.patience_for(&head));
+        tokio::select! {
+            biased;
+            changed = reports.changed() => if changed.is_err() { return FillOutcome::LeaderLeft },
+            () = sleep(patience.unwrap_or_default()), if patience.is_some() => {}
         }
     }
 }
@@ -162,6 +167,7 @@ fn action<S: Source>(
     was_fill: bool,
 ) -> Action<S::Answer> {
     match outcome {
+        FillOutcome::Entry(head) if caller.follow(&head.meta) && caller.awaits_end_of(&head) => Action::Retry,
         FillOutcome::Entry(entry) => match caller.follow(&entry.meta).then(|| caller.reuse(&entry)) {
             Some(reuse) if reuse >= Reuse::WhileRefreshing => {
                 Action::Answer(caller.answer_with(&entry, reuse))
@@ -184,6 +190,10 @@ fn action<S: Source>(
         }
         FillOutcome::IndexGone if !caller.vary_confirmed => {
             caller.vary_by(&Vary::default());
+            Action::Retry
+        }
+        FillOutcome::Outlasted(head) => {
+            caller.outlasted = Some(head);
             Action::Retry
         }
         FillOutcome::Pass(Reason::Partial) if caller.source.can_wait() => Action::Retry,

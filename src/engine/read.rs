@@ -1,6 +1,7 @@
 //! Finds a caller's entry, in the near cache and then in the store, and judges what it is good for.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 
@@ -16,6 +17,9 @@ use crate::model::time::Timestamp;
 use crate::purge::mirror::Validity;
 use crate::stats::RedisState;
 use crate::store::{Place, RECORD_ID_LEN, StoreResult};
+
+/// Nobody waits for the end of a body whose head is older than this.
+const SLOW_BODY: Duration = Duration::from_secs(5);
 
 /// The fast half of [`Caller::reuse`], for an entry of the near cache that the caller may use.
 ///
@@ -45,12 +49,33 @@ impl<S: Source> Caller<S> {
         if is_own_variant { self.reuse_as(entry, self.has_awaited_fill) } else { Reuse::Never }
     }
 
-    /// Whether the head of a fill under way ends this caller's wait: it can have it, or belongs to another variant.
-    pub(super) fn takes_head(&self, head: &Entry<S::Content>) -> bool {
-        self.key_by(&head.meta.vary()).variant_digest() != head.meta.variant_digest()
-            || (!self.needs.warm
-                && self.source.can_use_unfinished(&head.content)
-                && self.reuse_as(head, true) == Reuse::Fresh)
+    /// How the head of a fill under way ends this caller's wait, if it does so yet.
+    pub(super) fn on_head(&self, head: &Arc<Entry<S::Content>>) -> Option<FillOutcome<S::Content>> {
+        let take = || FillOutcome::Entry(Arc::clone(head));
+        if self.key_by(&head.meta.vary()).variant_digest() != head.meta.variant_digest() {
+            Some(take())
+        } else if self.needs.warm {
+            None
+        } else if self.reuse_as(head, true) == Reuse::Fresh {
+            (!self.awaits_end_of(head)).then(take)
+        } else {
+            // After a hard purge, the fill frees its own lease.
+            let is_purged = matches!(self.validity(head, true), Validity::Purged | Validity::Void);
+            (!is_purged && self.patience_for(head).is_none()).then_some(FillOutcome::Outlasted(head.meta.id))
+        }
+    }
+
+    /// Whether it does better with the whole of a body that is still arriving.
+    pub(super) fn awaits_end_of(&self, head: &Entry<S::Content>) -> bool {
+        head.content.arriving().is_some()
+            && !self.source.can_use_unfinished(&head.content)
+            && self.patience_for(head).is_some()
+    }
+
+    /// How much longer the end of a body is worth waiting for.
+    pub(super) fn patience_for(&self, head: &Entry<S::Content>) -> Option<Duration> {
+        let left = (head.meta.life.received_at + SLOW_BODY).since(self.node().clock.now());
+        Some(left.min(SLOW_BODY)).filter(|left| !left.is_zero())
     }
 
     fn reuse_as(&self, entry: &Entry<S::Content>, is_waiter: bool) -> Reuse {

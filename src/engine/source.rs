@@ -94,7 +94,7 @@ pub(crate) trait Source: Sized + Send + Sync + 'static {
         true
     }
 
-    /// Whether it can be answered from an entry whose fill is still under way.
+    /// Whether a body that is still arriving serves it as well as the whole would.
     fn can_use_unfinished(&self, _content: &Self::Content) -> bool {
         true
     }

@@ -60,6 +60,7 @@ pub(crate) fn judge(
     };
     // A sliced file's own entry holds none of its bytes.
     let is_sliced = matches!(fetch.received, Received::Whole { body: StoredBody::Sliced { .. }, .. });
+    targets.extend(is_sliced.then(|| targets::file_target(&caller.place.key)));
     let admission = admit(caller, head, if is_sliced { Some(0) } else { fetch.length }, fetch.start.at)
         .and_then(|mut admission| {
             fetch.inherited.shorten(&mut admission.life);

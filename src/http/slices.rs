@@ -18,7 +18,7 @@ use tokio::time::Instant;
 use super::fetch::Fetch;
 use super::origin::{Answer, Origin, Reply};
 use super::request::{CacheRequest, Profile, ResponseSource};
-use super::rules::{slices, validation};
+use super::rules::{failure, fields, slices, validation};
 use super::{admit, respond, stream::read_body};
 use crate::body::Payload;
 use crate::engine::fill::Fill;
@@ -31,6 +31,7 @@ use crate::model::key::{Field, Key};
 use crate::model::reason::Reason;
 use crate::model::response::{StoredBody, StoredResponse};
 use crate::model::status::CacheStatus;
+use crate::purge::targets;
 
 /// A slice cannot change under its key, so it need not expire with its file. After this it is revalidated.
 const LEAST_LIFETIME: Duration = Duration::from_secs(10 * 60);
@@ -167,11 +168,22 @@ impl<E: Send + 'static> Slice<E> {
             slices::as_whole(&mut head.status, &mut head.headers, bytes.end - bytes.start);
             return Ok(Fetch::new(reply));
         }
+        // This time the origin has ignored the range.
+        if head.status == StatusCode::OK
+            && fields::content_length(&head.headers) == Some(file.length)
+            && slices::are_of_one_file(&file.headers, &head.headers)
+        {
+            slices::as_whole(&mut head.status, &mut head.headers, bytes.end - bytes.start);
+            return Ok(Fetch::new(Reply { body: reply.body.part(bytes.clone()), ..reply }));
+        }
         // The file has changed, so its entry must go before this client can ask again.
         if head.status.is_success() || matches!(head.status.as_u16(), 304 | 404 | 410 | 416) {
-            let _ = node.purge(vec![Mark { target: file.meta.scope.written, soft: false }]).await;
+            let _ =
+                node.purge(vec![Mark { target: targets::file_target(&file.meta.key), soft: false }]).await;
         }
-        Err(Loaded::new(FillOutcome::failed(), None))
+        let now = node.clock.now().to_system_time();
+        let pause = failure::pause(head.status, &head.headers, now, request.route.policy.pauses);
+        Err(Loaded::new(FillOutcome::failed().paused_for(pause), None))
     }
 }
 

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Once};
 use std::time::Duration;
 
-use http::{Method, Response, StatusCode};
+use http::{Method, Response, StatusCode, Version};
 use parking_lot::Mutex;
 
 use super::fetch::Fetch;
@@ -116,9 +116,10 @@ impl<E: Send + 'static> Source for Http<E> {
         can_read && self.request.may_use(entry)
     }
 
-    /// A range needs the length.
+    /// A range needs the length. So does HTTP/1.0, to tell a cut body from a whole one.
     fn can_use_unfinished(&self, response: &StoredResponse) -> bool {
-        !self.request.profile.range || response.body.length().is_some()
+        let CacheRequest { head, profile, .. } = &self.request;
+        response.body.length().is_some() || !(profile.range || head.version <= Version::HTTP_10)
     }
 
     fn vary_by(&self, key: &mut Key, vary: &Vary) {

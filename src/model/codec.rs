@@ -8,7 +8,7 @@ use bytes::{Buf, BufMut, Bytes};
 use http::{HeaderMap, HeaderName, HeaderValue};
 use uuid::Uuid;
 
-use super::chunk::Chunks;
+use super::chunk::{BodyId, Chunks};
 use super::entry::{Entry, Life, Metadata, Provenance, Scope, Variant, Vary};
 use super::ids::{Digest, Stamp, Target};
 use super::time::{Timestamp, micros};
@@ -44,6 +44,11 @@ pub(crate) trait Content: Sized + Send + Sync + 'static {
 
     /// The part of it that lies outside its record.
     fn chunks(&self) -> Option<&Chunks> {
+        None
+    }
+
+    /// The body that its fill is still writing.
+    fn arriving(&self) -> Option<&BodyId> {
         None
     }
 

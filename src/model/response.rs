@@ -126,6 +126,10 @@ impl Content for StoredResponse {
         if let StoredBody::Chunked(chunks) = &self.body { Some(chunks) } else { None }
     }
 
+    fn arriving(&self) -> Option<&BodyId> {
+        if let StoredBody::Arriving { id, .. } = &self.body { Some(id) } else { None }
+    }
+
     fn can_be_revalidated(&self) -> bool {
         has_validator(&self.headers)
     }

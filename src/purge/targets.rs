@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use percent_encoding::percent_decode_str;
 
-use crate::model::ids::Target;
+use crate::model::ids::{Digest, Target};
 
 /// A deeper prefix purges all that lies under its first 16 segments.
 const MAX_PREFIX_DEPTH: usize = 16;
@@ -30,6 +30,11 @@ pub(crate) fn write_target(path: &str) -> Target {
 
 pub(crate) fn tag_target(tag: &[u8]) -> Target {
     target(b't', tag)
+}
+
+/// Of one sliced file, by its key.
+pub(crate) fn file_target(key: &Digest) -> Target {
+    target(b'f', &key.0)
 }
 
 /// Of one cached value, by the bytes of its key.

@@ -50,6 +50,8 @@ const WARMED_PAGE: usize = 500;
 /// Pushes that a node may fall behind. Past it they are dropped, and everyone looks again.
 const PUSH_BACKLOG: usize = 4_096;
 
+pub(crate) type Pin = Box<dyn Send + Sync>;
+
 pub(crate) type StoreResult<T> = Result<T, StoreError>;
 
 /// Every method but [`run`](Store::run) ends within a bounded time of its turn, and fails at once while the
@@ -97,6 +99,11 @@ pub(crate) trait Store: Send + Sync + 'static {
 
     /// Returns whether all of them were there.
     async fn keep_chunks(&self, body: &BodyId, indexes: Range<u32>, keep: Keep) -> StoreResult<bool>;
+
+    /// Keeps a body's chunks from eviction while the result is held, if the store can.
+    fn pin(&self, _body: &BodyId) -> Option<Pin> {
+        None
+    }
 
     /// Replaces a node's report on a body, and returns everyone's. Without `keep_for`, it neither starts the
     /// list nor keeps it alive.

@@ -4,7 +4,7 @@ use std::convert::identity;
 
 use http::Request;
 use tokio::time::sleep;
-use tower_stampede::{Outcome, Purge, Strategy, warm};
+use tower_stampede::{CacheBuilder, Outcome, Purge, Strategy, warm};
 
 use crate::rig::{
     Feeds, KIB, MIB, chunk_keys, file, lasting_chunks, open, open_everywhere, range, serve, serving,
@@ -66,6 +66,21 @@ async fn a_slow_reader_outlasts_its_entry() {
     fleet.get(0, "/file").await;
     sleep(secs(1000)).await;
     assert!(slow.rest().await.unwrap() == body);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_in_memory_store_evicts_nothing_that_a_slow_reader_needs() {
+    let body = file(2 * MIB, 1);
+    let small = |cache: CacheBuilder| cache.near_cache(0).body_memory(0).memory_store(5 << 20);
+    let fleet = Fleet::with(Store::Memory, serving(&body), small, identity).await;
+    let mut stalled = Vec::new();
+    for number in 0..6 {
+        stalled.push(open(&fleet, 0, get(&format!("/{number}"))).await);
+        sleep(secs(1)).await;
+    }
+    for client in stalled {
+        assert!(client.rest().await.unwrap() == body);
+    }
 }
 
 #[tokio::test]

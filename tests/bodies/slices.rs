@@ -13,6 +13,9 @@ on_both_stores!(
     a_seek_fetches_only_its_slices,
     slices_of_two_versions_are_never_joined,
     a_purge_reaches_every_slice,
+    a_changed_file_costs_its_neighbours_nothing,
+    a_later_range_that_is_ignored_still_gives_its_slice,
+    a_failing_slice_heeds_retry_after,
     files_that_are_not_sliced_still_work,
     a_private_file_is_shared_with_nobody,
     a_slice_that_may_not_be_shared_reaches_only_its_own_caller,
@@ -73,6 +76,34 @@ async fn a_purge_reaches_every_slice(store: Store) {
         fleet.purge(purge).await;
         assert!(fleet.get(1, "/file").await.body == file(9500, seed));
     }
+}
+
+async fn a_changed_file_costs_its_neighbours_nothing(store: Store) {
+    let fleet = Fleet::new(store, serving(&video()), sliced).await;
+    fleet.get(0, "/download?id=1").await;
+    let changing = open(&fleet, 0, get("/download?id=2")).await;
+    fleet.origin.set(|call| serve(call, &file(9500, 2), "\"b\""));
+    assert!(changing.rest().await.is_err());
+    fleet.sync().await;
+    assert!(fleet.get(1, "/download?id=1").await.body == video());
+}
+
+async fn a_later_range_that_is_ignored_still_gives_its_slice(store: Store) {
+    let fleet = Fleet::new(store, serving(&video()), sliced).await;
+    let client = open(&fleet, 0, get("/file")).await;
+    fleet.origin.set(|_| Reply::ok(video()).header("etag", "\"a\"").header("content-length", "9500"));
+    assert!(client.rest().await.unwrap() == video());
+    assert_eq!((fleet.get(1, "/file").await.body == video(), fleet.origin.calls()), (true, 10));
+}
+
+async fn a_failing_slice_heeds_retry_after(store: Store) {
+    let fleet = Fleet::new(store, serving(&video()), |layer| sliced(layer).max_retry_after(secs(600))).await;
+    fleet.send(0, range("0-9")).await;
+    fleet.origin.set(|_| Reply::ok("").status(503).header("retry-after", "600"));
+    for node in [0, 1, 2, 0] {
+        assert!(fleet.send(node, range("5000-5009")).await.error.is_some());
+    }
+    assert_eq!(fleet.origin.calls(), 2);
 }
 
 async fn files_that_are_not_sliced_still_work(store: Store) {

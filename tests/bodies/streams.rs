@@ -2,12 +2,12 @@
 
 use std::convert::identity;
 
-use http::HeaderMap;
+use http::{HeaderMap, Version};
 use http_body::Frame;
 use tokio::time::sleep;
-use tower_stampede::{Outcome, Purge, Reason};
+use tower_stampede::{CacheBuilder, Outcome, Purge, Reason, RedisState};
 
-use crate::rig::{Feeds, SHARED, open, open_everywhere};
+use crate::rig::{Feeds, MIB, SHARED, file, open, open_everywhere};
 use crate::support::{Fleet, Reply, Store, get, ms, on_both_stores, secs, until};
 
 on_both_stores!(
@@ -17,6 +17,8 @@ on_both_stores!(
     a_waiter_judges_vary_and_credentials_at_the_head,
     a_fill_goes_on_when_its_readers_leave,
     with_a_stale_entry_nobody_begins_a_body_that_may_fail,
+    a_waiter_that_could_not_see_a_cut_waits_for_the_end,
+    a_body_that_has_turned_stale_on_its_way_gets_one_successor,
 );
 
 const SIX_BYTES: &[(&str, &str)] = &[("content-length", "6")];
@@ -125,6 +127,86 @@ async fn with_a_stale_entry_nobody_begins_a_body_that_may_fail(store: Store) {
     fleet.herd(6, |_| get("/shops/1")).all_get(200, "v1").await;
 }
 
+async fn a_waiter_that_could_not_see_a_cut_waits_for_the_end(store: Store) {
+    let feeds = Feeds::default();
+    let fleet = Fleet::new(store, feeds.origin(SHARED), identity).await;
+    let _leader = open(&fleet, 0, get("/file")).await;
+    feeds.send(1, "half");
+    let waiters = fleet.herd(3, |_| get("/file").version(Version::HTTP_10));
+    fleet.until_waiting(3).await;
+    fleet.origin.set(Reply::version);
+    feeds.send_frame(1, Err("cut".into()));
+    waiters.all_get(200, "v2").await;
+}
+
+async fn a_body_that_has_turned_stale_on_its_way_gets_one_successor(store: Store) {
+    let feeds = Feeds::default();
+    let fleet = Fleet::new(store, feeds.origin(SHARED), identity).await;
+    let leader = open(&fleet, 0, get("/file")).await;
+    feeds.send(1, "old");
+    fleet.purge(Purge::all().soft()).await;
+    fleet.origin.set(Reply::version);
+    fleet.herd(9, |_| get("/file")).all_get(200, "v2").await;
+    feeds.end(1);
+    assert_eq!(leader.rest().await.unwrap(), "old");
+    assert_eq!((fleet.everywhere("/file").await, fleet.origin.calls()), (["v2"; 3].map(String::from), 2));
+}
+
+#[tokio::test]
+async fn a_stream_that_redis_cannot_give_whole_takes_no_new_readers() {
+    let lose_first_chunk = ["eval", "redis.call('del', redis.call('keys', '*:chunk:*:0')[1])", "0"];
+    for mishap in [&lose_first_chunk[..], &["config", "set", "maxmemory", "1"]] {
+        let feeds = Feeds::default();
+        let fleet = Fleet::new(Store::Redis, feeds.origin(SHARED), identity).await;
+        let (redis, mut clients) = (fleet.redis.as_ref().unwrap(), open_everywhere(&fleet).await);
+        feeds.send(1, "start");
+        for client in &mut clients {
+            client.read(5).await;
+        }
+        clients.truncate(1);
+        let writer_says = "return redis.call('hget', redis.call('keys', '*:nodes:*')[1], '0')";
+        until("the writer reports", || redis.cli(&["eval", writer_says, "0"]).starts_with('1')).await;
+        redis.cli(mishap);
+        feeds.send(1, "more");
+        fleet.origin.set(Reply::version);
+        assert_eq!(fleet.get(1, "/file").await.text(), "v2");
+    }
+}
+
+#[tokio::test]
+async fn readers_outlast_a_hiccup_of_redis() {
+    let (feeds, body) = (Feeds::default(), file(2 * MIB, 1));
+    let impatient = |cache: CacheBuilder| cache.near_cache(0).redis_timeout(ms(200)).lease(secs(30));
+    let fleet = Fleet::with(Store::Redis, feeds.origin(SHARED), impatient, identity).await;
+    let hiccup = async |start: &dyn Fn()| {
+        fleet.redis.as_ref().unwrap().freeze();
+        start();
+        until("all have noticed", || {
+            fleet.caches.iter().all(|it| it.stats().redis.state == RedisState::Down)
+        })
+        .await;
+        fleet.redis.as_ref().unwrap().thaw();
+    };
+    let clients = open_everywhere(&fleet).await;
+    hiccup(&|| feeds.send(1, body.clone())).await;
+    feeds.send(1, "end");
+    let mut clients = futures_util::future::join_all(clients.into_iter().map(async |mut client| {
+        assert!(client.read(2 * MIB + 3).await.starts_with(&body));
+        client
+    }))
+    .await;
+    feeds.end(1);
+    assert!(clients.remove(0).rest().await.is_ok());
+    drop(clients);
+    until("all are back", || fleet.caches.iter().all(|it| it.stats().redis.state == RedisState::Healthy))
+        .await;
+
+    let hit = open(&fleet, 1, get("/file")).await;
+    let ((), read) = tokio::join!(biased; hiccup(&|| ()), hit.rest());
+    assert!(read.unwrap().starts_with(&body));
+    assert_eq!(fleet.origin.calls(), 1);
+}
+
 #[tokio::test(start_paused = true)]
 async fn a_slow_body_with_a_lifetime_or_a_length_is_stored() {
     for headers in [SHARED, SIX_BYTES] {
@@ -188,16 +270,20 @@ async fn a_body_that_stays_silent_for_the_fill_timeout_is_cut() {
 async fn without_redis_a_node_streams_one_fill_to_its_own_waiters() {
     let feeds = Feeds::default();
     let mut fleet = Fleet::new(Store::Redis, feeds.origin(SHARED), identity).await;
-    let clients = open_everywhere(&fleet).await;
+    let mut clients = open_everywhere(&fleet).await;
     fleet.redis.as_mut().unwrap().kill();
-    let body = crate::rig::file(crate::rig::MIB, 1);
+    let body = file(MIB, 1);
     let latecomer = open(&fleet, 0, get("/file")).await;
     feeds.send(1, body.clone());
     feeds.end(1);
-    for (client, is_local) in clients.into_iter().zip([true, true, false, false]).chain([(latecomer, true)]) {
-        assert_eq!(client.rest().await.ok().map(|read| read == body), is_local.then_some(true));
+    let (local, remote) = (clients.drain(..2).chain([latecomer]).collect::<Vec<_>>(), clients);
+    for client in local {
+        assert!(client.rest().await.unwrap() == body);
     }
     assert_eq!((fleet.get(0, "/file").await.body == body, fleet.origin.calls()), (true, 1));
+    for client in remote {
+        assert!(client.rest().await.is_err());
+    }
 }
 
 #[test]

@@ -95,6 +95,26 @@ async fn a_cut_body_reaches_the_client_as_cut() {
 }
 
 #[tokio::test]
+async fn to_http_1_0_only_a_whole_body_ends_with_a_plain_close() {
+    let (listener, url) = bind().await;
+    let gateway = Gateway::start(&url, "").await;
+    for (path, ending) in [("/cut", ""), ("/whole", "0\r\n\r\n")] {
+        let mut client =
+            connect_and_write(gateway.address, &format!("GET {path} HTTP/1.0\r\nhost: a\r\n\r\n")).await;
+        let mut upstream = accept_request(&listener).await;
+        upstream
+            .write_all(b"HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n3\r\none\r\n")
+            .await
+            .unwrap();
+        read_head(&mut client).await;
+        upstream.write_all(ending.as_bytes()).await.unwrap();
+        drop(upstream);
+        let read = soon(tokio::io::copy(&mut client, &mut tokio::io::sink())).await;
+        assert_eq!(read.is_ok(), path == "/whole");
+    }
+}
+
+#[tokio::test]
 async fn a_silent_body_is_cut() {
     let (_gateway, _upstream, body) = half_sent("text/html").await;
     assert!(soon(body.collect()).await.is_err());

@@ -13,7 +13,7 @@ use super::outcome::FillOutcome;
 use crate::engine::caller::Caller;
 use crate::engine::node::Node;
 use crate::engine::source::{Loaded, Source};
-use crate::model::chunk::CHUNK_LEN;
+use crate::model::chunk::{CHUNK_LEN, Chunks};
 use crate::model::codec::{self, Content};
 use crate::model::entry::Entry;
 use crate::model::expiry::{self, Class, Lifetimes};
@@ -58,6 +58,9 @@ pub(super) async fn commit<S: Source>(
     if removes_stale || kept == Kept::InStore {
         retire_replaced(caller, &loaded.outcome);
     }
+    if kept == Kept::Nowhere {
+        retire_overtaken(caller, &loaded.outcome);
+    }
     if !removes_stale {
         remember(caller, &loaded.outcome, refreshing);
     }
@@ -73,9 +76,22 @@ fn retire_replaced<S: Source>(caller: &Caller<S>, outcome: &FillOutcome<S::Conte
     let is_kept = matches!(outcome, FillOutcome::Entry(new) if new.chunks() == Some(&old)
         || (new.meta.variant.is_some() && found.meta.variant.is_some() && new.meta.variant != found.meta.variant));
     if !is_kept {
-        let bodies = Arc::clone(&caller.node().bodies);
-        caller.node().fills.spawn(async move { bodies.chunks.retire(&old).await });
+        retire(caller.node(), old);
     }
+}
+
+/// Its chunks were given the stay of an entry that the store then turned down.
+fn retire_overtaken<S: Source>(caller: &Caller<S>, outcome: &FillOutcome<S::Content>) {
+    let FillOutcome::Entry(entry) = outcome else { return };
+    let confirmed = caller.stale.as_ref().and_then(|stale| stale.chunks());
+    if let Some(chunks) = entry.chunks().filter(|chunks| Some(*chunks) != confirmed) {
+        retire(caller.node(), chunks.clone());
+    }
+}
+
+fn retire(node: &Node, chunks: Chunks) {
+    let bodies = Arc::clone(&node.bodies);
+    node.fills.spawn(async move { bodies.chunks.retire(&chunks).await });
 }
 
 async fn store_entry<S: Source>(

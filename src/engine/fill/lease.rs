@@ -51,7 +51,7 @@ pub(super) async fn claim<'a, S: Source>(
     let push = node.signals.watch(lease.name);
     let mut abort = pin!(node.abort.notified());
     let mut needs_permit = !(refreshing || caller.holds_permit() || caller.group.is_some());
-    let (mut permit, mut place_in_queue) = (None, None);
+    let (mut permit, mut place_in_queue, mut announced) = (None, None, None);
     loop {
         if needs_permit && permit.is_none() {
             permit = node.permits.fills.try_acquire().ok();
@@ -66,16 +66,16 @@ pub(super) async fn claim<'a, S: Source>(
             }
             Ok(Claim::Free) | Err(_) => None,
             Ok(Claim::Held { holder, remaining, head }) => {
-                if let Some(head) = head {
-                    match read_head(node, &head).await {
-                        Some(head) if !refreshing && caller.takes_head(&head) => {
-                            return Err(FillOutcome::Entry(head));
-                        }
-                        _ => known.declined = Some(holder.clone()),
-                    }
+                if head.is_some() || known.declined.as_ref() != Some(&holder) {
+                    known.declined = head.is_some().then(|| holder.clone());
+                    announced = read_head(node, head.filter(|_| !refreshing)).await;
+                }
+                if let Some(outcome) = on_head(caller, announced.as_ref()).await {
+                    return Err(outcome);
                 }
                 (known.awaited, permit) = (Some(holder), None);
-                Some(remaining.min(lease.length) + ROUNDING)
+                let patience = announced.as_ref().and_then(|head| caller.patience_for(head));
+                Some(remaining.min(patience.unwrap_or(lease.length)).min(lease.length) + ROUNDING)
             }
             Ok(Claim::Changed(record)) => {
                 known.record_id = read::id_of(&record);
@@ -150,8 +150,24 @@ pub(super) fn lease_for(caller: &Caller<impl Source>) -> Lease {
     }
 }
 
-async fn read_head<C: Content>(node: &Node, record: &[u8]) -> Option<Arc<Entry<C>>> {
-    let Record::Entry(meta, content) = Record::decode(Bytes::copy_from_slice(record))? else { return None };
+/// A latecomer makes sure that the store has the body's start, and is still getting the rest.
+async fn on_head<S: Source>(
+    caller: &Caller<S>,
+    head: Option<&Arc<Entry<S::Content>>>,
+) -> Option<FillOutcome<S::Content>> {
+    let (node, head) = (caller.node(), head?);
+    let (outcome, received_at) = (caller.on_head(head)?, head.meta.life.received_at);
+    let is_late = matches!(outcome, FillOutcome::Entry(_)) && received_at < node.clock.at(caller.arrived);
+    match head.content.arriving() {
+        Some(body) if is_late && !node.bodies.can_follow(body, node.clock.now().since(received_at)).await => {
+            Some(FillOutcome::Outlasted(head.meta.id))
+        }
+        _ => Some(outcome),
+    }
+}
+
+async fn read_head<C: Content>(node: &Node, record: Option<Bytes>) -> Option<Arc<Entry<C>>> {
+    let Record::Entry(meta, content) = Record::decode(Bytes::copy_from_slice(&record?))? else { return None };
     let head = Arc::new(Entry::from_store(meta, content));
     node.log.reach(head.meta.scope.stamp).await;
     Some(head)

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use bytes::{BufMut, Bytes};
 use tokio::time::Instant;
+use uuid::Uuid;
 
 use crate::engine::back_off::Pause;
 use crate::engine::flight::{self, Leader};
@@ -35,6 +36,8 @@ pub(crate) enum FillOutcome<C> {
     Varies(Vary),
     /// The store knows of no variants, so other nodes will seek the lease of the whole URL.
     IndexGone,
+    /// The fill with this head goes on, but is stale or broken for newcomers. They start another beside it.
+    Outlasted(Uuid),
     /// The store has nothing usable, and the caller should not queue.
     Pass(Reason),
     /// The origin failed a moment ago, and the stale entry covers for it.
@@ -74,6 +77,7 @@ impl<C> Clone for FillOutcome<C> {
             Self::Paused(pause) => Self::Paused(pause.clone()),
             Self::Varies(vary) => Self::Varies(Arc::clone(vary)),
             Self::IndexGone => Self::IndexGone,
+            Self::Outlasted(head) => Self::Outlasted(*head),
             Self::Pass(reason) => Self::Pass(*reason),
             Self::BackingOff => Self::BackingOff,
             Self::Overloaded => Self::Overloaded,

@@ -5,6 +5,7 @@ mod leases;
 mod log;
 #[cfg(test)]
 mod mishaps;
+mod pins;
 mod records;
 
 use std::collections::BTreeMap;
@@ -20,10 +21,11 @@ use tokio::time::Instant;
 use self::attendance::Attendance;
 use self::leases::Leases;
 use self::log::Log;
+use self::pins::Pins;
 use self::records::{Key, Records};
 use super::{
-    Change, Claim, Commit, Keep, Known, Lease, PUSH_BACKLOG, Place, Push, RECORD_ID_LEN, Report, Signals,
-    Store, StoreResult, SyncReply, SyncRequest, WARMED_PAGE, Warmed,
+    Change, Claim, Commit, Keep, Known, Lease, PUSH_BACKLOG, Pin, Place, Push, RECORD_ID_LEN, Report,
+    Signals, Store, StoreResult, SyncReply, SyncRequest, WARMED_PAGE, Warmed,
 };
 use crate::error::StoreError;
 use crate::model::chunk::BodyId;
@@ -38,6 +40,7 @@ pub(crate) struct MemoryStore {
     created_at: Duration,
     created: Instant,
     records: Records,
+    pins: Pins,
     /// Held while records are written too, which makes each method atomic.
     leases: Mutex<Leases>,
     attendance: Mutex<Attendance>,
@@ -49,10 +52,12 @@ pub(crate) struct MemoryStore {
 
 impl MemoryStore {
     pub(crate) fn new(capacity_bytes: u64) -> Self {
+        let pins = Pins::default();
         Self {
             created_at: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default(),
             created: Instant::now(),
-            records: Records::new(capacity_bytes),
+            records: Records::new(capacity_bytes, pins.clone()),
+            pins,
             leases: Mutex::default(),
             attendance: Mutex::default(),
             log: Mutex::default(),
@@ -192,6 +197,10 @@ impl Store for MemoryStore {
     async fn keep_chunks(&self, body: &BodyId, indexes: Range<u32>, keep: Keep) -> StoreResult<bool> {
         let keep_one = |index| self.records.keep_one(Key::Chunk(body.fetch, index), keep, self.now());
         Ok(indexes.clone().filter(|index| keep_one(*index)).count() == indexes.len())
+    }
+
+    fn pin(&self, body: &BodyId) -> Option<Pin> {
+        Some(Box::new(self.pins.pin(body.fetch)))
     }
 
     async fn attend(

@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use parking_lot::RwLock;
-use quick_cache::Weighter;
 use quick_cache::unsync::Cache;
+use quick_cache::{DefaultHashBuilder, Lifecycle, Weighter};
 use uuid::Uuid;
 
+use super::pins::Pins;
 use crate::error::StoreError;
 use crate::model::ids::Digest;
 use crate::store::{CLOCK_SLACK, Change, Commit, Keep, Lease, MAX_VARIANTS, Place, StoreResult};
@@ -43,16 +44,24 @@ impl Weighter<Key, Arc<Shelf>> for BySize {
     }
 }
 
+impl Lifecycle<Key, Arc<Shelf>> for Pins {
+    type RequestState = ();
+
+    fn is_pinned(&self, key: &Key, _: &Arc<Shelf>) -> bool {
+        matches!(key, Key::Chunk(body, _) if self.has(body))
+    }
+}
+
 /// Not sharded: an item must fit in its shard, and a body may be nearly as large as the store.
-pub(super) struct Records(pub(super) RwLock<Cache<Key, Arc<Shelf>, BySize>>);
+pub(super) struct Records(pub(super) RwLock<Cache<Key, Arc<Shelf>, BySize, DefaultHashBuilder, Pins>>);
 
 fn time_of(record: &[u8]) -> Option<Duration> {
     Some(Duration::from_micros(u64::from_be_bytes(*record.get(4..)?.first_chunk()?)))
 }
 
 impl Records {
-    pub(super) fn new(capacity: u64) -> Self {
-        Self(RwLock::new(Cache::with_weighter(capacity, BySize)))
+    pub(super) fn new(capacity: u64, pins: Pins) -> Self {
+        Self(RwLock::new(Cache::with(capacity, BySize, DefaultHashBuilder::default(), pins)))
     }
 
     pub(super) fn read(&self, place: &Place, now: Duration) -> Option<Bytes> {
@@ -164,11 +173,13 @@ impl Records {
     }
 
     fn put(&self, key: Key, shelf: Shelf) -> StoreResult<()> {
-        self.0.write().insert(key, Arc::new(shelf));
-        if self.0.read().contains_key(&key) {
-            Ok(())
-        } else {
-            Err(StoreError::new("the response does not fit in the in-memory store"))
+        let mut shelves = self.0.write();
+        shelves.insert(key, Arc::new(shelf));
+        // All the rest is pinned.
+        if shelves.weight() > shelves.capacity() {
+            shelves.remove(&key);
         }
+        let refusal = || StoreError::refusal("the response does not fit in the in-memory store");
+        shelves.contains_key(&key).then_some(()).ok_or_else(refusal)
     }
 }

@@ -107,6 +107,6 @@ impl From<Error> for Fault {
 
 impl From<Fault> for StoreError {
     fn from(fault: Fault) -> Self {
-        Self::new(fault.message)
+        if fault.kind == Kind::WriteRefused { Self::refusal(fault.message) } else { Self::new(fault.message) }
     }
 }

@@ -35,11 +35,14 @@ pub struct Activity {
     blocked: AtomicBool,
     /// On HTTP/2 a client's last bytes may be an acknowledgement, and not the start of a request.
     multiplexed: AtomicBool,
+    /// To an HTTP/1.0 client, such as nginx by default, a plain close would make a cut body look whole.
+    must_end_cleanly: AtomicBool,
 }
 
 impl Activity {
     pub fn busy(&self, version: Version) -> Busy {
         self.multiplexed.store(version == Version::HTTP_2, Relaxed);
+        self.must_end_cleanly.store(version == Version::HTTP_10, Relaxed);
         self.requests.clone()
     }
 
@@ -75,6 +78,14 @@ pub struct Socket {
     pub stream: TcpStream,
     pub activity: Arc<Activity>,
     pub _place: Arc<Place>,
+}
+
+impl Drop for Socket {
+    fn drop(&mut self) {
+        if self.activity.must_end_cleanly.load(Relaxed) {
+            let _ = self.stream.set_zero_linger();
+        }
+    }
 }
 
 impl AsyncRead for Socket {
@@ -115,6 +126,7 @@ impl AsyncWrite for Socket {
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.activity.must_end_cleanly.store(false, Relaxed);
         Pin::new(&mut self.stream).poll_shutdown(cx)
     }
 }
