@@ -18,13 +18,15 @@ pub(super) fn needless_pass(run: &Run) -> Option<String> {
     Some(format!("{pass:?} went alone"))
 }
 
-/// A range does not wait for the whole, and a HEAD with credentials cannot be sent as a GET.
-fn could_share(run: &Run, Call { ask, .. }: &Call) -> bool {
+/// A HEAD with credentials cannot be sent as a GET. A range is sent again if its own fill could not be shared.
+fn could_share(run: &Run, Call { ask, visit, .. }: &Call) -> bool {
     run.can_be_shared(*ask)
         && match ask.form {
             Form::Whole => true,
+            Form::Range => !run.history.calls.iter().any(|fill| {
+                fill.visit == *visit && fill.under != Under::Nothing && fill.answer == Answer::PageWithCookie
+            }),
             Form::Head => !run.has_credentials(*ask),
-            Form::Range => false,
         }
 }
 

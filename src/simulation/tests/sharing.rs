@@ -78,11 +78,12 @@ async fn a_private_variant_goes_side_by_side_while_the_others_share_a_fill() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_head_or_a_range_that_goes_alone_leaves_no_part_of_a_page_for_others() {
-    for (form, user) in [(Form::Head, Some(1)), (Form::Range, None)] {
+async fn a_head_or_a_range_leaves_no_part_of_a_page_for_others() {
+    // The HEAD goes alone, so the herd needs a call of its own. The range fills the whole.
+    for (form, user, call) in [(Form::Head, Some(1), 1), (Form::Range, None, 0)] {
         let (_, a, b) = two_nodes(Settings::default()).await;
         let ask = Ask { form, user, ..PAGE.anonymously() };
         assert_eq!(a.get(ask).await.body, ask.body(0, true));
-        assert_eq!(calls_behind(herd([&a, &b], PAGE.anonymously()).await), [1; 10], "{form:?}");
+        assert_eq!(calls_behind(herd([&a, &b], PAGE.anonymously()).await), [call; 10], "{form:?}");
     }
 }
