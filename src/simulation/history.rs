@@ -6,6 +6,7 @@ use std::time::Duration;
 use http::StatusCode;
 use tokio::time::Instant;
 
+use super::files;
 use super::site::{Ask, Page};
 #[cfg(feature = "values")]
 use super::values::Ledger;
@@ -31,6 +32,7 @@ pub(super) enum Trouble {
     Dead(Pid),
     OriginFailing,
     RecordEvicted,
+    ChunkEvicted,
     LeaseEvicted,
     LogEvicted,
     /// The log went back to what it was at that moment.
@@ -137,6 +139,7 @@ pub(super) struct History {
     pub(super) commits: Vec<Commit>,
     /// When each epoch of the log began.
     pub(super) epochs: Vec<Moment>,
+    pub(super) files: files::Ledger,
     #[cfg(feature = "values")]
     pub(super) values: Ledger,
     events: u64,
@@ -167,7 +170,7 @@ impl History {
     pub(super) fn is_busy(&self, now: Moment) -> bool {
         let visits = self.visits.iter().map(|it| (it.pid, it.during.end));
         let purges = self.purges.iter().map(|it| (it.pid, it.during.end));
-        let calls = self.calls.iter().map(|it| (it.pid, it.during.end));
+        let calls = self.calls.iter().map(|it| (it.pid, it.during.end)).chain(self.files.ends());
         #[cfg(feature = "values")]
         let calls = calls.chain(self.values.ends());
         visits.chain(purges).chain(calls).any(|(pid, end)| end == NEVER && self.survives(pid))
@@ -195,6 +198,7 @@ impl History {
         lines
             .extend(self.visits.iter().enumerate().map(|(id, it)| (it.during.start, format!("{id} {it:?}"))));
         lines.extend(self.epochs.iter().map(|at| (*at, "the log starts an epoch".to_owned())));
+        lines.extend(self.files.lines(|purge| self.purges[purge].during.start));
         #[cfg(feature = "values")]
         lines.extend(self.values.lines(|purge| self.purges[purge].during.start));
         lines.sort();

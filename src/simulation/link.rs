@@ -162,7 +162,7 @@ impl Store for Link {
 
     async fn acquire(&self, lease: &Lease, known: &Known) -> StoreResult<Claim> {
         if !is_for_a_put(lease) {
-            self.world.leases.lock().insert(tokio::task::id(), kind_of(lease));
+            self.world.leases.lock().insert(tokio::task::id(), (kind_of(lease), lease.place.key));
         }
         let lease = &self.replayable(lease);
         self.exchange(async {
@@ -212,6 +212,7 @@ impl Store for Link {
     ) -> StoreResult<()> {
         self.exchange(async {
             self.world.store.put_chunk(body, index, record, keep_for, false).await?;
+            self.world.chunks.lock().push((*body, index));
             if wakes {
                 self.world.publish(Push::LeaseEnded(body.digest()));
             }

@@ -1,6 +1,7 @@
 //! Several nodes of the real engine on one paused clock, with faults drawn from a seed.
 //! docs/testing.md describes it.
 
+mod files;
 mod history;
 mod link;
 mod process;

@@ -12,7 +12,7 @@ use super::site::{Ask, Form, Page};
 #[cfg(feature = "values")]
 use super::values::Traffic;
 use super::world::World;
-use super::{ms, secs};
+use super::{files, ms, secs};
 use crate::engine::Limits;
 use crate::{Purge, Strategy};
 
@@ -31,12 +31,13 @@ enum Mishap {
     Restart,
     FailOrigin,
     EvictRecord,
+    EvictChunk,
     EvictLease,
     EvictLog,
     RollBackLog,
 }
 
-const MISHAPS: [Mishap; 11] = {
+const MISHAPS: [Mishap; 12] = {
     use Mishap::*;
     [
         LosePushes,
@@ -47,6 +48,7 @@ const MISHAPS: [Mishap; 11] = {
         Restart,
         FailOrigin,
         EvictRecord,
+        EvictChunk,
         EvictLease,
         EvictLog,
         RollBackLog,
@@ -89,7 +91,9 @@ fn any_settings() -> Settings {
     Settings {
         limits: Limits {
             lease: secs(pick(&[1, 3, 3])),
-            near_bytes: pick(&[0, 1 << 20, 1 << 20, 1 << 20]),
+            // It is never full, since what it evicts depends on random hashes.
+            near_bytes: pick(&[0, 32 << 20, 32 << 20, 32 << 20]),
+            body_bytes: if one_in(3) { pick(&[0, 500]) } else { Limits::default().body_bytes },
             ..Limits::default()
         },
         strategy: pick(&[
@@ -129,6 +133,7 @@ impl Script {
         let warm_odds = if self.settings.strategy.is_warmed_only() { 4 } else { 50 };
         let block_odds = pick(&[None, Some(4), Some(12)]);
         *self.world.cookie_odds.lock() = pick(&[None, None, Some(3), Some(10)]);
+        let files = files::Traffic::any(&self.world);
         #[cfg(feature = "values")]
         let values = Traffic::any(&self.world, &self.settings);
         while self.world.now() < LENGTH {
@@ -144,6 +149,7 @@ impl Script {
                 self.any_node().host(async move |node| node.get(ask).await);
             }
             (0..pick(&[1, 1, 1, 2, 3, 8])).for_each(|_| self.visit(page, block_odds.is_some_and(one_in)));
+            files.step(self.world.now(), &self.nodes);
             #[cfg(feature = "values")]
             values.step(self.world.now(), &self.nodes);
             sleep(ms(fastrand::u64(..pick(&[5, 100, 1_000, 2_000])))).await;
@@ -206,6 +212,11 @@ impl Script {
             Mishap::EvictRecord => {
                 world.store.evict_record(&mut Rng::new());
                 world.inflict(Trouble::RecordEvicted, Duration::ZERO);
+            }
+            Mishap::EvictChunk => {
+                if world.store.evict_chunk(&mut Rng::new(), &world.chunks.lock()) {
+                    world.inflict(Trouble::ChunkEvicted, Duration::ZERO);
+                }
             }
             Mishap::EvictLease => {
                 world.store.evict_lease(&mut Rng::new());

@@ -11,6 +11,7 @@ use uuid::Uuid;
 
 use super::history::{Fault, History, Moment, Pid, Trouble, Under};
 use super::ms;
+use crate::model::chunk::BodyId;
 use crate::model::ids::{Digest, LogPosition};
 use crate::store::MemoryStore;
 
@@ -27,16 +28,20 @@ pub(super) struct World {
     pub(super) subscribers: Mutex<Vec<mpsc::UnboundedSender<(Instant, Push)>>>,
     /// The end of the log, as last read.
     pub(super) log_end: Mutex<LogPosition>,
-    /// The lease that each fill's task last sought.
-    pub(super) leases: Mutex<HashMap<tokio::task::Id, Under>>,
+    /// The lease that each fill's task last sought, and the key that it is for.
+    pub(super) leases: Mutex<HashMap<tokio::task::Id, (Under, Digest)>>,
     /// The token that last won each lease.
     pub(super) winners: Mutex<HashMap<Digest, Uuid>>,
     /// The number of each put, by the token of its lease.
     pub(super) puts: Mutex<HashMap<Uuid, usize>>,
+    /// Each chunk that was stored, in order. Their names are random, so a seed chooses one by its place here.
+    pub(super) chunks: Mutex<Vec<(BodyId, u32)>>,
     /// How long the origin takes, unless that is left to chance.
     pub(super) origin_latency: Mutex<Option<Duration>>,
     /// One page in so many sets a cookie.
     pub(super) cookie_odds: Mutex<Option<u32>>,
+    /// The origin cuts one file in so many.
+    pub(super) cut_odds: Mutex<Option<u32>>,
     /// One load in so many finds its item missing.
     #[cfg(feature = "values")]
     pub(super) missing_odds: Mutex<Option<u32>>,
@@ -53,8 +58,10 @@ impl World {
             leases: Mutex::default(),
             winners: Mutex::default(),
             puts: Mutex::default(),
+            chunks: Mutex::default(),
             origin_latency: Mutex::default(),
             cookie_odds: Mutex::default(),
+            cut_odds: Mutex::default(),
             #[cfg(feature = "values")]
             missing_odds: Mutex::default(),
             start: Instant::now(),
@@ -69,6 +76,11 @@ impl World {
 
     pub(super) fn now(&self) -> Moment {
         self.record(|_, now| now)
+    }
+
+    pub(super) fn lease_of_this_task(&self) -> (Under, Option<Digest>) {
+        let lease = tokio::task::try_id().and_then(|task| self.leases.lock().get(&task).copied());
+        lease.map_or((Under::Nothing, None), |(under, key)| (under, Some(key)))
     }
 
     pub(super) fn inflict(&self, trouble: Trouble, length: Duration) {

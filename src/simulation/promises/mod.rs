@@ -1,5 +1,6 @@
 //! Checks a finished run against the promises, each under the conditions in which it is made.
 
+mod files;
 mod fills;
 mod purges;
 mod replies;
@@ -41,7 +42,7 @@ const CHECKS: [(&str, Check); 11] = [
 
 /// The name of each broken promise, and the evidence.
 pub(super) fn broken(run: &Run) -> Vec<(&'static str, String)> {
-    let checks = CHECKS.iter();
+    let checks = CHECKS.iter().chain(&files::CHECKS);
     #[cfg(feature = "values")]
     let checks = checks.chain(&values::CHECKS);
     checks.filter_map(|(promise, check)| Some((*promise, check(run)?))).collect()

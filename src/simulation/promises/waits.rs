@@ -43,7 +43,7 @@ fn longest_wait(run: &Run, id: usize, visit: &Visit) -> Duration {
     // A leader that is lost costs the part of its fill that it did, and then its lease.
     let lost_leader = others.first().map_or(Duration::ZERO, |call| call.latency) + run.settings.limits.lease;
     let cost = |fault: &Fault| match fault.trouble {
-        Trouble::OriginFailing | Trouble::RecordEvicted => Duration::ZERO,
+        Trouble::OriginFailing | Trouble::RecordEvicted | Trouble::ChunkEvicted => Duration::ZERO,
         Trouble::LogEvicted | Trouble::LogRolledBack(_) => Duration::ZERO,
         Trouble::Deaf(pid) if pid != visit.pid => Duration::ZERO,
         Trouble::Dead(_) if fault.during.start < lead_up.start => Duration::ZERO,

@@ -19,7 +19,7 @@ use tower::BoxError;
 use self::ask::RANGE_START;
 pub(super) use self::ask::{Ask, Form};
 pub(super) use self::page::Page;
-use super::history::{Answer, Call, NEVER, Pid, Trouble, Under};
+use super::history::{Answer, Call, NEVER, Pid, Trouble};
 use super::ms;
 use super::world::World;
 
@@ -44,8 +44,7 @@ pub(super) async fn serve(
     };
     let answer = choose_answer(&world, ask, request.method());
     let latency = world.origin_latency.lock().unwrap_or_else(any_latency);
-    let under = tokio::task::try_id().and_then(|task| world.leases.lock().get(&task).copied());
-    let under = under.unwrap_or(Under::Nothing);
+    let (under, _) = world.lease_of_this_task();
     let (id, version) = world.record(|history, now| {
         let version = history.purges_of(ask.page).count();
         history.calls.push(Call { pid, visit, ask, version, under, answer, latency, during: now..NEVER });

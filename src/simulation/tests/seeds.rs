@@ -95,6 +95,21 @@ fn the_seeds_reach_every_answer_both_in_a_fill_and_alone() {
     assert!(all_seen, "no seed leads to {unseen:?}");
 }
 
+#[test]
+fn the_seeds_reach_every_file_whole_and_a_cut() {
+    use crate::simulation::files::Ending;
+    use crate::simulation::files::File::*;
+    let (mut unseen, mut saw_a_cut) = (vec![Measured, Dated, Bare, Large, Overgrown, Sliced], false);
+    let all_seen = (1..=SEEDS).any(|seed| {
+        for download in script::run(seed).history.files.downloads {
+            unseen.retain(|file| (*file, file.length()) != (download.file, download.received));
+            saw_a_cut |= matches!(download.ending, Some(Ending::Cut(_)));
+        }
+        unseen.is_empty() && saw_a_cut
+    });
+    assert!(all_seen, "no seed leads to all of {unseen:?}, or none to a cut");
+}
+
 #[cfg(feature = "values")]
 #[test]
 fn the_seeds_reach_every_answer_to_a_call_for_a_value() {

@@ -5,6 +5,7 @@ use fastrand::Rng;
 use super::MemoryStore;
 use super::log::Log;
 use super::records::Key;
+use crate::model::chunk::BodyId;
 use crate::model::ids::Digest;
 
 /// Sorts first, so that the seed alone decides, and not the order of a hash map.
@@ -25,6 +26,14 @@ impl MemoryStore {
         if let Some(url) = choose(rng, urls) {
             records.remove(&Key::Url(url));
         }
+    }
+
+    /// Evicts one of `chunks`, and returns whether any was there.
+    pub(crate) fn evict_chunk(&self, rng: &mut Rng, chunks: &[(BodyId, u32)]) -> bool {
+        let mut records = self.records.0.write();
+        let keys = chunks.iter().map(|(body, index)| Key::Chunk(body.fetch, *index));
+        let present: Vec<_> = keys.filter(|key| records.contains_key(key)).collect();
+        rng.choice(present).and_then(|key| records.remove(&key)).is_some()
     }
 
     pub(crate) fn evict_lease(&self, rng: &mut Rng) {

@@ -1,0 +1,62 @@
+//! Every download ends: with the right bytes, or in an error that has a cause.
+
+use crate::engine::Limits;
+use crate::simulation::files::{Download, Ending, Fetch, File, Sent};
+use crate::simulation::history::{NEVER, Trouble, overlap};
+use crate::simulation::script::Run;
+
+pub(super) fn wrong_body(run: &Run) -> Option<String> {
+    run.history.files.answered().find_map(|(download, head, fetch)| {
+        // A server may ignore a range.
+        let is_all = head.bytes == (0..download.file.length());
+        let is_asked_for = is_all || download.range.as_ref() == Some(&head.bytes);
+        let is_short = download.ending == Some(Ending::Clean) && download.received != head.bytes.len();
+        // A range may end before the cut, and a slice may be fetched again.
+        let hides_a_cut = download.ending == Some(Ending::Clean)
+            && (fetch.sent == Sent::Failure && download.range.is_none() && download.file != File::Sliced);
+        (download.has_wrong_bytes || fetch.file != download.file || !is_asked_for || is_short || hides_a_cut)
+            .then(|| format!("{download:?} of {fetch:?}"))
+    })
+}
+
+pub(super) fn unexplained_cut(run: &Run) -> Option<String> {
+    let mut cut = run.history.files.answered().filter(|(it, ..)| matches!(it.ending, Some(Ending::Cut(_))));
+    let (download, _, fetch) = cut.find(|(download, _, fetch)| match download.file {
+        File::Sliced => !may_lack_a_slice(run, download),
+        _ => fetch.sent != Sent::Failure && !may_lose_chunks(run, download, fetch),
+    })?;
+    Some(format!("{download:?} of {fetch:?}"))
+}
+
+fn may_lack_a_slice(run: &Run, download: &Download) -> bool {
+    let (ledger, lead_up) =
+        (&run.history.files, run.with_fetches_lead_up(download.file, download.during.clone()));
+    ledger.fetches_of(download.file).filter(|fetch| fetch.during.start < download.during.end).any(|fetch| {
+        let failed = fetch.sent == Sent::Failure || ledger.found_a_change(fetch);
+        (failed && overlap(&fetch.during, &lead_up)) || may_lose_chunks(run, download, fetch)
+    })
+}
+
+/// Whether trouble with the store, or with the node that fetched, may keep the fetch's bytes from the reader.
+fn may_lose_chunks(run: &Run, download: &Download, fetch: &Fetch) -> bool {
+    let history = &run.history;
+    let has_room = run.settings.limits.body_bytes == Limits::default().body_bytes;
+    let joined_on_the_leader = download.pid == fetch.pid && download.during.start < fetch.during.end;
+    // The leader's node goes on. But a reader may come to a slice long after its fill.
+    if has_room && joined_on_the_leader && download.file != File::Sliced {
+        return false;
+    }
+    // A writer that has let go of its body still serves other nodes for as long as they read.
+    let since_fetch = fetch.during.start..download.during.end;
+    let may_follow =
+        overlap(&fetch.during, &run.with_fetches_lead_up(download.file, download.during.clone()));
+    !history.is_connected(download.pid, download.during.clone())
+        || (may_follow && !history.is_connected(fetch.pid, since_fetch.clone()))
+        || history.faults_in(since_fetch).any(|fault| fault.trouble == Trouble::ChunkEvicted)
+}
+
+pub(super) fn hung_reader(run: &Run) -> Option<String> {
+    let mut downloads = run.history.files.downloads.iter();
+    let hung = downloads.find(|it| it.during.end == NEVER && run.history.survives(it.pid))?;
+    Some(format!("{hung:?}"))
+}
