@@ -2,24 +2,31 @@
 
 use std::convert::Infallible;
 use std::net::SocketAddr;
+use std::ops::Range;
+use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
 use futures_util::future::try_join_all;
-use http::header::HOST;
+use http::header::{CONTENT_RANGE, HOST, RANGE};
 use http::{HeaderValue, Request, Response, Uri};
 use http_body::Body;
 use http_body_util::{BodyExt, Empty, Full};
 use hyper::client::conn::http1::{self, SendRequest};
 use hyper_util::rt::TokioIo;
 use tokio::net::TcpStream;
+use tokio::time::timeout;
 use tower::Service;
 use tower_stampede::{CacheBody, CacheStatus, Outcome};
 
+use crate::file::File;
 use crate::page;
 
 /// Every request names this host, so that nodes on different ports share their entries.
 pub const SITE: &str = "bench.test";
+
+/// A download that stalls for longer fails the run.
+const PATIENCE: Duration = Duration::from_secs(60);
 
 pub type Get = Request<Empty<Bytes>>;
 
@@ -54,6 +61,35 @@ impl Connection {
 
     pub async fn check(&mut self, path: &str) -> Result<()> {
         check_body(path, self.get(path).await?)
+    }
+
+    /// Checks each byte as it comes, and returns when the first one came.
+    pub async fn download(&mut self, file: File, range: Option<Range<u64>>) -> Result<Instant> {
+        let mut request = request(file.path().parse()?);
+        if let Some(Range { start, end }) = range {
+            request.headers_mut().insert(RANGE, format!("bytes={start}-{}", end - 1).try_into()?);
+        }
+        self.0.ready().await?;
+        let (head, mut body) = timeout(PATIENCE, self.0.send_request(request)).await??.into_parts();
+        let is_as_asked = match &range {
+            Some(bytes) => {
+                let stated = head.headers.get(CONTENT_RANGE);
+                head.status == 206 && stated.is_some_and(|stated| *stated == file.content_range(bytes))
+            }
+            None => head.status == 200,
+        };
+        ensure!(is_as_asked, "{file:?} is answered {head:?}");
+
+        let (Range { start: mut offset, end }, mut began) = (range.unwrap_or(0..file.length()), None);
+        while let Some(frame) = timeout(PATIENCE, body.frame()).await? {
+            let data = frame.with_context(|| format!("{file:?} is cut at {offset}"))?.into_data();
+            let data = data.unwrap_or_default();
+            began.get_or_insert_with(Instant::now);
+            ensure!(file.has_at(offset, &data), "{file:?} has wrong bytes after {offset}");
+            offset += data.len() as u64;
+        }
+        ensure!(offset == end, "{file:?} ends at {offset}, not at {end}");
+        began.context("the body is empty")
     }
 }
 

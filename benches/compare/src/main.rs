@@ -2,6 +2,8 @@
 //! `nginx`, `varnishd`, `wrk` and `taskset` on the path.
 
 mod client;
+mod file;
+mod file_server;
 mod lab;
 mod page;
 mod picture;

@@ -1,10 +1,12 @@
 //! The rows of the table.
 
 mod expiry;
+mod files;
 mod growth;
 mod herd;
 mod hits;
 mod in_process;
+mod streaming;
 mod writes;
 
 use anyhow::Result;
@@ -27,6 +29,10 @@ pub enum Row {
     Bypass,
     /// Herds over three nodes
     Herd,
+    /// A herd for a body that takes 6 s
+    Streaming,
+    /// A file of 200 MB, in slices
+    Files,
     /// Hits on one key from two threads
     Threads,
     /// Ten times the keys, and 100,000 purges behind them
@@ -49,6 +55,8 @@ impl Row {
             Self::Spread => hits::from_redis(lab, 10_000).await,
             Self::Bypass => hits::bypass(lab).await,
             Self::Herd => herd::measure(lab).await,
+            Self::Streaming => streaming::measure(lab).await,
+            Self::Files => files::measure(lab).await,
             Self::Threads => in_process::threads(lab).await,
             Self::Growth => growth::measure(lab).await,
             Self::Writes => writes::measure().await,
