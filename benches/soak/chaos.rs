@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use tokio::task::spawn_blocking;
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep};
 
 use crate::gateway::{Fleet, NODES};
 use crate::ledger::Ledger;
@@ -14,8 +14,9 @@ const CALM: Duration = Duration::from_secs(14);
 /// Longer than a lease, and than the time for which a node that is cut off trusts its near cache.
 const OUTAGE: Duration = Duration::from_secs(6);
 
-/// Returns the number of faults. The first node is never killed, so its memory covers the whole run.
-pub async fn run(mut redis: Redis, fleet: &Fleet, ledger: &Ledger, end: Instant) -> usize {
+/// Returns the number of faults, and Redis, which the last reads still need.
+/// The first node is never killed, so its memory covers the whole run.
+pub async fn run(mut redis: Redis, fleet: &Fleet, ledger: &Ledger, end: Instant) -> (usize, Redis) {
     let mut faults = 0;
     while Instant::now() + CALM + OUTAGE < end {
         sleep(CALM).await;
@@ -52,6 +53,5 @@ pub async fn run(mut redis: Redis, fleet: &Fleet, ledger: &Ledger, end: Instant)
         ledger.fault_ends();
         faults += 1;
     }
-    sleep_until(end).await;
-    faults
+    (faults, redis)
 }

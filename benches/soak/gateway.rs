@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
 use bytes::Bytes;
+use http::response::Parts;
 use http::{Request, Response, StatusCode};
 use http_body_util::{BodyExt, Full};
 use hyper_util::client::legacy::Client;
@@ -16,12 +17,24 @@ use parking_lot::Mutex;
 use tokio::time::{sleep, timeout};
 use tower::BoxError;
 
+use crate::item::{Item, MAX_BODY, SLICE};
 use crate::redis::free_port;
 
 pub const NODES: usize = 3;
 
 /// A request that takes longer has failed.
 const PATIENCE: Duration = Duration::from_secs(20);
+
+const HOST: &str = "shop.test";
+
+/// As much of an answer as came.
+#[derive(Default)]
+pub struct Download {
+    /// A body that fails at once may take its head with it.
+    pub head: Option<Parts>,
+    pub body: Vec<u8>,
+    pub cut: Option<BoxError>,
+}
 
 pub struct Recipe {
     pub binary: PathBuf,
@@ -76,6 +89,7 @@ impl Gateway {
         let child = Command::new(&recipe.binary)
             .args(["--listen", &public, "--admin", &admin, "--upstream", &recipe.upstream])
             .args(["--redis", &recipe.redis, "--near-cache", &recipe.near_cache, "--workers", "2"])
+            .args(["--max-body", MAX_BODY, "--slice", SLICE])
             .stdout(Stdio::null())
             .stderr(Stdio::null())
             .spawn()
@@ -92,6 +106,26 @@ impl Gateway {
             sleep(Duration::from_millis(50)).await;
         }
         Arc::new(gateway)
+    }
+
+    pub fn request(&self, method: &str, item: Item) -> http::request::Builder {
+        let url = format!("http://{}{}", self.public, item.path());
+        Request::builder().method(method).uri(url).header("host", HOST)
+    }
+
+    /// Fails only if the answer stalls.
+    pub async fn download(&self, request: Request<Full<Bytes>>) -> Result<Download, BoxError> {
+        let mut download = Download::default();
+        let exchange = async {
+            let (head, mut body) = self.client.request(request).await?.into_parts();
+            download.head = Some(head);
+            while let Some(frame) = body.frame().await {
+                download.body.extend_from_slice(&frame?.into_data().unwrap_or_default());
+            }
+            Ok(())
+        };
+        download.cut = timeout(PATIENCE, exchange).await?.err();
+        Ok(download)
     }
 
     pub async fn send(&self, request: Request<Full<Bytes>>) -> Result<Response<Bytes>, BoxError> {

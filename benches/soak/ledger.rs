@@ -1,10 +1,12 @@
-//! What happened and when: purges, faults and counts.
+//! What happened and when: purges, changes, faults and counts.
 
 use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::time::Instant;
+
+use crate::item::Item;
 
 /// The bounds within which a purge reaches other nodes.
 const PUSH_LOST: Duration = Duration::from_secs(2);
@@ -15,9 +17,12 @@ const RECOVERY: Duration = Duration::from_secs(3);
 
 const COMPLAINTS_SHOWN: u64 = 10;
 
-pub const WRONG_BODY: &str = "wrong bodies (key, user, variant or bytes)";
+pub const WRONG_BODY: &str = "wrong bodies (key, user, variant, bytes or length)";
 pub const PURGED_BODY: &str = "bodies older than a purge allows";
 pub const FAILED: &str = "failed requests on living nodes";
+pub const CUT_BODY: &str = "bodies cut with no fault or change to explain it";
+
+const FAILURES: [&str; 4] = [WRONG_BODY, PURGED_BODY, FAILED, CUT_BODY];
 
 #[derive(Clone, Copy, Debug)]
 pub struct HardPurge {
@@ -33,16 +38,19 @@ pub struct Ledger {
     counts: Mutex<BTreeMap<&'static str, u64>>,
     /// By path or tag.
     purges: Mutex<HashMap<String, Vec<HardPurge>>>,
+    /// When each file changed, in order. The moment names the new version.
+    changes: Mutex<HashMap<u32, Vec<Duration>>>,
     calm_since: Mutex<Duration>,
 }
 
 impl Ledger {
     pub fn new() -> Self {
-        let counts = [WRONG_BODY, PURGED_BODY, FAILED].map(|name| (name, 0));
+        let counts = FAILURES.map(|name| (name, 0));
         Self {
             start: Instant::now(),
             counts: Mutex::new(counts.into()),
             purges: Mutex::default(),
+            changes: Mutex::default(),
             calm_since: Mutex::default(),
         }
     }
@@ -73,6 +81,25 @@ impl Ledger {
         *self.calm_since.lock() <= moment
     }
 
+    pub fn note_change(&self, file: Item) {
+        // A header states the version in microseconds, and it must compare equal when it comes back.
+        let version = Duration::from_micros(self.now().as_micros() as u64);
+        self.changes.lock().entry(file.0).or_default().push(version);
+    }
+
+    pub fn last_change(&self, file: Item) -> Duration {
+        self.changes.lock().get(&file.0).and_then(|changes| changes.last().copied()).unwrap_or_default()
+    }
+
+    pub fn change_after(&self, file: Item, moment: Duration) -> Option<Duration> {
+        self.changes.lock().get(&file.0)?.iter().copied().find(|change| *change > moment)
+    }
+
+    /// Whether the file changed during a read, or so shortly before that the node may not have heard.
+    pub fn may_meet_change(&self, file: Item, asked: Duration) -> bool {
+        self.change_after(file, asked.saturating_sub(PUSH_LOST)).is_some()
+    }
+
     pub fn note_purge(&self, subject: String, purge: HardPurge) {
         self.purges.lock().entry(subject).or_default().push(purge);
     }
@@ -97,6 +124,6 @@ impl Ledger {
     pub fn report(&self) -> bool {
         let counts = self.counts.lock();
         counts.iter().for_each(|(name, count)| println!("{count:>9}  {name}"));
-        [WRONG_BODY, PURGED_BODY, FAILED].iter().all(|name| counts[name] == 0)
+        FAILURES.iter().all(|name| counts[name] == 0)
     }
 }

@@ -1,10 +1,9 @@
-//! Requests at a fixed rate, whether or not earlier ones have been answered, and the check of each answer.
+//! Requests at a fixed rate, whether or not earlier ones have been answered.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
-use http::{Request, Response, StatusCode};
+use http::{Request, StatusCode};
 use http_body_util::Full;
 use serde_json::json;
 use tokio::time::{Instant, interval};
@@ -12,39 +11,63 @@ use tokio_util::task::TaskTracker;
 use tower::BoxError;
 
 use crate::gateway::{Fleet, Gateway};
-use crate::ledger::{FAILED, HardPurge, Ledger, PURGED_BODY, WRONG_BODY};
-use crate::origin::{self, Item};
+use crate::item::{Item, Kind};
+use crate::ledger::{FAILED, HardPurge, Ledger};
+use crate::read::Read;
 
 const HOT_KEYS: u32 = 30;
-const HOST: &str = "shop.test";
 
 pub async fn run(fleet: &Fleet, ledger: &Arc<Ledger>, keys: u32, rate: u32, end: Instant) {
     let requests = TaskTracker::new();
     let mut ticks = interval(Duration::from_secs(1) / rate);
     while ticks.tick().await < end {
         let item = Item(fastrand::u32(..if fastrand::bool() { keys.min(HOT_KEYS) } else { keys }));
-        let ledger = Arc::clone(ledger);
-        requests.spawn(Errand { node: fleet.any_living(), sent: ledger.now(), ledger, item }.run());
+        requests.spawn(Errand::at_random(fleet.any_living(), Arc::clone(ledger), item).run());
     }
     requests.close();
     requests.wait().await;
+}
+
+#[derive(PartialEq)]
+enum Action {
+    Write,
+    PurgePath,
+    PurgeTag,
+    Read,
 }
 
 struct Errand {
     node: Arc<Gateway>,
     ledger: Arc<Ledger>,
     item: Item,
+    action: Action,
     sent: Duration,
 }
 
 impl Errand {
+    fn at_random(node: Arc<Gateway>, ledger: Arc<Ledger>, item: Item) -> Self {
+        let action = match fastrand::u32(..1000) {
+            0..15 => Action::Write,
+            15..20 => Action::PurgePath,
+            20..22 => Action::PurgeTag,
+            _ => Action::Read,
+        };
+        // Before the write is sent, so that its purge forbids the old version.
+        if action == Action::Write && item.kind() == Kind::File {
+            ledger.note_change(item);
+        }
+        Self { node, sent: ledger.now(), ledger, item, action }
+    }
+
     async fn run(self) {
         self.ledger.count("requests sent");
-        let outcome = match fastrand::u32(..1000) {
-            0..15 => self.write().await,
-            15..20 => self.purge("path", self.item.path()).await,
-            20..22 => self.purge("tag", self.item.tag()).await,
-            _ => self.read().await,
+        let outcome = match self.action {
+            Action::Write => self.write().await,
+            Action::PurgePath => self.purge("path", self.item.path()).await,
+            Action::PurgeTag => self.purge("tag", self.item.tag()).await,
+            Action::Read => {
+                Read::at_random(&self.node, &self.ledger, self.item).run().await.map(|()| "reads checked")
+            }
         };
         match outcome {
             Ok(kind) => _ = self.ledger.count(kind),
@@ -53,34 +76,12 @@ impl Errand {
         }
     }
 
-    async fn read(&self) -> Result<&'static str, BoxError> {
-        let language = ["en", "de"][fastrand::usize(..2)];
-        let cookie = (fastrand::u8(..5) == 0).then(|| format!("session=user-{}", fastrand::u8(..20)));
-        let mut request = self.to_item("GET").header("accept-language", language);
-        if let Some(cookie) = &cookie {
-            request = request.header("cookie", cookie);
-        }
-        let response = expect(StatusCode::OK, self.node.send(request.body(Full::default())?).await?)?;
-
-        let body = String::from_utf8_lossy(response.body());
-        let fetched = origin::fetched_at(&body).unwrap_or_default();
-        let detail = || format!("{:?} {:?}", body.lines().next(), response.headers().get("cache-status"));
-        if body != self.item.body(language, cookie.as_deref().unwrap_or(""), fetched) {
-            self.ledger
-                .complain(WRONG_BODY, &format!("{:?} {language} {cookie:?} got {}", self.item, detail()));
-        }
-        let forbidding =
-            |subject: &String| self.ledger.forbidding(subject, self.node.pid, fetched, self.sent);
-        if let Some(purge) = [self.item.path(), self.item.tag()].iter().find_map(forbidding) {
-            let asked = format!("process {} was asked at {:?}", self.node.pid, self.sent);
-            self.ledger.complain(PURGED_BODY, &format!("{asked}, after {purge:?}, and gave {}", detail()));
-        }
-        Ok("reads checked")
-    }
-
     /// A write succeeds without Redis too, so its purge counts as confirmed only between faults.
     async fn write(&self) -> Result<&'static str, BoxError> {
-        expect(StatusCode::NO_CONTENT, self.node.send(self.to_item("PUT").body(Full::default())?).await?)?;
+        let response = self.node.send(self.node.request("PUT", self.item).body(Full::default())?).await?;
+        if response.status() != StatusCode::NO_CONTENT {
+            return Err(format!("{response:?}").into());
+        }
         self.note_purge(self.item.path(), self.ledger.is_calm_since(self.sent));
         Ok("writes")
     }
@@ -104,17 +105,8 @@ impl Errand {
         Ok(outcome)
     }
 
-    fn to_item(&self, method: &str) -> http::request::Builder {
-        let url = format!("http://{}{}", self.node.public, self.item.path());
-        Request::builder().method(method).uri(url).header("host", HOST)
-    }
-
     fn note_purge(&self, subject: String, confirmed: bool) {
         let purge = HardPurge { pid: self.node.pid, sent: self.sent, returned: self.ledger.now(), confirmed };
         self.ledger.note_purge(subject, purge);
     }
-}
-
-fn expect(status: StatusCode, response: Response<Bytes>) -> Result<Response<Bytes>, BoxError> {
-    if response.status() == status { Ok(response) } else { Err(format!("{response:?}").into()) }
 }

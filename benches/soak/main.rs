@@ -3,10 +3,12 @@
 
 mod chaos;
 mod gateway;
+mod item;
 mod ledger;
 mod load;
 mod memory;
 mod origin;
+mod read;
 #[path = "../../tests/support/redis.rs"]
 mod redis;
 
@@ -30,7 +32,7 @@ struct Flags {
     /// How long the load runs
     #[arg(long, default_value_t = 10, value_parser = clap::value_parser!(u64).range(1..=24 * 60))]
     minutes: u64,
-    /// Distinct items, of 4 KiB each
+    /// Distinct items. Up to 30 are large, slow or sliced, and the rest have 4 KiB each
     #[arg(long, default_value_t = 2_000, value_parser = clap::value_parser!(u32).range(1..))]
     keys: u32,
     /// Requests a second, over all gateways
@@ -57,7 +59,7 @@ async fn main() -> ExitCode {
     let fleet = Fleet::start(Recipe { binary, upstream, redis: redis.url(), near_cache }).await;
 
     let end = Instant::now() + Duration::from_secs(minutes * 60);
-    let ((), faults, ()) = tokio::join!(
+    let ((), (faults, _redis), ()) = tokio::join!(
         load::run(&fleet, &ledger, keys, rate, end),
         chaos::run(redis, &fleet, &ledger, end),
         memory::watch(&fleet, minutes),

@@ -1,68 +1,38 @@
-//! An origin whose every body says whom it is for and when it was fetched.
+//! An origin whose every answer says when it was fetched. Only its files honour ranges and validators.
 
+use std::convert::Infallible;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
+use axum::body::Body;
 use axum::extract::{Path, State};
-use axum::response::IntoResponse;
+use axum::response::{IntoResponse, Response};
 use axum::routing::get;
-use http::header::{ACCEPT_LANGUAGE, COOKIE};
+use axum::serve::ListenerExt;
+use bytes::Bytes;
+use futures_util::{StreamExt, stream};
+use http::header::{ACCEPT_LANGUAGE, CONTENT_LENGTH, CONTENT_RANGE, COOKIE, ETAG, IF_NONE_MATCH, RANGE};
 use http::{HeaderMap, StatusCode};
 use tokio::net::TcpListener;
+use tokio::time::sleep;
 
+use crate::item::{Item, Kind, Visitor};
 use crate::ledger::Ledger;
 
-const BODY_BYTES: usize = 4096;
-const TAGS: u32 = 50;
+/// Both are moments of the run, in microseconds.
+pub const FETCHED: &str = "x-fetched";
+pub const VERSION: &str = "x-version";
 
-#[derive(Clone, Copy, Debug)]
-pub struct Item(pub u32);
-
-impl Item {
-    pub fn path(self) -> String {
-        format!("/items/{}", self.0)
-    }
-
-    pub fn tag(self) -> String {
-        format!("tag-{}", self.0 % TAGS)
-    }
-
-    /// The body for this caller. One item in three varies by language, and one in four greets its user.
-    pub fn body(self, language: &str, cookie: &str, fetched_at: Duration) -> String {
-        let language = if self.varies() { language } else { "" };
-        let cookie = if self.is_personal() { cookie } else { "" };
-        let line = format!("{} {} {language} {cookie}\n", fetched_at.as_micros(), self.path());
-        line.repeat(BODY_BYTES / line.len())
-    }
-
-    fn varies(self) -> bool {
-        self.0.is_multiple_of(3)
-    }
-
-    fn is_personal(self) -> bool {
-        self.0.is_multiple_of(4)
-    }
-
-    fn cache_control(self) -> String {
-        let public = if self.is_personal() { "" } else { "public, " };
-        let lifetime = match self.0 % 5 {
-            0 => "max-age=2",
-            1 => "max-age=2, stale-while-revalidate=300",
-            _ => "max-age=300",
-        };
-        format!("{public}{lifetime}")
-    }
-}
-
-pub fn fetched_at(body: &str) -> Option<Duration> {
-    body.split(' ').next()?.parse().ok().map(Duration::from_micros)
-}
+const SLOW_PIECE: usize = 15_000;
+const SLOW_GAP: Duration = Duration::from_millis(100);
 
 /// Returns its URL.
 pub async fn start(ledger: Arc<Ledger>) -> String {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let url = format!("http://{}", listener.local_addr().unwrap());
+    let listener = listener.tap_io(|socket| _ = socket.set_nodelay(true));
     let app = Router::new().route("/items/{id}", get(read).put(StatusCode::NO_CONTENT)).with_state(ledger);
     tokio::spawn(axum::serve(listener, app).into_future());
     url
@@ -74,11 +44,53 @@ async fn read(
     request: HeaderMap,
 ) -> impl IntoResponse {
     let (item, header) = (Item(id), |name| request.get(name).map_or("", |value| value.to_str().unwrap()));
+    let visitor = Visitor { language: header(ACCEPT_LANGUAGE).into(), cookie: header(COOKIE).into() };
     ledger.count("origin calls");
-    let body = item.body(header(ACCEPT_LANGUAGE), header(COOKIE), ledger.now());
-    // The slow ones are under way when a purge or a fault comes.
+    let fetched = ledger.now();
+    let version = if item.kind() == Kind::File { ledger.last_change(item) } else { fetched };
+    // The late ones are under way when a purge or a fault comes.
     let millis = if fastrand::u8(..50) == 0 { 1_000 } else { fastrand::u64(5..50) };
-    tokio::time::sleep(Duration::from_millis(millis)).await;
-    let headers = [("cache-control", item.cache_control()), ("surrogate-key", item.tag())];
-    (headers, item.varies().then_some([("vary", "accept-language")]), body)
+    sleep(Duration::from_millis(millis)).await;
+
+    let whole = || item.body(&visitor, version, 0..item.length());
+    let response = match item.kind() {
+        Kind::Small | Kind::Large => whole().into_response(),
+        Kind::Slow => trickle(whole()),
+        Kind::File => {
+            let etag = format!("\"{}\"", item.label(&visitor, version));
+            let response = match range_asked(header(RANGE), item.length()) {
+                _ if header(IF_NONE_MATCH) == etag => StatusCode::NOT_MODIFIED.into_response(),
+                Some(bytes) => {
+                    let stated = [(CONTENT_RANGE, item.content_range(&bytes))];
+                    (StatusCode::PARTIAL_CONTENT, stated, item.body(&visitor, version, bytes)).into_response()
+                }
+                None => whole().into_response(),
+            };
+            ([(ETAG, etag)], response).into_response()
+        }
+    };
+    let headers = [
+        ("cache-control", item.cache_control()),
+        ("surrogate-key", item.tag()),
+        (FETCHED, fetched.as_micros().to_string()),
+        (VERSION, version.as_micros().to_string()),
+    ];
+    (headers, item.varies().then_some([("vary", "accept-language")]), response)
+}
+
+/// Half state no length, since only those could be cut and still look whole.
+fn trickle(body: Bytes) -> Response {
+    let length = fastrand::bool().then(|| [(CONTENT_LENGTH, body.len())]);
+    let pieces: Vec<_> = body.chunks(SLOW_PIECE).map(|piece| body.slice_ref(piece)).collect();
+    let paced = stream::iter(pieces).then(async |piece| {
+        sleep(SLOW_GAP).await;
+        Ok::<_, Infallible>(piece)
+    });
+    (length, Body::from_stream(paced)).into_response()
+}
+
+fn range_asked(range: &str, length: usize) -> Option<Range<usize>> {
+    let (first, last) = range.strip_prefix("bytes=")?.split_once('-')?;
+    let bytes = first.parse().ok()?..length.min(last.parse::<usize>().ok()? + 1);
+    (!bytes.is_empty()).then_some(bytes)
 }
