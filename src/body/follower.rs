@@ -51,6 +51,7 @@ pub(super) async fn follow(transit: Arc<Transit>) {
                 break End::Cut(Some(BodyError::new("the node that was filling it is lost")));
             }
             Ok(None) => tokio::select! {
+                biased;
                 () = push.rung() => {}
                 () = transit.was_read.notified(), if needed.is_some_and(|needed| needed < index) => {}
                 () = sleep_until(next_report) => {}

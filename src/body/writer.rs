@@ -417,8 +417,9 @@ async fn attend(
             transit.bodies.lease.min(TIME_TO_BEGIN) / 3
         };
         tokio::select! {
-            () = sleep(pause) => {}
+            biased;
             Ok(()) = progress.changed() => {}
+            () = sleep(pause) => {}
         }
     }
 }

@@ -200,6 +200,12 @@ impl Mirror {
         log.judge(scope, stamp, 0) == Validity::Purged
     }
 
+    /// Whether a hard purge that is still to be sent reaches it.
+    pub(crate) fn will_purge(&self, scope: &Scope) -> bool {
+        let log = self.log.read();
+        log.overflowed.is_some() || log.unsent.judge(scope, 0) == Validity::Purged
+    }
+
     pub(crate) fn has_purged_since(&self, target: Target, then: Snapshot) -> bool {
         let scope = Scope { stamp: then.stamp, targets: Vec::new(), written: target, writes_are_soft: false };
         self.log.read().judge(&scope, then.stamp, then.version) == Validity::Purged

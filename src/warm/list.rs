@@ -36,7 +36,10 @@ impl WarmedList<'_> {
             Ok(Warmed::Listed(listing)) => Scope::decode(listing),
             Ok(Warmed::Unknown) => return (!is_purged).then_some(false),
             // Only a purge that is still to be sent is sure to outrank a warm-up on another node.
-            Err(_) => return (!is_purged || self.mirror.unsent() == 0).then_some(false),
+            Err(_) => {
+                let stays_purged = is_purged && found.is_some_and(|meta| self.mirror.will_purge(&meta.scope));
+                return (!stays_purged).then_some(false);
+            }
         };
         (!listing.map_or(is_purged, |scope| self.mirror.has_purged(&scope))).then_some(true)
     }

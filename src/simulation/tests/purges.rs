@@ -143,3 +143,17 @@ async fn a_refresh_that_gets_its_lease_after_a_purge_does_not_reopen_the_sale() 
     sleep(secs(5)).await;
     assert_eq!((b.get(PAGE.anonymously()).await.outcome(), world.calls()), (Some(Outcome::Absent), 2));
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_unsent_purge_makes_no_other_page_absent() {
+    let (world, a, b) =
+        two_nodes(Settings { strategy: Strategy::warmed_only(), ..Settings::default() }).await;
+    let warm_up = Ask { warm: true, ..PAGE.anonymously() };
+    b.get(warm_up).await;
+    assert!(b.purge_page(PAGE).await);
+    world.inflict(Trouble::CutOff(b.pid), NEVER);
+    a.get(warm_up).await;
+
+    assert!(!b.purge_page(Page::Basket).await);
+    assert_eq!(b.get(PAGE.anonymously()).await.outcome(), Some(Outcome::Miss));
+}
