@@ -2,10 +2,12 @@
 
 mod access;
 mod cluster;
+mod dialects;
 mod fixture;
 mod fleet;
 mod outages;
 mod pushes;
+mod quirk;
 mod races;
 mod refusals;
 mod sentinel;

@@ -13,6 +13,7 @@ use futures_util::FutureExt;
 use futures_util::future::join_all;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::dialect::Dialect;
 use super::fault::{Fault, Kind};
 use super::link::{Connection, MAX_IN_FLIGHT};
 use crate::store::PUSH_BACKLOG;
@@ -97,7 +98,7 @@ impl Dialer {
         tokio::time::timeout(self.patience().saturating_mul(CONNECT_STEPS), connected)
             .await
             .map_err(|_| Fault::new(Kind::Unavailable, "connecting to Redis takes too long"))??;
-        Ok(Connection { client: client.clone(), router })
+        Ok(Connection { client: client.clone(), router, dialect: Dialect::default() })
     }
 
     fn client(&self, config: Config) -> Client {

@@ -9,7 +9,9 @@ use fred::types::config::Options;
 use fred::types::{ClusterHash, CustomCommand, Resp3Frame as Frame, Value};
 use tokio_util::task::AbortOnDropHandle;
 
+use super::dialect::Dialect;
 use super::fault::{Fault, Kind};
+use super::reply::Items;
 use super::script::Script;
 
 /// Commands awaiting a reply on one node. A further one fails at once.
@@ -19,13 +21,17 @@ pub(super) const MAX_IN_FLIGHT: usize = 32_768;
 pub(super) struct Connection {
     pub(super) client: Client,
     pub(super) router: AbortOnDropHandle<Result<(), Error>>,
+    pub(super) dialect: Dialect,
 }
 
 /// Sends commands over a [`Connection`].
 ///
 /// fred's futures take 7 KB each. They are boxed here, or every caller's future would copy them again.
 #[derive(Clone)]
-pub(super) struct Link(WithOptions<Client>);
+pub(super) struct Link {
+    client: WithOptions<Client>,
+    pub(super) dialect: Dialect,
+}
 
 /// A command, with the key that chooses its shard.
 pub(super) enum Call {
@@ -37,11 +43,8 @@ pub(super) enum Call {
 impl Connection {
     /// The timeout is fred's own, which also keeps a command from being sent after it has run out.
     pub(super) fn link(&self, timeout: Duration) -> Link {
-        Link(self.client.with_options(&Options {
-            timeout: Some(timeout),
-            fail_fast: true,
-            ..Options::default()
-        }))
+        let options = Options { timeout: Some(timeout), fail_fast: true, ..Options::default() };
+        Link { client: self.client.with_options(&options), dialect: self.dialect }
     }
 
     /// Resolves when the router has ended. The connection is of no use after that.
@@ -64,14 +67,14 @@ impl Call {
 
 impl Link {
     pub(super) fn is(&self, other: &Self) -> bool {
-        self.0.id() == other.0.id()
+        self.client.id() == other.client.id()
     }
 
     pub(super) async fn call(&self, call: &Call) -> Result<Frame, Fault> {
         match call {
             // fred flushes the socket after each custom command. Its own HGETs share a write.
             Call::Read { key, field } => {
-                let record = Box::pin(self.0.hget::<Value, _, _>(key, field)).await?.into_bytes();
+                let record = Box::pin(self.client.hget::<Value, _, _>(key, field)).await?.into_bytes();
                 Ok(record.map_or(Frame::Null, |data| Frame::BlobString { data, attributes: None }))
             }
             Call::Command { name, key, args } => {
@@ -79,10 +82,15 @@ impl Link {
                     .await
             }
             Call::Script { script, keys, args } => {
+                let clock = match (script.reads_clock, self.dialect.scripts_lack_time) {
+                    (true, true) => Some(self.time(call.key()).await?.to_string()),
+                    (reads_clock, _) => reads_clock.then(String::new),
+                };
                 let with = |code: &str| {
                     let head = [code.into(), keys.len().to_string().into()].into_iter();
                     head.chain(keys.iter().map(|key| key.as_str().into()))
                         .chain(args.iter().cloned())
+                        .chain(clock.as_deref().map(Value::from))
                         .collect()
                 };
                 // EVAL teaches just the shard that lacks the script. fred's reload would stall them all.
@@ -96,6 +104,13 @@ impl Link {
         }
     }
 
+    /// In microseconds since the Unix epoch.
+    pub(super) async fn time(&self, route: &str) -> Result<u64, Fault> {
+        let mut reply = Items::of(self.send("TIME", route, Vec::new()).await?)?;
+        let mut part = || reply.text(|digits| digits.parse::<u64>().ok());
+        Ok(part()?.saturating_mul(1_000_000).saturating_add(part()?))
+    }
+
     pub(super) async fn send(
         &self,
         name: &'static str,
@@ -103,7 +118,7 @@ impl Link {
         args: Vec<Value>,
     ) -> Result<Frame, Fault> {
         let slot = ClusterHash::Custom(fred::util::redis_keyslot(route.as_bytes()));
-        match Box::pin(self.0.custom_raw(CustomCommand::new_static(name, slot, false), args)).await? {
+        match Box::pin(self.client.custom_raw(CustomCommand::new_static(name, slot, false), args)).await? {
             Frame::SimpleError { data, .. } => Err(Fault::from_reply(&data)),
             frame => Ok(frame),
         }

@@ -2,6 +2,7 @@
 
 mod breaker;
 mod bulk;
+mod dialect;
 mod dialer;
 mod fault;
 mod link;
@@ -95,6 +96,19 @@ impl RedisStore {
         Items::of(self.breaker.call(&Call::Script { script, keys, args }).await?)
     }
 
+    /// A timer backs every push, so its failure is not the caller's.
+    async fn publish(&self, push: Push) {
+        let args = words![names::write_push(push)];
+        let _ = self.breaker.call(&Call::Command { name: "PUBLISH", key: self.names.channel(), args }).await;
+    }
+
+    /// Sends the push of a script that has just run, if the server has kept it from doing so.
+    async fn publish_for_script(&self, push: Push) {
+        if self.breaker.link(None).await.is_ok_and(|link| link.dialect.scripts_lack_publish) {
+            self.publish(push).await;
+        }
+    }
+
     /// Returns nothing if the log holds marks that cannot be read.
     async fn sync_once(&self, request: &SyncRequest, restart: bool) -> Result<Option<SyncReply>, Fault> {
         let (position, highest) = (request.position, request.highest());
@@ -116,6 +130,9 @@ impl RedisStore {
         let keys = ["head", "marks", "ids", "warmed"].map(|part| self.names.log(part));
         let reply = self.eval(&script::SYNC, keys.into(), args).await?;
         let Ok((reply, has_list)) = read_sync(reply) else { return Ok(None) };
+        if !request.append.is_empty() || reply.position.stamp.epoch != position.stamp.epoch {
+            self.publish_for_script(Push::LogChanged).await;
+        }
         self.knew_list.fetch_or(has_list, Ordering::Relaxed);
         Ok((reply.complete || reply.marks.len() == SYNC_PAGE).then_some(reply))
     }
@@ -211,7 +228,10 @@ impl Store for RedisStore {
         args.push(commit.note.clone().unwrap_or_default().into());
         args.extend(words![millis(commit.pause), CLOCK_SLACK.as_micros()]);
         args.extend(change_args(&lease.place, &commit.change));
-        Ok(self.eval(&script::COMMIT, self.names.of_fill(lease), args).await?.number()? == 1)
+        let reply = self.eval(&script::COMMIT, self.names.of_fill(lease), args).await;
+        // A refused write has freed the lease too.
+        self.publish_for_script(Push::Lease(lease.name)).await;
+        Ok(reply?.number()? == 1)
     }
 
     async fn announce(&self, lease: &Lease, head: Bytes, keep_for: Duration) -> StoreResult<bool> {
@@ -220,7 +240,9 @@ impl Store for RedisStore {
             vec![self.names.lease(lease), self.names.head(lease)],
             [words![lease.token], vec![head.into()], rest],
         );
-        Ok(self.eval(&script::ANNOUNCE, keys, args.concat()).await?.number()? == 1)
+        let mut reply = self.eval(&script::ANNOUNCE, keys, args.concat()).await?;
+        self.publish_for_script(Push::Lease(lease.name)).await;
+        Ok(reply.number()? == 1)
     }
 
     async fn put_chunk(
@@ -236,10 +258,7 @@ impl Store for RedisStore {
             .call(&self.breaker, &Call::Command { name: "SET", key: self.names.chunk(body, index), args })
             .await?;
         if wakes_followers {
-            let args = words![names::write_push(Push::Chunk(body.digest()))];
-            // A timer backs the push.
-            let _ =
-                self.breaker.call(&Call::Command { name: "PUBLISH", key: self.names.channel(), args }).await;
+            self.publish(Push::Chunk(body.digest())).await;
         }
         Ok(())
     }

@@ -47,6 +47,8 @@ impl Items {
     pub(super) fn text<T>(&mut self, parse: impl FnOnce(&str) -> Option<T>) -> Result<T, Fault> {
         let parsed = match self.0.next() {
             Some(Frame::BlobString { data, .. }) => str::from_utf8(&data).ok().and_then(parse),
+            // Dragonfly gives a script whole scores as numbers.
+            Some(Frame::Number { data, .. }) => parse(itoa::Buffer::new().format(data)),
             _ => None,
         };
         parsed.ok_or_else(Fault::unexpected_reply)

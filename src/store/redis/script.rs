@@ -8,13 +8,15 @@ use std::sync::LazyLock;
 pub(super) struct Script {
     pub(super) source: &'static str,
     pub(super) sha1: String,
+    /// It takes one more argument, last: the time in microseconds, or an empty word if it may ask for itself.
+    pub(super) reads_clock: bool,
 }
 
 macro_rules! scripts {
     ($($name:ident = $file:literal;)*) => {$(
         pub(super) static $name: LazyLock<Script> = LazyLock::new(|| {
             let source = include_str!($file);
-            Script { source, sha1: fred::util::sha1_hash(source) }
+            Script { source, sha1: fred::util::sha1_hash(source), reads_clock: source.contains("'TIME'") }
         });
     )*};
 }
@@ -30,5 +32,6 @@ scripts! {
     LIST_WARMED = "lua/list_warmed.lua";
     FIND_WARMED = "lua/find_warmed.lua";
     UNLIST_WARMED = "lua/unlist_warmed.lua";
+    ATTEMPT = "lua/attempt.lua";
     PROBE = "lua/probe.lua";
 }

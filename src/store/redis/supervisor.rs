@@ -9,6 +9,7 @@ use tokio::time::{Instant, sleep};
 
 use super::breaker::{Breaker, Circuit};
 use super::bulk::Bulk;
+use super::dialect::Dialect;
 use super::dialer::Dialer;
 use super::fault::{Fault, Kind};
 use super::link::{Call, Connection, Link};
@@ -79,6 +80,7 @@ impl<'a> Supervisor<'a> {
         let link = self.probing_link(&connection);
         let mut doubts = self.breaker.doubts();
         let writes = probe(&link, self.names.log("probe")).await?;
+        connection.dialect = Dialect::of(&link, &self.names.log("probe"), &self.names.channel()).await?;
         let subscription = self.subscribe(&link).await;
         *self.defects.lock() = Defects { writes, pushes: subscription.as_ref().err().cloned() };
         self.report_defects(|_| {});

@@ -1,7 +1,7 @@
 -- If the token still holds the lease: writes the fill's outcome, frees the lease and wakes its waiters.
 local records, lease, note = KEYS[1], KEYS[2], KEYS[3]
 local token, length, channel, push, has_note, note_text, pause, clock_slack = unpack(ARGV, 1, 8)
-local change, field, record, keep_for, index, max_variants, random = unpack(ARGV, 9, 15)
+local change, field, record, keep_for, index, max_variants, random = unpack(ARGV, 9, #ARGV - 1)
 
 -- Redis checks maxmemory only until a script's first write, so nothing is deleted before the HSET.
 ---@param ... string
@@ -45,7 +45,8 @@ local function is_outdated()
   if not (present and new < present) then
     return false
   end
-  local time = redis.call('TIME')
+  -- The last argument is the time, on a server that keeps it from scripts.
+  local time = ARGV[#ARGV] == '' and redis.call('TIME') or { 0, ARGV[#ARGV] }
   return present <= time[1] * 1000000 + time[2] + clock_slack
 end
 

@@ -5,7 +5,7 @@ local at = { epoch = tonumber(ARGV[5]), sequence = tonumber(ARGV[6]), id = ARGV[
 local seen = { epoch = tonumber(ARGV[8]), sequence = tonumber(ARGV[9]) }
 local restart, knew_list, append_id = ARGV[10] == '1', ARGV[11] == '1', ARGV[12]
 local FIXED_ARGUMENTS, NO_ID = 12, '00000000'
-local appends = #ARGV - FIXED_ARGUMENTS
+local appends = #ARGV - FIXED_ARGUMENTS - 1
 
 -- Lua's own conversion keeps only 14 digits, and an epoch has 16.
 ---@param number number
@@ -21,7 +21,8 @@ local function whole_number(text)
   return number and number < 2 ^ 53 and number
 end
 
-local time = redis.call('TIME')
+-- The last argument is the time, on a server that keeps it from scripts.
+local time = ARGV[#ARGV] == '' and redis.call('TIME') or { 0, ARGV[#ARGV] }
 local now = time[1] * 1000000 + time[2]
 local fields = redis.pcall('HMGET', head_key, 'epoch', 'sequence', 'floor', 'count', 'id', 'warmed')
 local head = {
@@ -53,12 +54,14 @@ local function head_is_usable()
 end
 
 -- TOUCH notices an eviction, and keeps a quiet log from being the least recently used.
+-- On a server without it, the longer check below does both.
 ---@return boolean
 local function caller_is_up_to_date()
   return appends == 0
     and at.epoch == head.epoch and at.sequence == head.sequence and at.id == head.id
     and (head.has_list or not knew_list)
-    and redis.call('TOUCH', marks, ids, warmed) == (head.sequence > 0 and 2 or 0) + (head.has_list and 1 or 0)
+    and redis.pcall('TOUCH', marks, ids, warmed)
+      == (head.sequence > 0 and 2 or 0) + (head.has_list and 1 or 0)
 end
 
 ---@return boolean
