@@ -4,15 +4,18 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tower::BoxError;
+
 use crate::cache::Cache;
 use crate::common::defaults;
 use crate::common::limits::{LONGEST_WAIT, MOST_PERMITS};
 use crate::engine::Limits;
 use crate::error::BuildError;
-use crate::store::{MemoryStore, RedisSettings, RedisStore, Store};
+use crate::store::{Certificates, LoginSource, MemoryStore, RedisSettings, RedisStore, Store};
 
 const MAX_NAMESPACE_LEN: usize = 128;
 const SHORTEST_LEASE: Duration = Duration::from_millis(10);
+const SHORTEST_LOGIN_INTERVAL: Duration = Duration::from_millis(100);
 const SHORTEST_TIMEOUT: Duration = Duration::from_millis(1);
 
 /// Builds a [`Cache`].
@@ -25,7 +28,8 @@ const SHORTEST_TIMEOUT: Duration = Duration::from_millis(1);
 #[must_use = "call `build` to get the cache"]
 pub struct CacheBuilder {
     url: Option<String>,
-    ca_pem: Option<Vec<u8>>,
+    certificates: Certificates,
+    login: Option<LoginSource>,
     namespace: String,
     redis_timeout: Duration,
     memory_store: u64,
@@ -36,7 +40,8 @@ impl Default for CacheBuilder {
     fn default() -> Self {
         Self {
             url: None,
-            ca_pem: None,
+            certificates: Certificates::default(),
+            login: None,
             namespace: "stampede".into(),
             redis_timeout: defaults::REDIS_TIMEOUT,
             memory_store: defaults::MEMORY_STORE,
@@ -48,14 +53,46 @@ impl Default for CacheBuilder {
 impl CacheBuilder {
     /// Shares entries, leases and purges through this Redis or Valkey. The schemes are `redis`,
     /// `redis-cluster` and `redis-sentinel`; with the feature `tls`, also each with `rediss`.
+    /// `redis+unix:///run/redis.sock` names a Unix socket.
     pub fn redis(self, url: impl Into<String>) -> Self {
         Self { url: Some(url.into()), ..self }
     }
 
-    /// Trusts these PEM certificates for a `rediss` URL, in place of the system's.
+    /// Trusts these PEM certificates for a `rediss` URL, in place of the system's. One of them may be the
+    /// server's own self-signed certificate.
     #[cfg(feature = "tls")]
-    pub fn redis_ca(self, pem: impl Into<Vec<u8>>) -> Self {
-        Self { ca_pem: Some(pem.into()), ..self }
+    pub fn redis_ca(mut self, pem: impl Into<Vec<u8>>) -> Self {
+        self.certificates.ca = Some(pem.into());
+        self
+    }
+
+    /// Shows this PEM certificate, followed by any intermediates, to a `rediss` server that asks for one.
+    #[cfg(feature = "tls")]
+    pub fn redis_client_certificate(mut self, pem: impl Into<Vec<u8>>, key_pem: impl Into<Vec<u8>>) -> Self {
+        self.certificates.client = Some((pem.into(), key_pem.into()));
+        self
+    }
+
+    /// Logs in with the user name and password that `ask` gives, for a password that rotates or a token that
+    /// expires. An empty name means Redis's default user.
+    ///
+    /// It is asked for each new connection, and again after each `interval`, when open connections take on a
+    /// login that has changed. So choose an interval well within a token's life, and cache a token that is
+    /// costly to get. A call may take 10 s. Its error is logged, so it must hold no secret.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    ///
+    /// let builder = tower_stampede::Cache::builder().redis("redis://127.0.0.1").redis_login(
+    ///     Duration::from_secs(60),
+    ///     || async { Ok(("shop".to_owned(), tokio::fs::read_to_string("/run/secrets/token").await?)) },
+    /// );
+    /// ```
+    pub fn redis_login<F>(self, interval: Duration, ask: impl Fn() -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<(String, String), BoxError>> + Send + 'static,
+    {
+        Self { login: Some(LoginSource::new(interval, ask)), ..self }
     }
 
     /// How long one Redis command may take. The default is 250 ms.
@@ -127,22 +164,28 @@ impl CacheBuilder {
     ///
     /// If the URL, the certificates, the namespace or a limit is not valid.
     pub fn build(self) -> Result<Cache, BuildError> {
-        let Self { url, ca_pem, namespace, redis_timeout, memory_store, limits } = self;
+        let Self { url, certificates, login, namespace, redis_timeout, memory_store, limits } = self;
         let namespace = checked_namespace(&namespace)?;
         check("lease", limits.lease, SHORTEST_LEASE, LONGEST_WAIT)?;
         check("redis_timeout", redis_timeout, SHORTEST_TIMEOUT, LONGEST_WAIT)?;
+        if let Some(login) = &login {
+            check("the interval of redis_login", login.interval, SHORTEST_LOGIN_INTERVAL, LONGEST_WAIT)?;
+        }
         check("max_fills", limits.fills, 1, MOST_PERMITS)?;
         limits.passes.map_or(Ok(()), |passes| check("max_passes", passes, 1, MOST_PERMITS))?;
         check("max_refreshes", limits.refreshes, 1, MOST_PERMITS)?;
         check("max_waiting", limits.waiting, 0, MOST_PERMITS)?;
         let store: Arc<dyn Store> = match url {
             Some(url) => {
-                Arc::new(RedisStore::new(RedisSettings { url, ca_pem, namespace, timeout: redis_timeout })?)
+                let settings = RedisSettings { url, certificates, login, namespace, timeout: redis_timeout };
+                Arc::new(RedisStore::new(settings)?)
             }
-            None if ca_pem.is_some() => {
-                return Err(BuildError("a CA for Redis is given, but no Redis URL".into()));
-            }
-            None => Arc::new(MemoryStore::new(memory_store)),
+            None => match certificates.given().or(login.map(|_| "a login")) {
+                Some(given) => {
+                    return Err(BuildError(format!("{given} for Redis is given, but no Redis URL")));
+                }
+                None => Arc::new(MemoryStore::new(memory_store)),
+            },
         };
         Ok(Cache::over(store, limits))
     }

@@ -102,7 +102,7 @@ pub enum RedisState {
     Connecting,
     /// Commands and pushes work.
     Healthy,
-    /// Redis answers, but refuses writes or delivers no pushes.
+    /// Redis answers, but a shard is down, or writes, purges or pushes keep failing.
     Degraded,
     /// Redis does not answer, so each node fills for itself.
     Down,

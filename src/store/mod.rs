@@ -16,7 +16,7 @@ use bytes::Bytes;
 use uuid::Uuid;
 
 pub(crate) use self::memory::MemoryStore;
-pub(crate) use self::redis::{RedisSettings, RedisStore};
+pub(crate) use self::redis::{Certificates, LoginSource, RedisSettings, RedisStore};
 use self::signals::Push;
 pub(crate) use self::signals::Signals;
 use crate::error::StoreError;

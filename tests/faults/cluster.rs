@@ -15,16 +15,23 @@ struct Cluster(Vec<Redis>);
 
 impl Cluster {
     async fn start(replicas: usize) -> Self {
+        Self::start_at("127.0.0.1", replicas).await
+    }
+
+    /// The nodes know each other, and announce themselves, by this address.
+    async fn start_at(ip: &str, replicas: usize) -> Self {
         let settings = "cluster-enabled yes\ncluster-node-timeout 3000\nrepl-diskless-sync-delay 0\n";
-        let start = |_| Redis::start_from(settings, &["--cluster-port", &free_port().to_string()]);
+        let bind: &[_] = if ip == "::1" { &["--bind", ip, "127.0.0.1"] } else { &[] };
+        let start =
+            |_| Redis::start_from(settings, &[&["--cluster-port", &free_port().to_string()], bind].concat());
         let servers: Vec<_> = (0..SHARDS * (1 + replicas)).map(start).collect();
-        let addresses: Vec<_> = servers.iter().map(|server| format!("127.0.0.1:{}", server.port())).collect();
+        let addresses: Vec<_> = servers.iter().map(|server| format!("{ip}:{}", server.port())).collect();
         let create =
             format!("--cluster create {} --cluster-replicas {replicas} --cluster-yes", addresses.join(" "));
         servers[0].cli(&create.split(' ').collect::<Vec<_>>());
         for server in &servers {
             add_documented_user(server);
-            server.cli(&["acl", "setuser", "shop", "+cluster|slots", "+cluster|info"]);
+            server.cli(&["acl", "setuser", "shop", "+cluster|slots"]);
             until("the cluster forms", async || {
                 let role = server.cli(&["role"]);
                 server.cli(&["cluster", "info"]).contains("state:ok")
@@ -47,6 +54,25 @@ impl Cluster {
 
     fn keys(&self) -> Vec<String> {
         self.0.iter().flat_map(Redis::keys).collect()
+    }
+
+    /// For each shard, paths that it holds and that nothing has filled yet.
+    async fn paths_by_shard(&self) -> Vec<Vec<String>> {
+        let scout = Fleet::healthy(&self.url()).await;
+        let mut paths = vec![Vec::new(); SHARDS];
+        for path in (0..).map(|n| format!("/page/{n}")) {
+            scout.get(&scout.nodes[0], &path).await;
+            let is_records = |key: &String| key.ends_with(":records");
+            until("it is stored", async || self.keys().iter().any(is_records)).await;
+            let key = self.keys().into_iter().find(is_records).unwrap();
+            let holder = self.holder_of(&key);
+            self.0[holder].cli(&["del", &key]);
+            paths[holder].push(path);
+            if paths.iter().all(|paths| paths.len() >= 3) {
+                break;
+            }
+        }
+        paths
     }
 
     /// Starts to move the key's slot to the next shard, and returns what completes the move.
@@ -115,9 +141,92 @@ async fn the_purge_log_moves_to_another_shard_with_its_epoch() {
     fleet.works_as_one("/before").await;
     let complete = cluster.begin_migration("shop:{log}:head");
     assert_eq!(fleet.herd("/during").await, 1);
+    // Purges cannot be read while only some of the log's keys are there.
+    assert!(fleet.reaches(RedisState::Degraded).await.contains("sync.lua keeps failing"));
     complete();
     fleet.works_as_one("/after").await;
     assert_eq!(fleet.get(&builder(&cluster.url()).build().unwrap(), "/during").await, "/during v2");
+}
+
+/// Loses each shard but the log's in turn.
+async fn the_other_shards_go_on(lose: fn(&mut Redis), bring_back: fn(&mut Redis)) {
+    let mut cluster = Cluster::start(0).await;
+    for shard in &cluster.0 {
+        shard.cli(&["config", "set", "cluster-require-full-coverage", "no"]);
+        // The setting and the user must outlast a restart.
+        shard.cli(&["config", "rewrite"]);
+    }
+    let mut paths = cluster.paths_by_shard().await;
+    let fleet = Fleet::healthy(&cluster.url()).await;
+    let log = cluster.holder_of("shop:{log}:head");
+    for (lost, spared) in [((log + 1) % SHARDS, (log + 2) % SHARDS), ((log + 2) % SHARDS, (log + 1) % SHARDS)]
+    {
+        lose(&mut cluster.0[lost]);
+        fleet.works_apart(&paths[lost].pop().unwrap()).await;
+        let problem = fleet.reaches(RedisState::Degraded).await;
+        assert!(problem.starts_with(&format!("127.0.0.1:{}: ", cluster.0[lost].port())), "{problem}");
+        for shard in [log, spared] {
+            fleet.shares_and_purges(&paths[shard].pop().unwrap()).await;
+        }
+        bring_back(&mut cluster.0[lost]);
+        fleet.works_as_one(&paths[lost].pop().unwrap()).await;
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_dead_shard_affects_only_its_own_keys() {
+    the_other_shards_go_on(Redis::kill, Redis::restart).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_frozen_shard_affects_only_its_own_keys() {
+    the_other_shards_go_on(|shard| shard.freeze(), |shard| shard.thaw()).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_full_shard_hides_no_failure_of_another() {
+    let cluster = Cluster::start(0).await;
+    let paths = cluster.paths_by_shard().await;
+    let fleet = Fleet::healthy(&cluster.url()).await;
+    cluster.0[0].cli(&["config", "set", "cluster-require-full-coverage", "no", "maxmemory", "1"]);
+    fleet.works_apart(&paths[0][0]).await;
+    cluster.0[1].freeze();
+    fleet.herd(&paths[1][0]).await;
+    let frozen = format!(":{}: Redis does not answer", cluster.0[1].port());
+    until("both are named", async || {
+        let problem = fleet.nodes[0].stats().redis.problem.unwrap_or_default();
+        problem.contains("OOM") && problem.contains(&frozen)
+    })
+    .await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_planned_failover_is_followed_over_ipv6() {
+    let cluster = Cluster::start_at("::1", 1).await;
+    assert!(cluster.0[0].cli(&["cluster", "slots"]).contains("::1"));
+    let fleet = Fleet::healthy(&cluster.url().replace("127.0.0.1", "[::1]")).await;
+    fleet.works_as_one("/before").await;
+    for replica in &cluster.0[SHARDS..] {
+        assert_eq!(replica.cli(&["cluster", "failover"]), "OK");
+        until("the replica takes over", async || replica.cli(&["role"]).starts_with("master")).await;
+    }
+    for round in 0..9 {
+        fleet.works_as_one(&format!("/after/{round}")).await;
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_subscription_leaves_a_shard_that_dies() {
+    let mut cluster = Cluster::start(0).await;
+    for shard in &cluster.0 {
+        shard.cli(&["config", "set", "cluster-require-full-coverage", "no"]);
+    }
+    let node = builder(&cluster.url()).build().unwrap();
+    until("it is healthy", async || node.stats().redis.state == RedisState::Healthy).await;
+    let listens = |shard: &Redis| shard.cli(&["pubsub", "numsub", "shop:events"]).ends_with("\n1");
+    assert_eq!(cluster.0.iter().filter(|shard| listens(shard)).count(), 1);
+    cluster.0.retain(|shard| !listens(shard));
+    until("another shard has it", async || cluster.0.iter().any(listens)).await;
 }
 
 /// Prints the figures of `docs/failures.md`.
@@ -129,14 +238,14 @@ async fn lose_the_primary_in_the_url(how: &str, lose: fn(&mut Redis)) {
     let lost = Instant::now();
 
     let outage = async {
-        fleet.reaches(RedisState::Down).await;
+        fleet.reaches(RedisState::Degraded).await;
         let down = lost.elapsed();
         let is_primary = |server: &Redis| server.cli(&["role"]).starts_with("master");
         until("a replica takes over", async || cluster.0[SHARDS..].iter().any(is_primary)).await;
         let promoted = lost.elapsed();
         fleet.recovers().await;
         println!(
-            "{how}: down after {down:.2?}, promoted after {promoted:.2?}, back after {:.2?}",
+            "{how}: noticed after {down:.2?}, promoted after {promoted:.2?}, back after {:.2?}",
             lost.elapsed()
         );
     };

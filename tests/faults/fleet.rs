@@ -137,6 +137,11 @@ impl Fleet {
     /// Checks that a herd costs one fill, and that a purge of its path reaches every node.
     pub async fn works_as_one(&self, path: &str) {
         self.recovers().await;
+        self.shares_and_purges(path).await;
+    }
+
+    /// The same, in any state.
+    pub async fn shares_and_purges(&self, path: &str) {
         assert_eq!(self.herd(path).await, 1, "{path}");
         self.change_origin();
         self.nodes[0].purge(Purge::path(path)).await.unwrap();

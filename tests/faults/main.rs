@@ -5,6 +5,7 @@ mod cluster;
 mod dialects;
 mod fixture;
 mod fleet;
+mod logins;
 mod outages;
 mod pushes;
 mod quirk;

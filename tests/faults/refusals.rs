@@ -1,8 +1,9 @@
 //! Redis answers, but has lost something or will not write.
 
-use tower_stampede::{Purge, RedisState};
+use tower_stampede::{Cache, Purge, RedisState};
 
-use crate::fleet::{Fleet, builder};
+use crate::fleet::{Fleet, builder, until};
+use crate::quirk::relay;
 use crate::support::Redis;
 
 /// Stores `/before` from another fleet, so that reading it takes Redis.
@@ -86,4 +87,32 @@ async fn a_record_under_another_key_is_not_served() {
     let records: Vec<_> = redis.keys().into_iter().filter(|key| key.ends_with(":records")).collect();
     assert_eq!(redis.cli(&["copy", &records[0], &records[1], "replace"]), "1");
     assert_eq!(fleet.herd("/a").await + fleet.herd("/b").await, 1);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_script_that_keeps_failing_is_never_healthy_though_the_probe_passes() {
+    // Each is known by its keys.
+    for (script, shape) in [("sync.lua", "KEYS[1]:find('head$')"), ("commit.lua", "#KEYS == 3")] {
+        let redis = Redis::start();
+        let prelude = format!("if {shape} and redis.call('GET', 'broken') then error('odd') end ");
+        let fleet = Fleet::healthy(&relay(&redis, &prelude).await).await;
+        redis.cli(&["set", "broken", "1"]);
+        let is_degraded = |node: &Cache| node.stats().redis.state == RedisState::Degraded;
+        for (round, node) in fleet.nodes.iter().enumerate() {
+            let mut paths = (0..).map(|n| format!("/{round}/{n}"));
+            until("the node says so", async || {
+                fleet.get(node, &paths.next().unwrap()).await;
+                is_degraded(node)
+            })
+            .await;
+        }
+        let problem = fleet.reaches(RedisState::Degraded).await;
+        assert!(problem.contains(script) && problem.contains("odd"), "{problem}");
+
+        redis.cli(&["del", "broken"]);
+        for (round, node) in fleet.nodes.iter().enumerate() {
+            fleet.get(node, &format!("/mended/{round}")).await;
+        }
+        fleet.works_as_one("/after").await;
+    }
 }

@@ -100,3 +100,17 @@ async fn a_wrong_name_or_password_for_the_sentinel_is_never_healthy() {
         fleet.works_apart("/shop").await;
     }
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_sentinel_that_was_found_is_used_when_those_in_the_url_are_gone() {
+    let mut deployment = Deployment::start().await;
+    let config =
+        format!("requirepass a+b\nsentinel monitor main 127.0.0.1 {} 1\n", deployment.primary.port());
+    let found = Redis::start_from(&config, &["--sentinel"]);
+    let port = found.port().to_string();
+    until("the sentinels meet", async || deployment.ask(&["sentinels", "main"]).contains(&port)).await;
+    let fleet = deployment.fleet().await;
+    deployment.sentinel.kill();
+    deployment.primary.cli(&["client", "kill", "user", "shop"]);
+    fleet.works_as_one("/after").await;
+}

@@ -30,6 +30,10 @@ fn a_bad_url_is_refused_by_cause_and_never_quoted() {
         ("redis://127.0.0.1/256", "not a database"),
         ("redis://127.0.0.1?password=secret", "unknown parameter"),
         ("redis://127.0.0.1?node=127.0.0.1:6380", "unknown parameter"),
+        ("redis+unix://secret.sock", "full path"),
+        ("redis+unix://run/secret.sock", "full path"),
+        ("redis+unix:///redis.sock?db=secret", "not a database"),
+        ("rediss+unix:///secret.sock", "unknown scheme"),
         ("redis-cluster://127.0.0.1/1", "only 0"),
         ("redis-cluster://127.0.0.1?node=127.0.0.1:secret", "HOST:PORT"),
         ("redis-sentinel://:secret@127.0.0.1", "sentinelServiceName"),
@@ -75,5 +79,32 @@ async fn a_url_that_does_not_fit_the_server_is_reported() {
     for url in [format!("{}/99", redis.url()), redis.url().replace("redis:", "redis-cluster:")] {
         let problem = Fleet::new(|| builder(&url)).reaches(RedisState::Rejected).await;
         assert!(problem.contains("does not fit"), "{url}: {problem}");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_unix_socket_takes_a_password_and_a_database() {
+    let dir = tempfile::TempDir::new().unwrap();
+    let path = format!("{}/a b.sock", dir.path().display());
+    let url = format!("redis+unix://:pass@{}?db=2", path.replace(' ', "%20"));
+    let fleet = Fleet::new(|| builder(&url));
+    let problem = fleet.reaches(RedisState::Down).await;
+    assert!(problem.starts_with(&format!("{path}: there is no such socket")), "{problem}");
+
+    let redis = Redis::start_with(&["--unixsocket", &path, "--requirepass", "pass"]);
+    fleet.works_as_one("/shop").await;
+    assert_ne!(redis.cli(&["-a", "pass", "-n", "2", "dbsize"]), "0");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_refused_connection_is_explained_with_its_address() {
+    let mut redis = Redis::start();
+    redis.kill();
+    let address = format!("127.0.0.1:{}", redis.port());
+    for scheme in ["redis", "redis-cluster"] {
+        let problem =
+            Fleet::new(|| builder(&format!("{scheme}://{address}"))).reaches(RedisState::Down).await;
+        let cure = "check that Redis is running at this address";
+        assert_eq!(problem, format!("{address}: the connection was refused; {cure}"));
     }
 }

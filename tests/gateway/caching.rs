@@ -117,3 +117,16 @@ async fn a_lax_route_does_not_cover_a_path_that_climbs_out_of_it() {
         assert_eq!(second_is_a_hit(&flags, (target, &[("cookie", "user=1")]), (target, &[])).await, shared);
     }
 }
+
+#[tokio::test]
+async fn the_login_file_is_read_again_when_redis_rejects_it() {
+    let (origin, redis) = (Origin::plain().await, Redis::start());
+    redis.cli(&["acl", "setuser", "shop", "on", ">second-secret", "~*", "&*", "+@all"]);
+    let login = file("shop\nfirst-secret\n");
+    let flags = format!("--redis {} --redis-login {}", redis.url(), login.path().display());
+    let node = Gateway::start(&origin.url, &flags).await;
+    until(async || node.stats().await["redis"]["state"] == "rejected").await;
+    std::fs::write(login.path(), "shop\r\nsecond-secret\r\n").unwrap();
+    until(async || node.stats().await["redis"]["state"] == "healthy").await;
+    assert!(!node.log().contains("-secret"));
+}

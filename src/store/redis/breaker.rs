@@ -1,19 +1,18 @@
-//! The circuit breaker between callers and the connection.
+//! The circuit breaker between callers and one shard's connection.
 //!
 //! A failed command only raises a doubt. The supervisor's probe decides whether the breaker opens,
 //! so one slow command does not make every node fill for itself.
 
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::Arc;
 use std::time::Duration;
 
 use fred::types::Resp3Frame as Frame;
-use parking_lot::Mutex;
 use tokio::sync::{Semaphore, watch};
 
 use super::fault::{Fault, Kind};
+use super::health::{Address, Health};
 use super::link::{Call, Link, MAX_IN_FLIGHT};
 use super::names;
-use crate::stats::{RedisHealth, RedisState};
 
 #[derive(Clone)]
 pub(super) enum Circuit {
@@ -24,47 +23,50 @@ pub(super) enum Circuit {
 }
 
 pub(super) struct Breaker {
+    pub(super) address: Address,
     pub(super) timeout: Duration,
     circuit: watch::Sender<Circuit>,
-    /// The probe key on the shard where a command last failed.
+    /// A probe key in the slot where a command last failed.
     doubt: watch::Sender<String>,
     in_flight: Semaphore,
-    condition: Mutex<(RedisState, Option<String>)>,
-    errors: AtomicU64,
+    health: Arc<Health>,
 }
 
 impl Breaker {
-    pub(super) fn new(timeout: Duration) -> Self {
+    pub(super) fn new(address: Address, timeout: Duration, health: Arc<Health>) -> Self {
         Self {
+            address,
             timeout,
             circuit: watch::Sender::new(Circuit::Dialing),
             doubt: watch::Sender::default(),
             in_flight: Semaphore::new(MAX_IN_FLIGHT),
-            condition: Mutex::new((RedisState::Connecting, None)),
-            errors: AtomicU64::new(0),
+            health,
         }
     }
 
-    /// Tries once more after a redirection or a lost connection. Every script is safe to repeat.
+    /// Tries once more after a lost connection. Every script is safe to repeat.
     pub(super) async fn call(&self, call: &Call) -> Result<Frame, Fault> {
-        let _place = self.in_flight.try_acquire().map_err(|_| {
-            self.count(Fault::new(
-                Kind::Other,
-                format!("{MAX_IN_FLIGHT} Redis commands are under way already"),
-            ))
-        })?;
+        let Ok(_place) = self.in_flight.try_acquire() else {
+            let problem = format!("{MAX_IN_FLIGHT} Redis commands are under way already");
+            return self.judge(call, Err(Fault::new(Kind::Other, problem)));
+        };
         let mut link = self.link(None).await?;
         let mut retried = false;
         loop {
             match link.call(call).await {
-                Ok(frame) => return Ok(frame),
-                Err(fault) if !retried && fault.kind == Kind::Redirected => {}
-                Err(fault) if !retried && fault.kind == Kind::Lost => {
-                    link = self.link(Some(&link)).await.map_err(|_| self.count(fault))?;
-                }
-                Err(fault) => return Err(self.suspect(call, fault)),
+                Err(fault) if !retried && fault.kind == Kind::Lost => match self.link(Some(&link)).await {
+                    Ok(next) => (link, retried) = (next, true),
+                    Err(_) => return self.judge(call, Err(fault)),
+                },
+                reply => return self.judge(call, reply),
             }
-            retried = true;
+        }
+    }
+
+    pub(super) fn closed_link(&self) -> Option<Link> {
+        match &*self.circuit.borrow() {
+            Circuit::Closed(link) => Some(link.clone()),
+            Circuit::Dialing | Circuit::Open(_) => None,
         }
     }
 
@@ -82,7 +84,7 @@ impl Breaker {
         let decided = tokio::time::timeout(self.timeout, decided).await.ok().and_then(Result::ok);
         decided
             .and_then(|circuit| verdict(&circuit))
-            .unwrap_or_else(|| Err(Fault::new(Kind::Unavailable, "still connecting to Redis")))
+            .unwrap_or_else(|| Err(Fault::still_connecting().within(&self.address)))
     }
 
     /// Ends when the breaker is open.
@@ -97,22 +99,29 @@ impl Breaker {
         }
     }
 
-    pub(super) fn suspect(&self, call: &Call, fault: Fault) -> Fault {
+    /// Takes note of how a call has ended.
+    pub(super) fn judge(&self, call: &Call, reply: Result<Frame, Fault>) -> Result<Frame, Fault> {
+        let Err(fault) = reply else {
+            self.health.report_success(&self.address, call.name());
+            return reply;
+        };
         tracing::debug!(%fault, "a Redis command failed");
         match fault.kind {
             // Damage counts as absence, and the next write repairs it.
-            Kind::WrongType => return fault,
-            Kind::Redirected | Kind::NoScript | Kind::NoSentinel | Kind::Other => {}
+            Kind::WrongType if !matches!(call, Call::Script { .. }) => return Err(fault),
+            // The cluster tries again, and counts it if that fails.
+            Kind::Moved => {}
+            Kind::WrongType | Kind::Moving | Kind::NoScript | Kind::NoSentinel | Kind::Other => {
+                self.health.count_error();
+            }
             Kind::Lost | Kind::Unavailable | Kind::Rejected | Kind::ReadOnly | Kind::WriteRefused => {
+                self.health.count_error();
                 self.doubt(names::probe_beside(call.key()));
             }
         }
-        self.count(fault)
-    }
-
-    fn count(&self, fault: Fault) -> Fault {
-        self.errors.fetch_add(1, Ordering::Relaxed);
-        fault
+        self.health.report_failure(&self.address, call.name(), &fault);
+        let is_about_connection = matches!(fault.kind, Kind::Lost | Kind::Unavailable);
+        Err(if is_about_connection { fault.within(&self.address) } else { fault })
     }
 
     pub(super) fn doubt(&self, probe_key: String) {
@@ -127,16 +136,5 @@ impl Breaker {
     /// Returns whether the breaker was open before.
     pub(super) fn set(&self, circuit: Circuit) -> bool {
         matches!(self.circuit.send_replace(circuit), Circuit::Open(_))
-    }
-
-    /// Returns whether the state is another than before.
-    pub(super) fn report(&self, state: RedisState, problem: Option<&Fault>) -> bool {
-        let condition = (state, problem.map(Fault::to_string));
-        std::mem::replace(&mut *self.condition.lock(), condition).0 != state
-    }
-
-    pub(super) fn health(&self) -> RedisHealth {
-        let (state, problem) = self.condition.lock().clone();
-        RedisHealth { state, problem, errors: self.errors.load(Ordering::Relaxed) }
     }
 }

@@ -36,12 +36,12 @@ impl Bulk {
         Self { window: Semaphore::new(CHUNKS_IN_FLIGHT), line: Mutex::default() }
     }
 
-    /// Call it whenever the main connection changes, since the primary may have moved.
+    /// Call it whenever the main connection changes, since the primary may have moved, and when the login does.
     pub(super) fn follow(&self, dialer: Option<Dialer>) {
         *self.line.lock() = dialer.map(|dialer| Arc::new(Line { dialer, connection: Default::default() }));
     }
 
-    /// Tries once more after a redirection or a lost connection.
+    /// Tries once more after a lost connection.
     pub(super) async fn call(&self, breaker: &Breaker, call: &Call) -> Result<Frame, Fault> {
         let sending = async {
             let (_place, mut dead) = (self.window.acquire().await, None);
@@ -52,13 +52,9 @@ impl Bulk {
                     .lock()
                     .clone()
                     .ok_or_else(|| Fault::new(Kind::Unavailable, "not connected to Redis"))?;
-                let link = line
-                    .link(dead.as_ref().filter(|(_, kind)| *kind == Kind::Lost).map(|(link, _)| link))
-                    .await?;
+                let link = line.link(dead.as_ref()).await?;
                 match link.call(call).await {
-                    Err(fault) if dead.is_none() && matches!(fault.kind, Kind::Lost | Kind::Redirected) => {
-                        dead = Some((link, fault.kind))
-                    }
+                    Err(fault) if dead.is_none() && fault.kind == Kind::Lost => dead = Some(link),
                     // A connection that has fallen silent alone would otherwise never be replaced.
                     Err(fault) if fault.kind == Kind::Unavailable => {
                         line.connection
@@ -74,7 +70,7 @@ impl Bulk {
         tokio::select! {
             biased;
             fault = breaker.opened() => Err(fault),
-            reply = sending => reply.map_err(|fault| breaker.suspect(call, fault)),
+            reply = sending => breaker.judge(call, reply),
         }
     }
 }
@@ -87,7 +83,7 @@ impl Line {
         });
         let connection = match slot.take() {
             Some(connection) => connection,
-            None => Box::pin(self.dialer.clone().dial()).await?,
+            None => Box::pin(self.dialer.dial()).await?,
         };
         Ok(slot.insert(connection).link(timeout))
     }

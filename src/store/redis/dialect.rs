@@ -18,7 +18,7 @@ impl Dialect {
         let (scripts_lack_time, scripts_lack_publish) =
             tokio::try_join!(is_refused(link, key, &time), is_refused(link, key, &publish))?;
         if scripts_lack_time {
-            link.time(key).await?;
+            link.time().await?;
         }
         Ok(Self { scripts_lack_time, scripts_lack_publish })
     }

@@ -1,39 +1,83 @@
-//! Makes fred clients.
+//! Makes fred clients, each for one server.
 //!
 //! fred never reconnects here. Its router can end while the client still says that it is
 //! connected, so the supervisor watches the router's task and dials a new client instead.
 
 use std::pin::pin;
+use std::sync::Arc;
 use std::time::Duration;
 
 use fred::clients::Client;
-use fred::interfaces::{ClientLike, ClusterInterface};
+use fred::interfaces::{ClientLike, ServerInterface};
 use fred::types::config::{Config, ConnectionConfig, PerformanceConfig, Server, ServerConfig, TcpConfig};
 use futures_util::FutureExt;
 use futures_util::future::join_all;
+use parking_lot::Mutex;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::dialect::Dialect;
 use super::fault::{Fault, Kind};
+use super::health::Address;
 use super::link::{Connection, MAX_IN_FLIGHT};
+use super::login::LoginSource;
 use crate::store::PUSH_BACKLOG;
 
 /// Steps, such as trying one sentinel, that an attempt to connect may spend its patience on.
 const CONNECT_STEPS: u32 = 8;
 
+/// Sentinels that are remembered beside the URL's. Those heard of longest ago give way.
+const FOUND_SENTINELS: usize = 16;
+
 /// It holds the password, so it has no `Debug`.
 #[derive(Clone)]
 pub(super) struct Dialer {
     config: Config,
-    timeout: Duration,
-    /// The cluster's primaries when it last answered, since the node in the URL may be the one to die.
-    primaries: Vec<Server>,
-    last_dial_worked: bool,
+    pub(super) login: Option<LoginSource>,
+    pub(super) timeout: Duration,
+    in_cluster: bool,
+    found_sentinels: Arc<Mutex<Vec<Server>>>,
 }
 
 impl Dialer {
-    pub(super) fn new(config: Config, timeout: Duration) -> Self {
-        Self { config, timeout, primaries: Vec::new(), last_dial_worked: false }
+    pub(super) fn new(config: Config, login: Option<LoginSource>, timeout: Duration) -> Self {
+        let in_cluster = config.server.is_clustered();
+        Self { config, login, timeout, in_cluster, found_sentinels: Arc::default() }
+    }
+
+    /// The nodes in the URL, if it is a cluster's. Each is dialled through [`to_node`](Self::to_node).
+    pub(super) fn cluster_seeds(&self) -> Option<Vec<Server>> {
+        self.in_cluster.then(|| self.config.server.hosts())
+    }
+
+    pub(super) fn to_node(&self, server: Server) -> Self {
+        // A cluster announces its nodes by address, while their certificates bear the name in the URL.
+        #[cfg(feature = "tls")]
+        let server = {
+            let is_address = |host: &str| host.parse::<std::net::IpAddr>().is_ok();
+            let name = Some(self.host()).filter(|name| is_address(&server.host) && !is_address(name));
+            Server { tls_server_name: name.map(Into::into), ..server }
+        };
+        let config = Config { server: ServerConfig::Centralized { server }, ..self.config.clone() };
+        Self { config, ..self.clone() }
+    }
+
+    /// The first, if there are several.
+    pub(super) fn host(&self) -> String {
+        self.config.server.hosts().first().map(|server| server.host.to_string()).unwrap_or_default()
+    }
+
+    pub(super) fn address(&self) -> Address {
+        let written = |server: &Server| match (&*server.host, server.port) {
+            (socket, 0) => socket.to_owned(),
+            (host, port) if host.contains(':') => format!("[{host}]:{port}"),
+            (host, port) => format!("{host}:{port}"),
+        };
+        let hosts = self.config.server.hosts().iter().map(written).collect::<Vec<_>>().join(", ");
+        if self.config.server.is_sentinel() {
+            format!("the primary behind {hosts}").into()
+        } else {
+            hosts.into()
+        }
     }
 
     /// How long one step of connecting may take. It is several round trips, with TLS.
@@ -41,14 +85,17 @@ impl Dialer {
         self.timeout.saturating_mul(4).max(Duration::from_secs(1))
     }
 
-    pub(super) async fn dial(&mut self) -> Result<Connection, Fault> {
-        let dialed = self.connect(Config { server: self.servers(), ..self.config.clone() }).await;
-        self.last_dial_worked = dialed.is_ok();
-        match dialed {
+    pub(super) async fn dial(&self) -> Result<Connection, Fault> {
+        let mut config = Config { server: self.servers(), ..self.config.clone() };
+        let mut login = None;
+        if let Some(source) = &self.login {
+            let login = login.insert(source.login().await?);
+            (config.username, config.password) = (login.user.clone(), Some(login.password.clone()));
+        }
+        match self.connect(config).await {
             Ok(connection) => {
-                let cluster = connection.client.cached_cluster_state();
-                self.primaries = cluster.map(|cluster| cluster.unique_primary_nodes()).unwrap_or_default();
-                Ok(connection)
+                self.remember(connection.client.sentinel_nodes().unwrap_or_default());
+                Ok(Connection { login, ..connection })
             }
             Err(fault) if fault.kind == Kind::NoSentinel => {
                 Err(self.sentinel_rejection().await.unwrap_or(fault))
@@ -57,18 +104,26 @@ impl Dialer {
         }
     }
 
-    /// fred tries hosts one after another, so a silent one that came first would slow every attempt.
+    /// fred tries sentinels one after another, so a silent one that came first would slow every attempt.
+    /// The URL's go before those that were found, whose addresses may not be reachable from here.
     fn servers(&self) -> ServerConfig {
         let mut servers = self.config.server.clone();
-        match &mut servers {
-            ServerConfig::Clustered { hosts, .. } if self.last_dial_worked => {
-                hosts.clone_from(&self.primaries)
-            }
-            ServerConfig::Clustered { hosts, .. } => hosts.extend_from_slice(&self.primaries),
-            ServerConfig::Sentinel { hosts, .. } => fastrand::shuffle(hosts),
-            _ => {}
+        if let ServerConfig::Sentinel { hosts, .. } = &mut servers {
+            let mut found = self.found_sentinels.lock().clone();
+            found.retain(|sentinel| !hosts.contains(sentinel));
+            fastrand::shuffle(hosts);
+            fastrand::shuffle(&mut found);
+            hosts.append(&mut found);
         }
         servers
+    }
+
+    /// A sentinel lists only the others, so the list grows and is not replaced.
+    fn remember(&self, sentinels: Vec<Server>) {
+        let mut found = self.found_sentinels.lock();
+        found.retain(|known| !sentinels.contains(known));
+        found.splice(..0, sentinels);
+        found.truncate(FOUND_SENTINELS);
     }
 
     /// fred does not say why it could use no sentinel, so this logs in to each as to a plain server.
@@ -95,10 +150,16 @@ impl Dialer {
         // The first poll starts listening, which must come before the router can announce anything.
         let _ = connected.as_mut().now_or_never();
         let router = AbortOnDropHandle::new(client.connect());
-        tokio::time::timeout(self.patience().saturating_mul(CONNECT_STEPS), connected)
-            .await
-            .map_err(|_| Fault::new(Kind::Unavailable, "connecting to Redis takes too long"))??;
-        Ok(Connection { client: client.clone(), router, dialect: Dialect::default() })
+        tokio::time::timeout(self.patience().saturating_mul(CONNECT_STEPS), connected).await.map_err(
+            |_| Fault::new(Kind::Unavailable, "connecting to Redis takes too long; check the network"),
+        )??;
+        Ok(Connection {
+            client: client.clone(),
+            router,
+            dialect: Dialect::default(),
+            in_cluster: self.in_cluster,
+            login: None,
+        })
     }
 
     fn client(&self, config: Config) -> Client {
@@ -106,8 +167,6 @@ impl Dialer {
             connection_timeout: self.patience(),
             internal_command_timeout: self.patience(),
             max_command_attempts: 1,
-            // Following an ASK would end the router. A MOVED still refreshes the slot map.
-            max_redirections: 0,
             // The queue also holds commands whose callers have gone.
             max_command_buffer_len: 2 * MAX_IN_FLIGHT,
             // A replica still serves hits, so READONLY is left to the supervisor.

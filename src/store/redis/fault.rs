@@ -2,6 +2,7 @@
 
 use fred::error::{Error, ErrorKind};
 
+use super::transport;
 use crate::error::StoreError;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -16,8 +17,10 @@ pub(super) enum Kind {
     ReadOnly,
     /// Redis is full, or cannot save or replicate.
     WriteRefused,
-    /// The slot is moving, or has moved.
-    Redirected,
+    /// The slot is on its way to another shard.
+    Moving,
+    /// Another shard holds the slot.
+    Moved,
     NoScript,
     NoSentinel,
     WrongType,
@@ -39,6 +42,14 @@ impl Fault {
 
     pub(super) fn within(self, context: &str) -> Self {
         Self::new(self.kind, format!("{context}: {self}"))
+    }
+
+    pub(super) fn still_connecting() -> Self {
+        Self::new(Kind::Unavailable, "still connecting to Redis")
+    }
+
+    pub(super) fn disconnected() -> Self {
+        Self::new(Kind::Unavailable, "the cache has disconnected from Redis")
     }
 
     pub(super) fn unexpected_reply() -> Self {
@@ -70,7 +81,9 @@ impl Fault {
         } else if has_code(&["NOPERM", "ACL"]) || says(&["The user executing the script"]) {
             (Kind::Rejected, "the Redis user lacks a permission")
         } else if has_code(&["MOVED"]) {
-            (Kind::Rejected, "Redis is a cluster, so its URL needs redis-cluster://")
+            (Kind::Moved, "the key's cluster slot has moved")
+        } else if has_code(&["ASK", "TRYAGAIN"]) {
+            (Kind::Moving, "the key's cluster slot is moving")
         } else if says(&["cluster support disabled", "DB index", "SELECT is not allowed", "unknown command"])
         {
             (Kind::Rejected, "the Redis URL does not fit the server")
@@ -84,19 +97,31 @@ impl Fault {
 impl From<Error> for Fault {
     fn from(error: Error) -> Self {
         let details = error.details();
-        // A failed handshake arrives as an I/O error.
-        if details.contains("Certificate") || details.contains("certificate") {
-            return Self::new(Kind::Rejected, format!("the certificate of Redis is not accepted: {details}"));
+        if let Some(fault) = transport::explain(details) {
+            return fault;
         }
         match error.kind() {
-            ErrorKind::Timeout => Self::new(Kind::Unavailable, "Redis does not answer in time"),
-            ErrorKind::Routing => Self::new(Kind::Redirected, "the key's cluster slot is moving"),
-            ErrorKind::IO | ErrorKind::Canceled => {
-                Self::new(Kind::Lost, format!("the connection to Redis failed: {details}"))
-            }
-            ErrorKind::Sentinel if details.contains("all sentinel nodes") => {
-                Self::new(Kind::NoSentinel, "no Redis sentinel can be reached")
-            }
+            _ if *error.kind() == ErrorKind::Timeout || details == "Request timed out." => Self::new(
+                Kind::Unavailable,
+                "Redis does not answer in time; check its load, the network and the Redis timeout",
+            ),
+            ErrorKind::IO | ErrorKind::Canceled | ErrorKind::Routing => transport::closed(),
+            ErrorKind::Protocol => Self::new(
+                Kind::Lost,
+                "the server does not answer as Redis does; check the port, and whether it needs rediss for TLS",
+            ),
+            ErrorKind::Tls => Self::new(
+                Kind::Rejected,
+                "no certificate can bear this host name; use a DNS name or an IP address",
+            ),
+            ErrorKind::Sentinel if details.contains("all sentinel nodes") => Self::new(
+                Kind::NoSentinel,
+                "no Redis sentinel can be reached; check that one is running at these addresses",
+            ),
+            ErrorKind::Sentinel if details.contains("Invalid role") => Self::new(
+                Kind::Unavailable,
+                "the Redis sentinel names a replica as the primary; wait for the failover to end",
+            ),
             ErrorKind::Sentinel if details.contains("Missing primary address") => {
                 Self::new(Kind::Rejected, "the Redis sentinel knows no primary by that sentinelServiceName")
             }

@@ -11,10 +11,12 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::dialect::Dialect;
 use super::fault::{Fault, Kind};
+use super::login::Login;
 use super::reply::Items;
 use super::script::Script;
+use super::transport;
 
-/// Commands awaiting a reply on one node. A further one fails at once.
+/// Commands awaiting a reply from one shard. A further one fails at once.
 pub(super) const MAX_IN_FLIGHT: usize = 32_768;
 
 /// Dropping it closes the sockets and fails the commands under way, even if Redis is frozen.
@@ -22,6 +24,9 @@ pub(super) struct Connection {
     pub(super) client: Client,
     pub(super) router: AbortOnDropHandle<Result<(), Error>>,
     pub(super) dialect: Dialect,
+    pub(super) in_cluster: bool,
+    /// What it logged in with, if that can change.
+    pub(super) login: Option<Login>,
 }
 
 /// Sends commands over a [`Connection`].
@@ -30,6 +35,7 @@ pub(super) struct Connection {
 #[derive(Clone)]
 pub(super) struct Link {
     client: WithOptions<Client>,
+    in_cluster: bool,
     pub(super) dialect: Dialect,
 }
 
@@ -37,6 +43,7 @@ pub(super) struct Link {
 pub(super) enum Call {
     Read { key: String, field: String },
     Command { name: &'static str, key: String, args: Vec<Value> },
+    Publish { beside: String, channel: String, message: String },
     Script { script: &'static Script, keys: Vec<String>, args: Vec<Value> },
 }
 
@@ -44,14 +51,18 @@ impl Connection {
     /// The timeout is fred's own, which also keeps a command from being sent after it has run out.
     pub(super) fn link(&self, timeout: Duration) -> Link {
         let options = Options { timeout: Some(timeout), fail_fast: true, ..Options::default() };
-        Link { client: self.client.with_options(&options), dialect: self.dialect }
+        Link {
+            client: self.client.with_options(&options),
+            in_cluster: self.in_cluster,
+            dialect: self.dialect,
+        }
     }
 
     /// Resolves when the router has ended. The connection is of no use after that.
     pub(super) async fn ended(&mut self) -> Fault {
         match (&mut self.router).await {
             Ok(Err(error)) => error.into(),
-            _ => Fault::new(Kind::Lost, "the connection to Redis has ended"),
+            _ => transport::closed(),
         }
     }
 }
@@ -59,8 +70,17 @@ impl Connection {
 impl Call {
     pub(super) fn key(&self) -> &str {
         match self {
-            Self::Read { key, .. } | Self::Command { key, .. } => key,
+            Self::Read { key, .. } | Self::Command { key, .. } | Self::Publish { beside: key, .. } => key,
             Self::Script { keys, .. } => keys.first().map_or("", String::as_str),
+        }
+    }
+
+    pub(super) fn name(&self) -> &'static str {
+        match self {
+            Self::Read { .. } => "HGET",
+            Self::Command { name, .. } => name,
+            Self::Publish { .. } => "PUBLISH",
+            Self::Script { script, .. } => script.name,
         }
     }
 }
@@ -71,6 +91,15 @@ impl Link {
     }
 
     pub(super) async fn call(&self, call: &Call) -> Result<Frame, Fault> {
+        self.perform(call).await.map_err(|fault| match fault.kind {
+            Kind::Moved if !self.in_cluster => {
+                Fault::new(Kind::Rejected, "Redis is a cluster, so its URL needs redis-cluster://")
+            }
+            _ => fault,
+        })
+    }
+
+    async fn perform(&self, call: &Call) -> Result<Frame, Fault> {
         match call {
             // fred flushes the socket after each custom command. Its own HGETs share a write.
             Call::Read { key, field } => {
@@ -78,12 +107,14 @@ impl Link {
                 Ok(record.map_or(Frame::Null, |data| Frame::BlobString { data, attributes: None }))
             }
             Call::Command { name, key, args } => {
-                self.send(name, key, [key.as_str().into()].into_iter().chain(args.iter().cloned()).collect())
-                    .await
+                self.send(name, [key.as_str().into()].into_iter().chain(args.iter().cloned()).collect()).await
+            }
+            Call::Publish { channel, message, .. } => {
+                self.send("PUBLISH", vec![channel.as_str().into(), message.as_str().into()]).await
             }
             Call::Script { script, keys, args } => {
                 let clock = match (script.reads_clock, self.dialect.scripts_lack_time) {
-                    (true, true) => Some(self.time(call.key()).await?.to_string()),
+                    (true, true) => Some(self.time().await?.to_string()),
                     (reads_clock, _) => reads_clock.then(String::new),
                 };
                 let with = |code: &str| {
@@ -93,10 +124,9 @@ impl Link {
                         .chain(clock.as_deref().map(Value::from))
                         .collect()
                 };
-                // EVAL teaches just the shard that lacks the script. fred's reload would stall them all.
-                match self.send("EVALSHA", call.key(), with(&script.sha1)).await {
+                match self.send("EVALSHA", with(&script.sha1)).await {
                     Err(fault) if fault.kind == Kind::NoScript => {
-                        self.send("EVAL", call.key(), with(script.source)).await
+                        self.send("EVAL", with(script.source)).await
                     }
                     reply => reply,
                 }
@@ -105,20 +135,20 @@ impl Link {
     }
 
     /// In microseconds since the Unix epoch.
-    pub(super) async fn time(&self, route: &str) -> Result<u64, Fault> {
-        let mut reply = Items::of(self.send("TIME", route, Vec::new()).await?)?;
+    pub(super) async fn time(&self) -> Result<u64, Fault> {
+        let mut reply = Items::of(self.send("TIME", Vec::new()).await?)?;
         let mut part = || reply.text(|digits| digits.parse::<u64>().ok());
         Ok(part()?.saturating_mul(1_000_000).saturating_add(part()?))
     }
 
-    pub(super) async fn send(
-        &self,
-        name: &'static str,
-        route: &str,
-        args: Vec<Value>,
-    ) -> Result<Frame, Fault> {
-        let slot = ClusterHash::Custom(fred::util::redis_keyslot(route.as_bytes()));
-        match Box::pin(self.client.custom_raw(CustomCommand::new_static(name, slot, false), args)).await? {
+    pub(super) async fn log_in(&self, login: &Login) -> Result<(), Fault> {
+        let words = login.user.iter().chain([&login.password]).map(|word| word.as_str().into());
+        self.send("AUTH", words.collect()).await.map(drop)
+    }
+
+    pub(super) async fn send(&self, name: &'static str, args: Vec<Value>) -> Result<Frame, Fault> {
+        let command = CustomCommand::new_static(name, ClusterHash::FirstKey, false);
+        match Box::pin(self.client.custom_raw(command, args)).await? {
             Frame::SimpleError { data, .. } => Err(Fault::from_reply(&data)),
             frame => Ok(frame),
         }

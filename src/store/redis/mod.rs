@@ -2,18 +2,28 @@
 
 mod breaker;
 mod bulk;
+mod cluster;
 mod dialect;
 mod dialer;
 mod fault;
+mod health;
 mod link;
+mod login;
 mod names;
 mod reply;
+mod router;
 mod script;
+mod shard;
+mod slots;
+mod streaks;
 mod subscription;
 mod supervisor;
 #[cfg(feature = "tls")]
 mod tls;
+mod transport;
 mod url;
+#[cfg(feature = "tls")]
+mod verifier;
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -23,15 +33,15 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use fred::types::Value;
 
-use self::breaker::Breaker;
-use self::bulk::Bulk;
 use self::dialer::Dialer;
 use self::fault::{Fault, Kind};
 use self::link::Call;
+pub(crate) use self::login::LoginSource;
 use self::names::Names;
 use self::reply::{Items, bytes_of, is_no_expiry};
+use self::router::Router;
 use self::script::Script;
-use self::supervisor::Supervisor;
+use self::shard::Lane;
 use super::{
     CLOCK_SLACK, Change, Claim, Commit, Keep, Known, LOG_CAP, Lease, MAX_VARIANTS, Place, Push,
     RECORD_ID_LEN, Report, SYNC_PAGE, Signals, Store, StoreResult, SyncReply, SyncRequest, WARMED_PAGE,
@@ -48,15 +58,29 @@ const MAX_MILLIS: u128 = 1 << 46;
 /// It holds the password, so it has no `Debug`.
 pub(crate) struct RedisSettings {
     pub(crate) url: String,
-    pub(crate) ca_pem: Option<Vec<u8>>,
+    pub(crate) certificates: Certificates,
+    pub(crate) login: Option<LoginSource>,
     pub(crate) namespace: String,
     pub(crate) timeout: Duration,
 }
 
+/// All in PEM form. It holds a key, so it has no `Debug`.
+#[derive(Clone, Default)]
+pub(crate) struct Certificates {
+    pub(crate) ca: Option<Vec<u8>>,
+    /// The chain and its key.
+    pub(crate) client: Option<(Vec<u8>, Vec<u8>)>,
+}
+
+impl Certificates {
+    /// Names one that is given.
+    pub(crate) fn given(&self) -> Option<&'static str> {
+        self.ca.as_ref().map(|_| "a CA").or(self.client.as_ref().map(|_| "a client certificate"))
+    }
+}
+
 pub(crate) struct RedisStore {
-    dialer: Dialer,
-    breaker: Breaker,
-    bulk: Bulk,
+    router: Router,
     names: Names,
     /// Outlives a flush of Redis, so that a lost warmed list is not taken for an empty one.
     knew_list: AtomicBool,
@@ -73,18 +97,19 @@ fn millis(duration: impl Into<Option<Duration>>) -> String {
 }
 
 impl RedisStore {
-    /// Checks the URL and the CA. Nothing connects before [`run`](Store::run).
+    /// Checks the URL and the certificates. Nothing connects before [`run`](Store::run).
     pub(crate) fn new(settings: RedisSettings) -> Result<Self, BuildError> {
-        let config = url::parse(&settings.url, settings.ca_pem.as_deref())?;
+        let config = url::parse(&settings.url, &settings.certificates)?;
+        if config.password.is_some() && settings.login.is_some() {
+            return Err(BuildError(
+                "the Redis URL has a password, and a login is given too: keep one".into(),
+            ));
+        }
         // fred takes a timeout of 0 for none at all.
         let timeout = settings.timeout.max(Duration::from_millis(1));
-        Ok(Self {
-            dialer: Dialer::new(config, timeout),
-            breaker: Breaker::new(timeout),
-            bulk: Bulk::new(),
-            names: Names::new(settings.namespace),
-            knew_list: AtomicBool::new(false),
-        })
+        let names = Names::new(settings.namespace);
+        let router = Router::new(Dialer::new(config, settings.login, timeout), &names);
+        Ok(Self { router, names, knew_list: AtomicBool::new(false) })
     }
 
     async fn eval(
@@ -93,20 +118,34 @@ impl RedisStore {
         keys: Vec<String>,
         args: Vec<Value>,
     ) -> Result<Items, Fault> {
-        Items::of(self.breaker.call(&Call::Script { script, keys, args }).await?)
+        Items::of(self.router.call(&Call::Script { script, keys, args }).await?)
     }
 
-    /// A timer backs every push, so its failure is not the caller's.
-    async fn publish(&self, push: Push) {
-        let args = words![names::write_push(push)];
-        let _ = self.breaker.call(&Call::Command { name: "PUBLISH", key: self.names.channel(), args }).await;
+    /// Goes by the shard of the key that it is about. A timer backs every push, so its failure is not the caller's.
+    async fn publish(&self, beside: String, push: Push) {
+        let call = Call::Publish { beside, channel: self.names.channel(), message: names::write_push(push) };
+        let _ = self.router.call(&call).await;
     }
 
     /// Sends the push of a script that has just run, if the server has kept it from doing so.
-    async fn publish_for_script(&self, push: Push) {
-        if self.breaker.link(None).await.is_ok_and(|link| link.dialect.scripts_lack_publish) {
-            self.publish(push).await;
+    async fn publish_for_script(&self, beside: String, push: Push) {
+        let link = self.router.shard_of(&beside).and_then(|shard| shard.breaker.closed_link());
+        if link.is_some_and(|link| link.dialect.scripts_lack_publish) {
+            self.publish(beside, push).await;
         }
+    }
+
+    /// The breaker sees only that the script ran, and not that its reply was of no use.
+    fn judge_log(&self, reply: Option<SyncReply>) -> Result<SyncReply, Fault> {
+        const TASK: &str = "reading the purge log";
+        let reply = reply.ok_or_else(Fault::unexpected_reply);
+        if let Some(shard) = self.router.shard_of(&self.names.log("head")) {
+            match &reply {
+                Ok(_) => self.router.health.report_success(&shard.breaker.address, TASK),
+                Err(fault) => self.router.health.report_failure(&shard.breaker.address, TASK, fault),
+            }
+        }
+        reply
     }
 
     /// Returns nothing if the log holds marks that cannot be read.
@@ -131,7 +170,7 @@ impl RedisStore {
         let reply = self.eval(&script::SYNC, keys.into(), args).await?;
         let Ok((reply, has_list)) = read_sync(reply) else { return Ok(None) };
         if !request.append.is_empty() || reply.position.stamp.epoch != position.stamp.epoch {
-            self.publish_for_script(Push::LogChanged).await;
+            self.publish_for_script(self.names.log("head"), Push::LogChanged).await;
         }
         self.knew_list.fetch_or(has_list, Ordering::Relaxed);
         Ok((reply.complete || reply.marks.len() == SYNC_PAGE).then_some(reply))
@@ -175,18 +214,16 @@ fn change_args(place: &Place, change: &Change) -> Vec<Value> {
 #[async_trait]
 impl Store for RedisStore {
     async fn run(&self, signals: &Signals) {
-        match Supervisor::new(self.dialer.clone(), &self.breaker, &self.bulk, &self.names, signals)
-            .run()
-            .await {}
+        match self.router.run(&self.names, signals).await {}
     }
 
     fn health(&self) -> RedisHealth {
-        self.breaker.health()
+        self.router.health.summary()
     }
 
     async fn read(&self, place: &Place) -> StoreResult<Option<Bytes>> {
         let call = Call::Read { key: self.names.records(&place.key), field: names::field(place.variant) };
-        match self.breaker.call(&call).await {
+        match self.router.call(&call).await {
             Ok(frame) => Ok(bytes_of(frame)),
             Err(fault) if fault.kind == Kind::WrongType => Ok(None),
             Err(fault) => Err(fault.into()),
@@ -230,7 +267,7 @@ impl Store for RedisStore {
         args.extend(change_args(&lease.place, &commit.change));
         let reply = self.eval(&script::COMMIT, self.names.of_fill(lease), args).await;
         // A refused write has freed the lease too.
-        self.publish_for_script(Push::Lease(lease.name)).await;
+        self.publish_for_script(self.names.lease(lease), Push::Lease(lease.name)).await;
         Ok(reply?.number()? == 1)
     }
 
@@ -241,7 +278,7 @@ impl Store for RedisStore {
             [words![lease.token], vec![head.into()], rest],
         );
         let mut reply = self.eval(&script::ANNOUNCE, keys, args.concat()).await?;
-        self.publish_for_script(Push::Lease(lease.name)).await;
+        self.publish_for_script(self.names.lease(lease), Push::Lease(lease.name)).await;
         Ok(reply.number()? == 1)
     }
 
@@ -254,18 +291,18 @@ impl Store for RedisStore {
         wakes_followers: bool,
     ) -> StoreResult<()> {
         let args = [vec![record.into()], words!["PX", millis(keep_for)]].concat();
-        self.bulk
-            .call(&self.breaker, &Call::Command { name: "SET", key: self.names.chunk(body, index), args })
+        self.router
+            .call_on(Lane::Bulk, &Call::Command { name: "SET", key: self.names.chunk(body, index), args })
             .await?;
         if wakes_followers {
-            self.publish(Push::Chunk(body.digest())).await;
+            self.publish(self.names.chunk(body, index), Push::Chunk(body.digest())).await;
         }
         Ok(())
     }
 
     async fn read_chunk(&self, body: &BodyId, index: u32) -> StoreResult<Option<Bytes>> {
         let call = Call::Command { name: "GET", key: self.names.chunk(body, index), args: Vec::new() };
-        match self.bulk.call(&self.breaker, &call).await {
+        match self.router.call_on(Lane::Bulk, &call).await {
             // It counts as damage, so that it is deleted.
             Err(fault) if fault.kind == Kind::WrongType => Ok(Some(Bytes::new())),
             reply => Ok(bytes_of(reply?)),
@@ -299,10 +336,11 @@ impl Store for RedisStore {
     }
 
     async fn sync(&self, request: &SyncRequest) -> StoreResult<SyncReply> {
-        match self.sync_once(request, request.restart).await? {
-            Some(reply) => Ok(reply),
-            None => Ok(self.sync_once(request, true).await?.ok_or_else(Fault::unexpected_reply)?),
-        }
+        let reply = match self.sync_once(request, request.restart).await? {
+            None => self.sync_once(request, true).await?,
+            reply => reply,
+        };
+        Ok(self.judge_log(reply)?)
     }
 
     async fn list_warmed(&self, url: &Digest, listing: Bytes) -> StoreResult<()> {
@@ -329,7 +367,7 @@ impl Store for RedisStore {
     async fn page_warmed(&self, cursor: u64) -> StoreResult<(u64, Vec<(Digest, Bytes)>)> {
         let args = words![cursor, "COUNT", WARMED_PAGE];
         let call = Call::Command { name: "HSCAN", key: self.names.log("warmed"), args };
-        let mut reply = match self.breaker.call(&call).await {
+        let mut reply = match self.router.call(&call).await {
             Err(fault) if fault.kind == Kind::WrongType => return Ok((0, Vec::new())),
             reply => Items::of(reply?)?,
         };
@@ -349,8 +387,8 @@ impl Store for RedisStore {
     async fn drop_warmed(&self, url: &Digest, listing: Bytes) -> StoreResult<()> {
         if self.find_warmed(url).await? == Warmed::Listed(listing.clone()) {
             let command = |name| Call::Command { name, key: self.names.records(url), args: Vec::new() };
-            if is_no_expiry(&self.breaker.call(&command("PTTL")).await?) {
-                self.breaker.call(&command("DEL")).await?;
+            if is_no_expiry(&self.router.call(&command("PTTL")).await?) {
+                self.router.call(&command("DEL")).await?;
             }
             let args = vec![url.to_string().into(), listing.into()];
             self.eval(&script::UNLIST_WARMED, vec![self.names.log("warmed")], args).await?;

@@ -6,7 +6,7 @@ use crate::store::{Lease, Push, Report};
 
 pub(super) const HEARTBEAT: &str = "beat";
 
-/// Only a digest or a fixed word goes between the braces, which choose a key's cluster slot.
+/// Only a digest, a number or a fixed word goes between the braces, which choose a key's cluster slot.
 pub(super) struct Names {
     namespace: String,
 }
@@ -44,6 +44,10 @@ impl Names {
 
     pub(super) fn attendance(&self, body: &BodyId) -> String {
         format!("{}:{{{}}}:nodes:{}", self.namespace, body.key, body.fetch.simple())
+    }
+
+    pub(super) fn probe(&self, tag: &str) -> String {
+        format!("{}:{{{tag}}}:probe", self.namespace)
     }
 
     pub(super) fn log(&self, part: &str) -> String {

@@ -6,6 +6,7 @@
 use std::sync::LazyLock;
 
 pub(super) struct Script {
+    pub(super) name: &'static str,
     pub(super) source: &'static str,
     pub(super) sha1: String,
     /// It takes one more argument, last: the time in microseconds, or an empty word if it may ask for itself.
@@ -15,23 +16,23 @@ pub(super) struct Script {
 macro_rules! scripts {
     ($($name:ident = $file:literal;)*) => {$(
         pub(super) static $name: LazyLock<Script> = LazyLock::new(|| {
-            let source = include_str!($file);
-            Script { source, sha1: fred::util::sha1_hash(source), reads_clock: source.contains("'TIME'") }
+            let source = include_str!(concat!("lua/", $file));
+            Script { name: concat!("the script ", $file), source, sha1: fred::util::sha1_hash(source), reads_clock: source.contains("'TIME'") }
         });
     )*};
 }
 
 scripts! {
-    ACQUIRE = "lua/acquire.lua";
-    RENEW = "lua/renew.lua";
-    COMMIT = "lua/commit.lua";
-    ANNOUNCE = "lua/announce.lua";
-    KEEP_CHUNKS = "lua/keep_chunks.lua";
-    ATTEND = "lua/attend.lua";
-    SYNC = "lua/sync.lua";
-    LIST_WARMED = "lua/list_warmed.lua";
-    FIND_WARMED = "lua/find_warmed.lua";
-    UNLIST_WARMED = "lua/unlist_warmed.lua";
-    ATTEMPT = "lua/attempt.lua";
-    PROBE = "lua/probe.lua";
+    ACQUIRE = "acquire.lua";
+    RENEW = "renew.lua";
+    COMMIT = "commit.lua";
+    ANNOUNCE = "announce.lua";
+    KEEP_CHUNKS = "keep_chunks.lua";
+    ATTEND = "attend.lua";
+    SYNC = "sync.lua";
+    LIST_WARMED = "list_warmed.lua";
+    FIND_WARMED = "find_warmed.lua";
+    UNLIST_WARMED = "unlist_warmed.lua";
+    ATTEMPT = "attempt.lua";
+    PROBE = "probe.lua";
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use fred::interfaces::{ClientLike, EventInterface, PubsubInterface};
+use fred::interfaces::{EventInterface, PubsubInterface};
 use fred::types::Message;
 use tokio::sync::broadcast::Receiver;
 use tokio::sync::broadcast::error::RecvError;
@@ -29,7 +29,7 @@ pub(super) struct Subscription {
 impl Subscription {
     /// Returns only once a message has arrived, because fred says `Ok` to a refused SUBSCRIBE too.
     pub(super) async fn open(
-        mut dialer: Dialer,
+        dialer: &Dialer,
         channel: String,
         publisher: &Link,
         signals: &Signals,
@@ -38,9 +38,8 @@ impl Subscription {
         let client = &connection.client;
         let messages = client.message_rx();
         client.subscribe(channel.as_str()).await?;
-        // fred routes SUBSCRIBE by the client's id. A PING behind it returns once that has taken
-        // effect, and is often handed its refusal.
-        connection.link(dialer.patience()).send("PING", client.id(), Vec::new()).await?;
+        // A PING behind SUBSCRIBE returns once that has taken effect, and is often handed its refusal.
+        connection.link(dialer.patience()).send("PING", Vec::new()).await?;
         let mut subscription = Self { connection, messages, channel, patience: dialer.patience() };
         subscription.prove(publisher, signals).await?;
         Ok(subscription)
@@ -62,7 +61,7 @@ impl Subscription {
 
     async fn prove(&mut self, publisher: &Link, signals: &Signals) -> Result<(), Fault> {
         let beat = vec![self.channel.as_str().into(), HEARTBEAT.into()];
-        publisher.send("PUBLISH", &self.channel, beat).await?;
+        publisher.send("PUBLISH", beat).await?;
         timeout(self.patience, self.pass_on_next(signals))
             .await
             .map_err(|_| Fault::new(Kind::Other, "a heartbeat was lost; check the permission to subscribe"))?

@@ -1,115 +1,120 @@
-//! Connects, probes, subscribes and starts over. It alone moves the breaker and reports the state.
+//! Connects to one shard, probes, subscribes and starts over. It alone moves that shard's breaker.
 
 use std::convert::Infallible;
+use std::future::pending;
+use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::sync::watch;
+use tokio::sync::{MutexGuard, Notify, watch};
 use tokio::time::{Instant, sleep};
 
-use super::breaker::{Breaker, Circuit};
-use super::bulk::Bulk;
+use super::breaker::Circuit;
 use super::dialect::Dialect;
-use super::dialer::Dialer;
 use super::fault::{Fault, Kind};
+use super::health::{Condition, Defects, Health};
 use super::link::{Call, Connection, Link};
+use super::login::Login;
 use super::names::Names;
 use super::script::PROBE;
+use super::shard::Shard;
 use super::subscription::Subscription;
-use crate::stats::RedisState;
 use crate::store::Signals;
 
 /// The least time between two attempts to connect, and between two probes.
-const RETRY: Duration = Duration::from_millis(200);
+pub(super) const RETRY: Duration = Duration::from_millis(200);
 
 /// How often Redis is asked again after it has refused something.
-const RECHECK: Duration = Duration::from_secs(1);
+pub(super) const RECHECK: Duration = Duration::from_secs(1);
 
 /// A probe gets this long however short the command timeout is, since its failure opens the breaker.
 const LEAST_PROBE_TIMEOUT: Duration = Duration::from_millis(250);
 
-/// Dropping it opens the breaker.
-pub(super) struct Supervisor<'a> {
-    dialer: Dialer,
-    breaker: &'a Breaker,
-    bulk: &'a Bulk,
-    names: &'a Names,
-    signals: &'a Signals,
-    defects: Mutex<Defects>,
+/// What the supervisors of all shards share.
+pub(super) struct Common<'a> {
+    pub(super) names: &'a Names,
+    pub(super) signals: &'a Signals,
+    pub(super) health: &'a Health,
+    /// Its holder keeps the one subscription. A cluster carries each message to all of its nodes.
+    pub(super) listener: tokio::sync::Mutex<()>,
 }
 
-/// What is wrong with a Redis that answers.
-#[derive(Default)]
-struct Defects {
-    writes: Option<Fault>,
-    pushes: Option<Fault>,
+/// A turn as the listener, and the subscription if it could be had.
+type Turn<'a> = (MutexGuard<'a, ()>, Option<Subscription>);
+
+/// Dropping it opens the breaker.
+pub(super) struct Supervisor<'a> {
+    shard: Arc<Shard>,
+    common: &'a Common<'a>,
+    defects: Mutex<Defects>,
+    login_changed: Notify,
 }
 
 impl<'a> Supervisor<'a> {
-    pub(super) fn new(
-        dialer: Dialer,
-        breaker: &'a Breaker,
-        bulk: &'a Bulk,
-        names: &'a Names,
-        signals: &'a Signals,
-    ) -> Self {
+    pub(super) fn new(shard: Arc<Shard>, common: &'a Common<'a>) -> Self {
         // An earlier supervisor leaves the breaker open.
-        breaker.report(RedisState::Connecting, None);
-        breaker.set(Circuit::Dialing);
-        Self { dialer, breaker, bulk, names, signals, defects: Mutex::default() }
+        shard.breaker.set(Circuit::Dialing);
+        Self { shard, common, defects: Mutex::default(), login_changed: Notify::new() }
     }
 
-    pub(super) async fn run(mut self) -> Infallible {
+    pub(super) async fn run(self) -> Infallible {
         loop {
             let began = Instant::now();
             let pause = match self.session().await {
                 Ok(()) => {
                     tracing::debug!("replacing the connection to Redis");
-                    self.breaker.set(Circuit::Dialing);
+                    self.shard.breaker.set(Circuit::Dialing);
                     RETRY
                 }
-                Err(fault) => self.open_breaker(fault),
+                Err(fault) => self.open_breaker(self.located(fault)),
             };
             sleep(pause.saturating_sub(began.elapsed())).await;
         }
     }
 
     /// Serves over one connection. `Ok` means that another is worth trying before the breaker opens.
-    async fn session(&mut self) -> Result<(), Fault> {
-        let mut connection = self.dialer.dial().await?;
-        let link = self.probing_link(&connection);
-        let mut doubts = self.breaker.doubts();
-        let writes = probe(&link, self.names.log("probe")).await?;
-        connection.dialect = Dialect::of(&link, &self.names.log("probe"), &self.names.channel()).await?;
-        let subscription = self.subscribe(&link).await;
-        *self.defects.lock() = Defects { writes, pushes: subscription.as_ref().err().cloned() };
-        self.report_defects(|_| {});
-        self.bulk.follow(Some(self.dialer.clone()));
-        self.breaker.set(Circuit::Closed(connection.link(self.breaker.timeout)));
-        self.signals.wake_all();
+    async fn session(&self) -> Result<(), Fault> {
+        let Shard { dialer, breaker, bulk, .. } = &*self.shard;
+        let mut connection = dialer.dial().await?;
+        let (link, login) = (self.probing_link(&connection), connection.login.take());
+        let mut doubts = breaker.doubts();
+        let writes = self.probe(&link, self.shard.probe_key()).await?;
+        connection.dialect =
+            Dialect::of(&link, &self.shard.probe_key(), &self.common.names.channel()).await?;
+        let turn = match self.common.listener.try_lock() {
+            Ok(place) => Some((place, self.subscribe(&link).await)),
+            Err(_) => None,
+        };
+        self.report_defects(|defects| *defects = Defects { writes, login: None });
+        bulk.follow(Some(dialer.clone()));
+        breaker.set(Circuit::Closed(connection.link(breaker.timeout)));
+        self.common.signals.wake_all();
         tokio::select! {
             biased;
             _ = connection.ended() => Ok(()),
             verdict = self.settle_doubts(&link, &mut doubts) => verdict,
-            never = self.keep_subscribed(&link, subscription.ok()) => match never {},
+            never = self.keep_subscribed(&link, turn) => match never {},
+            never = self.keep_logged_in(&link, login) => match never {},
         }
     }
 
     /// Probes after a command has failed, and then every second for as long as writes are refused.
     async fn settle_doubts(&self, link: &Link, doubts: &mut watch::Receiver<String>) -> Result<(), Fault> {
-        let mut key = self.names.log("probe");
         loop {
-            if self.defects.lock().writes.is_none() && doubts.changed().await.is_ok() {
-                key = doubts.borrow_and_update().clone();
-            }
-            let writes = match probe(link, key.clone()).await {
+            let is_writable = self.defects.lock().writes.is_none();
+            let key = if is_writable && doubts.changed().await.is_ok() {
+                doubts.borrow_and_update().clone()
+            } else {
+                self.shard.probe_key()
+            };
+            let writes = match self.probe(link, key.clone()).await {
                 Err(fault) if fault.kind == Kind::Lost => return Ok(()),
                 verdict => verdict?,
             };
             let demoted = writes.as_ref().is_some_and(|fault| fault.kind == Kind::ReadOnly);
             let pause = if writes.is_some() { RECHECK } else { RETRY };
             self.report_defects(|defects| defects.writes = writes);
-            if demoted && self.primary_has_moved(key.clone()).await {
+            if demoted && self.primary_has_moved(key).await {
                 return Ok(());
             }
             sleep(pause).await;
@@ -118,94 +123,121 @@ impl<'a> Supervisor<'a> {
 
     /// After a failover, the sentinels or the host's name lead to another server.
     async fn primary_has_moved(&self, key: String) -> bool {
-        match self.dialer.clone().dial().await {
-            Ok(fresh) => matches!(probe(&self.probing_link(&fresh), key).await, Ok(None)),
+        match self.shard.dialer.dial().await {
+            Ok(fresh) => matches!(self.probe(&self.probing_link(&fresh), key).await, Ok(None)),
             Err(_) => false,
         }
     }
 
-    async fn keep_subscribed(&self, link: &Link, mut subscription: Option<Subscription>) -> Infallible {
+    /// Gives up its turn with each subscription, so that a shard where one works gets to try.
+    async fn keep_subscribed(&self, link: &Link, mut turn: Option<Turn<'a>>) -> Infallible {
+        let signals = self.common.signals;
         loop {
-            let began = Instant::now();
+            let (_place, subscription) = match turn.take() {
+                Some(turn) => turn,
+                None => {
+                    let turn = (self.common.listener.lock().await, self.subscribe(link).await);
+                    signals.wake_all();
+                    turn
+                }
+            };
+            let (began, pause) = (Instant::now(), if subscription.is_some() { RETRY } else { RECHECK });
             if let Some(subscription) = subscription {
-                let fault = subscription.listen(link, self.signals).await;
-                tracing::debug!(%fault, "replacing the subscription to Redis");
-                // A silent Redis is found out here even if no caller needs it.
-                self.breaker.doubt(self.names.log("probe"));
+                tokio::select! {
+                    fault = subscription.listen(link, signals) => {
+                        tracing::debug!(%fault, "replacing the subscription to Redis");
+                        // A silent Redis is found out here even if no caller needs it.
+                        self.shard.breaker.doubt(self.shard.probe_key());
+                    }
+                    // A subscribed connection cannot log in again.
+                    () = self.login_changed.notified() => continue,
+                }
             }
             // Without pushes, waiters look again a few times a second and do not sit out a lease.
-            let pause = if self.defects.lock().pushes.is_some() { RECHECK } else { RETRY };
             while began.elapsed() < pause {
                 sleep(RETRY).await;
-                self.signals.wake_all();
+                signals.wake_all();
             }
-            let attempt = self.subscribe(link).await;
-            self.report_defects(|defects| defects.pushes = attempt.as_ref().err().cloned());
-            self.signals.wake_all();
-            subscription = attempt.ok();
         }
     }
 
-    async fn subscribe(&self, publisher: &Link) -> Result<Subscription, Fault> {
-        Subscription::open(self.dialer.clone(), self.names.channel(), publisher, self.signals)
-            .await
-            .map_err(|fault| fault.within("Redis delivers no pushes"))
+    async fn subscribe(&self, publisher: &Link) -> Option<Subscription> {
+        let Common { names, signals, health, .. } = self.common;
+        let attempt = Subscription::open(&self.shard.dialer, names.channel(), publisher, signals).await;
+        let attempt = attempt.map_err(|fault| self.located(fault.within("Redis delivers no pushes")));
+        health.report_pushes(attempt.as_ref().err().cloned());
+        attempt.ok()
+    }
+
+    /// A server may close a connection whose token has expired. Until then, a failure here stops nothing.
+    async fn keep_logged_in(&self, link: &Link, login: Option<Login>) -> Infallible {
+        let (Some(source), Some(mut current)) = (&self.shard.dialer.login, login) else {
+            return pending().await;
+        };
+        let mut pause = source.interval;
+        loop {
+            sleep(pause).await;
+            let renewal = async {
+                let login = source.login().await?;
+                if login != current {
+                    link.log_in(&login).await?;
+                    current = login;
+                    self.shard.bulk.follow(Some(self.shard.dialer.clone()));
+                    self.login_changed.notify_waiters();
+                }
+                Ok::<_, Fault>(())
+            };
+            let fault =
+                renewal.await.err().map(|fault| self.located(fault.within("the login is not renewed")));
+            pause = if fault.is_some() { RECHECK.min(source.interval) } else { source.interval };
+            self.report_defects(|defects| defects.login = fault);
+        }
+    }
+
+    /// Fails if the shard is of no use. If it only refuses writes, returns that refusal.
+    async fn probe(&self, link: &Link, key: String) -> Result<Option<Fault>, Fault> {
+        match link.call(&Call::Script { script: &PROBE, keys: vec![key], args: Vec::new() }).await {
+            Ok(_) => Ok(None),
+            Err(fault) => match fault.kind {
+                Kind::Moving | Kind::Moved => Ok(None),
+                Kind::Lost | Kind::Unavailable | Kind::Rejected => Err(fault),
+                _ => Ok(Some(self.located(fault))),
+            },
+        }
     }
 
     fn probing_link(&self, connection: &Connection) -> Link {
-        connection.link(self.breaker.timeout.max(LEAST_PROBE_TIMEOUT))
+        connection.link(self.shard.breaker.timeout.max(LEAST_PROBE_TIMEOUT))
+    }
+
+    fn located(&self, fault: Fault) -> Fault {
+        fault.within(&self.shard.breaker.address)
     }
 
     fn report_defects(&self, update: impl FnOnce(&mut Defects)) {
         let mut defects = self.defects.lock();
         update(&mut defects);
-        match defects.writes.as_ref().or(defects.pushes.as_ref()) {
-            None if self.breaker.report(RedisState::Healthy, None) => tracing::info!("Redis is healthy"),
-            Some(problem) if self.breaker.report(RedisState::Degraded, Some(problem)) => {
-                tracing::warn!(%problem, "Redis is degraded");
-            }
-            _ => {}
-        }
+        self.common.health.report_shard(&self.shard.breaker.address, Condition::Up(defects.clone()));
     }
 
     /// Returns how long to leave between this attempt and the next.
     fn open_breaker(&self, problem: Fault) -> Duration {
-        let (state, pause) = match problem.kind {
-            Kind::Rejected => (RedisState::Rejected, RECHECK),
-            _ => (RedisState::Down, RETRY),
-        };
-        match (self.breaker.report(state, Some(&problem)), state) {
-            (false, _) => {}
-            (true, RedisState::Down) => tracing::warn!(%problem, "Redis is down; this node fills for itself"),
-            (true, _) => tracing::error!(%problem, "Redis rejects this node, which fills for itself"),
-        }
-        self.bulk.follow(None);
-        if !self.breaker.set(Circuit::Open(problem)) {
-            self.signals.wake_all();
-        }
+        let pause = if problem.kind == Kind::Rejected { RECHECK } else { RETRY };
+        self.common.health.report_shard(&self.shard.breaker.address, Condition::Down(problem.clone()));
+        self.disconnect(problem);
         pause
+    }
+
+    fn disconnect(&self, problem: Fault) {
+        self.shard.bulk.follow(None);
+        if !self.shard.breaker.set(Circuit::Open(problem)) {
+            self.common.signals.wake_all();
+        }
     }
 }
 
 impl Drop for Supervisor<'_> {
     fn drop(&mut self) {
-        self.bulk.follow(None);
-        let problem = Fault::new(Kind::Unavailable, "the cache has disconnected from Redis");
-        self.breaker.report(RedisState::Down, Some(&problem));
-        self.breaker.set(Circuit::Open(problem));
-        self.signals.wake_all();
-    }
-}
-
-/// Fails if Redis is of no use. If it only refuses writes, returns that refusal.
-async fn probe(link: &Link, key: String) -> Result<Option<Fault>, Fault> {
-    let call = Call::Script { script: &PROBE, keys: vec![key], args: Vec::new() };
-    match link.call(&call).await {
-        Ok(_) => Ok(None),
-        Err(fault) => match fault.kind {
-            Kind::Redirected => Ok(None),
-            Kind::Lost | Kind::Unavailable | Kind::Rejected => Err(fault),
-            _ => Ok(Some(fault)),
-        },
+        self.disconnect(Fault::disconnected());
     }
 }

@@ -7,6 +7,7 @@ use fred::types::config::{ClusterDiscoveryPolicy, Config, Server, ServerConfig};
 use percent_encoding::percent_decode_str;
 use url::Url;
 
+use super::Certificates;
 use crate::error::BuildError;
 
 const ESCAPE_HINT: &str = "write / ? # and @ in a password as %2F %3F %23 and %40";
@@ -16,10 +17,12 @@ enum Deployment {
     Single,
     Cluster,
     Sentinel,
+    Socket,
 }
 
 #[derive(Default)]
 struct Query {
+    database: Option<String>,
     nodes: Vec<Server>,
     service_name: Option<String>,
     sentinel_username: Option<String>,
@@ -30,24 +33,44 @@ fn refusal(why: impl std::fmt::Display) -> BuildError {
     BuildError(format!("the Redis URL {why}"))
 }
 
-pub(super) fn parse(text: &str, ca_pem: Option<&[u8]>) -> Result<Config, BuildError> {
+pub(super) fn parse(text: &str, certificates: &Certificates) -> Result<Config, BuildError> {
     let text = text.trim_matches(|c: char| c.is_whitespace() || c == '\u{feff}');
     let (uses_tls, deployment) = scheme(text)?;
-    let url = Url::parse(text).map_err(|error| refusal(format!("is not valid: {error}; {ESCAPE_HINT}")))?;
+    let text = if deployment == Deployment::Socket { with_stand_in_host(text)? } else { text.to_owned() };
+    let url = Url::parse(&text).map_err(|error| refusal(format!("is not valid: {error}; {ESCAPE_HINT}")))?;
     if url.fragment().is_some() || url.path().contains('@') {
         return Err(refusal(format!("has a # or a misplaced @; {ESCAPE_HINT}")));
     }
     let first = server(&url, deployment).ok_or_else(|| refusal("has no host, or has port 0"))?;
     let (username, password) = credentials(&url)?;
-    let mut config =
-        Config { username, password, database: database(&url, deployment)?, ..Config::default() };
-    if uses_tls {
-        enable_tls(&mut config, &first.host, ca_pem)?;
-    } else if ca_pem.is_some() {
-        return Err(refusal("must begin with rediss, for TLS, when a CA is given"));
+    let mut config = Config { username, password, ..Config::default() };
+    if deployment != Deployment::Socket {
+        config.database = database(url.path().trim_matches('/'), deployment)?;
     }
-    config.server = servers(first, query(&url, deployment)?, deployment)?;
+    if uses_tls {
+        enable_tls(&mut config, certificates)?;
+    } else if let Some(given) = certificates.given() {
+        return Err(refusal(format!("must begin with rediss, for TLS, when {given} is given")));
+    }
+    let query = query(&url, deployment)?;
+    if let Some(number) = &query.database {
+        config.database = database(number, deployment)?;
+    }
+    config.server = servers(&url, first, query, deployment)?;
     Ok(config)
+}
+
+/// A URL may have a password only if it has a host.
+fn with_stand_in_host(text: &str) -> Result<String, BuildError> {
+    let rest = text.split_once("://").map(|(_, rest)| rest).unwrap_or_default();
+    match rest.split_once('/') {
+        Some((login, path)) if (login.is_empty() || login.ends_with('@')) && !path.is_empty() => {
+            Ok(format!("redis://{login}socket/{path}"))
+        }
+        _ => Err(refusal(format!(
+            "needs the socket's full path, as in redis+unix:///run/redis.sock; {ESCAPE_HINT}"
+        ))),
+    }
 }
 
 fn scheme(text: &str) -> Result<(bool, Deployment), BuildError> {
@@ -59,10 +82,11 @@ fn scheme(text: &str) -> Result<(bool, Deployment), BuildError> {
     };
     match protocol {
         "redis" | "valkey" => Ok((false, deployment)),
+        "redis+unix" | "valkey+unix" if deployment == Deployment::Single => Ok((false, Deployment::Socket)),
         "rediss" | "valkeys" => Ok((true, deployment)),
         _ => Err(refusal(
             "has an unknown scheme: it must begin with redis://, redis-cluster:// or redis-sentinel:// \
-             (rediss in place of redis for TLS)",
+             (rediss in place of redis for TLS), or with redis+unix://",
         )),
     }
 }
@@ -85,13 +109,14 @@ fn credentials(url: &Url) -> Result<(Option<String>, Option<String>), BuildError
     }
 }
 
-fn database(url: &Url, deployment: Deployment) -> Result<Option<u8>, BuildError> {
-    match url.path().trim_matches('/') {
+fn database(number: &str, deployment: Deployment) -> Result<Option<u8>, BuildError> {
+    match number {
         "" | "0" => Ok(None),
         _ if deployment == Deployment::Cluster => Err(refusal("names a database, but a cluster has only 0")),
-        number => {
-            number.parse().map(Some).map_err(|_| refusal("has a path that is not a database from 0 to 255"))
+        _ if deployment == Deployment::Socket => {
+            number.parse().map(Some).map_err(|_| refusal("has a db that is not a database from 0 to 255"))
         }
+        _ => number.parse().map(Some).map_err(|_| refusal("has a path that is not a database from 0 to 255")),
     }
 }
 
@@ -106,13 +131,14 @@ fn query(url: &Url, deployment: Deployment) -> Result<Query, BuildError> {
                 let node = node.and_then(|node| server(&node, deployment));
                 query.nodes.push(node.ok_or_else(|| refusal("has a node that is not HOST:PORT"))?);
             }
+            ("db", Deployment::Socket) => query.database = Some(value.into_owned()),
             ("sentinelservicename", Deployment::Sentinel) => query.service_name = Some(value.into_owned()),
             ("sentinelusername", Deployment::Sentinel) => query.sentinel_username = Some(value.into_owned()),
             ("sentinelpassword", Deployment::Sentinel) => query.sentinel_password = Some(value.into_owned()),
             _ => {
                 return Err(refusal(
-                    "has an unknown parameter: redis-cluster:// takes node, and redis-sentinel:// takes node, \
-                     sentinelServiceName, sentinelUsername and sentinelPassword",
+                    "has an unknown parameter: redis+unix:// takes db, redis-cluster:// takes node, and \
+                     redis-sentinel:// takes node, sentinelServiceName, sentinelUsername and sentinelPassword",
                 ));
             }
         }
@@ -120,10 +146,16 @@ fn query(url: &Url, deployment: Deployment) -> Result<Query, BuildError> {
     Ok(query)
 }
 
-fn servers(first: Server, query: Query, deployment: Deployment) -> Result<ServerConfig, BuildError> {
+fn servers(
+    url: &Url,
+    first: Server,
+    query: Query,
+    deployment: Deployment,
+) -> Result<ServerConfig, BuildError> {
     let hosts = [vec![first.clone()], query.nodes].concat();
     Ok(match deployment {
         Deployment::Single => ServerConfig::Centralized { server: first },
+        Deployment::Socket => socket(url)?,
         Deployment::Cluster => {
             ServerConfig::Clustered { hosts, policy: ClusterDiscoveryPolicy::ConfigEndpoint }
         }
@@ -139,13 +171,24 @@ fn servers(first: Server, query: Query, deployment: Deployment) -> Result<Server
     })
 }
 
+#[cfg(unix)]
+fn socket(url: &Url) -> Result<ServerConfig, BuildError> {
+    let path = percent_decode_str(url.path()).decode_utf8();
+    Ok(ServerConfig::new_unix_socket(&*path.map_err(|_| refusal("has a path that is not UTF-8"))?))
+}
+
+#[cfg(not(unix))]
+fn socket(_: &Url) -> Result<ServerConfig, BuildError> {
+    Err(refusal("names a Unix socket, which this system lacks"))
+}
+
 #[cfg(feature = "tls")]
-fn enable_tls(config: &mut Config, host: &str, ca_pem: Option<&[u8]>) -> Result<(), BuildError> {
-    config.tls = Some(super::tls::config(host, ca_pem)?);
+fn enable_tls(config: &mut Config, certificates: &Certificates) -> Result<(), BuildError> {
+    config.tls = Some(super::tls::config(certificates)?);
     Ok(())
 }
 
 #[cfg(not(feature = "tls"))]
-fn enable_tls(_: &mut Config, _: &str, _: Option<&[u8]>) -> Result<(), BuildError> {
+fn enable_tls(_: &mut Config, _: &Certificates) -> Result<(), BuildError> {
     Err(refusal("asks for TLS, which needs the feature `tls` of tower-stampede"))
 }

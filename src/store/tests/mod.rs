@@ -116,7 +116,13 @@ impl Node {
 }
 
 fn settings(url: &str) -> RedisSettings {
-    RedisSettings { url: url.into(), ca_pem: None, namespace: "ns".into(), timeout: PATIENCE }
+    RedisSettings {
+        url: url.into(),
+        certificates: Default::default(),
+        login: None,
+        namespace: "ns".into(),
+        timeout: PATIENCE,
+    }
 }
 
 async fn soon<T>(future: impl Future<Output = T>) -> T {

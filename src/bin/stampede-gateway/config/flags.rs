@@ -103,9 +103,18 @@ pub struct CacheFlags {
     #[arg(long, value_name = "DURATION", value_parser = values::redis_timeout)]
     #[arg(default_value = written::duration(defaults::REDIS_TIMEOUT))]
     pub redis_timeout: Duration,
-    /// A PEM file of the authorities that sign a rediss:// server's certificate
+    /// A PEM file of the authorities that sign a rediss:// server's certificate, or of its self-signed one
     #[arg(long, value_name = "FILE")]
     pub redis_ca: Option<PathBuf>,
+    /// A PEM file of the client certificate to show to a rediss:// server
+    #[arg(long, value_name = "FILE")]
+    pub redis_cert: Option<PathBuf>,
+    /// A PEM file of that certificate's key, unless --redis-cert holds it too
+    #[arg(long, value_name = "FILE")]
+    pub redis_key: Option<PathBuf>,
+    /// A file of the Redis password, with any user name on a line before it. It is read again every 5s
+    #[arg(long, value_name = "FILE")]
+    pub redis_login: Option<PathBuf>,
     /// Fills at once; the rest queue
     #[arg(long, value_name = "N", value_parser = values::count::<1, MOST_PERMITS>)]
     #[arg(default_value = defaults::MAX_FILLS.to_string())]

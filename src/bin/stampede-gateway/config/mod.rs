@@ -3,6 +3,7 @@
 mod file;
 mod flags;
 mod policy;
+mod redis_access;
 mod repeats;
 mod setting;
 mod values;
@@ -125,11 +126,8 @@ impl Config {
         if let Some(url) = &self.flags.redis {
             builder = builder.redis(&url.0);
         }
-        if let Some(path) = &flags.redis_ca {
-            builder = builder.redis_ca(self.read("redis-ca", path)?);
-        }
         // Every other setting was checked when it was parsed.
-        builder.build().map_err(|error| self.fault("redis-ca", &error.to_string()))
+        self.with_redis_access(builder)?.build().map_err(|error| error.to_string())
     }
 
     /// The contents of the file that `key` names.

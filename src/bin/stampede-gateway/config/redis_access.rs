@@ -1,0 +1,76 @@
+//! The files that let the gateway into Redis: certificates, and a login that may change.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use tower::BoxError;
+use tower_stampede::{Cache, CacheBuilder};
+
+use super::Config;
+
+const LOGIN_INTERVAL: Duration = Duration::from_secs(5);
+
+impl Config {
+    pub(super) fn with_redis_access(&self, mut builder: CacheBuilder) -> Result<CacheBuilder, String> {
+        let flags = &self.flags.cache;
+        if let Some(path) = &flags.redis_ca {
+            let pem = self.read("redis-ca", path)?;
+            builder = self.checked("redis-ca", builder, |builder| builder.redis_ca(pem.clone()))?;
+        }
+        if let Some(path) = &flags.redis_cert {
+            let pem = self.read("redis-cert", path)?;
+            let key = self.read("redis-key", flags.redis_key.as_ref().unwrap_or(path))?;
+            let add = |builder: CacheBuilder| builder.redis_client_certificate(pem.clone(), key.clone());
+            builder = self.checked("redis-cert", builder, add)?;
+        } else if flags.redis_key.is_some() {
+            return Err(self.fault("redis-key", "it needs --redis-cert"));
+        }
+        if let Some(path) = &flags.redis_login {
+            parse_login(&self.read("redis-login", path)?)
+                .map_err(|cause| self.fault("redis-login", cause))?;
+            builder = self.checked("redis-login", builder, |builder| {
+                let path = path.clone();
+                builder.redis_login(LOGIN_INTERVAL, move || read_login(path.clone()))
+            })?;
+        }
+        Ok(builder)
+    }
+
+    /// Adds a setting after trying it with those before it, so that a refusal names the right one.
+    fn checked(
+        &self,
+        key: &str,
+        builder: CacheBuilder,
+        add: impl FnOnce(CacheBuilder) -> CacheBuilder,
+    ) -> Result<CacheBuilder, String> {
+        let builder = add(builder);
+        // A thread outside the runtime connects nothing.
+        let trial =
+            std::thread::scope(|scope| scope.spawn(|| builder.clone().build().map(drop::<Cache>)).join());
+        match trial {
+            Ok(Err(error)) => Err(self.fault(key, &error.to_string())),
+            _ => Ok(builder),
+        }
+    }
+}
+
+async fn read_login(path: PathBuf) -> Result<(String, String), BoxError> {
+    let reading = move || {
+        let login = match std::fs::read(&path) {
+            Ok(contents) => parse_login(&contents).map_err(str::to_owned),
+            Err(error) => Err(error.to_string()),
+        };
+        login.map_err(|cause| format!("{}: {cause}", path.display()))
+    };
+    Ok(tokio::task::spawn_blocking(reading).await??)
+}
+
+/// No error quotes the file.
+fn parse_login(contents: &[u8]) -> Result<(String, String), &'static str> {
+    let text = str::from_utf8(contents).map_err(|_| "the file is not UTF-8")?.trim_start_matches('\u{feff}');
+    match text.lines().map(str::trim).filter(|line| !line.is_empty()).collect::<Vec<_>>()[..] {
+        [password] => Ok((String::new(), password.into())),
+        [user, password] => Ok((user.into(), password.into())),
+        _ => Err("the file must hold one line, the password, or two: the user name and the password"),
+    }
+}
