@@ -16,6 +16,7 @@ use crate::store::{Certificates, LoginSource, MemoryStore, RedisSettings, RedisS
 const MAX_NAMESPACE_LEN: usize = 128;
 const SHORTEST_LEASE: Duration = Duration::from_millis(10);
 const SHORTEST_LOGIN_INTERVAL: Duration = Duration::from_millis(100);
+const LONGEST_TRUST: Duration = Duration::from_secs(366 * 24 * 60 * 60);
 const SHORTEST_TIMEOUT: Duration = Duration::from_millis(1);
 
 /// Builds a [`Cache`].
@@ -132,6 +133,16 @@ impl CacheBuilder {
         self
     }
 
+    /// How long an entry in the near cache serves when this node cannot prove that no purge has passed it: while
+    /// Redis is away, or after Redis has lost the purge log. It is renewed in the background before that time ends.
+    ///
+    /// The default, and the least, is 5 s. **More spares the origin, but a purge that this node cannot hear of may
+    /// take that long to hold on it.** Every purge that it knows of, or learns of later, holds at once.
+    pub fn trust_without_redis(mut self, window: Duration) -> Self {
+        self.limits.trust = window;
+        self
+    }
+
     /// Fills at once in this process; the rest queue. The default is 1,024.
     pub fn max_fills(mut self, fills: usize) -> Self {
         self.limits.fills = fills;
@@ -167,6 +178,7 @@ impl CacheBuilder {
         let Self { url, certificates, login, namespace, redis_timeout, memory_store, limits } = self;
         let namespace = checked_namespace(&namespace)?;
         check("lease", limits.lease, SHORTEST_LEASE, LONGEST_WAIT)?;
+        check("trust_without_redis", limits.trust, defaults::TRUST_WITHOUT_REDIS, LONGEST_TRUST)?;
         check("redis_timeout", redis_timeout, SHORTEST_TIMEOUT, LONGEST_WAIT)?;
         if let Some(login) = &login {
             check("the interval of redis_login", login.interval, SHORTEST_LOGIN_INTERVAL, LONGEST_WAIT)?;

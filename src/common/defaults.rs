@@ -7,6 +7,7 @@ pub(crate) const MEMORY_STORE: u64 = 256 << 20;
 pub(crate) const BODY_MEMORY: u64 = 256 << 20;
 pub(crate) const LEASE: Duration = Duration::from_secs(3);
 pub(crate) const REDIS_TIMEOUT: Duration = Duration::from_millis(250);
+pub(crate) const TRUST_WITHOUT_REDIS: Duration = Duration::from_secs(5);
 pub(crate) const MAX_FILLS: usize = 1024;
 pub(crate) const MAX_REFRESHES: usize = 64;
 pub(crate) const MAX_WAITING: usize = 16_384;

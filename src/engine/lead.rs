@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::caller::Caller;
 use super::fill::outcome::{FillOutcome, FlightLeader};
 use super::fill::{self, Handover, Job, commit};
-use super::read::{Found, look_up};
+use super::read::{self, Found, look_up};
 use super::source::Source;
 use crate::model::entry::Entry;
 use crate::model::expiry::{self, Reuse};
@@ -83,7 +83,7 @@ async fn judge<S: Source>(caller: &Caller<S>, found: Option<&Entry<S::Content>>)
 fn is_due_early<S: Source>(caller: &Caller<S>, entry: &Entry<S::Content>) -> bool {
     let now = caller.node().clock.at(caller.arrived);
     caller.needs.refresh_early == Some(entry.meta.id)
-        || expiry::is_due_early(&entry.meta.life, caller.lifetimes(), now, fastrand::f64)
+        || read::is_due_early(caller.node(), entry, caller.lifetimes(), now)
 }
 
 /// Whether the new entry will count as warmed, or else why there is to be no fill.

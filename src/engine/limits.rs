@@ -14,6 +14,7 @@ use crate::model::reason::Reason;
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Limits {
     pub(crate) lease: Duration,
+    pub(crate) trust: Duration,
     pub(crate) near_bytes: u64,
     pub(crate) body_bytes: u64,
     pub(crate) fills: usize,
@@ -26,6 +27,7 @@ impl Default for Limits {
     fn default() -> Self {
         Self {
             lease: defaults::LEASE,
+            trust: defaults::TRUST_WITHOUT_REDIS,
             near_bytes: defaults::NEAR_CACHE,
             body_bytes: defaults::BODY_MEMORY,
             fills: defaults::MAX_FILLS,

@@ -9,6 +9,7 @@ mod collapse;
 pub(crate) mod fill;
 mod flight;
 mod hit_for_pass;
+mod hot_keys;
 mod lead;
 mod limits;
 mod node;

@@ -13,6 +13,7 @@ use super::back_off::BackOffs;
 use super::background::Background;
 use super::flight::Flights;
 use super::hit_for_pass::HitForPass;
+use super::hot_keys::HotKeys;
 use super::limits::{Limits, Permits};
 use crate::body::Bodies;
 use crate::model::clock::Clock;
@@ -21,8 +22,8 @@ use crate::model::time::Timestamp;
 use crate::near::Near;
 use crate::purge::mirror::Snapshot;
 use crate::purge::sync::{PurgeLog, Synced};
-use crate::stats::Stats;
 use crate::stats::counters::{Counters, Event};
+use crate::stats::{RedisHealth, RedisState, Stats};
 use crate::store::{Signals, Store, StoreResult};
 use crate::warm::list::WarmedList;
 use crate::warm::sweep;
@@ -50,6 +51,7 @@ pub(crate) struct Node {
     pub(super) back_offs: BackOffs,
     pub(super) flights: Flights,
     pub(super) hit_for_pass: HitForPass,
+    pub(super) hot_keys: HotKeys,
     pub(crate) permits: Permits,
     pub(crate) fills: TaskTracker,
     /// Tells the fills under way to give up.
@@ -62,7 +64,7 @@ pub(crate) struct Node {
 impl Node {
     pub(crate) fn new(store: Arc<dyn Store>, clock: Clock, limits: Limits) -> Arc<Self> {
         let clock = Arc::new(clock);
-        let log = PurgeLog::new(Arc::clone(&store), Arc::clone(&clock));
+        let log = PurgeLog::new(Arc::clone(&store), Arc::clone(&clock), limits.trust);
         let (near, signals) = (Arc::new(Near::new(limits.near_bytes)), Arc::default());
         let bodies = Bodies::new(
             Arc::clone(&store),
@@ -83,6 +85,7 @@ impl Node {
             back_offs: BackOffs::new(),
             flights: Flights::default(),
             hit_for_pass: HitForPass::new(),
+            hot_keys: HotKeys::new(),
             permits: Permits::new(&limits),
             fills: TaskTracker::new(),
             abort: Notify::new(),
@@ -123,7 +126,7 @@ impl Node {
     }
 
     pub(super) fn warmed_list(&self) -> WarmedList<'_> {
-        WarmedList { store: &*self.store, mirror: &self.log.mirror }
+        WarmedList { store: &*self.store, log: &self.log }
     }
 
     /// For a caller that cannot wait. The marks hold on this node at once, and go out with the next sync.
@@ -188,7 +191,18 @@ impl Node {
             wait_time: self.counters.wait_time.read(),
             fill_time: self.counters.fill_time.read(),
             near_bytes: self.near.bytes(),
-            redis: self.store.health(),
+            redis: self.health(),
         }
+    }
+
+    fn health(&self) -> RedisHealth {
+        let mut health = self.store.health();
+        if matches!(health.state, RedisState::Healthy | RedisState::Unused) && self.log.is_unstable() {
+            health.state = RedisState::Degraded;
+            health.problem = Some(
+                "the purge log is lost again and again; see that Redis neither evicts nor flushes it".into(),
+            );
+        }
+        health
     }
 }

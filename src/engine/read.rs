@@ -1,12 +1,14 @@
 //! Finds a caller's entry, in the near cache and then in the store, and judges what it is good for.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use bytes::Bytes;
 
 use super::caller::{Caller, Needs};
 use super::fill::outcome::FillOutcome;
+use super::hot_keys;
 use super::node::Node;
 use super::source::Source;
 use crate::model::chunk::Chunks;
@@ -26,9 +28,9 @@ const SLOW_BODY: Duration = Duration::from_secs(5);
 /// A caller that draws the lot to refresh early takes the slow path, which answers it at once too.
 #[inline]
 pub(crate) fn is_hit<C: Content>(
-    node: &Node,
+    node: &Arc<Node>,
     lifetimes: &Lifetimes,
-    entry: &Entry<C>,
+    entry: &Arc<Entry<C>>,
     needs: &mut Needs,
     now: Timestamp,
 ) -> bool {
@@ -36,10 +38,22 @@ pub(crate) fn is_hit<C: Content>(
         && !(needs.reload || needs.warm)
         && node.log.mirror.judge(entry, now) == Validity::Current
         && is_all_nearby(node, &entry.content);
-    if is_usable && expiry::is_due_early(&entry.meta.life, lifetimes, now, fastrand::f64) {
-        needs.refresh_early = Some(entry.meta.id);
+    if !is_usable {
+        return false;
     }
-    is_usable && needs.refresh_early.is_none()
+    if is_due_early(node, entry, lifetimes, now) {
+        needs.refresh_early = Some(entry.meta.id);
+        return false;
+    }
+    hot_keys::note_hit(node, entry, lifetimes, now);
+    true
+}
+
+/// Whether a fresh entry should be refreshed behind: by lot before it expires, or before its trust runs out.
+#[inline]
+pub(super) fn is_due_early<C>(node: &Node, entry: &Entry<C>, lifetimes: &Lifetimes, now: Timestamp) -> bool {
+    expiry::is_due_early(&entry.meta.life, lifetimes, now, fastrand::f64)
+        || node.log.mirror.is_due_for_renewal(entry, now)
 }
 
 impl<S: Source> Caller<S> {
@@ -168,19 +182,27 @@ pub(super) async fn look_up<S: Source>(
             None => Ok(Found { entry: nearby, record_id: Bytes::new() }),
         };
     };
-    // The store is the authority, except over an entry that it could not take.
-    let unshared = nearby.filter(|nearby| !nearby.local.is_in_store());
+    // A copy that the store has lost, or never took, is as good as ever if no purge has passed it.
+    if let Some(own) = &nearby {
+        node.log.vouch_for(own).await;
+    }
+    let own = nearby.filter(|own| {
+        !own.local.is_in_store() || node.log.mirror.judge(own, node.clock.now()).can_be_revalidated()
+    });
     let Some(record) = record else {
-        if unshared.is_none() && caller.key.is_varied() && !caller.vary_confirmed {
+        own.iter().for_each(|own| own.local.in_store.store(false, SeqCst));
+        if own.is_none() && caller.key.is_varied() && !caller.vary_confirmed {
             return Err(FillOutcome::IndexGone);
         }
-        return Ok(Found { entry: unshared, record_id: Bytes::new() });
+        return Ok(Found { entry: own, record_id: Bytes::new() });
     };
     let record_id = id_of(&record);
     match interpret(caller, record).await {
         Some(FillOutcome::Entry(entry)) => Ok(Found { entry: Some(entry), record_id }),
         Some(elsewhere) => Err(elsewhere),
-        None => Ok(Found { entry: unshared, record_id }),
+        None => {
+            Ok(Found { entry: own.filter(|own| !own.local.is_in_store() || !caller.needs.warm), record_id })
+        }
     }
 }
 
@@ -204,10 +226,12 @@ pub(super) async fn interpret<S: Source>(
 ) -> Option<FillOutcome<S::Content>> {
     let (node, chunks) = (caller.node(), &caller.node().bodies.chunks);
     // A copy of the same entry needs no decoding, and its stamp has been moved up past purges that missed it.
-    if let Some(same) =
-        nearby(caller).filter(|it| it.local.is_in_store() && codec::is_record_of(&record, it.meta.id))
-    {
-        node.log.reach(same.meta.scope.stamp).await;
+    if let Some(same) = nearby(caller).filter(|it| {
+        it.local.is_in_store()
+            && codec::is_record_of(&record, it.meta.id)
+            && node.log.mirror.judge(it, node.clock.now()) != Validity::Void
+    }) {
+        node.log.vouch_for(&same).await;
         return Some(FillOutcome::Entry(same));
     }
     let outcome = match decode(caller, record)? {
@@ -272,14 +296,17 @@ fn damaged<T>() -> Option<T> {
 /// Keeps the near cache in line with the store.
 async fn adopt<S: Source>(caller: &Caller<S>, read: Arc<Entry<S::Content>>) -> Arc<Entry<S::Content>> {
     let node = caller.node();
-    node.log.reach(read.meta.scope.stamp).await;
+    node.log.vouch_for(&read).await;
     match node.near.get::<S::Content>(&caller.key) {
-        Some(same) if same.local.is_in_store() && same.meta.id == read.meta.id => return same,
-        Some(own)
-            if !own.local.is_in_store()
-                && own.meta.is_newer_than(&read.meta)
-                && is_all_nearby(node, &own.content) =>
+        // Another node may have moved the stamp in the store further up than this one has.
+        Some(same)
+            if same.local.is_in_store()
+                && same.meta.id == read.meta.id
+                && same.meta.scope.stamp >= read.meta.scope.stamp =>
         {
+            return same;
+        }
+        Some(own) if own.meta.is_newer_than(&read.meta) && is_all_nearby(node, &own.content) => {
             return own;
         }
         Some(old) => old

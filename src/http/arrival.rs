@@ -153,7 +153,7 @@ fn hit(
 ) -> Option<Response<Payload>> {
     let Route { node, policy } = route;
     let vary_by = |key: &mut Key, vary: &_| key::vary_by(key, vary, head);
-    let mut is_hit = |entry: &Entry<StoredResponse>| {
+    let mut is_hit = |entry: &Arc<Entry<StoredResponse>>| {
         // Its slices need the origin at hand, which only the slow path has.
         !matches!(entry.content.body, StoredBody::Sliced { .. })
             && request::may_use(entry, policy, head, profile)

@@ -98,7 +98,11 @@ impl<C: Content> Entry<C> {
 }
 
 pub(crate) fn encode_entry<C: Content>(entry: &Entry<C>) -> Bytes {
-    seal(entry.content.version(), C::KIND, |out| put_entry(out, entry))
+    encode_with(&entry.meta, &entry.content)
+}
+
+pub(crate) fn encode_with<C: Content>(meta: &Metadata, content: &C) -> Bytes {
+    seal(content.version(), C::KIND, |out| put_entry(out, (meta, content)))
 }
 
 /// It has the entry's id, so that a store orders it as it would the entry.
@@ -155,7 +159,7 @@ pub(crate) fn unseal(mut bytes: Bytes) -> Option<(u8, Reader)> {
     (magic == MAGIC).then(|| (kind, Reader { version, unread: bytes.split_off(4) }))
 }
 
-pub(crate) fn put_entry<C: Content>(out: &mut Vec<u8>, Entry { meta, content, .. }: &Entry<C>) {
+pub(crate) fn put_entry<C: Content>(out: &mut Vec<u8>, (meta, content): (&Metadata, &C)) {
     out.put_slice(meta.id.as_bytes());
     out.put_slice(&meta.key.0);
     put_option(out, meta.variant.as_ref(), put_variant);

@@ -1,5 +1,6 @@
 //! An entry: its metadata, which the engine judges, and its content, which only its source reads.
 
+use std::ops::Range;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -31,7 +32,8 @@ impl<C> Entry<C> {
 
     /// `born` is the purge mirror's version before the origin was called.
     pub(crate) fn filled(meta: Metadata, content: C, born: u64) -> Self {
-        let local = LocalState { born, sequence: meta.scope.stamp.sequence.into(), ..LocalState::default() };
+        let stored_sequence = meta.scope.stamp.sequence.into();
+        let local = LocalState { born, stored_sequence, draw: fastrand::f64(), ..LocalState::default() };
         Self { meta, content, local }
     }
 }
@@ -89,9 +91,20 @@ pub(crate) struct LocalState {
     /// The purge mirror's version when this node began the fill, or 0 for another node's.
     pub(crate) born: u64,
     /// The entry's stamp, moved up each time that it passes the mirror.
+    pub(crate) epoch: AtomicU64,
     pub(crate) sequence: AtomicU64,
     /// The mirror's version when it last passed.
     pub(crate) passed: AtomicU64,
+    /// The end of a gap in the mirror, within which its own marks have been looked up.
+    pub(crate) vouched: AtomicU64,
+    /// If the log of its epoch is lost: from when that was last confirmed to when it was found gone.
+    pub(crate) orphaned: OnceLock<Range<Timestamp>>,
+    /// A random number in `0.0..1.0`, which keeps what is done for it out of step with other entries.
+    pub(crate) draw: f64,
+    /// When a hit should next show the store that it is in use. It is 0 before the first.
+    pub(crate) touch_at: AtomicU64,
+    /// The sequence number that its record was last known to have.
+    pub(crate) stored_sequence: AtomicU64,
     /// The id of the policy that last found nothing against its provenance.
     pub(crate) vetted_by: AtomicU64,
     /// Where its record lies, if that was too large for its place.

@@ -1,26 +1,27 @@
 //! This node's copy of the purge log, which every use of an entry is checked against.
 
-use std::collections::HashMap;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
 use parking_lot::RwLock;
 
-use super::targets::EVERYTHING;
+pub(crate) use super::log::Validity;
+use super::log::{Gap, Log, PastEpoch, Table};
+use super::targets::DISTRUST;
+use crate::common::defaults::TRUST_WITHOUT_REDIS as USUAL_TRUST;
 use crate::model::entry::{Entry, Scope};
 use crate::model::ids::{LogPosition, Mark, Stamp, Target};
 use crate::model::time::Timestamp;
-use crate::store::{LOG_CAP, SyncReply};
-
-/// How long an entry is trusted after its fill began, or after the log was last confirmed.
-const TRUST: Duration = Duration::from_secs(5);
+use crate::store::{LOG_CAP, LOG_RING, SyncReply};
 
 /// Targets held for a Redis that is away. One more voids every entry, which covers them all.
 const MAX_UNSENT: usize = 100_000;
 
-fn is_trusted<C>(entry: &Entry<C>, log_trusted_until: Timestamp, at: Timestamp) -> bool {
-    (entry.local.is_in_store() && at < log_trusted_until) || at < entry.meta.life.requested_at + TRUST
-}
+/// The entries of an older lost epoch are void.
+const MAX_PAST_EPOCHS: usize = 4;
+
+/// Renewals end a little before their entries' trust does.
+const RENEWING_SHARE: f64 = 0.95;
 
 /// What the mirror knew when a request arrived, or when a fill began.
 #[derive(Clone, Copy, Debug, Default)]
@@ -29,7 +30,8 @@ pub(crate) struct Snapshot {
     pub(crate) version: u64,
     /// The stamp says it all: the log has been read, and no purge is unsent.
     settled: bool,
-    trusted_until: Timestamp,
+    confirmed_at: Timestamp,
+    trust: Duration,
 }
 
 impl Snapshot {
@@ -38,93 +40,14 @@ impl Snapshot {
     pub(crate) fn precedes<C>(&self, entry: &Entry<C>, arrived_at: Timestamp) -> bool {
         let knew_as_much =
             entry.local.born >= self.version || (self.settled && entry.meta.scope.stamp >= self.stamp);
-        knew_as_much && is_trusted(entry, self.trusted_until, arrived_at)
+        knew_as_much && arrived_at < last_proof(entry, self.confirmed_at) + self.trust
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Validity {
-    Current,
-    SoftlyPurged {
-        at: Timestamp,
-    },
-    /// No known purge reaches it, but this node may have missed one.
-    Unconfirmed,
-    Purged,
-    /// The log cannot speak for its stamp: another epoch, below the floor, or beyond the end.
-    Void,
-}
-
-impl Validity {
-    /// A 304 must not bring back what a hard purge removed.
-    pub(crate) fn can_be_revalidated(self) -> bool {
-        !matches!(self, Self::Purged | Self::Void)
-    }
-}
-
-/// When a target was last purged: by sequence number in the log, and by version while unsent.
-#[derive(Clone, Copy, Debug, Default)]
-struct Purges {
-    hard: u64,
-    soft: u64,
-    /// When this node heard of the later one.
-    heard_at: Timestamp,
-}
-
-#[derive(Debug, Default)]
-struct Table(HashMap<Target, Purges, foldhash::fast::RandomState>);
-
-impl Table {
-    fn insert(&mut self, mark: Mark, number: u64, now: Timestamp) {
-        let purges = self.0.entry(mark.target).or_default();
-        if mark.soft {
-            purges.soft = number;
-        } else {
-            purges.hard = number;
-        }
-        purges.heard_at = now;
-    }
-
-    fn judge(&self, scope: &Scope, after: u64) -> Validity {
-        let mut validity = Validity::Current;
-        for target in scope.targets.iter().chain([&scope.written, &*EVERYTHING]) {
-            let Some(purges) = self.0.get(target) else { continue };
-            let is_softened = scope.writes_are_soft && *target == scope.written;
-            if purges.hard > after && !is_softened {
-                return Validity::Purged;
-            } else if purges.hard.max(purges.soft) > after {
-                validity = Validity::SoftlyPurged { at: purges.heard_at };
-            }
-        }
-        validity
-    }
-}
-
-#[derive(Debug, Default)]
-struct Log {
-    position: LogPosition,
-    floor: u64,
-    marks: Table,
-    unsent: Table,
-    /// The version at which unsent purges overflowed, until the log has been restarted for it.
-    overflowed: Option<u64>,
-}
-
-impl Log {
-    fn judge(&self, scope: &Scope, stamp: Stamp, born: u64) -> Validity {
-        let head = self.position.stamp;
-        let unsent = self.unsent.judge(scope, born);
-        if stamp.epoch != head.epoch {
-            return if unsent == Validity::Purged { unsent } else { Validity::Void };
-        }
-        let covered = (self.floor..=head.sequence).contains(&stamp.sequence)
-            && self.overflowed.is_none_or(|version| born >= version);
-        match (self.marks.judge(scope, stamp.sequence), unsent) {
-            (Validity::Purged, _) | (_, Validity::Purged) => Validity::Purged,
-            _ if !covered => Validity::Void,
-            (Validity::Current, validity) | (validity, _) => validity,
-        }
-    }
+/// When the node last knew that no purge had passed the entry.
+fn last_proof<C>(entry: &Entry<C>, log_confirmed_at: Timestamp) -> Timestamp {
+    let confirmed_at = entry.local.orphaned.get().map_or(log_confirmed_at, |orphaned| orphaned.start);
+    confirmed_at.max(entry.meta.life.requested_at)
 }
 
 /// The unsent purges that one sync carries.
@@ -140,12 +63,17 @@ pub(crate) struct Mirror {
     log: RwLock<Log>,
     /// Rises, under the write lock, with each change that could fail an entry.
     version: AtomicU64,
-    trusted_until: AtomicU64,
+    /// The version at which this node could no longer tell whether the log had been rolled back.
+    lapped_at: AtomicU64,
+    confirmed_at: AtomicU64,
+    /// How long an entry serves after its last proof.
+    trust: Duration,
 }
 
 impl Mirror {
-    pub(crate) fn new() -> Self {
-        Self { log: RwLock::default(), version: AtomicU64::new(1), trusted_until: AtomicU64::new(0) }
+    pub(crate) fn new(trust: Duration) -> Self {
+        let (log, lapped_at, confirmed_at) = Default::default();
+        Self { log, version: AtomicU64::new(1), lapped_at, confirmed_at, trust }
     }
 
     pub(crate) fn snapshot(&self) -> Snapshot {
@@ -154,7 +82,8 @@ impl Mirror {
             stamp: log.position.stamp,
             version: self.version.load(SeqCst),
             settled: log.position.stamp.epoch != 0 && log.unsent.0.is_empty() && log.overflowed.is_none(),
-            trusted_until: Timestamp(self.trusted_until.load(SeqCst)),
+            confirmed_at: self.confirmed_at(),
+            trust: self.trust,
         }
     }
 
@@ -162,34 +91,63 @@ impl Mirror {
         self.log.read().position
     }
 
-    pub(crate) fn is_trusted(&self, now: Timestamp) -> bool {
-        now.0 < self.trusted_until.load(SeqCst)
+    pub(super) fn was_confirmed_lately(&self, now: Timestamp) -> bool {
+        now < self.confirmed_at() + USUAL_TRUST
+    }
+
+    fn confirmed_at(&self) -> Timestamp {
+        Timestamp(self.confirmed_at.load(SeqCst))
     }
 
     /// While nothing is being purged, this takes no lock.
+    #[inline]
     pub(crate) fn judge<C>(&self, entry: &Entry<C>, now: Timestamp) -> Validity {
-        // Trust is read first, since a sync raises it only after the marks that justify it are in.
-        let trusted = is_trusted(entry, Timestamp(self.trusted_until.load(SeqCst)), now);
+        // It is read first, since a sync raises it only after the marks that justify it are in.
+        let confirmed_at = self.confirmed_at();
         let unchanged = entry.local.passed.load(SeqCst) == self.version.load(SeqCst);
         match if unchanged { Validity::Current } else { self.recheck(entry) } {
-            Validity::Current | Validity::SoftlyPurged { .. } if !trusted => Validity::Unconfirmed,
+            Validity::Current | Validity::SoftlyPurged { .. }
+                if now >= last_proof(entry, confirmed_at) + self.trust =>
+            {
+                Validity::Unconfirmed
+            }
             validity => validity,
         }
     }
 
     fn recheck<C>(&self, entry: &Entry<C>) -> Validity {
-        let log = self.log.read();
-        let scope = &entry.meta.scope;
-        let validity = log.judge(
-            scope,
-            Stamp { sequence: entry.local.sequence.load(SeqCst), ..scope.stamp },
-            entry.local.born,
-        );
+        let (log, local, stamp) = (self.log.read(), &entry.local, self.stamp_of(entry));
+        if let Some([past, ..]) = log.since(stamp.epoch) {
+            local.orphaned.get_or_init(|| past.confirmed_at..past.ended_at);
+        }
+        let validity = log.judge(&entry.meta.scope, stamp, local.born, local.vouched.load(SeqCst));
         if validity == Validity::Current {
-            entry.local.sequence.store(log.position.stamp.sequence, SeqCst);
-            entry.local.passed.store(self.version.load(SeqCst), SeqCst);
+            local.sequence.store(log.position.stamp.sequence, SeqCst);
+            local.epoch.store(log.position.stamp.epoch, SeqCst);
+            local.passed.store(self.version.load(SeqCst), SeqCst);
         }
         validity
+    }
+
+    /// Its own stamp, as far as it has been moved up.
+    pub(crate) fn stamp_of<C>(&self, Entry { meta, local, .. }: &Entry<C>) -> Stamp {
+        if local.passed.load(SeqCst) <= self.lapped_at.load(SeqCst) {
+            return meta.scope.stamp;
+        }
+        Stamp { epoch: local.epoch.load(SeqCst), sequence: local.sequence.load(SeqCst) }
+    }
+
+    /// Whether an entry that is trusted without proof should be refreshed behind. Each has its own moment: in
+    /// the rest of its trust if its log was lost, and otherwise in the last quarter, since Redis may come back.
+    #[inline]
+    pub(crate) fn is_due_for_renewal<C>(&self, entry: &Entry<C>, now: Timestamp) -> bool {
+        self.trust > USUAL_TRUST && {
+            let (proof, orphaned) = (last_proof(entry, self.confirmed_at()), entry.local.orphaned.get());
+            let from = orphaned
+                .map_or(proof + USUAL_TRUST.max(self.trust - self.trust / 4), |orphaned| orphaned.end);
+            now >= from
+                && now >= from + (proof + self.trust).since(from).mul_f64(RENEWING_SHARE * entry.local.draw)
+        }
     }
 
     /// True only if a known hard purge reaches it, and not if the log cannot say.
@@ -197,7 +155,7 @@ impl Mirror {
         let log = self.log.read();
         // Every purge of this epoch came after a stamp of an earlier one.
         let stamp = scope.stamp.max(Stamp { epoch: log.position.stamp.epoch, sequence: 0 });
-        log.judge(scope, stamp, 0) == Validity::Purged
+        log.judge(scope, stamp, 0, 0) == Validity::Purged
     }
 
     /// Whether a hard purge that is still to be sent reaches it.
@@ -208,10 +166,13 @@ impl Mirror {
 
     pub(crate) fn has_purged_since(&self, target: Target, then: Snapshot) -> bool {
         let scope = Scope { stamp: then.stamp, targets: Vec::new(), written: target, writes_are_soft: false };
-        self.log.read().judge(&scope, then.stamp, then.version) == Validity::Purged
+        self.log.read().judge(&scope, then.stamp, then.version, 0) == Validity::Purged
     }
+}
 
-    /// Applies purges that the store could not be told of, and keeps them for [`Self::backlog`].
+/// Purges that the store has yet to be told of.
+impl Mirror {
+    /// They hold on this node at once, and are kept for [`Self::backlog`].
     pub(crate) fn hold(&self, marks: &[Mark], now: Timestamp) {
         if marks.is_empty() {
             return;
@@ -230,52 +191,109 @@ impl Mirror {
         log.unsent.0.len() + usize::from(log.overflowed.is_some())
     }
 
-    pub(crate) fn backlog(&self, limit: usize) -> Backlog {
+    pub(super) fn backlog(&self, limit: usize) -> Backlog {
         let log = self.log.read();
         let marks = log.unsent.0.iter().flat_map(|(&target, purges)| {
             let kinds = [(false, purges.hard), (true, purges.soft)];
             kinds.into_iter().filter(|(_, version)| *version > 0).map(move |(soft, _)| Mark { target, soft })
         });
+        let distrust = log.overflowed.map(|_| Mark { target: *DISTRUST, soft: false });
         Backlog {
-            marks: marks.take(limit).collect(),
+            marks: distrust.into_iter().chain(marks).take(limit).collect(),
             restart: log.overflowed.is_some(),
             version: self.version.load(SeqCst),
         }
     }
+}
 
-    /// Takes in the rest of the log, as it stood at `asked_at`, and forgets the backlog that is now in it.
-    pub(crate) fn apply(&self, reply: &SyncReply, sent: &Backlog, asked_at: Timestamp) {
+/// What the store tells.
+impl Mirror {
+    /// Moves to the log's end as it stood at `asked_at`, and forgets the backlog that is now in it. What lies
+    /// between the reply's own position and that end becomes a gap.
+    pub(super) fn apply(&self, reply: &SyncReply, sent: &Backlog, asked_at: Timestamp) {
         let mut log = self.log.write();
-        if reply.position != log.position {
+        let (was, head) = (log.position.stamp, reply.head.stamp);
+        if reply.head != log.position || reply.floor != log.floor {
             self.version.fetch_add(1, SeqCst);
         }
-        if reply.position.stamp.epoch != log.position.stamp.epoch {
-            log.marks = Table::default();
+        log.past.retain(|past| asked_at < past.ended_at + self.trust);
+        if head.epoch != was.epoch {
+            self.end_epoch(&mut log, asked_at);
+        } else if head.sequence.saturating_sub(was.sequence) >= LOG_RING as u64 {
+            // The store no longer has the id of this node's last append, so all is read and checked anew.
+            self.lapped_at.store(self.version.fetch_add(1, SeqCst), SeqCst);
+            log.gap = Some(Gap { after: LogPosition::default(), until: head.sequence });
         }
-        (log.position, log.floor) = (reply.position, reply.floor);
-        reply.marks.iter().for_each(|(mark, sequence)| log.marks.insert(*mark, *sequence, asked_at));
+        if reply.position != reply.head {
+            log.gap =
+                Some(Gap { after: log.gap.map_or(reply.position, |gap| gap.after), until: head.sequence });
+        }
         // Pruning reads the whole table, so it waits until there is much to gain.
-        if log.marks.0.len() > LOG_CAP + LOG_CAP / 4 {
+        if log.marks.0.len() > LOG_CAP + LOG_CAP / 4 || reply.floor >> 15 != log.floor >> 15 {
             log.marks.0.retain(|_, purges| purges.hard.max(purges.soft) > reply.floor);
         }
-        log.forget(sent);
-        self.trusted_until.store((asked_at + TRUST).0, SeqCst);
+        (log.position, log.floor) = (reply.head, reply.floor);
+        reply.marks.iter().for_each(|(mark, sequence)| log.marks.insert(*mark, *sequence, asked_at));
+        forget(&mut log, sent);
+        self.confirmed_at.store(asked_at.0, SeqCst);
+    }
+
+    fn end_epoch(&self, log: &mut Log, now: Timestamp) {
+        let (marks, gap) = (std::mem::take(&mut log.marks), log.gap.take());
+        if self.trust > USUAL_TRUST {
+            let (epoch, floor) = (log.position.stamp.epoch, gap.map_or(log.floor, |gap| gap.until));
+            log.past.push(PastEpoch {
+                epoch,
+                floor,
+                marks,
+                confirmed_at: self.confirmed_at(),
+                ended_at: now,
+            });
+            log.past.drain(..log.past.len().saturating_sub(MAX_PAST_EPOCHS));
+        }
+    }
+
+    pub(super) fn gap(&self) -> Option<(u64, Gap)> {
+        let log = self.log.read();
+        Some((log.position.stamp.epoch, log.gap?))
+    }
+
+    /// Takes in marks of the gap. `read` is the stretch that they are all of, if they are not just a few.
+    pub(super) fn fill_gap(
+        &self,
+        epoch: u64,
+        floor: u64,
+        marks: &[(Mark, u64)],
+        read: Option<[LogPosition; 2]>,
+        now: Timestamp,
+    ) {
+        let mut log = self.log.write();
+        if epoch != log.position.stamp.epoch {
+            return;
+        }
+        // What the store has dropped meanwhile will never be read.
+        if !marks.is_empty() || floor > log.floor {
+            self.version.fetch_add(1, SeqCst);
+        }
+        log.floor = log.floor.max(floor);
+        marks.iter().for_each(|(mark, sequence)| log.marks.insert(*mark, *sequence, now));
+        if let Some((gap, [_, to])) = log.gap.zip(read).filter(|(gap, [from, _])| gap.after == *from) {
+            log.gap = (to.stamp.sequence < gap.until).then_some(Gap { after: to, ..gap });
+        }
     }
 }
 
-impl Log {
-    /// A purge that was held again after the backlog was taken stays.
-    fn forget(&mut self, sent: &Backlog) {
-        self.overflowed.take_if(|version| sent.restart && *version <= sent.version);
-        for mark in &sent.marks {
-            let Some(purges) = self.unsent.0.get_mut(&mark.target) else { continue };
-            let version = if mark.soft { &mut purges.soft } else { &mut purges.hard };
-            if *version <= sent.version {
-                *version = 0;
-            }
-            if purges.hard == 0 && purges.soft == 0 {
-                self.unsent.0.remove(&mark.target);
-            }
+/// A purge that was held again after the backlog was taken stays.
+fn forget(log: &mut Log, sent: &Backlog) {
+    log.overflowed.take_if(|version| sent.restart && *version <= sent.version);
+    for mark in &sent.marks {
+        let Some(purges) = log.unsent.0.get_mut(&mark.target) else { continue };
+        let version = if mark.soft { &mut purges.soft } else { &mut purges.hard };
+        if *version <= sent.version {
+            *version = 0;
+        }
+        if purges.hard == 0 && purges.soft == 0 {
+            log.unsent.0.remove(&mark.target);
         }
     }
 }

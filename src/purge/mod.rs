@@ -1,6 +1,8 @@
 //! Purges: what one names, the log that carries it to every node, and the check of an entry against it.
 
+mod gap;
 pub(crate) mod inherit;
+mod log;
 pub(crate) mod mirror;
 pub(crate) mod sync;
 pub(crate) mod tags;

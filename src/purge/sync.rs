@@ -3,6 +3,7 @@
 //! One task does all the syncing. Purges that arrive together share a round trip, and none is lost
 //! when its caller is dropped.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -19,6 +20,12 @@ use crate::store::{SYNC_PAGE, Signals, Store, StoreResult, SyncReply, SyncReques
 
 /// The timer behind the push.
 const SYNC_INTERVAL: Duration = Duration::from_secs(1);
+
+/// A node that is further behind than this skips to the end, so that no caller waits for the whole log.
+const LONGEST_CATCH_UP: u64 = 2 * SYNC_PAGE as u64;
+
+/// After so many new epochs within this time, a node syncs only once in each interval.
+const EPOCH_STORM: (usize, Duration) = (8, Duration::from_secs(10));
 
 /// Callers waiting for a sync. One more fails at once, and its purge is held for later.
 const MAX_PENDING: usize = 65_536;
@@ -44,18 +51,24 @@ pub(crate) struct PurgeLog {
     pub(crate) mirror: Mirror,
     /// Rings when this node has appended a hard purge.
     pub(crate) purged_hard: Notify,
-    store: Arc<dyn Store>,
-    clock: Arc<Clock>,
+    /// Rings when the mirror has a new gap.
+    pub(super) skipped: Notify,
+    pub(super) store: Arc<dyn Store>,
+    pub(super) clock: Arc<Clock>,
+    /// When the latest ones began, oldest first.
+    new_epochs: parking_lot::Mutex<VecDeque<Instant>>,
     pending: mpsc::Sender<PendingSync>,
     /// Locked by the task that syncs, and kept here so that another can take its place.
     queue: Mutex<mpsc::Receiver<PendingSync>>,
 }
 
 impl PurgeLog {
-    pub(crate) fn new(store: Arc<dyn Store>, clock: Arc<Clock>) -> Self {
+    pub(crate) fn new(store: Arc<dyn Store>, clock: Arc<Clock>, trust: Duration) -> Self {
         let (pending, queue) = mpsc::channel(MAX_PENDING);
         Self {
-            mirror: Mirror::new(),
+            mirror: Mirror::new(trust),
+            skipped: Notify::new(),
+            new_epochs: Default::default(),
             purged_hard: Notify::new(),
             store,
             clock,
@@ -80,8 +93,8 @@ impl PurgeLog {
 
     /// Syncs if the mirror cannot vouch for an entry with this stamp. A log that is behind the stamp too
     /// was rolled back, and starts a new epoch. On failure the stamp stays ahead, which voids its entry.
-    pub(crate) async fn reach(&self, stamp: Stamp) {
-        if self.mirror.position().stamp < stamp || !self.mirror.is_trusted(self.clock.now()) {
+    pub(super) async fn reach(&self, stamp: Stamp) {
+        if self.mirror.position().stamp < stamp || !self.mirror.was_confirmed_lately(self.clock.now()) {
             let _ = self.submit(Vec::new(), stamp).await;
         }
     }
@@ -110,11 +123,24 @@ impl PurgeLog {
         while queue.recv().await.is_some() {}
     }
 
+    /// Whether the log is lost again and again, whatever the cause. Each time voids every entry.
+    pub(crate) fn is_unstable(&self) -> bool {
+        let (new_epochs, (count, within)) = (self.new_epochs.lock(), EPOCH_STORM);
+        new_epochs.len() >= count && new_epochs.front().is_some_and(|first| first.elapsed() < within)
+    }
+
     pub(crate) async fn run(&self, signals: &Signals) {
+        tokio::join!(self.keep_in_step(signals), self.fill_gaps());
+    }
+
+    async fn keep_in_step(&self, signals: &Signals) {
         let mut queue = self.queue.lock().await;
         let mut batch = Vec::new();
         loop {
             self.work_off(std::mem::take(&mut batch)).await;
+            if self.is_unstable() {
+                sleep(SYNC_INTERVAL).await;
+            }
             tokio::select! {
                 biased;
                 _ = queue.recv_many(&mut batch, BATCH) => {}
@@ -145,7 +171,7 @@ impl PurgeLog {
         }
     }
 
-    /// The mirror takes the pages all at once, so that it never vouches for half a log.
+    /// The mirror takes the pages all at once, so that it never takes half a log for the whole.
     async fn sync(&self, marks: &[Mark], backlog: &Backlog, seen: Stamp) -> StoreResult<Synced> {
         let position = self.mirror.position();
         let mut request = SyncRequest {
@@ -155,30 +181,48 @@ impl PurgeLog {
             append: [&backlog.marks, marks].concat(),
             append_id: fastrand::u32(1..),
         };
-        let appends_hard = request.append.iter().any(|mark| !mark.soft);
-        let mut unread = Vec::new();
+        let (appends_hard, mut appended) =
+            (request.append.iter().any(|mark| !mark.soft), request.append.clone());
+        let (mut unread, mut first) = (Vec::new(), None);
         let synced = loop {
             let asked = Instant::now();
             let mut page = self.store.sync(&request).await?;
             self.clock.align(page.now, asked);
-            if page.position.stamp.epoch != request.position.stamp.epoch {
+            if page.head.stamp.epoch != request.position.stamp.epoch {
                 unread.clear();
             }
+            let synced =
+                *first.get_or_insert(Synced { stamp: page.head.stamp, at: Timestamp::default() + page.now });
             unread.append(&mut page.marks);
-            if page.complete {
-                if position.stamp.epoch != 0 && page.position.stamp.epoch != position.stamp.epoch {
-                    tracing::warn!("the purge log was lost or rolled back, so every entry is fetched again");
+            let behind = page.head.stamp.sequence.saturating_sub(page.position.stamp.sequence);
+            if behind == 0 || behind > LONGEST_CATCH_UP || unread.len() as u64 > LONGEST_CATCH_UP {
+                // This node's own purges hold at once, though they lie in the gap.
+                appended.retain(|_| behind > 0 && synced.stamp.epoch == page.head.stamp.epoch);
+                unread.extend(appended.iter().map(|mark| (*mark, synced.stamp.sequence)));
+                if position.stamp.epoch != 0 && page.head.stamp.epoch != position.stamp.epoch {
+                    self.note_new_epoch();
                 }
-                let synced = Synced { stamp: page.position.stamp, at: Timestamp::default() + page.now };
                 self.mirror.apply(&SyncReply { marks: unread, ..page }, backlog, self.clock.at(asked));
                 break synced;
             }
             request =
                 SyncRequest { position: page.position, seen: page.position.stamp, ..SyncRequest::default() };
         };
+        if self.has_gap() {
+            self.skipped.notify_one();
+        }
         if appends_hard {
             self.purged_hard.notify_one();
         }
         Ok(synced)
+    }
+
+    fn note_new_epoch(&self) {
+        tracing::warn!("the purge log was lost or rolled back, so every entry is to be fetched again");
+        let mut new_epochs = self.new_epochs.lock();
+        new_epochs.push_back(Instant::now());
+        if new_epochs.len() > EPOCH_STORM.0 {
+            new_epochs.pop_front();
+        }
     }
 }

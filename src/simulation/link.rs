@@ -14,11 +14,11 @@ use super::world::{Push, World};
 use super::{ms, site};
 use crate::model::chunk::BodyId;
 use crate::model::codec::Record;
-use crate::model::ids::Digest;
+use crate::model::ids::{Digest, Mark};
 use crate::model::response::StoredResponse;
 use crate::store::{
-    Change, Claim, Commit, Keep, Known, Lease, Place, Report, Signals, Store, StoreResult, SyncReply,
-    SyncRequest, Warmed,
+    Change, Claim, Commit, FoundMarks, Keep, Known, Lease, Place, Report, Signals, Store, StoreResult,
+    SyncReply, SyncRequest, Warmed,
 };
 use crate::{RedisHealth, StoreError};
 
@@ -74,6 +74,11 @@ impl Link {
         let reply = round_trip.await;
         self.world.until_running(self.pid).await;
         reply
+    }
+
+    fn admit(&self, lease: &Lease) -> StoreResult<()> {
+        let is_refused = self.world.refused_slots.lock().is_some_and(|refuses| refuses(lease.place.key.0[0]));
+        if is_refused { Err(StoreError::new("the shard is full, or lost")) } else { Ok(()) }
     }
 
     /// A put's lease has a random name, and names decide which lease is evicted. So it gets a number.
@@ -160,7 +165,12 @@ impl Store for Link {
         self.exchange(self.world.store.read(place)).await
     }
 
+    async fn touch(&self, place: &Place) -> StoreResult<bool> {
+        self.exchange(self.world.store.touch(place)).await
+    }
+
     async fn acquire(&self, lease: &Lease, known: &Known) -> StoreResult<Claim> {
+        self.admit(lease)?;
         if !is_for_a_put(lease) {
             self.world.leases.lock().insert(tokio::task::id(), (kind_of(lease), lease.place.key));
         }
@@ -180,6 +190,7 @@ impl Store for Link {
     }
 
     async fn commit(&self, lease: &Lease, commit: &Commit) -> StoreResult<bool> {
+        self.admit(lease)?;
         let lease = &self.replayable(lease);
         self.exchange(async {
             // `commit` alone does not tell a lost lease from an outdated record.
@@ -241,8 +252,8 @@ impl Store for Link {
     async fn sync(&self, request: &SyncRequest) -> StoreResult<SyncReply> {
         self.exchange(async {
             let reply = self.world.store.sync(request).await?;
-            let before = std::mem::replace(&mut *self.world.log_end.lock(), reply.position);
-            let is_new_epoch = reply.position.stamp.epoch > before.stamp.epoch;
+            let before = std::mem::replace(&mut *self.world.log_end.lock(), reply.head);
+            let is_new_epoch = reply.head.stamp.epoch > before.stamp.epoch;
             if is_new_epoch {
                 self.world.record(|history, now| history.epochs.push(now));
             }
@@ -252,6 +263,10 @@ impl Store for Link {
             Ok(reply)
         })
         .await
+    }
+
+    async fn find_marks(&self, marks: &[Mark]) -> StoreResult<FoundMarks> {
+        self.exchange(self.world.store.find_marks(marks)).await
     }
 
     async fn list_warmed(&self, url: &Digest, listing: Bytes) -> StoreResult<()> {

@@ -38,6 +38,8 @@ pub(super) struct World {
     pub(super) chunks: Mutex<Vec<(BodyId, u32)>>,
     /// How long the origin takes, unless that is left to chance.
     pub(super) origin_latency: Mutex<Option<Duration>>,
+    /// The keys, by their first byte, that the store gives no lease for and does not write.
+    pub(super) refused_slots: Mutex<Option<fn(u8) -> bool>>,
     /// One page in so many sets a cookie.
     pub(super) cookie_odds: Mutex<Option<u32>>,
     /// The origin cuts one file in so many.
@@ -60,6 +62,7 @@ impl World {
             puts: Mutex::default(),
             chunks: Mutex::default(),
             origin_latency: Mutex::default(),
+            refused_slots: Mutex::default(),
             cookie_odds: Mutex::default(),
             cut_odds: Mutex::default(),
             #[cfg(feature = "values")]

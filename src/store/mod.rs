@@ -21,6 +21,7 @@ use self::signals::Push;
 pub(crate) use self::signals::Signals;
 use crate::error::StoreError;
 use crate::model::chunk::BodyId;
+use crate::model::entry::Metadata;
 use crate::model::ids::{Digest, LogPosition, Mark, Stamp};
 use crate::model::key::Key;
 use crate::stats::RedisHealth;
@@ -37,9 +38,17 @@ const CLOCK_SLACK: Duration = Duration::from_secs(1);
 pub(crate) const MAX_VARIANTS: usize = 64;
 
 /// Distinct marks in the purge log. Past it the oldest are dropped and the floor rises.
-///
-/// It is also how many appends a mirror may fall behind and still confirm its position.
-pub(crate) const LOG_CAP: usize = 250_000;
+pub(crate) const LOG_CAP: usize = 100_000;
+
+/// The log shrinks to no fewer marks than this, with age or when the store is full.
+const LOG_LEAST: usize = 30_000;
+
+/// Beyond the least, a mark is dropped when it is this old, or up to twice as old.
+const LOG_AGE: Duration = Duration::from_secs(12 * 60 * 60);
+
+/// How many appends a mirror may fall behind and still have its position confirmed. Nodes of every release
+/// must agree on it.
+pub(crate) const LOG_RING: usize = 250_000;
 
 /// The most marks that one sync sends, and the most that it returns.
 pub(crate) const SYNC_PAGE: usize = 2_000;
@@ -65,6 +74,9 @@ pub(crate) trait Store: Send + Sync + 'static {
 
     /// Reads exactly that place. Anything unreadable counts as absent.
     async fn read(&self, place: &Place) -> StoreResult<Option<Bytes>>;
+
+    /// Counts as a use of that place, and says whether it has a record.
+    async fn touch(&self, place: &Place) -> StoreResult<bool>;
 
     /// Tries, in this order: a record that the caller has not seen, a pause, the note of the fill that
     /// it awaited, and the lease. Repeating a call that won wins again.
@@ -117,6 +129,9 @@ pub(crate) trait Store: Send + Sync + 'static {
     /// Checks the purge log, appends to it and reads what the caller lacks.
     async fn sync(&self, request: &SyncRequest) -> StoreResult<SyncReply>;
 
+    /// Looks these marks up in the purge log.
+    async fn find_marks(&self, marks: &[Mark]) -> StoreResult<FoundMarks>;
+
     /// Lists a URL as warmed, and declares the list whole again if it was lost. A listing with a later stamp
     /// of the same epoch stays, or a warm-up that a `put` has overtaken would unlist that value.
     async fn list_warmed(&self, url: &Digest, listing: Bytes) -> StoreResult<()>;
@@ -139,6 +154,10 @@ pub(crate) struct Place {
 }
 
 impl Place {
+    pub(crate) fn of_entry(meta: &Metadata) -> Self {
+        Self { key: meta.key, variant: meta.variant_digest() }
+    }
+
     pub(crate) fn of(key: &Key) -> Self {
         Self { key: Digest::of(key.base()), variant: key.variant_digest() }
     }
@@ -232,7 +251,7 @@ pub(crate) enum Change {
 }
 
 /// The log starts a new, empty epoch if it is missing or damaged, if `restart` is set, if it is
-/// behind `seen`, or if it is in `position`'s epoch and cannot confirm that position's id.
+/// behind `seen`, or if it is in `position`'s epoch and has another id for that position.
 /// A new epoch is the store's time in microseconds, or else just above every epoch named here.
 #[derive(Debug, Default)]
 pub(crate) struct SyncRequest {
@@ -261,10 +280,18 @@ pub(crate) struct SyncReply {
     pub(crate) marks: Vec<(Mark, u64)>,
     /// Where these marks bring the caller. The id is 0 at sequence 0.
     pub(crate) position: LogPosition,
-    /// Whether that is the end of the log.
-    pub(crate) complete: bool,
+    /// The end of the log.
+    pub(crate) head: LogPosition,
     /// The highest sequence number dropped for the cap.
     pub(crate) floor: u64,
+}
+
+#[derive(Debug, Default, PartialEq, Eq)]
+pub(crate) struct FoundMarks {
+    /// It is 0 if there is no log.
+    pub(crate) epoch: u64,
+    pub(crate) floor: u64,
+    pub(crate) marks: Vec<(Mark, u64)>,
 }
 
 #[derive(Debug, PartialEq, Eq)]

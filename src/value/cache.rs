@@ -139,7 +139,7 @@ impl<K, V> ValueCache<K, V> {
     }
 
     /// The largest value to store, in serialized bytes. A larger one is logged, and serves only the node that
-    /// loaded it, for up to 5 s. The default is 8 MiB, and the most is 256 MiB.
+    /// loaded it. The default is 8 MiB, and the most is 256 MiB.
     #[must_use]
     pub fn max_size(self, bytes: usize) -> Self {
         self.with(|settings| settings.max_size = bytes.min(LARGEST_RECORD))

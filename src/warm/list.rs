@@ -3,12 +3,12 @@
 use crate::model::entry::{Metadata, Scope};
 use crate::model::ids::Digest;
 use crate::model::strategy::Strategy;
-use crate::purge::mirror::Mirror;
+use crate::purge::sync::PurgeLog;
 use crate::store::{Store, Warmed};
 
 pub(crate) struct WarmedList<'a> {
     pub(crate) store: &'a dyn Store,
-    pub(crate) mirror: &'a Mirror,
+    pub(crate) log: &'a PurgeLog,
 }
 
 impl WarmedList<'_> {
@@ -24,12 +24,12 @@ impl WarmedList<'_> {
         strategy: Strategy,
         found: Option<&Metadata>,
     ) -> Option<bool> {
-        let is_purged = match found.filter(|meta| meta.warmed).map(|meta| self.mirror.has_purged(&meta.scope))
-        {
-            Some(false) => return Some(true),
-            _ if !strategy.is_warmed_only() => return Some(false),
-            purged => purged.is_some(),
-        };
+        let is_purged =
+            match found.filter(|meta| meta.warmed).map(|meta| self.log.mirror.has_purged(&meta.scope)) {
+                Some(false) => return Some(true),
+                _ if !strategy.is_warmed_only() => return Some(false),
+                purged => purged.is_some(),
+            };
         // A purged entry is not the last word: its URL may have been warmed again, in another variant.
         let listing = match self.store.find_warmed(key).await {
             Ok(Warmed::Never) => return None,
@@ -37,10 +37,14 @@ impl WarmedList<'_> {
             Ok(Warmed::Unknown) => return (!is_purged).then_some(false),
             // Only a purge that is still to be sent is sure to outrank a warm-up on another node.
             Err(_) => {
-                let stays_purged = is_purged && found.is_some_and(|meta| self.mirror.will_purge(&meta.scope));
+                let stays_purged =
+                    is_purged && found.is_some_and(|meta| self.log.mirror.will_purge(&meta.scope));
                 return (!stays_purged).then_some(false);
             }
         };
-        (!listing.map_or(is_purged, |scope| self.mirror.has_purged(&scope))).then_some(true)
+        if let Some(scope) = &listing {
+            self.log.look_up(scope, scope.stamp, 0).await;
+        }
+        (!listing.map_or(is_purged, |scope| self.log.mirror.has_purged(&scope))).then_some(true)
     }
 }

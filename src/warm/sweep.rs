@@ -19,6 +19,10 @@ const PAUSE: Duration = Duration::from_secs(30);
 pub(crate) async fn after_purges(store: &dyn Store, log: &PurgeLog, bodies: &Bodies) {
     loop {
         log.purged_hard.notified().await;
+        // Part of the log is still unread, so this sweep may miss some.
+        if log.has_gap() {
+            log.purged_hard.notify_one();
+        }
         if let Err(error) = sweep(store, log, bodies).await {
             tracing::debug!(%error, "the sweep of purged entries will be tried again");
             log.purged_hard.notify_one();

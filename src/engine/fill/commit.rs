@@ -12,10 +12,11 @@ use super::lease::{self, HeldLease};
 use super::outcome::FillOutcome;
 use crate::engine::caller::Caller;
 use crate::engine::node::Node;
+use crate::engine::read;
 use crate::engine::source::{Loaded, Source};
 use crate::model::chunk::{CHUNK_LEN, Chunks};
 use crate::model::codec::{self, Content};
-use crate::model::entry::Entry;
+use crate::model::entry::{Entry, Metadata};
 use crate::model::expiry::{self, Class, Lifetimes};
 use crate::model::ids::Digest;
 use crate::model::key::Key;
@@ -180,13 +181,48 @@ pub(crate) async fn put_without_fill<C: Content>(
     lifetimes: &Lifetimes,
 ) -> Kept {
     let is_listed = node.warmed_list().add(&entry.meta).await;
-    let (place, token) = (Place::of(key), Uuid::new_v4());
-    let lease = Lease { place, name: Digest::of(token.as_bytes()), token, length: node.limits.lease };
+    let lease = own_lease(node, Place::of(key));
     let Some(lease) = lease::claim_over_any_record(node, lease).await else { return Kept::Nowhere };
     match put(node, lease, key, entry, class, lifetimes).await {
         Kept::InStore if !is_listed => Kept::OnThisNode,
         kept => kept,
     }
+}
+
+/// Gives the store this node's copy of an entry with a newer stamp, if it still has the record with that id.
+pub(in crate::engine) async fn write_back<C: Content>(
+    node: &Node,
+    entry: &Entry<C>,
+    meta: &Metadata,
+    record_id: Bytes,
+    lifetimes: &Lifetimes,
+) {
+    if !entry.content.fits_store() || entry.content.weight() > LARGEST_INLINE_RECORD {
+        return;
+    }
+    // An absent variant falls back to its URL's index.
+    let index = meta
+        .variant
+        .as_ref()
+        .filter(|_| record_id.is_empty())
+        .map(|variant| read::id_of(&codec::encode_index(&variant.vary)));
+    let lease = own_lease(node, Place::of_entry(meta));
+    let Some(lease) = lease::claim_at_once(node, lease, index.unwrap_or(record_id)).await else { return };
+    let keep_for =
+        expiry::keep_for(meta, entry.content.can_be_revalidated(), Class::Found, lifetimes, node.clock.now());
+    let commit = || Commit {
+        change: change(entry, codec::encode_with(meta, &entry.content), keep_for),
+        ..Commit::default()
+    };
+    if lease.commit(commit).await == Kept::InStore {
+        entry.local.in_store.store(true, SeqCst);
+    }
+}
+
+/// Nobody else seeks a lease of this name.
+fn own_lease(node: &Node, place: Place) -> Lease {
+    let token = Uuid::new_v4();
+    Lease { place, name: Digest::of(token.as_bytes()), token, length: node.limits.lease }
 }
 
 /// `key` must be narrowed to the entry's variant.

@@ -169,7 +169,7 @@ async fn on_head<S: Source>(
 async fn read_head<C: Content>(node: &Node, record: Option<Bytes>) -> Option<Arc<Entry<C>>> {
     let Record::Entry(meta, content) = Record::decode(Bytes::copy_from_slice(&record?))? else { return None };
     let head = Arc::new(Entry::from_store(meta, content));
-    node.log.reach(head.meta.scope.stamp).await;
+    node.log.vouch_for(&head).await;
     Some(head)
 }
 
@@ -177,7 +177,7 @@ async fn read_note<C: Content>(node: &Node, note: &[u8]) -> Option<FillOutcome<C
     // A reply is a slice of the socket's buffer, all of which a pause would keep alive.
     let outcome = FillOutcome::from_note(Bytes::copy_from_slice(note))?;
     if let FillOutcome::Unstored(entry) = &outcome {
-        node.log.reach(entry.meta.scope.stamp).await;
+        node.log.vouch_for(entry).await;
     }
     Some(outcome)
 }

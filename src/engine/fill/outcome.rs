@@ -139,7 +139,7 @@ impl<C: Content> FillOutcome<C> {
             }
             Self::Unstored(entry) | Self::Paused(Pause { failure: Some(entry), .. }) => {
                 codec::seal(entry.content.version(), UNSTORED, |out| {
-                    put_option(out, Some(&**entry), put_entry)
+                    put_option(out, Some((&entry.meta, &entry.content)), put_entry)
                 })
             }
             Self::Failed(Failure { may_be_personal: true, .. }) => {

@@ -1,6 +1,7 @@
 //! The seeded runs, and single faults staged by hand on the same nodes.
 
 mod leases;
+mod outages;
 mod purges;
 mod seeds;
 mod sharing;

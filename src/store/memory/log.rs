@@ -5,7 +5,7 @@ use std::ops::Bound;
 use std::time::Duration;
 
 use crate::model::ids::{LogPosition, Mark, Stamp};
-use crate::store::{LOG_CAP, SYNC_PAGE, SyncReply, SyncRequest};
+use crate::store::{FoundMarks, LOG_AGE, LOG_CAP, LOG_LEAST, LOG_RING, SYNC_PAGE, SyncReply, SyncRequest};
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Log {
@@ -15,10 +15,12 @@ pub(crate) struct Log {
     sequences: HashMap<Mark, u64>,
     /// A ring of append ids. A slot that has been reused still vouches for all that came before it.
     ids: Vec<u32>,
+    /// Where the log stood at some time, after which all up to there grows old.
+    checkpoint: Option<(u64, Duration)>,
 }
 
 fn ring_slot(sequence: u64) -> Option<usize> {
-    usize::try_from(sequence.checked_sub(1)? % LOG_CAP as u64).ok()
+    usize::try_from(sequence.checked_sub(1)? % LOG_RING as u64).ok()
 }
 
 impl Log {
@@ -35,7 +37,8 @@ impl Log {
 
     pub(super) fn can_serve(&self, request: &SyncRequest) -> bool {
         let LogPosition { stamp, id } = request.position;
-        let confirmed = stamp.epoch != self.head.epoch || self.id_at(stamp.sequence) == id;
+        let is_lapped = self.head.sequence.saturating_sub(stamp.sequence) >= LOG_RING as u64;
+        let confirmed = stamp.epoch != self.head.epoch || is_lapped || self.id_at(stamp.sequence) == id;
         !request.restart && self.head >= request.highest() && confirmed
     }
 
@@ -52,12 +55,29 @@ impl Log {
                 None => self.ids.push(id),
             }
         }
-        while self.marks.len() > LOG_CAP
-            && let Some((sequence, mark)) = self.marks.pop_first()
+        self.drop_oldest(LOG_CAP, u64::MAX);
+    }
+
+    pub(super) fn age(&mut self, now: Duration) {
+        if self.marks.len() > LOG_LEAST && self.checkpoint.is_none_or(|(_, at)| now >= at + LOG_AGE) {
+            self.drop_oldest(LOG_LEAST, self.checkpoint.map_or(0, |(sequence, _)| sequence));
+            self.checkpoint = Some((self.head.sequence, now));
+        }
+    }
+
+    fn drop_oldest(&mut self, left: usize, through: u64) {
+        while self.marks.len() > left
+            && let Some(oldest) = self.marks.first_entry().filter(|oldest| *oldest.key() <= through)
         {
+            let (sequence, mark) = oldest.remove_entry();
             self.sequences.remove(&mark);
             self.floor = sequence;
         }
+    }
+
+    pub(super) fn find(&self, marks: &[Mark]) -> FoundMarks {
+        let marks = marks.iter().filter_map(|mark| Some((*mark, *self.sequences.get(mark)?))).collect();
+        FoundMarks { epoch: self.head.epoch, floor: self.floor, marks }
     }
 
     pub(super) fn read_after(&self, known: Stamp, now: Duration) -> SyncReply {
@@ -69,7 +89,7 @@ impl Log {
             now,
             marks,
             position: LogPosition { stamp: Stamp { sequence, ..self.head }, id: self.id_at(sequence) },
-            complete: sequence == self.head.sequence,
+            head: LogPosition { stamp: self.head, id: self.id_at(self.head.sequence) },
             floor: self.floor,
         }
     }

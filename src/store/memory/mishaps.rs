@@ -43,6 +43,11 @@ impl MemoryStore {
         }
     }
 
+    pub(crate) fn flush(&self) {
+        self.records.0.write().clear();
+        self.evict_log();
+    }
+
     pub(crate) fn evict_log(&self) {
         self.log.lock().take();
     }

@@ -24,12 +24,12 @@ use self::log::Log;
 use self::pins::Pins;
 use self::records::{Key, Records};
 use super::{
-    Change, Claim, Commit, Keep, Known, Lease, PUSH_BACKLOG, Pin, Place, Push, RECORD_ID_LEN, Report,
-    Signals, Store, StoreResult, SyncReply, SyncRequest, WARMED_PAGE, Warmed,
+    Change, Claim, Commit, FoundMarks, Keep, Known, Lease, PUSH_BACKLOG, Pin, Place, Push, RECORD_ID_LEN,
+    Report, Signals, Store, StoreResult, SyncReply, SyncRequest, WARMED_PAGE, Warmed,
 };
 use crate::error::StoreError;
 use crate::model::chunk::BodyId;
-use crate::model::ids::Digest;
+use crate::model::ids::{Digest, Mark};
 use crate::stats::{RedisHealth, RedisState};
 
 /// Warmed URLs listed at once. A further one is refused.
@@ -108,6 +108,10 @@ impl Store for MemoryStore {
 
     async fn read(&self, place: &Place) -> StoreResult<Option<Bytes>> {
         Ok(self.records.read(place, self.now()))
+    }
+
+    async fn touch(&self, place: &Place) -> StoreResult<bool> {
+        Ok(self.records.read(place, self.now()).is_some())
     }
 
     async fn acquire(&self, lease: &Lease, known: &Known) -> StoreResult<Claim> {
@@ -219,10 +223,15 @@ impl Store for MemoryStore {
         slot.take_if(|log| !log.can_serve(request));
         let log = slot.get_or_insert_with(|| Log::after(old_epoch, request, now));
         log.append(&request.append, request.append_id);
+        log.age(now);
         if log.epoch() != old_epoch || !request.append.is_empty() {
             self.push(Push::LogChanged);
         }
         Ok(log.read_after(request.position.stamp, now))
+    }
+
+    async fn find_marks(&self, marks: &[Mark]) -> StoreResult<FoundMarks> {
+        Ok(self.log.lock().as_ref().map(|log| log.find(marks)).unwrap_or_default())
     }
 
     async fn list_warmed(&self, url: &Digest, listing: Bytes) -> StoreResult<()> {

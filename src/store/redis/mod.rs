@@ -43,13 +43,13 @@ use self::router::Router;
 use self::script::Script;
 use self::shard::Lane;
 use super::{
-    CLOCK_SLACK, Change, Claim, Commit, Keep, Known, LOG_CAP, Lease, MAX_VARIANTS, Place, Push,
-    RECORD_ID_LEN, Report, SYNC_PAGE, Signals, Store, StoreResult, SyncReply, SyncRequest, WARMED_PAGE,
-    Warmed,
+    CLOCK_SLACK, Change, Claim, Commit, FoundMarks, Keep, Known, LOG_AGE, LOG_CAP, LOG_LEAST, LOG_RING,
+    Lease, MAX_VARIANTS, Place, Push, RECORD_ID_LEN, Report, SYNC_PAGE, Signals, Store, StoreResult,
+    SyncReply, SyncRequest, WARMED_PAGE, Warmed,
 };
 use crate::error::BuildError;
 use crate::model::chunk::BodyId;
-use crate::model::ids::{Digest, LogPosition, Stamp};
+use crate::model::ids::{Digest, LogPosition, Mark, Stamp};
 use crate::stats::RedisHealth;
 
 /// About 2,000 years. Redis refuses an expiry that overflows its clock.
@@ -154,7 +154,7 @@ impl RedisStore {
         let mut args = words![
             self.names.channel(),
             names::write_push(Push::LogChanged),
-            LOG_CAP,
+            LOG_RING,
             SYNC_PAGE,
             position.stamp.epoch,
             position.stamp.sequence,
@@ -164,6 +164,9 @@ impl RedisStore {
             u8::from(restart),
             u8::from(self.knew_list.load(Ordering::Relaxed)),
             names::write_id(request.append_id),
+            LOG_CAP,
+            LOG_LEAST,
+            LOG_AGE.as_micros(),
         ];
         args.extend(request.append.iter().map(|&mark| names::write_mark(mark).into()));
         let keys = ["head", "marks", "ids", "warmed"].map(|part| self.names.log(part));
@@ -173,7 +176,7 @@ impl RedisStore {
             self.publish_for_script(self.names.log("head"), Push::LogChanged).await;
         }
         self.knew_list.fetch_or(has_list, Ordering::Relaxed);
-        Ok((reply.complete || reply.marks.len() == SYNC_PAGE).then_some(reply))
+        Ok((reply.position == reply.head || reply.marks.len() == SYNC_PAGE).then_some(reply))
     }
 
     fn warmed_keys(&self) -> Vec<String> {
@@ -186,13 +189,18 @@ fn read_sync(mut reply: Items) -> Result<(SyncReply, bool), Fault> {
     let now = Duration::from_micros(reply.number()?);
     let stamp = Stamp { epoch: reply.number()?, sequence: reply.number()? };
     let position = LogPosition { stamp, id: reply.text(names::read_id)? };
-    let (head, floor, has_list) = (reply.number()?, reply.number()?, reply.number()? == 1);
-    let mut later = reply.array()?;
+    let head =
+        LogPosition { stamp: Stamp { sequence: reply.number()?, ..stamp }, id: reply.text(names::read_id)? };
+    let (floor, has_list) = (reply.number()?, reply.number()? == 1);
+    Ok((SyncReply { now, marks: read_marks(reply.array()?)?, position, head, floor }, has_list))
+}
+
+fn read_marks(mut pairs: Items) -> Result<Vec<(Mark, u64)>, Fault> {
     let mut marks = Vec::new();
-    while !later.is_empty() {
-        marks.push((later.text(names::read_mark)?, later.text(|score| score.parse().ok())?));
+    while !pairs.is_empty() {
+        marks.push((pairs.text(names::read_mark)?, pairs.text(|score| score.parse().ok())?));
     }
-    Ok((SyncReply { now, marks, position, complete: stamp.sequence == head, floor }, has_list))
+    Ok(marks)
 }
 
 /// The arguments that tell `commit.lua` what to write.
@@ -228,6 +236,11 @@ impl Store for RedisStore {
             Err(fault) if fault.kind == Kind::WrongType => Ok(None),
             Err(fault) => Err(fault.into()),
         }
+    }
+
+    async fn touch(&self, place: &Place) -> StoreResult<bool> {
+        let (keys, args) = (vec![self.names.records(&place.key)], words![names::field(place.variant)]);
+        Ok(self.eval(&script::TOUCH, keys, args).await?.number()? == 1)
     }
 
     async fn acquire(&self, lease: &Lease, known: &Known) -> StoreResult<Claim> {
@@ -341,6 +354,13 @@ impl Store for RedisStore {
             reply => reply,
         };
         Ok(self.judge_log(reply)?)
+    }
+
+    async fn find_marks(&self, marks: &[Mark]) -> StoreResult<FoundMarks> {
+        let keys = ["head", "marks"].map(|part| self.names.log(part));
+        let args = marks.iter().map(|&mark| names::write_mark(mark).into()).collect();
+        let mut reply = self.eval(&script::FIND_MARKS, keys.into(), args).await?;
+        Ok(FoundMarks { epoch: reply.number()?, floor: reply.number()?, marks: read_marks(reply.array()?)? })
     }
 
     async fn list_warmed(&self, url: &Digest, listing: Bytes) -> StoreResult<()> {

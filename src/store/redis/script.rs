@@ -29,7 +29,9 @@ scripts! {
     ANNOUNCE = "announce.lua";
     KEEP_CHUNKS = "keep_chunks.lua";
     ATTEND = "attend.lua";
+    TOUCH = "touch.lua";
     SYNC = "sync.lua";
+    FIND_MARKS = "find_marks.lua";
     LIST_WARMED = "list_warmed.lua";
     FIND_WARMED = "find_warmed.lua";
     UNLIST_WARMED = "unlist_warmed.lua";

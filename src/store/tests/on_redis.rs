@@ -133,6 +133,40 @@ async fn a_full_redis_refuses_a_record_but_frees_its_lease_and_takes_purges() {
     assert_eq!(node.append(first, &[hard(2)]).await.marks, [(hard(2), 2)]);
 }
 
+/// Also gives it more marks than the least.
+async fn with_a_long_log() -> (Redis, Node, LogPosition) {
+    let (redis, node) = setup().await;
+    let (marks, mut head): (Vec<_>, _) = ((0..LOG_LEAST as u64 + 12_000).map(hard).collect(), start());
+    for batch in marks.chunks(SYNC_PAGE) {
+        head = node.append(head, batch).await.position;
+    }
+    (redis, node, head)
+}
+
+async fn floor_after_a_while(node: &Node, head: LogPosition) -> u64 {
+    for _ in 0..4 {
+        assert_eq!(node.follow(head).await.head, head);
+    }
+    node.follow(head).await.floor
+}
+
+#[tokio::test]
+async fn the_log_gives_way_in_a_full_redis_and_stays_short() {
+    let (redis, node, head) = with_a_long_log().await;
+    assert_eq!(floor_after_a_while(&node, head).await, 0);
+    redis.cli(&["config", "set", "maxmemory", "1"]);
+    assert_eq!(floor_after_a_while(&node, head).await, 12_000);
+    redis.cli(&["config", "set", "maxmemory", "0"]);
+    assert_eq!(node.append(head, &[hard(u64::MAX)]).await.floor, 12_001);
+}
+
+#[tokio::test]
+async fn the_log_shrinks_with_age() {
+    let (redis, node, head) = with_a_long_log().await;
+    redis.cli(&["hincrby", "ns:{log}:head", "aging_since", &format!("-{}", LOG_AGE.as_micros())]);
+    assert_eq!(floor_after_a_while(&node, head).await, 12_000);
+}
+
 #[tokio::test]
 async fn a_call_waits_for_the_first_connection_and_fails_once_the_store_has_stopped() {
     let redis = Redis::start();

@@ -87,6 +87,10 @@ pub struct CacheFlags {
     #[arg(long, value_name = "SIZE", value_parser = values::size)]
     #[arg(default_value = written::size(defaults::NEAR_CACHE))]
     pub near_cache: usize,
+    /// How long entries serve while Redis is away or has lost its purge log; a purge may take that long to hold
+    #[arg(long, value_name = "DURATION", value_parser = values::trust)]
+    #[arg(default_value = written::duration(defaults::TRUST_WITHOUT_REDIS))]
+    pub trust_without_redis: Duration,
     /// Memory for large and slow bodies in transit, beside the near cache
     #[arg(long, value_name = "SIZE", value_parser = values::size)]
     #[arg(default_value = written::size(defaults::BODY_MEMORY))]

@@ -115,6 +115,7 @@ impl Config {
             .near_cache(flags.near_cache as u64)
             .memory_store(flags.memory_store as u64)
             .body_memory(flags.body_memory as u64)
+            .trust_without_redis(flags.trust_without_redis)
             .lease(flags.lease)
             .redis_timeout(flags.redis_timeout)
             .max_fills(flags.max_fills)

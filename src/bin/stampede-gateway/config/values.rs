@@ -170,6 +170,10 @@ pub fn lease(text: &str) -> Result<Duration, String> {
     duration(text).and_then(|lease| accepted(Cache::builder().lease(lease), lease))
 }
 
+pub fn trust(text: &str) -> Result<Duration, String> {
+    duration(text).and_then(|window| accepted(Cache::builder().trust_without_redis(window), window))
+}
+
 pub fn redis_timeout(text: &str) -> Result<Duration, String> {
     duration(text).and_then(|limit| accepted(Cache::builder().redis_timeout(limit), limit))
 }

@@ -10,6 +10,9 @@ for _, chunk in ipairs(KEYS) do
       redis.call('DEL', chunk)
     elseif left < keep_for or not only_longer then
       redis.call('PEXPIRE', chunk, ARGV[1])
+    else
+      -- Unlike PTTL, it counts as a use.
+      redis.pcall('STRLEN', chunk)
     end
   end
 end

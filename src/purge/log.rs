@@ -1,0 +1,138 @@
+//! What a node knows of the purge log, and what that says about an entry's stamp. It has no lock and no clock.
+
+use std::collections::HashMap;
+
+use super::targets::{DISTRUST, EVERYTHING};
+use crate::model::entry::Scope;
+use crate::model::ids::{LogPosition, Mark, Stamp, Target};
+use crate::model::time::Timestamp;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Validity {
+    Current,
+    SoftlyPurged {
+        at: Timestamp,
+    },
+    /// No known purge reaches it, but this node may have missed one.
+    Unconfirmed,
+    Purged,
+    /// The log cannot speak for its stamp: another epoch, below the floor, or beyond the end.
+    Void,
+}
+
+impl Validity {
+    /// A 304 must not bring back what a hard purge removed.
+    pub(crate) fn can_be_revalidated(self) -> bool {
+        !matches!(self, Self::Purged | Self::Void)
+    }
+
+    fn or_worse(self, other: Self) -> Self {
+        let rank = |validity| match validity {
+            Self::Current => 0,
+            Self::SoftlyPurged { .. } => 1,
+            Self::Unconfirmed => 2,
+            Self::Void => 3,
+            Self::Purged => 4,
+        };
+        if rank(other) > rank(self) { other } else { self }
+    }
+}
+
+/// When a target was last purged: by sequence number in the log, and by version while unsent.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Purges {
+    pub(super) hard: u64,
+    pub(super) soft: u64,
+    /// When this node heard of the later one.
+    heard_at: Timestamp,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Table(pub(super) HashMap<Target, Purges, foldhash::fast::RandomState>);
+
+impl Table {
+    /// Marks may come in any order.
+    pub(super) fn insert(&mut self, mark: Mark, number: u64, now: Timestamp) {
+        let purges = self.0.entry(mark.target).or_default();
+        let last = if mark.soft { &mut purges.soft } else { &mut purges.hard };
+        if number > *last {
+            (*last, purges.heard_at) = (number, now);
+        }
+    }
+
+    fn judge(&self, scope: &Scope, after: u64) -> Validity {
+        let mut validity = Validity::Current;
+        for target in scope.targets.iter().chain([&scope.written, &*EVERYTHING]) {
+            let Some(purges) = self.0.get(target) else { continue };
+            let is_softened = scope.writes_are_soft && *target == scope.written;
+            if purges.hard > after && !is_softened {
+                return Validity::Purged;
+            } else if purges.hard.max(purges.soft) > after {
+                validity = Validity::SoftlyPurged { at: purges.heard_at };
+            }
+        }
+        validity
+    }
+}
+
+/// A stretch of the log that this node has skipped, and is reading in the background.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Gap {
+    pub(super) after: LogPosition,
+    pub(super) until: u64,
+}
+
+/// What was known of a log that has been lost, for the entries that are still trusted.
+#[derive(Debug)]
+pub(super) struct PastEpoch {
+    pub(super) epoch: u64,
+    pub(super) floor: u64,
+    pub(super) marks: Table,
+    pub(super) confirmed_at: Timestamp,
+    pub(super) ended_at: Timestamp,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Log {
+    pub(super) position: LogPosition,
+    pub(super) floor: u64,
+    pub(super) marks: Table,
+    pub(super) gap: Option<Gap>,
+    /// Oldest first.
+    pub(super) past: Vec<PastEpoch>,
+    pub(super) unsent: Table,
+    /// The version at which unsent purges overflowed, until the log has been restarted for it.
+    pub(super) overflowed: Option<u64>,
+}
+
+impl Log {
+    /// The scope's own marks have been looked up for a gap that ends at `vouched`.
+    pub(super) fn judge(&self, scope: &Scope, stamp: Stamp, born: u64, vouched: u64) -> Validity {
+        let head = self.position.stamp;
+        let mut validity = self.unsent.judge(scope, born);
+        let mut is_covered = self.overflowed.is_none_or(|version| born >= version);
+        let mut after = stamp.sequence;
+        if stamp.epoch != head.epoch {
+            let Some(since) = self.since(stamp.epoch) else { return validity.or_worse(Validity::Void) };
+            // Every purge of a later epoch came after it.
+            for past in since {
+                validity = validity.or_worse(past.marks.judge(scope, after));
+                is_covered &= after >= past.floor
+                    && (past.epoch == stamp.epoch || !past.marks.0.contains_key(&DISTRUST));
+                after = 0;
+            }
+            is_covered &= !self.marks.0.contains_key(&DISTRUST);
+        }
+        if !(is_covered && (self.floor..=head.sequence).contains(&after)) {
+            validity = validity.or_worse(Validity::Void);
+        } else if self.gap.is_some_and(|gap| after.max(vouched) < gap.until) {
+            validity = validity.or_worse(Validity::Unconfirmed);
+        }
+        validity.or_worse(self.marks.judge(scope, after))
+    }
+
+    /// That past epoch, and those that followed it.
+    pub(super) fn since(&self, epoch: u64) -> Option<&[PastEpoch]> {
+        self.past.get(self.past.iter().position(|past| past.epoch == epoch)?..)
+    }
+}
