@@ -60,7 +60,7 @@ impl Table {
         }
     }
 
-    fn judge(&self, scope: &Scope, after: u64) -> Validity {
+    pub(super) fn judge(&self, scope: &Scope, after: u64) -> Validity {
         let mut validity = Validity::Current;
         for target in scope.targets.iter().chain([&scope.written, &*EVERYTHING]) {
             let Some(purges) = self.0.get(target) else { continue };

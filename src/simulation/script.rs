@@ -91,6 +91,7 @@ fn any_settings() -> Settings {
     Settings {
         limits: Limits {
             lease: secs(pick(&[1, 3, 3])),
+            trust: secs(pick(&[5, 5, 5, 20])),
             // It is never full, since what it evicts depends on random hashes.
             near_bytes: pick(&[0, 32 << 20, 32 << 20, 32 << 20]),
             body_bytes: if one_in(3) { pick(&[0, 500]) } else { Limits::default().body_bytes },

@@ -235,7 +235,11 @@ mod tests {
             (Outcome::TimedOut, fixture!("note-timed-out")),
         ] {
             assert_eq!(outcome.to_note(), note);
-            assert_eq!(format!("{:?}", Outcome::from_note(note)), format!("{:?}", Some(outcome)));
+            let read = Outcome::from_note(note.clone()).unwrap();
+            assert_eq!(
+                (std::mem::discriminant(&read), read.to_note()),
+                (std::mem::discriminant(&outcome), note)
+            );
         }
     }
 

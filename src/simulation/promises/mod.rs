@@ -20,7 +20,7 @@ use super::{ms, secs};
 /// A push and the few round trips that follow it, on healthy links.
 const MOMENTARY: Duration = ms(60);
 
-/// How long a node that is cut off trusts what it has.
+/// The least time for which a node that is cut off trusts what it has.
 const TRUST: Duration = secs(5);
 
 /// Describes the first breach that it finds.

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::{MOMENTARY, Run, TRUST};
 use crate::Outcome;
-use crate::simulation::history::{Moment, NEVER, Pid, Purged, Trouble};
+use crate::simulation::history::{Fault, Moment, NEVER, Pid, Purged, Trouble};
 use crate::simulation::secs;
 use crate::simulation::site::Page;
 
@@ -28,7 +28,12 @@ pub(super) fn purged_reply(run: &Run) -> Option<String> {
         let call = &run.history.calls[reply.call?];
         let covers_a_failure =
             reply.cache.is_some_and(|it| it.outcome() == Outcome::Stale && it.reason().is_some());
-        let arrival = Arrival { pid: visit.pid, at: visit.during.start, covers_a_failure, trust: TRUST };
+        let arrival = Arrival {
+            pid: visit.pid,
+            at: visit.during.start,
+            covers_a_failure,
+            trust: run.settings.limits.trust,
+        };
         let purge = run.history.purges_of(visit.ask.page).find(|purge| {
             !purge.soft && call.during.start < purge.during.start && binds(run, purge, arrival)
         })?;
@@ -47,7 +52,14 @@ pub(super) fn binds(run: &Run, purge: &Purged, arrival: Arrival) -> bool {
     let heard_within = |time: Duration| history.is_connected(pid, told.saturating_sub(secs(1))..told + time);
     let is_deaf =
         history.faults_in(purge.during.start..told + MOMENTARY).any(|it| it.trouble == Trouble::Deaf(pid));
-    let bound = if heard_within(MOMENTARY) && !is_deaf {
+    let is_lost = |fault: &Fault| matches!(fault.trouble, Trouble::LogEvicted | Trouble::LogRolledBack(_));
+    let may_be_lost = history.faults_in(purge.during.start.saturating_sub(TIMER)..arrived).any(is_lost);
+    let bound = if may_be_lost && run.settings.limits.trust > TRUST {
+        if covers_a_failure {
+            return false;
+        }
+        trust + TIMER
+    } else if heard_within(MOMENTARY) && !is_deaf {
         MOMENTARY
     } else if heard_within(TIMER) {
         TIMER

@@ -3,8 +3,8 @@
 use crate::Outcome;
 use crate::simulation::files::{Download, Ending, File, Head, Part, SLICE};
 use crate::simulation::history::Purged;
+use crate::simulation::promises::Run;
 use crate::simulation::promises::purges::{Arrival, binds};
-use crate::simulation::promises::{Run, TRUST};
 
 pub(super) fn purged_body(run: &Run) -> Option<String> {
     run.history.files.answered().find_map(|(download, head, fetch)| {
@@ -34,6 +34,11 @@ pub(super) fn purged_slice(run: &Run) -> Option<String> {
 
 fn binding<'a>(run: &'a Run, download: &Download, head: &Head) -> impl Iterator<Item = &'a Purged> {
     let covers_a_failure = head.cache.outcome() == Outcome::Stale && head.cache.reason().is_some();
-    let arrival = Arrival { pid: download.pid, at: download.during.start, covers_a_failure, trust: TRUST };
+    let arrival = Arrival {
+        pid: download.pid,
+        at: download.during.start,
+        covers_a_failure,
+        trust: run.settings.limits.trust,
+    };
     run.purges_of_file(download.file).filter(move |purge| !purge.soft && binds(run, purge, arrival))
 }

@@ -36,7 +36,7 @@ fn arrival_of(run: &Run, read: &Read) -> Arrival {
         pid: read.pid,
         at: read.during.start,
         covers_a_failure: run.may_cover_a_failure(read),
-        trust: TRUST,
+        trust: run.settings.limits.trust,
     }
 }
 
@@ -50,7 +50,7 @@ fn purge_of_a_part<'a>(run: &'a Run, made: &Load, arrival: Arrival) -> Option<&'
     ledger.parts_of(made).iter().find_map(|part| {
         let covers_a_failure = arrival.covers_a_failure || run.may_cover_a_failure(part);
         // A node that is cut off trusts what it has made from the time that it began to, however old the parts.
-        let arrival = Arrival { covers_a_failure, trust: arrival.trust + TRUST, ..arrival };
+        let arrival = Arrival { covers_a_failure, trust: arrival.trust * 2, ..arrival };
         if let Some(Got::Value(source)) = part.got {
             let source = &ledger.loads[source];
             run.purges_naming(|subject| subject.names(part.item))
