@@ -75,7 +75,8 @@ async fn a_wrong_certificate_is_reported() {
 async fn tls_does_not_fall_back_to_plaintext() {
     let (redis, _, ca) = start(&[]);
     let fleet = Fleet::new(|| builder(&format!("rediss://localhost:{}", redis.port())).redis_ca(ca.clone()));
-    fleet.reaches(RedisState::Down).await;
+    let problem = fleet.reaches(RedisState::Down).await;
+    assert!(problem.contains("TLS port"), "{problem}");
     fleet.works_apart("/shop").await;
     assert!(redis.keys().is_empty());
 }

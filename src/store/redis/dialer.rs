@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fred::clients::Client;
+use fred::error::{Error, ErrorKind};
 use fred::interfaces::{ClientLike, ServerInterface};
 use fred::types::config::{Config, ConnectionConfig, PerformanceConfig, Server, ServerConfig, TcpConfig};
 use futures_util::FutureExt;
@@ -150,9 +151,12 @@ impl Dialer {
         // The first poll starts listening, which must come before the router can announce anything.
         let _ = connected.as_mut().now_or_never();
         let router = AbortOnDropHandle::new(client.connect());
-        tokio::time::timeout(self.patience().saturating_mul(CONNECT_STEPS), connected).await.map_err(
-            |_| Fault::new(Kind::Unavailable, "connecting to Redis takes too long; check the network"),
-        )??;
+        tokio::time::timeout(self.patience().saturating_mul(CONNECT_STEPS), connected)
+            .await
+            .map_err(|_| {
+                Fault::new(Kind::Unavailable, "connecting to Redis takes too long; check the network")
+            })?
+            .map_err(|error| self.explain(error))?;
         Ok(Connection {
             client: client.clone(),
             router,
@@ -160,6 +164,16 @@ impl Dialer {
             in_cluster: self.in_cluster,
             login: None,
         })
+    }
+
+    /// A plain port waits in silence for the rest of what it takes for a command.
+    fn explain(&self, error: Error) -> Fault {
+        if *error.kind() == ErrorKind::Timeout && self.config.uses_tls() {
+            let problem =
+                "Redis does not answer in time; check that this is its TLS port, its load and the network";
+            return Fault::new(Kind::Unavailable, problem);
+        }
+        error.into()
     }
 
     fn client(&self, config: Config) -> Client {

@@ -110,6 +110,7 @@ impl From<Error> for Fault {
                 Kind::Lost,
                 "the server does not answer as Redis does; check the port, and whether it needs rediss for TLS",
             ),
+            #[cfg(feature = "tls")]
             ErrorKind::Tls => Self::new(
                 Kind::Rejected,
                 "no certificate can bear this host name; use a DNS name or an IP address",
