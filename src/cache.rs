@@ -60,9 +60,22 @@ impl Cache {
     /// If the target is malformed, or if Redis cannot be told. In that case the purge holds on this
     /// node, and is sent again when Redis is back.
     pub async fn purge(&self, purge: Purge) -> Result<(), PurgeError> {
-        let mark = purge.mark()?;
-        tracing::debug!(?purge, "purging");
-        self.node.purge(vec![mark]).await.map(drop).map_err(PurgeError::Unconfirmed)
+        self.purge_many([purge]).await
+    }
+
+    /// The same for a list, in one round trip for each 2,000 targets.
+    ///
+    /// # Errors
+    ///
+    /// As for [`purge`](Self::purge). If one target is malformed, nothing is purged.
+    pub async fn purge_many(&self, purges: impl IntoIterator<Item = Purge>) -> Result<(), PurgeError> {
+        let (mut marks, mut count) = (Vec::new(), 0);
+        for purge in purges {
+            marks.extend(purge.marks()?);
+            tracing::debug!(?purge, "purging");
+            count += 1;
+        }
+        self.node.purge_as(count, marks).await.map(drop).map_err(PurgeError::Unconfirmed)
     }
 
     /// Checks with one round trip that Redis can be used. The cache serves requests either way, so

@@ -80,6 +80,8 @@ pub use crate::http::by_body::{BodyCacheLayer, BodyCacheService};
 pub use crate::http::extensions::{FullUri, Lifetime};
 pub use crate::http::future::ResponseFuture;
 pub use crate::http::layer::CacheLayer;
+pub use crate::http::policy::WritePurge;
+pub use crate::http::rules::surrogate::LifetimeHeader;
 pub use crate::http::service::CacheService;
 pub use crate::model::reason::Reason;
 pub use crate::model::status::{CacheStatus, Outcome};

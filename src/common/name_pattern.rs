@@ -32,3 +32,9 @@ fn is_regular_expression(pattern: &str) -> bool {
         || pattern.ends_with(['$', '+'])
         || REGEX_SIGNS.iter().any(|sign| lowercase.contains(sign))
 }
+
+/// The name of a content coding, such as `gzip`, in lower case.
+pub(crate) fn coding(name: &str) -> Option<String> {
+    let is_token = !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-');
+    is_token.then(|| name.to_ascii_lowercase())
+}

@@ -138,8 +138,13 @@ impl Node {
     }
 
     pub(crate) async fn purge(self: &Arc<Self>, marks: Vec<Mark>) -> StoreResult<Synced> {
+        self.purge_as(marks.len(), marks).await
+    }
+
+    /// The marks count as that many purges.
+    pub(crate) async fn purge_as(self: &Arc<Self>, purges: usize, marks: Vec<Mark>) -> StoreResult<Synced> {
         self.start();
-        marks.iter().for_each(|_| self.counters.count(Event::Purge));
+        (0..purges).for_each(|_| self.counters.count(Event::Purge));
         self.log.append(marks).await
     }
 

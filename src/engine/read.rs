@@ -190,6 +190,10 @@ pub(super) async fn look_up<S: Source>(
         !own.local.is_in_store() || node.log.mirror.judge(own, node.clock.now()).can_be_revalidated()
     });
     let Some(record) = record else {
+        let own = own.filter(|own| {
+            !(own.local.is_in_store()
+                && expiry::was_left_idle(&own.meta, caller.lifetimes(), node.clock.now()))
+        });
         own.iter().for_each(|own| own.local.in_store.store(false, SeqCst));
         if own.is_none() && caller.key.is_varied() && !caller.vary_confirmed {
             return Err(FillOutcome::IndexGone);
@@ -275,8 +279,9 @@ fn decode<S: Source>(caller: &Caller<S>, record: Bytes) -> Option<Result<FillOut
             (caller.key_by(&vary).bytes() != caller.key.bytes()).then_some(FillOutcome::Varies(vary))
         }
         Record::Entry(meta, _) if meta.key != caller.place.key => damaged(),
-        Record::Entry(meta, content) => match meta.variant_digest() {
+        Record::Entry(mut meta, content) => match meta.variant_digest() {
             variant if variant == caller.place.variant => {
+                caller.source.complete(&mut meta.scope);
                 Some(FillOutcome::Entry(Arc::new(Entry::from_store(meta, content))))
             }
             None => Some(FillOutcome::Varies(Vary::default())),

@@ -11,7 +11,7 @@ use super::fill::outcome::FillOutcome;
 use super::node::Node;
 use crate::common::defaults;
 use crate::model::codec::Content;
-use crate::model::entry::{Entry, Vary};
+use crate::model::entry::{Entry, Scope, Vary};
 use crate::model::expiry::{Class, Lifetimes};
 use crate::model::ids::Target;
 use crate::model::key::Key;
@@ -98,6 +98,9 @@ pub(crate) trait Source: Sized + Send + Sync + 'static {
     fn can_use_unfinished(&self, _content: &Self::Content) -> bool {
         true
     }
+
+    /// Adds the purge targets that an earlier release did not store.
+    fn complete(&self, _scope: &mut Scope) {}
 
     /// Narrows the key to this caller's variant.
     fn vary_by(&self, _key: &mut Key, _vary: &Vary) {}

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
-use futures_util::FutureExt;
+use futures_util::{FutureExt, TryFutureExt};
 use http::request::Parts;
 use http::{Request, Response};
 use http_body::Body;
@@ -64,12 +64,22 @@ where
     fn call(&mut self, request: Request<ReqB>) -> Self::Future {
         let (mut head, body) = request.map(TonicBody::new).into_parts();
         let (inner, route) = (self.inner.clone(), Arc::clone(&self.layer.route));
+        route.policy.rewrite(&mut head);
+        let hiding = (!route.policy.responses.hidden.is_empty()).then(|| Arc::clone(&route));
+        let hide = move |mut response: Self::Response| {
+            hiding.inspect(|route| route.policy.responses.hide(response.headers_mut()));
+            response
+        };
         if !self.layer.methods.cover(&head) {
             Nesting::hand_down(&route, &mut head);
-            return GrpcResponseFuture(pass_unlisted(inner, route, Request::from_parts(head, body)).boxed());
+            return GrpcResponseFuture(
+                pass_unlisted(inner, route, Request::from_parts(head, body)).map_ok(hide).boxed(),
+            );
         }
         let deadline = call::timeout(&head.headers).and_then(|timeout| Instant::now().checked_add(timeout));
-        GrpcResponseFuture(answer(inner, route, head, body, self.layer.max_request, deadline).boxed())
+        GrpcResponseFuture(
+            answer(inner, route, head, body, self.layer.max_request, deadline).map_ok(hide).boxed(),
+        )
     }
 }
 

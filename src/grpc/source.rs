@@ -21,8 +21,8 @@ use crate::http::policy::Route;
 use crate::http::request::{CacheRequest, Profile, ResponseSource};
 use crate::http::rules::request::{Traits, traits};
 use crate::http::rules::{validation, verdict};
-use crate::http::{key, pass, respond, twin};
-use crate::model::entry::{Entry, Vary};
+use crate::http::{key, pass, respond, targets, twin};
+use crate::model::entry::{Entry, Scope, Vary};
 use crate::model::expiry::Class;
 use crate::model::ids::Digest;
 use crate::model::key::{Field, Key};
@@ -150,6 +150,10 @@ impl<E: Send + 'static> Source for Grpc<E> {
 
     fn may_use(&self, entry: &Entry<StoredResponse>) -> bool {
         self.0.may_use(entry)
+    }
+
+    fn complete(&self, scope: &mut Scope) {
+        targets::complete(scope, &self.0.head, &self.0.route.policy);
     }
 
     fn vary_by(&self, key: &mut Key, vary: &Vary) {

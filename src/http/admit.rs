@@ -10,6 +10,7 @@ use super::extensions::Lifetime;
 use super::fetch::{Fetch, Received};
 use super::key;
 use super::request::{CacheRequest, ResponseSource};
+use super::rules::response::ResponseRules;
 use super::rules::terms::Audience;
 use super::rules::verdict::{self, Admission, Exchange};
 use super::rules::{failure, fields, provenance, vary};
@@ -53,10 +54,11 @@ pub(crate) fn judge(
     head: &Parts,
     confirmed: Option<&Metadata>,
 ) -> Verdict {
+    let CacheRequest { route, head: request, .. } = caller.source.request();
     // The old targets stay, since a 304 need not repeat the tags.
     let mut targets = match confirmed {
         Some(stale) => stale.scope.targets.clone(),
-        None => targets::targets_of_path(key::full_uri(&caller.source.request().head).path()),
+        None => super::targets::of_request(request, &route.policy),
     };
     // A sliced file's own entry holds none of its bytes.
     let is_sliced = matches!(fetch.received, Received::Whole { body: StoredBody::Sliced { .. }, .. });
@@ -64,7 +66,9 @@ pub(crate) fn judge(
     let admission = admit(caller, head, if is_sliced { Some(0) } else { fetch.length }, fetch.start.at)
         .and_then(|mut admission| {
             fetch.inherited.shorten(&mut admission.life);
-            add_tags(&mut targets, head, &fetch.inherited).then_some(admission).ok_or(Reason::TooManyTags)
+            add_tags(&mut targets, head, &route.policy.responses, &fetch.inherited)
+                .then_some(admission)
+                .ok_or(Reason::TooManyTags)
         });
     Verdict {
         meaning: head.status,
@@ -86,6 +90,9 @@ pub(super) fn admit<S: ResponseSource>(
     }
     let CacheRequest { route, head: request, profile } = caller.source.request();
     let exchange = Exchange {
+        rules: &route.policy.responses,
+        redirect_ttl: route.policy.redirect_ttl,
+        forces_stale: route.policy.force_stale,
         credentials: profile.credentials,
         audience: if route.policy.store_private && profile.per_user {
             Audience::OneUser
@@ -124,12 +131,10 @@ pub(super) fn admit<S: ResponseSource>(
 }
 
 /// Returns `false` if there are too many.
-fn add_tags(targets: &mut Vec<Target>, head: &Parts, inherited: &Inherited) -> bool {
+fn add_tags(targets: &mut Vec<Target>, head: &Parts, rules: &ResponseRules, inherited: &Inherited) -> bool {
     let attached = head.extensions.get::<Tags>().into_iter().flat_map(Tags::iter);
     let before = targets.len();
-    targets.extend(
-        fields::surrogate_keys(&head.headers).chain(attached).take(MAX_TAGS + 1).map(targets::tag_target),
-    );
+    targets.extend(rules.tags(&head.headers).chain(attached).take(MAX_TAGS + 1).map(targets::tag_target));
     let has_few = targets.len() - before <= MAX_TAGS && !inherited.is_too_large();
     targets.extend(inherited.targets());
     targets.sort_unstable_by_key(|target| target.0);
@@ -188,6 +193,7 @@ pub(super) fn entry<S: ResponseSource>(
     trailers: Option<&HeaderMap>,
 ) -> Entry<StoredResponse> {
     let (status, mut headers) = (fetch.head.status, detached(&fetch.head.headers));
+    caller.source.request().route.policy.responses.drop_hidden_tags(&mut headers);
     // gRPC's clients would see any added field as metadata.
     if S::IS_JUDGED_BY_HEAD {
         let length = body.length().filter(|_| trailers.is_none() && status != StatusCode::NO_CONTENT);
@@ -206,7 +212,8 @@ fn metadata(
     let CacheRequest { route, head: request, profile } = caller.source.request();
     let (uri, filter) = (key::full_uri(request), &route.policy.key.query);
     let ignored = filter.ignored(uri.query()).chain(filter.ignored(request.uri.query()));
-    let headers = Some(&request.headers).filter(|_| !admission.public && !profile.per_user);
+    let headers = Some((&request.headers, &route.policy.credentials))
+        .filter(|_| !admission.public && !profile.per_user);
     let scope = Scope {
         stamp: fetch.start.known_purges.stamp,
         targets: verdict.targets.clone(),
@@ -216,7 +223,12 @@ fn metadata(
     Metadata {
         variant: variant(caller, Arc::from(&*admission.vary)),
         public: admission.public,
-        provenance: provenance::of(headers, ignored, verdict.provenance.as_ref()),
+        provenance: provenance::of(
+            headers,
+            ignored,
+            (&fetch.head, &route.policy.responses),
+            verdict.provenance.as_ref(),
+        ),
         ..Metadata::new(caller.place.key, admission.life, scope)
     }
 }
@@ -232,13 +244,16 @@ pub(super) fn unshareable(
     let is_refusal = !is_inner
         && !meaning.is_success()
         && matches!(verdict::class(meaning), Class::Refusal | Class::Other);
-    let mut names = vary::names(&head.headers).ok().filter(|_| !is_refusal && !is_inner).unwrap_or_default();
+    let policy = &caller.source.request().route.policy;
+    let mut names = vary::names(&head.headers, &policy.responses.ignored_vary)
+        .ok()
+        .filter(|_| !is_refusal && !is_inner)
+        .unwrap_or_default();
     if names.contains(&COOKIE) && !caller.needs.credentials {
         vary::add(&mut names, vary::HAS_COOKIE.clone());
     }
     // With these, each user's page would be a variant that was never seen before.
-    let credentials = &caller.source.request().route.policy.credentials;
-    names.retain(|name| name != COOKIE && !credentials.counts_header(name.as_ref()));
+    names.retain(|name| name != COOKIE && !policy.credentials.counts_header(name.as_ref()));
     Unshareable {
         reason,
         stray: is_refusal || reason == Reason::SetCookie,

@@ -92,7 +92,7 @@ pub(crate) fn try_nearby(
 ) -> Arrival {
     let Route { node, policy } = &**route;
     let nesting = head.extensions.get::<Nesting>();
-    let is_chosen = || policy.bypass_if.any(&head) || nesting.is_some_and(Nesting::is_bypassed);
+    let is_chosen = || policy.bypasses(&head) || nesting.is_some_and(Nesting::is_bypassed);
     if let Some(reason) = traits.bypass.or_else(|| is_chosen().then_some(Reason::Predicate)) {
         return Arrival::Bypass(head, reason);
     }

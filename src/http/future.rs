@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use futures_util::FutureExt;
@@ -13,6 +14,7 @@ use tower_service::Service;
 
 use super::invalidate::Write;
 use super::origin::Answer;
+use super::policy::Route;
 use crate::body::{CacheBody, Payload};
 use crate::model::reason::Reason;
 use crate::model::status::CacheStatus;
@@ -20,7 +22,12 @@ use crate::model::status::CacheStatus;
 /// The response future of a [`CacheService`](crate::CacheService) around `S`, for a request body `B`.
 #[pin_project]
 #[must_use = "a future does nothing unless it is polled"]
-pub struct ResponseFuture<S: Service<Request<B>>, B>(#[pin] State<S, B>);
+pub struct ResponseFuture<S: Service<Request<B>>, B> {
+    #[pin]
+    state: State<S, B>,
+    /// The route, if it hides any header.
+    hiding: Option<Arc<Route>>,
+}
 
 #[pin_project(project = StateProjection)]
 enum State<S: Service<Request<B>>, B> {
@@ -40,15 +47,19 @@ enum State<S: Service<Request<B>>, B> {
 
 impl<S: Service<Request<B>>, B> ResponseFuture<S, B> {
     pub(super) fn ready(response: Response<Payload>) -> Self {
-        Self(State::Ready(Some(response)))
+        Self { state: State::Ready(Some(response)), hiding: None }
     }
 
     pub(super) fn slow(answer: impl Future<Output = Answer<S::Error>> + Send + 'static) -> Self {
-        Self(State::Slow(answer.boxed()))
+        Self { state: State::Slow(answer.boxed()), hiding: None }
+    }
+
+    pub(super) fn hiding(self, route: Option<&Arc<Route>>) -> Self {
+        Self { hiding: route.cloned(), ..self }
     }
 
     pub(super) fn bypass(call: Oneshot<S, Request<B>>, reason: Reason, write: Option<Box<Write>>) -> Self {
-        Self(State::Bypass { call, reason, write })
+        Self { state: State::Bypass { call, reason, write }, hiding: None }
     }
 }
 
@@ -59,8 +70,9 @@ where
     type Output = Result<Response<CacheBody<ResB>>, S::Error>;
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let mut state = self.project().0;
-        let response = loop {
+        let this = self.project();
+        let mut state = this.state;
+        let mut response = loop {
             match state.as_mut().project() {
                 StateProjection::Ready(response) => {
                     break response.take().map(|response| response.map(CacheBody::handled));
@@ -88,6 +100,9 @@ where
                 }
             }
         };
+        if let (Some(route), Some(response)) = (this.hiding, &mut response) {
+            route.policy.responses.hide(response.headers_mut());
+        }
         // Only a future that is polled again after it has finished has no response left.
         response.map_or(Poll::Pending, |response| Poll::Ready(Ok(response)))
     }

@@ -5,18 +5,19 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
 use http::request::Parts;
-use http::uri::Authority;
+use http::uri::{Authority, PathAndQuery};
 use http::{HeaderMap, StatusCode, Uri};
 use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
 
-use super::policy::Route;
+use super::policy::{Route, WritePurge};
 use super::request::BodyDigest;
 use crate::common::grpc;
-use crate::http::key;
 use crate::http::rules::invalidation;
+use crate::http::{key, targets};
 use crate::model::ids::Mark;
-use crate::purge::targets::write_target;
+use crate::model::key::Key;
+use crate::purge::targets::{Host, query_digest, write_target};
 
 /// A write that was cancelled may still commit, so its path is purged once more after this long.
 const TIME_TO_COMMIT: Duration = Duration::from_secs(5);
@@ -43,6 +44,8 @@ pub(super) struct Write {
     route: Arc<Route>,
     uri: Uri,
     hosts: Vec<Authority>,
+    /// Under [`WritePurge::Url`], the host and the partition.
+    place: Option<(Host, Key)>,
     is_under_way: bool,
     is_harmless: IsHarmless,
 }
@@ -56,8 +59,12 @@ impl Write {
         (route.policy.purge_on_write && !is_read() && !is_grpc()).then(|| {
             let uri = key::full_uri(request).clone();
             let hosts = invalidation::hosts(&uri, &request.headers);
+            let place = (route.policy.write_purge == WritePurge::Url).then(|| {
+                let host = targets::hosts(request, &route.policy).pop().unwrap_or(Host::ANY);
+                (host, targets::partition(request, &route.policy))
+            });
             let is_harmless = request.extensions.get_or_insert_default::<IsHarmless>().clone();
-            Box::new(Self { route: Arc::clone(route), uri, hosts, is_under_way: false, is_harmless })
+            Box::new(Self { route: Arc::clone(route), uri, hosts, place, is_under_way: false, is_harmless })
         })
     }
 
@@ -72,13 +79,28 @@ impl Write {
     ) -> Option<impl Future<Output = ()> + use<>> {
         self.is_under_way = false;
         let (status, headers) = response.filter(|_| !self.is_harmless.get())?;
-        let paths = invalidation::changed_paths(&self.uri, &self.hosts, status, headers);
-        let marks: Vec<Mark> = paths.iter().map(|path| mark(path)).collect();
+        let changed = invalidation::changed_targets(&self.uri, &self.hosts, status, headers);
+        let mut marks: Vec<Mark> = changed.iter().map(|target| self.mark(target)).collect();
+        marks.sort_unstable_by_key(|mark| mark.target.0);
+        marks.dedup();
         (!marks.is_empty()).then_some(async move {
             if let Err(error) = self.route.node.purge(marks).await {
                 tracing::debug!(%error, path = self.uri.path(), "a write's purge is held until Redis is back");
             }
         })
+    }
+
+    fn mark(&self, path_and_query: &str) -> Mark {
+        let ((path, query), policy) =
+            (path_and_query.split_once('?').unwrap_or((path_and_query, "")), &self.route.policy);
+        let Some((host, partition)) = &self.place else {
+            return Mark { target: write_target(path), soft: policy.write_purge == WritePurge::SoftPath };
+        };
+        let query = query_digest(policy.keyed_query(query).into_iter());
+        Mark {
+            target: host.url_target(path, query, partition.bytes()),
+            soft: policy.fill.lifetimes.strategy.is_warmed_only(),
+        }
     }
 }
 
@@ -87,7 +109,8 @@ impl Drop for Write {
         if !self.is_under_way || self.is_harmless.get() {
             return;
         }
-        let (marks, node) = ([mark(self.uri.path())], Arc::downgrade(&self.route.node));
+        let own = self.uri.path_and_query().map_or("/", PathAndQuery::as_str);
+        let (marks, node) = ([self.mark(own)], Arc::downgrade(&self.route.node));
         self.route.node.purge_unawaited(&marks);
         if let (Ok(runtime), Ok(place)) = (Handle::try_current(), SECOND_PURGES.try_acquire()) {
             runtime.spawn(async move {
@@ -97,8 +120,4 @@ impl Drop for Write {
             });
         }
     }
-}
-
-fn mark(path: &str) -> Mark {
-    Mark { target: write_target(path), soft: false }
 }

@@ -11,7 +11,7 @@ use http::{HeaderMap, Uri};
 use super::extensions::FullUri;
 use super::rules::forwarded::{self, Claim};
 use super::rules::query::QueryFilter;
-use super::rules::vary;
+use super::rules::{cookies, vary};
 use crate::common::header_names::{FORWARDED_HOST, FORWARDED_PROTO};
 use crate::model::entry::Vary;
 use crate::model::key::{Field, Key};
@@ -24,6 +24,7 @@ pub(crate) struct KeyRules {
     pub(crate) ignore_host: bool,
     pub(crate) query: QueryFilter,
     pub(crate) partitions: Vec<Partition>,
+    pub(crate) cookies: Vec<String>,
 }
 
 /// Writes a request's partition into the key, and says whether it has one.
@@ -84,6 +85,10 @@ pub(super) fn of_url(request: &Parts, rules: &KeyRules) -> Key {
 
 /// Adds the partitions of `rules`, which may be an outer layer's. Returns whether one of them names a user.
 pub(super) fn partition(key: &mut Key, request: &Parts, rules: &KeyRules) -> bool {
+    if !rules.cookies.is_empty() {
+        // Even when empty, it keeps apart what was stored before the setting was made.
+        key.put(Field::Cookies, &cookies::chosen(&rules.cookies, &request.headers).join(&b';'));
+    }
     let names_user = |partition: &Partition| (partition.write)(request, key) && partition.identifies_user;
     rules.partitions.iter().map(names_user).fold(false, |any, names_user| any | names_user)
 }
@@ -157,6 +162,14 @@ fn put_query(key: &mut Key, uri: &Uri, filter: &QueryFilter) {
 /// A nested router strips its prefix from the URI, so `/a/x` and `/b/x` would collide.
 pub(crate) fn full_uri(request: &Parts) -> &Uri {
     uri_before_routing(request).unwrap_or(&request.uri)
+}
+
+/// The request's own, and each copy that a router has left in it.
+pub(super) fn for_each_uri(request: &mut Parts, change: impl Fn(&mut Uri)) {
+    change(&mut request.uri);
+    request.extensions.get_mut().into_iter().for_each(|FullUri(uri)| change(uri));
+    #[cfg(feature = "axum")]
+    request.extensions.get_mut().into_iter().for_each(|axum::extract::OriginalUri(uri)| change(uri));
 }
 
 /// `None` outside a router.

@@ -3,6 +3,7 @@
 pub(crate) mod admit;
 pub(crate) mod arrival;
 pub(crate) mod by_body;
+mod encodings;
 pub(crate) mod extensions;
 pub(crate) mod fetch;
 pub(crate) mod future;
@@ -22,4 +23,5 @@ mod slices;
 mod source;
 mod status;
 mod stream;
+pub(crate) mod targets;
 pub(crate) mod twin;

@@ -62,15 +62,19 @@ impl Nesting {
     }
 
     pub(super) fn is_bypassed(&self) -> bool {
-        self.outer.iter().any(|layer| layer.route.policy.bypass_if.any(&layer.request))
+        self.outer.iter().any(|layer| layer.route.policy.bypasses(&layer.request))
     }
 
     /// Returns whether an outer layer's partition names a user.
+    pub(super) fn partition(&self, key: &mut Key) -> bool {
+        self.outer
+            .iter()
+            .fold(false, |any, layer| any | key::partition(key, &layer.request, &layer.route.policy.key))
+    }
+
+    /// The same, for a request's whole key.
     pub(super) fn narrow(&self, key: &mut Key) -> bool {
-        let mut per_user = false;
-        for layer in &self.outer {
-            per_user |= key::partition(key, &layer.request, &layer.route.policy.key);
-        }
+        let per_user = self.partition(key);
         // It keeps an inner layer from waiting for the lease that an outer one holds.
         if self.depth > 0 {
             key.put(Field::Depth, &[self.depth]);

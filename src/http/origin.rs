@@ -102,7 +102,8 @@ impl<E> Origin<E> {
         };
         Nesting::descend(&request.route, &mut head);
         let (response, inherited) = inherit::collect(async { service.call(head).await }).await;
-        let (head, body) = response?.into_parts();
+        let (mut head, body) = response?.into_parts();
+        request.route.policy.responses.strip(&mut head);
         Ok(Reply { head, body, start, inherited })
     }
 

@@ -1,4 +1,4 @@
-//! A layer's settings, as plain data. `layer.rs` documents each.
+//! A layer's settings, as plain data. `layer/` documents each.
 
 use std::fmt;
 use std::sync::Arc;
@@ -7,9 +7,12 @@ use std::time::Duration;
 
 use http::request::Parts;
 
-use super::key::KeyRules;
+use super::key::{self, KeyRules};
+use super::rules::cookies;
 use super::rules::credentials::Credentials;
 use super::rules::failure::Pauses;
+use super::rules::response::ResponseRules;
+use super::rules::rewrite::Rewrites;
 use crate::common::defaults;
 use crate::engine::{FillPolicy, Node};
 
@@ -32,6 +35,12 @@ pub(crate) struct Policy {
     pub(crate) store_private: bool,
     pub(crate) honor_client_no_cache: bool,
     pub(crate) purge_on_write: bool,
+    pub(crate) write_purge: WritePurge,
+    pub(crate) rewrites: Rewrites,
+    pub(crate) responses: ResponseRules,
+    pub(crate) redirect_ttl: Duration,
+    pub(crate) force_stale: bool,
+    pub(crate) bypass_cookies: Vec<String>,
     pub(crate) max_body: usize,
     /// Zero is off.
     pub(crate) slice: usize,
@@ -52,6 +61,12 @@ impl Default for Policy {
             store_private: false,
             honor_client_no_cache: false,
             purge_on_write: defaults::PURGE_ON_WRITE,
+            write_purge: WritePurge::Path,
+            rewrites: Rewrites::default(),
+            responses: ResponseRules::default(),
+            redirect_ttl: Duration::ZERO,
+            force_stale: false,
+            bypass_cookies: Vec::new(),
             max_body: defaults::MAX_BODY,
             slice: 0,
             heuristic_ttl: Duration::ZERO,
@@ -75,8 +90,48 @@ impl Policy {
 
     /// Whether a layer inside this one has anything to take from it.
     pub(crate) fn binds_inner_layers(&self) -> bool {
-        !self.key.partitions.is_empty() || !self.bypass_if.0.is_empty() || self.credentials.names_any()
+        let partitions = !self.key.partitions.is_empty() || !self.key.cookies.is_empty();
+        partitions
+            || !self.bypass_if.0.is_empty()
+            || !self.bypass_cookies.is_empty()
+            || self.credentials.names_any()
     }
+
+    #[inline]
+    pub(crate) fn bypasses(&self, request: &Parts) -> bool {
+        let has_cookie =
+            || cookies::pairs(&request.headers).any(|pair| cookies::may_hold(&self.bypass_cookies, pair));
+        (!self.bypass_cookies.is_empty() && has_cookie()) || self.bypass_if.any(request)
+    }
+
+    /// Call it before anything else looks at the request.
+    #[inline]
+    pub(crate) fn rewrite(&self, request: &mut Parts) {
+        let heeded = [&*self.bypass_cookies, &self.key.cookies, &self.credentials.cookies];
+        self.rewrites.apply_to_headers(&mut request.headers, heeded);
+        if self.rewrites.changes_query() {
+            key::for_each_uri(request, |uri| self.rewrites.apply_to_uri(uri));
+        }
+    }
+
+    /// The pairs of a query that would be in the key.
+    pub(crate) fn keyed_query<'a>(&self, query: &'a str) -> Vec<&'a str> {
+        let mut pairs = self.rewrites.query(query);
+        pairs.retain(|pair| self.key.query.keeps(pair));
+        pairs
+    }
+}
+
+/// What a successful write purges. See [`CacheLayer::write_purge`](crate::CacheLayer::write_purge).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum WritePurge {
+    /// The path, with all its hosts, queries and partitions.
+    Path,
+    /// The same, but the entries are only marked as expired.
+    SoftPath,
+    /// Only the entries with the same host, path, query and partition.
+    Url,
 }
 
 type Predicate = dyn Fn(&Parts) -> bool + Send + Sync;

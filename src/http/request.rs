@@ -76,7 +76,8 @@ fn was_shared_laxly(entry: &Entry<StoredResponse>, policy: &Policy, request: &Pa
         return false;
     }
     let was_lax = (heeds_credentials && provenance::had_credentials(provenance, &policy.credentials))
-        || provenance::ignored_too_much(provenance, &policy.key.query);
+        || provenance::ignored_too_much(provenance, &policy.key.query)
+        || provenance::overruled_too_much(provenance, &policy.responses);
     if !was_lax {
         entry.local.vetted_by.store(policy.id, Relaxed);
     }

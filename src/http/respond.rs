@@ -109,7 +109,9 @@ pub(crate) fn from_entry(
 ) -> Response<Payload> {
     let now = request.route.node.clock.now();
     let mut response = present(entry, &request.route, &request.head, request.profile, now);
-    status.with_ttl(&entry.meta.life, now).attach_to(&mut response);
+    status
+        .with_ttl(&entry.meta.life, now)
+        .attach_with_vary(&mut response, &request.route.policy.responses.ignored_vary);
     response
 }
 
@@ -140,7 +142,7 @@ pub(crate) fn to_leader(
     });
     *response.version_mut() = fetch.head.version;
     *response.extensions_mut() = std::mem::take(&mut fetch.head.extensions);
-    status.attach_to(&mut response);
+    status.attach_with_vary(&mut response, &route.policy.responses.ignored_vary);
     response
 }
 

@@ -17,10 +17,11 @@ use super::nesting::Nesting;
 use super::origin::origin;
 use super::policy::Route;
 use super::source::Http;
-use super::{pass, respond};
+use super::{encodings, pass, respond};
 use crate::body::CacheBody;
 use crate::engine;
 use crate::model::reason::Reason;
+use crate::warm::Warming;
 
 /// Caches the responses of the service `S`. See [`CacheLayer`](crate::CacheLayer).
 ///
@@ -50,10 +51,20 @@ where
     }
 
     fn call(&mut self, request: Request<ReqB>) -> Self::Future {
-        let (head, body) = request.into_parts();
+        let ((mut head, body), policy) = (request.into_parts(), &self.route.policy);
+        policy.rewrite(&mut head);
+        let hiding = (!policy.responses.hidden.is_empty()).then_some(&self.route);
         let is_empty = body.is_end_stream() || body.size_hint().exact() == Some(0);
-        match arrive(&self.route, head, is_empty) {
-            Arrival::Hit(response) => ResponseFuture::ready(response),
+        if !policy.rewrites.encodings.is_empty() && is_empty && head.extensions.get::<Warming>().is_some() {
+            let origin = origin(self.inner.clone(), body);
+            return ResponseFuture::slow(encodings::warm_each(Arc::clone(&self.route), head, origin))
+                .hiding(hiding);
+        }
+        let future = match arrive(&self.route, head, is_empty) {
+            Arrival::Hit(mut response) => {
+                policy.responses.hide(response.headers_mut());
+                return ResponseFuture::ready(response);
+            }
             Arrival::Absent => ResponseFuture::ready(respond::refusal(Reason::Absent, None)),
             Arrival::Miss(miss) => {
                 let origin = origin(self.inner.clone(), body);
@@ -77,7 +88,8 @@ where
                     write,
                 )
             }
-        }
+        };
+        future.hiding(hiding)
     }
 }
 

@@ -11,11 +11,11 @@ use super::origin::{Answer, Origin};
 use super::request::{CacheRequest, ResponseSource};
 use super::rules::{slices, verdict};
 use super::slices::File;
-use super::{key, load, pass, respond, twin};
+use super::{key, load, pass, respond, targets, twin};
 use crate::body::Payload;
 use crate::engine::fill::Fill;
 use crate::engine::{Caller, FillOutcome, FillPolicy, Loaded, Node, Source};
-use crate::model::entry::{Entry, Vary};
+use crate::model::entry::{Entry, Scope, Vary};
 use crate::model::expiry::Class;
 use crate::model::key::Key;
 use crate::model::reason::Reason;
@@ -120,6 +120,10 @@ impl<E: Send + 'static> Source for Http<E> {
     fn can_use_unfinished(&self, response: &StoredResponse) -> bool {
         let CacheRequest { head, profile, .. } = &self.request;
         response.body.length().is_some() || !(profile.range || head.version <= Version::HTTP_10)
+    }
+
+    fn complete(&self, scope: &mut Scope) {
+        targets::complete(scope, &self.request.head, &self.request.route.policy);
     }
 
     fn vary_by(&self, key: &mut Key, vary: &Vary) {

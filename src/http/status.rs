@@ -3,11 +3,12 @@
 use std::io::Write;
 use std::sync::LazyLock;
 
-use http::{HeaderValue, Response};
+use http::{HeaderName, HeaderValue, Response};
 
+use super::rules::vary;
 use crate::common::header_names::CACHE_STATUS;
 use crate::model::reason::Reason;
-use crate::model::status::CacheStatus;
+use crate::model::status::{CacheStatus, Forward};
 
 /// Above the sum of every part at its longest.
 const LONGEST_HEADER: usize = 128;
@@ -26,6 +27,21 @@ impl CacheStatus {
         }
         if let Some(value) = self.to_header() {
             // A map that is full keeps its headers; the extension still tells.
+            let _ = response.headers_mut().try_append(&CACHE_STATUS, value);
+        }
+        response.extensions_mut().insert(self);
+    }
+
+    /// The same, and after a miss for want of a variant it names the headers that choose one.
+    pub(super) fn attach_with_vary<B>(self, response: &mut Response<B>, ignored: &[HeaderName]) {
+        let is_due = self.forward == Some(Forward::VaryMiss) && response.extensions().get::<Self>().is_none();
+        let names = is_due
+            .then(|| vary::names(response.headers(), ignored).ok())
+            .flatten()
+            .filter(|names| !names.is_empty());
+        let Some(names) = names else { return self.attach_to(response) };
+        let names: Vec<_> = names.iter().map(HeaderName::as_str).collect();
+        if let Ok(value) = HeaderValue::try_from(format!("{self}; vary=\"{}\"", names.join(" "))) {
             let _ = response.headers_mut().try_append(&CACHE_STATUS, value);
         }
         response.extensions_mut().insert(self);

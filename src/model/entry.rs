@@ -13,6 +13,9 @@ use super::chunk::Chunks;
 use super::ids::{Digest, Stamp, Target};
 use super::time::Timestamp;
 
+/// An entry with more purge targets keeps them sorted.
+pub(crate) const MANY_TARGETS: usize = 64;
+
 /// The request headers that choose among a URL's variants, sorted.
 pub(crate) type Vary = Arc<[HeaderName]>;
 
@@ -31,7 +34,10 @@ impl<C> Entry<C> {
     }
 
     /// `born` is the purge mirror's version before the origin was called.
-    pub(crate) fn filled(meta: Metadata, content: C, born: u64) -> Self {
+    pub(crate) fn filled(mut meta: Metadata, content: C, born: u64) -> Self {
+        if meta.scope.targets.len() > MANY_TARGETS {
+            meta.scope.targets.sort_unstable_by_key(|target| target.0);
+        }
         let stored_sequence = meta.scope.stamp.sequence.into();
         let local = LocalState { born, stored_sequence, draw: fastrand::f64(), ..LocalState::default() };
         Self { meta, content, local }

@@ -178,6 +178,11 @@ pub(crate) fn keep_for(
     }
 }
 
+/// Whether a store that lacks the entry has probably dropped it on purpose.
+pub(crate) fn was_left_idle(meta: &Metadata, lifetimes: &Lifetimes, now: Timestamp) -> bool {
+    !meta.warmed && lifetimes.strategy.idle_limit().is_some_and(|idle| now >= meta.life.fresh_until + idle)
+}
+
 /// How long a stale entry's stay is extended when somebody asks for it.
 pub(crate) fn keep_when_asked(life: &Life, lifetimes: &Lifetimes) -> Option<Duration> {
     lifetimes

@@ -30,6 +30,7 @@ pub(crate) enum Field {
     ContentEncoding = 18,
     Chunk = 19,
     Slice = 20,
+    Cookies = 21,
     ValueName = 32,
     ValueKey = 33,
     ValueKeyDigest = 34,

@@ -1,9 +1,9 @@
 //! What a node knows of the purge log, and what that says about an entry's stamp. It has no lock and no clock.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 
 use super::targets::{DISTRUST, EVERYTHING};
-use crate::model::entry::Scope;
+use crate::model::entry::{MANY_TARGETS, Scope};
 use crate::model::ids::{LogPosition, Mark, Stamp, Target};
 use crate::model::time::Timestamp;
 
@@ -92,11 +92,34 @@ pub(super) struct PastEpoch {
     pub(super) ended_at: Timestamp,
 }
 
+/// The latest purges in order, so that an entry with many tags need not look up each of them after every purge.
+#[derive(Debug, Default)]
+pub(super) struct Recent {
+    /// It has all that came after this sequence number.
+    after: u64,
+    targets: VecDeque<(u64, Target)>,
+}
+
+impl Recent {
+    const MOST: usize = 1024;
+
+    pub(super) fn after(sequence: u64) -> Self {
+        Self { after: sequence, targets: VecDeque::new() }
+    }
+
+    pub(super) fn extend(&mut self, marks: &[(Mark, u64)]) {
+        self.targets.extend(marks.iter().map(|(mark, sequence)| (*sequence, mark.target)));
+        let dropped = self.targets.drain(..self.targets.len().saturating_sub(Self::MOST));
+        self.after = dropped.map(|(sequence, _)| sequence).fold(self.after, u64::max);
+    }
+}
+
 #[derive(Debug, Default)]
 pub(super) struct Log {
     pub(super) position: LogPosition,
     pub(super) floor: u64,
     pub(super) marks: Table,
+    pub(super) recent: Recent,
     pub(super) gap: Option<Gap>,
     /// Oldest first.
     pub(super) past: Vec<PastEpoch>,
@@ -106,6 +129,24 @@ pub(super) struct Log {
 }
 
 impl Log {
+    /// A short cut for an entry, whose targets are sorted if they are many. `false` proves nothing.
+    pub(super) fn has_spared(&self, scope: &Scope, stamp: Stamp) -> bool {
+        let (head, Recent { after, targets }) = (self.position.stamp, &self.recent);
+        let reaches = |target: &Target| {
+            [scope.written, *EVERYTHING].contains(target)
+                || scope.targets.binary_search_by_key(&target.0, |own| own.0).is_ok()
+        };
+        scope.targets.len() > MANY_TARGETS
+            && (self.gap.is_none() && self.unsent.0.is_empty() && self.overflowed.is_none())
+            && (stamp.epoch == head.epoch
+                && (self.floor.max(*after)..=head.sequence).contains(&stamp.sequence))
+            && !targets
+                .iter()
+                .rev()
+                .take_while(|(sequence, _)| *sequence > stamp.sequence)
+                .any(|(_, target)| reaches(target))
+    }
+
     /// The scope's own marks have been looked up for a gap that ends at `vouched`.
     pub(super) fn judge(&self, scope: &Scope, stamp: Stamp, born: u64, vouched: u64) -> Validity {
         let head = self.position.stamp;

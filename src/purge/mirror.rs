@@ -6,7 +6,7 @@ use std::time::Duration;
 use parking_lot::RwLock;
 
 pub(crate) use super::log::Validity;
-use super::log::{Gap, Log, PastEpoch, Table};
+use super::log::{Gap, Log, PastEpoch, Recent, Table};
 use super::targets::DISTRUST;
 use crate::common::defaults::TRUST_WITHOUT_REDIS as USUAL_TRUST;
 use crate::model::entry::{Entry, Scope};
@@ -120,7 +120,11 @@ impl Mirror {
         if let Some([past, ..]) = log.since(stamp.epoch) {
             local.orphaned.get_or_init(|| past.confirmed_at..past.ended_at);
         }
-        let validity = log.judge(&entry.meta.scope, stamp, local.born, local.vouched.load(SeqCst));
+        let validity = if log.has_spared(&entry.meta.scope, stamp) {
+            Validity::Current
+        } else {
+            log.judge(&entry.meta.scope, stamp, local.born, local.vouched.load(SeqCst))
+        };
         if validity == Validity::Current {
             local.sequence.store(log.position.stamp.sequence, SeqCst);
             local.epoch.store(log.position.stamp.epoch, SeqCst);
@@ -227,6 +231,11 @@ impl Mirror {
         if reply.position != reply.head {
             log.gap =
                 Some(Gap { after: log.gap.map_or(reply.position, |gap| gap.after), until: head.sequence });
+        }
+        if head.epoch == was.epoch && log.gap.is_none() {
+            log.recent.extend(&reply.marks);
+        } else {
+            log.recent = Recent::after(head.sequence);
         }
         // Pruning reads the whole table, so it waits until there is much to gain.
         if log.marks.0.len() > LOG_CAP + LOG_CAP / 4 || reply.floor >> 15 != log.floor >> 15 {

@@ -8,10 +8,12 @@ pub(crate) mod sync;
 pub(crate) mod tags;
 pub(crate) mod targets;
 
+use http::uri::Authority;
+
 use self::tags::separates_tags;
-use self::targets::{EVERYTHING, path_target, prefix_target, tag_target};
+use self::targets::{EVERYTHING, Host, path_target, prefix_target, query_digest, tag_target};
 use crate::error::PurgeError;
-use crate::model::ids::Mark;
+use crate::model::ids::{Digest, Mark};
 
 /// The entries that [`Cache::purge`](crate::Cache::purge) removes.
 ///
@@ -36,6 +38,12 @@ enum Subject {
     Path(String),
     Prefix(String),
     Tag(String),
+    /// Only a digest of the query, since that may hold a token and a purge is logged.
+    Url {
+        without_query: String,
+        query: Option<Digest>,
+    },
+    Host(String),
     All,
 }
 
@@ -55,9 +63,30 @@ impl Purge {
         Self { subject: Subject::Prefix(prefix.into()), soft: false }
     }
 
-    /// Every response that had this tag in `Surrogate-Key` or in [`Tags`](crate::Tags).
+    /// Every response that had this tag in `Surrogate-Key`, in a [`tag_header`](crate::CacheLayer::tag_header) or in [`Tags`](crate::Tags).
     pub fn tag(tag: impl Into<String>) -> Self {
         Self { subject: Subject::Tag(tag.into()), soft: false }
+    }
+
+    /// One URL, such as `https://shop.test/shops?page=2`, with both schemes and all its partitions and variants. The port and
+    /// the order of parameters do not matter.
+    ///
+    /// If the URL may have parameters that a layer strips or leaves out of its key, use
+    /// [`CacheLayer::url_purge`](crate::CacheLayer::url_purge).
+    pub fn url(url: impl AsRef<str>) -> Self {
+        Self::filtered_url(url.as_ref(), |query| query.split('&').collect())
+    }
+
+    pub(crate) fn filtered_url(url: &str, pairs_of: impl FnOnce(&str) -> Vec<&str>) -> Self {
+        let url = url.trim().split('#').next().unwrap_or_default();
+        let (without_query, query) = url.split_once('?').unwrap_or((url, ""));
+        let query = query_digest(pairs_of(query).into_iter());
+        Self { subject: Subject::Url { without_query: without_query.into(), query }, soft: false }
+    }
+
+    /// Every response for one host, such as `shop.test`, on any port.
+    pub fn host(host: impl Into<String>) -> Self {
+        Self { subject: Subject::Host(host.into()), soft: false }
     }
 
     /// Everything in the namespace.
@@ -71,15 +100,43 @@ impl Purge {
         Self { soft: true, ..self }
     }
 
-    pub(crate) fn mark(&self) -> Result<Mark, PurgeError> {
-        let target = match &self.subject {
-            Subject::Path(path) => path_target(typed_path(path)?),
-            Subject::Prefix(prefix) => prefix_target(typed_prefix(prefix)?),
-            Subject::Tag(tag) => tag_target(typed_tag(tag)?.as_bytes()),
-            Subject::All => *EVERYTHING,
+    pub(crate) fn marks(&self) -> Result<Vec<Mark>, PurgeError> {
+        let targets = match &self.subject {
+            Subject::Path(path) => vec![path_target(typed_path(path)?)],
+            Subject::Prefix(prefix) => vec![prefix_target(typed_prefix(prefix)?)],
+            Subject::Tag(tag) => vec![tag_target(typed_tag(tag)?.as_bytes())],
+            Subject::Url { without_query, query } => {
+                let (host, path) = typed_url(without_query)?;
+                [host, Host::ANY].map(|host| host.url_target(path, *query, &[])).into()
+            }
+            Subject::Host(host) => [typed_host(host)?, Host::ANY].map(|host| host.target()).into(),
+            Subject::All => vec![*EVERYTHING],
         };
-        Ok(Mark { target, soft: self.soft })
+        Ok(targets.into_iter().map(|target| Mark { target, soft: self.soft }).collect())
     }
+}
+
+fn typed_url(typed: &str) -> Result<(Host, &str), PurgeError> {
+    let is_http =
+        |(scheme, _): &(&str, &str)| ["http", "https"].iter().any(|known| scheme.eq_ignore_ascii_case(known));
+    let Some((_, rest)) = typed.split_once("://").filter(is_http) else {
+        return Err(PurgeError::Invalid(format!("{typed:?} is not a URL such as http://shop.test/shops/1")));
+    };
+    let (host, path) = rest.find('/').map_or((rest, "/"), |slash| rest.split_at(slash));
+    Ok((typed_host(host)?, typed_path(path)?))
+}
+
+fn typed_host(typed: &str) -> Result<Host, PurgeError> {
+    if typed.contains('@') {
+        return Err(PurgeError::Invalid("a host cannot have a user or a password".into()));
+    }
+    let authority = typed
+        .trim()
+        .parse::<Authority>()
+        .ok()
+        .filter(|it| !it.host().is_empty() && !typed.contains(['*', ',', '(']));
+    let wrong = || PurgeError::Invalid(format!("{typed:?} is not one host in ASCII, such as shop.test"));
+    authority.as_ref().map(Host::new).ok_or_else(wrong)
 }
 
 fn typed_path(typed: &str) -> Result<&str, PurgeError> {
@@ -120,7 +177,7 @@ mod tests {
     use super::*;
 
     fn covers(purge: Purge, path: &str) -> bool {
-        targets_of_path(path).contains(&purge.mark().unwrap().target)
+        targets_of_path(path).contains(&purge.marks().unwrap()[0].target)
     }
 
     #[test]
@@ -163,11 +220,17 @@ mod tests {
             Purge::prefix("/shops/*"),
             Purge::prefix("/shops/*/menu"),
             Purge::prefix("/shops?page="),
+            Purge::url("/shops/1"),
+            Purge::url("http://shop.test/.*"),
+            Purge::url("http://user:secret@shop.test/"),
+            Purge::host("https://shop.test"),
+            Purge::host("*.shop.test"),
+            Purge::host(""),
             Purge::tag(" "),
             Purge::tag("a b"),
         ];
         for purge in purges {
-            assert!(matches!(purge.mark(), Err(PurgeError::Invalid(_))), "{purge:?}");
+            assert!(matches!(purge.marks(), Err(PurgeError::Invalid(_))), "{purge:?}");
         }
     }
 }

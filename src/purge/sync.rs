@@ -30,7 +30,7 @@ const EPOCH_STORM: (usize, Duration) = (8, Duration::from_secs(10));
 /// Callers waiting for a sync. One more fails at once, and its purge is held for later.
 const MAX_PENDING: usize = 65_536;
 
-/// A caller has at most three marks, so a batch leaves room in a page for the backlog.
+/// Callers that share a sync. Most have few marks, which leaves room in a page for the backlog.
 const BATCH: usize = SYNC_PAGE / 4;
 
 /// Where a sync left the log, and when that was on the store's own clock.
@@ -153,9 +153,15 @@ impl PurgeLog {
     async fn work_off(&self, batch: Vec<PendingSync>) {
         let marks: Vec<Mark> = batch.iter().flat_map(|caller| &caller.marks).copied().collect();
         let seen = batch.iter().map(|caller| caller.seen).max().unwrap_or_default();
-        let backlog = || self.mirror.backlog(SYNC_PAGE.saturating_sub(marks.len()));
+        let backlog = || self.mirror.backlog(SYNC_PAGE.saturating_sub(marks.len()).max(BATCH));
 
-        let mut result = self.sync(&marks, &backlog(), seen).await;
+        let mut pages = marks.chunks(SYNC_PAGE);
+        let mut result = self.sync(pages.next().unwrap_or_default(), &backlog(), seen).await;
+        while result.is_ok()
+            && let Some(page) = pages.next()
+        {
+            result = self.sync(page, &Backlog::default(), seen).await;
+        }
         if result.is_err() {
             self.mirror.hold(&marks, self.clock.now());
         }

@@ -1,7 +1,7 @@
 //! Tags that a handler gives its response.
 
 /// Tags on one response. With more it is not stored, since a dropped tag would dodge its purge.
-pub(crate) const MAX_TAGS: usize = 256;
+pub(crate) const MAX_TAGS: usize = 8192;
 
 /// A response extension that tags the entry for [`Purge::tag`](crate::Purge::tag), without sending a header.
 ///
@@ -15,7 +15,7 @@ pub(crate) const MAX_TAGS: usize = 256;
 pub struct Tags(Vec<String>);
 
 impl Tags {
-    /// Collects the tags. A response with over 256 is not stored.
+    /// Collects the tags. A response with over 8,192 is not stored.
     pub fn new(tags: impl IntoIterator<Item = impl Into<String>>) -> Self {
         Self(tags.into_iter().map(Into::into).collect())
     }

@@ -2,6 +2,7 @@
 
 use std::sync::LazyLock;
 
+use http::uri::Authority;
 use percent_encoding::percent_decode_str;
 
 use crate::model::ids::{Digest, Target};
@@ -33,6 +34,38 @@ pub(crate) fn write_target(path: &str) -> Target {
 
 pub(crate) fn tag_target(tag: &[u8]) -> Target {
     target(b't', tag)
+}
+
+/// A host, whatever its letter case and port. The empty one stands for entries that all hosts share.
+pub(crate) struct Host(String);
+
+impl Host {
+    pub(crate) const ANY: Self = Self(String::new());
+
+    pub(crate) fn new(authority: &Authority) -> Self {
+        Self(authority.host().trim_end_matches('.').to_ascii_lowercase())
+    }
+
+    pub(crate) fn target(&self) -> Target {
+        target(b'h', self.0.as_bytes())
+    }
+
+    /// With no partition, it reaches them all.
+    pub(crate) fn url_target(&self, path: &str, query: Option<Digest>, partition: &[u8]) -> Target {
+        let (path, query) = (decode(path), query.map_or([0; 32], |query| query.0));
+        target(
+            b'u',
+            &[self.0.as_bytes(), b"/", &(path.len() as u64).to_be_bytes(), &path, &query, partition].concat(),
+        )
+    }
+}
+
+/// It is the same for every order and encoding of the pairs.
+pub(crate) fn query_digest<'a>(pairs: impl Iterator<Item = &'a str>) -> Option<Digest> {
+    let mut pairs: Vec<_> =
+        pairs.filter(|pair| !pair.is_empty()).map(|pair| decode(&pair.replace('+', " "))).collect();
+    pairs.sort_unstable();
+    (!pairs.is_empty()).then(|| Digest::of(&pairs.join(&b'&')))
 }
 
 /// Of one sliced file, by its key.

@@ -225,7 +225,7 @@ async fn the_subscription_leaves_a_shard_that_dies() {
     until("it is healthy", async || node.stats().redis.state == RedisState::Healthy).await;
     let listens = |shard: &Redis| shard.cli(&["pubsub", "numsub", "shop:events"]).ends_with("\n1");
     assert_eq!(cluster.0.iter().filter(|shard| listens(shard)).count(), 1);
-    cluster.0.retain(|shard| !listens(shard));
+    cluster.0.remove(cluster.0.iter().position(listens).unwrap());
     until("another shard has it", async || cluster.0.iter().any(listens)).await;
 }
 

@@ -125,7 +125,7 @@ async fn tags_add_up(store: Store) {
 
 #[tokio::test(start_paused = true)]
 async fn the_limit_on_tags_is_on_their_sum() {
-    for (total, reason) in [(256, None), (257, Some(Reason::TooManyTags))] {
+    for (total, reason) in [(8192, None), (8193, Some(Reason::TooManyTags))] {
         let tags = |numbers: std::ops::Range<u32>| numbers.map(|number| number.to_string());
         let reply = move |call: &_| Reply::version(call).tagged(tags(0..200)).tagged(tags(200..total));
         assert_eq!(Store::Memory.site(reply).await.get("").await.why(), reason);

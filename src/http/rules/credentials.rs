@@ -2,7 +2,7 @@
 
 use http::header::{HeaderName, HeaderValue};
 
-use super::{pattern, syntax};
+use super::{cookies, syntax};
 use crate::common::header_names::{API_KEY, read_alike};
 
 /// Headers that are credentials under every policy, beside `Cookie`.
@@ -23,6 +23,8 @@ pub(crate) struct Credentials {
     pub headers: Vec<HeaderName>,
     /// If there are any, only these cookies count. A trailing `*` matches a prefix.
     pub cookies: Vec<String>,
+    /// Their values are in the key, so they need not keep a request from sharing.
+    pub keyed_cookies: Vec<String>,
 }
 
 /// The most telling credential of a request.
@@ -48,8 +50,8 @@ impl Credentials {
         } else if name != http::header::COOKIE {
             Credential::None
         } else if self.cookies.is_empty() {
-            Credential::AnyCookie
-        } else if self.has_identity_cookie(value) {
+            if self.are_all_keyed(value) { Credential::None } else { Credential::AnyCookie }
+        } else if cookies::may_hold(&self.cookies, value.as_bytes()) {
             Credential::IdentityCookie
         } else {
             Credential::None
@@ -66,23 +68,18 @@ impl Credentials {
             || self.headers.iter().any(|added| read_alike(added.as_ref(), name))
     }
 
-    /// Lenient parsers trim Unicode spaces from a name.
-    pub(super) fn is_identity_cookie(&self, name: &[u8]) -> bool {
-        !self.cookies.is_empty() && (!name.is_ascii() || pattern::may_be_listed(&self.cookies, name))
+    pub(crate) fn is_identity_cookie(&self, name: &[u8]) -> bool {
+        cookies::may_be_one_of(&self.cookies, name)
     }
 
-    /// Whether any server could find an identity cookie in a `Cookie` line (RFC 6265 4.2).
-    ///
-    /// Lenient parsers also split at commas and spaces. To see a cookie that is not there costs a fill; to
-    /// miss one gives a user's page away.
-    fn has_identity_cookie(&self, line: &HeaderValue) -> bool {
-        let mut cookies = line.as_bytes().split(|byte| b";, \t\"".contains(byte));
-        cookies.any(|cookie| self.is_identity_cookie(syntax::cut(cookie, b'=').0))
+    pub(super) fn are_all_keyed(&self, line: &HeaderValue) -> bool {
+        !self.keyed_cookies.is_empty()
+            && cookies::pairs_in(line.as_bytes()).all(|pair| cookies::may_hold(&self.keyed_cookies, pair))
     }
 }
 
 /// The names in a `Cookie` line, and no piece of a value.
-pub(super) fn cookie_names(line: &HeaderValue) -> impl Iterator<Item = &[u8]> {
+pub(crate) fn cookie_names(line: &HeaderValue) -> impl Iterator<Item = &[u8]> {
     line.as_bytes().split(|byte| b";,".contains(byte)).filter_map(|cookie| {
         let (name, value) = syntax::cut(cookie, b'=');
         value.map(|_| name.trim_ascii()).filter(|name| !name.iter().any(|byte| b" \t\"".contains(byte)))

@@ -12,12 +12,6 @@ pub(crate) fn content_length(headers: &HeaderMap) -> Option<u64> {
     syntax::agreed(lists::list(headers, CONTENT_LENGTH).map(syntax::number))?
 }
 
-/// The tags in `Surrogate-Key`. CDNs differ on whether spaces or commas separate them, so both do.
-pub(crate) fn surrogate_keys(headers: &HeaderMap) -> impl Iterator<Item = &[u8]> {
-    let lines = headers.get_all("surrogate-key").into_iter();
-    lines.flat_map(|line| line.as_bytes().split(|byte| b", \t".contains(byte))).filter(|tag| !tag.is_empty())
-}
-
 /// How an app tells nginx that each byte is wanted as it comes.
 pub(crate) fn forbids_buffering(headers: &HeaderMap) -> bool {
     lists::list(headers, "x-accel-buffering").any(|value| value.eq_ignore_ascii_case(b"no"))

@@ -1,9 +1,9 @@
 //! Which paths a write makes out of date (RFC 9111 4.4).
 
 use http::header::{CONTENT_LOCATION, HOST, HeaderMap, HeaderValue, LOCATION};
-use http::uri::Authority;
+use http::uri::{Authority, PathAndQuery};
 use http::{StatusCode, Uri};
-use url::Url;
+use url::{Position, Url};
 
 use super::forwarded::{self, Claim};
 use crate::common::header_names::FORWARDED_HOST;
@@ -25,8 +25,8 @@ pub(crate) fn hosts(uri: &Uri, request: &HeaderMap) -> Vec<Authority> {
         .collect()
 }
 
-/// The paths to purge after an unsafe request: its own, and those that the response names on the same host.
-pub(crate) fn changed_paths(
+/// The path and query to purge after an unsafe request: its own, and those that the response names on the same host.
+pub(crate) fn changed_targets(
     uri: &Uri,
     hosts: &[Authority],
     status: StatusCode,
@@ -35,25 +35,22 @@ pub(crate) fn changed_paths(
     if !status.is_success() && !status.is_redirection() {
         return Vec::new();
     }
-    let mut paths = vec![uri.path().to_owned()];
+    let own = uri.path_and_query().map_or("/", PathAndQuery::as_str);
+    let mut targets = vec![own.to_owned()];
     for reference in [LOCATION, CONTENT_LOCATION].iter().filter_map(|name| response.get(name)) {
         // Without a host, only relative references can be ours.
         let mut hosts = hosts.iter().map(Authority::as_str).chain(["unknown.invalid"]);
-        if let Some(path) =
-            hosts.find_map(|host| resolve(uri, host, reference)).filter(|path| !paths.contains(path))
-        {
-            paths.push(path);
-        }
+        targets.extend(hosts.find_map(|host| resolve(own, host, reference)));
     }
-    paths
+    targets
 }
 
-/// The path of a reference, unless it leads to another site.
-fn resolve(uri: &Uri, host: &str, reference: &HeaderValue) -> Option<String> {
-    let base = Url::parse(&format!("http://{host}{}", uri.path())).ok()?;
+/// The path and query of a reference, unless it leads to another site.
+fn resolve(own: &str, host: &str, reference: &HeaderValue) -> Option<String> {
+    let base = Url::parse(&format!("http://{host}{own}")).ok()?;
     let target = base.join(str::from_utf8(reference.as_bytes()).ok()?).ok()?;
     (matches!(target.scheme(), "http" | "https") && site(&target) == site(&base))
-        .then(|| target.path().into())
+        .then(|| target[Position::BeforePath..Position::AfterQuery].into())
 }
 
 /// An origin without its scheme or either default port, as TLS may end in front of the cache.

@@ -1,6 +1,7 @@
 //! HTTP as pure functions: no I/O, no locks, and the time is an argument.
 
 mod cache_control;
+pub(crate) mod cookies;
 pub(crate) mod credentials;
 mod date;
 pub(crate) mod failure;
@@ -11,13 +12,16 @@ mod pattern;
 pub(crate) mod provenance;
 pub(crate) mod query;
 pub(crate) mod request;
+pub(crate) mod response;
+pub(crate) mod rewrite;
 pub(crate) mod selection;
 pub(crate) mod slices;
+pub(crate) mod surrogate;
 pub(crate) mod syntax;
 pub(crate) mod terms;
 pub(crate) mod validation;
 pub(crate) mod vary;
+pub(crate) mod verdict;
 
 #[cfg(test)]
 mod tests;
-pub(crate) mod verdict;

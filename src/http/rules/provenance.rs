@@ -1,34 +1,57 @@
 //! What a layer let pass when it shared a response, so that a stricter one can refuse it.
 //!
 //! Settings change while entries stay. An entry therefore keeps the names, and never the values, of all
-//! that its request had and its key left out.
+//! that its request had and its key left out, and of the response headers that were overruled.
 
 use std::collections::BTreeSet;
 
-use http::header::{COOKIE, HeaderMap};
+use http::header::{COOKIE, HeaderMap, HeaderName, VARY};
+use http::response::Parts;
 
 use super::credentials::{self, Credentials};
 use super::query::QueryFilter;
+use super::response::{ResponseRules, Stripped};
+use crate::common::lists;
 use crate::model::entry::Provenance;
 
 // Each line starts with one of these. They are part of the stored format.
 const HEADER: u8 = b'h';
 const COOKIE_NAME: u8 = b'c';
 const PARAMETER: u8 = b'q';
+const STRIPPED: u8 = b's';
+const IGNORED_VARY: u8 = b'v';
+const LIFETIME_HEADER: u8 = b'l';
 
-/// `headers` are the request's, unless its credentials could not matter under any setting.
+/// `request` has its headers, unless its credentials could not matter under any setting.
 pub(crate) fn of<'a>(
-    headers: Option<&'a HeaderMap>,
+    request: Option<(&'a HeaderMap, &Credentials)>,
     ignored_parameters: impl Iterator<Item = &'a [u8]>,
+    (response, rules): (&'a Parts, &'a ResponseRules),
     revalidated: Option<&'a Provenance>,
 ) -> Provenance {
     let mut lines: BTreeSet<_> = revalidated.into_iter().flat_map(read).collect();
     lines.extend(ignored_parameters.map(|name| (PARAMETER, name)));
-    if let Some(headers) = headers {
-        lines.extend(headers.keys().map(|name| (HEADER, name.as_ref())));
-        let cookies = headers.get_all(COOKIE).iter().flat_map(credentials::cookie_names);
-        lines.extend(cookies.map(|name| (COOKIE_NAME, name)));
+    if let Some((headers, credentials)) = request {
+        let unkeyed = || headers.get_all(COOKIE).iter().filter(|line| !credentials.are_all_keyed(line));
+        let names = headers.keys().filter(|name| **name != COOKIE || unkeyed().next().is_some());
+        lines.extend(names.map(|name| (HEADER, name.as_ref())));
+        lines.extend(unkeyed().flat_map(credentials::cookie_names).map(|name| (COOKIE_NAME, name)));
     }
+
+    let stripped = response.extensions.get().into_iter().flat_map(|Stripped(names)| names);
+    lines.extend(stripped.map(|name| (STRIPPED, name.as_ref())));
+    let is_in_vary = |name: &&HeaderName| {
+        lists::list(&response.headers, VARY).any(|it| it.eq_ignore_ascii_case(name.as_ref()))
+    };
+    lines.extend(rules.ignored_vary.iter().filter(is_in_vary).map(|name| (IGNORED_VARY, name.as_ref())));
+    let stated = rules
+        .lifetime_headers
+        .iter()
+        .map(|header| header.name())
+        .filter(|name| response.headers.contains_key(name));
+    let stated: Vec<_> = stated.collect();
+    lines.extend(stated.iter().map(|name| (LIFETIME_HEADER, name.as_ref())));
+
     let mut text = Vec::new();
     for (kind, name) in lines {
         text.extend([&[kind], name, b"\n"].into_iter().flatten());
@@ -54,6 +77,19 @@ pub(crate) fn had_named_credentials(provenance: &Provenance, credentials: &Crede
 /// Whether the key left out a parameter that this filter keeps.
 pub(crate) fn ignored_too_much(provenance: &Provenance, filter: &QueryFilter) -> bool {
     read(provenance).any(|(kind, name)| kind == PARAMETER && filter.keeps_name(name))
+}
+
+/// Whether the response was read more leniently than these rules would read it.
+pub(crate) fn overruled_too_much(provenance: &Provenance, rules: &ResponseRules) -> bool {
+    read(provenance).any(|(kind, name)| {
+        let is_it = |listed: &HeaderName| listed.as_str().as_bytes() == name;
+        match kind {
+            STRIPPED => !rules.stripped.iter().any(is_it),
+            IGNORED_VARY => !rules.ignored_vary.iter().any(is_it),
+            LIFETIME_HEADER => !rules.lifetime_headers.iter().any(|header| is_it(&header.name())),
+            _ => false,
+        }
+    })
 }
 
 fn read(provenance: &Provenance) -> impl Iterator<Item = (u8, &[u8])> {

@@ -6,7 +6,8 @@ use http::StatusCode;
 use http::header::{AGE, CACHE_CONTROL, DATE, EXPIRES, HeaderMap, HeaderName, PRAGMA, SET_COOKIE};
 
 use super::cache_control::{self, CDN_CACHE_CONTROL, Directives, FOREVER};
-use super::{date, syntax, vary};
+use super::response::ResponseRules;
+use super::{date, surrogate, vary};
 use crate::common::content_type::is_endless;
 use crate::common::lists;
 use crate::model::reason::Reason;
@@ -35,7 +36,7 @@ pub(crate) fn read(
     requested_at: SystemTime,
     received_at: SystemTime,
 ) -> Result<Terms, Reason> {
-    read_as(Audience::Everyone, status, headers, requested_at, received_at)
+    read_as(Audience::Everyone, &ResponseRules::default(), status, headers, requested_at, received_at)
 }
 
 /// Who can get the entry.
@@ -48,12 +49,19 @@ pub(crate) enum Audience {
 
 pub(crate) fn read_as(
     audience: Audience,
+    rules: &ResponseRules,
     status: StatusCode,
     headers: &HeaderMap,
     requested_at: SystemTime,
     received_at: SystemTime,
 ) -> Result<Terms, Reason> {
-    let (mut directives, stated) = instructions(headers, received_at);
+    let (mut directives, mut stated) = instructions(headers, received_at);
+    if let Some(own) = rules.lifetime_headers.iter().find_map(|header| header.read(headers, received_at)) {
+        // Only `Cache-Control` can say that signed-in users may share it.
+        let is_banned = directives.private || directives.no_store || directives.no_cache;
+        let public = !is_banned && (directives.public || directives.s_maxage.is_some());
+        (stated, directives) = (own.max_age, Directives { public, ..own });
+    }
     directives.private &= audience == Audience::Everyone;
     check_shareable(status, headers, &directives)?;
 
@@ -72,7 +80,7 @@ pub(crate) fn read_as(
         stale_if_error,
         // `s-maxage` implies `proxy-revalidate` (RFC 9111 5.2.2.10), but a window stated beside it is meant.
         revalidate: never_stale || directives.s_maxage.is_some() || lifetime == Some(Duration::ZERO),
-        vary: vary::names(headers)?,
+        vary: vary::names(headers, &rules.ignored_vary)?,
     })
 }
 
@@ -108,7 +116,7 @@ fn check_shareable(status: StatusCode, headers: &HeaderMap, directives: &Directi
         Err(Reason::Stream)
     } else if directives.private {
         Err(Reason::Private)
-    } else if (directives.no_store && !is_lifted) || refuses_proxies(headers) {
+    } else if (directives.no_store && !is_lifted) || surrogate::refuses(headers) {
         Err(Reason::NoStore)
     } else if headers.contains_key(SET_COOKIE) {
         Err(Reason::SetCookie)
@@ -117,12 +125,6 @@ fn check_shareable(status: StatusCode, headers: &HeaderMap, directives: &Directi
     } else {
         Ok(())
     }
-}
-
-/// How an app tells Varnish and Fastly, or nginx, to store nothing. Their other uses grant nothing here.
-fn refuses_proxies(headers: &HeaderMap) -> bool {
-    Directives::read(headers, HeaderName::from_static("surrogate-control")).no_store
-        || lists::list(headers, "x-accel-expires").any(|seconds| syntax::number(seconds) == Some(0))
 }
 
 /// These depend on the request's range or preconditions, which are not in the key.

@@ -31,7 +31,7 @@ const PREFERENCES: u8 = 3;
 type Preference<'a> = (&'a [u8], u16);
 
 /// The names in a response's `Vary` and those that it implies, sorted and without repeats.
-pub(crate) fn names(response: &HeaderMap) -> Result<Vec<HeaderName>, Reason> {
+pub(crate) fn names(response: &HeaderMap, ignored: &[HeaderName]) -> Result<Vec<HeaderName>, Reason> {
     // An origin that compresses and forgets `Vary` would have us send gzip to clients that cannot read it.
     let mut names = Vec::from_iter(response.contains_key(CONTENT_ENCODING).then_some(ACCEPT_ENCODING));
     // One that echoes `Origin` and forgets it would have us grant one site's access to another.
@@ -39,7 +39,10 @@ pub(crate) fn names(response: &HeaderMap) -> Result<Vec<HeaderName>, Reason> {
         add(&mut names, ORIGIN);
     }
     for member in lists::list(response, VARY) {
-        add(&mut names, HeaderName::from_bytes(member).ok().filter(|name| name != "*").ok_or(Reason::Vary)?);
+        let name = HeaderName::from_bytes(member).ok().filter(|name| name != "*").ok_or(Reason::Vary)?;
+        if !ignored.contains(&name) {
+            add(&mut names, name);
+        }
         if names.len() > MAX_NAMES {
             return Err(Reason::Vary);
         }
@@ -114,6 +117,15 @@ fn preferences<'a>(name: &HeaderName, request: &'a HeaderMap) -> Option<SmallVec
     }
     all.dedup_by(|a, b| a.0.eq_ignore_ascii_case(b.0) && a.1 == b.1);
     (!all.is_empty()).then_some(all)
+}
+
+/// Whether `Accept-Encoding` gives a coding a weight above zero, by name or by `*` (RFC 9110 12.5.3).
+pub(super) fn accepts_coding(request: &HeaderMap, coding: &[u8]) -> bool {
+    let weight_of = |wanted: &[u8]| {
+        let offers = lists::list(request, ACCEPT_ENCODING).filter_map(preference);
+        offers.filter(|(choice, _)| choice.eq_ignore_ascii_case(wanted)).map(|(_, weight)| weight).min()
+    };
+    weight_of(coding).or_else(|| weight_of(b"*")).is_some_and(|weight| weight > 0)
 }
 
 fn preference(member: &[u8]) -> Option<Preference<'_>> {

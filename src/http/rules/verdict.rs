@@ -6,6 +6,7 @@ use http::header::{DATE, LAST_MODIFIED};
 use http::{HeaderMap, HeaderName, StatusCode};
 
 use super::date;
+use super::response::ResponseRules;
 use super::terms::{self, Audience};
 use crate::model::entry::Life;
 use crate::model::expiry::{Class, Lifetimes};
@@ -26,13 +27,17 @@ pub(crate) fn class(status: StatusCode) -> Class {
 
 /// The circumstances of one call to the origin.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Exchange {
+pub(crate) struct Exchange<'a> {
+    pub(crate) rules: &'a ResponseRules,
     pub(crate) credentials: bool,
     pub(crate) audience: Audience,
     /// What the handler has set, in place of what the headers state.
     pub(crate) lifetime: Option<Duration>,
     /// The longest lifetime that may be guessed. Zero turns guessing off.
     pub(crate) heuristic_ttl: Duration,
+    pub(crate) redirect_ttl: Duration,
+    /// The layer's stale windows outrank the origin's.
+    pub(crate) forces_stale: bool,
     pub(crate) requested_at: Timestamp,
     pub(crate) received_at: Timestamp,
     /// A random number in `0.0..1.0`, for the jitter.
@@ -54,13 +59,14 @@ pub(crate) struct Admission {
 pub(crate) fn admit(
     status: StatusCode,
     headers: &HeaderMap,
-    exchange: Exchange,
+    exchange: Exchange<'_>,
     lifetimes: &Lifetimes,
 ) -> Result<Admission, Reason> {
     let Exchange { credentials, audience, lifetime, requested_at, received_at, draw, .. } = exchange;
     let class = class(status);
     let mut terms = terms::read_as(
         audience,
+        exchange.rules,
         status,
         headers,
         requested_at.to_system_time(),
@@ -68,6 +74,11 @@ pub(crate) fn admit(
     )?;
     if lifetime.is_some() {
         (terms.lifetime, terms.age) = (lifetime, Duration::ZERO);
+    }
+    if exchange.forces_stale {
+        terms.revalidate = false;
+        terms.stale_while_revalidate.take_if(|_| !lifetimes.strategy.stale_window().is_zero());
+        terms.stale_if_error.take_if(|_| !lifetimes.stale_if_error.is_zero());
     }
     // RFC 9111 §3.5, widened from `Authorization` to every credential.
     if credentials && !terms.public {
@@ -83,6 +94,9 @@ pub(crate) fn admit(
         Some(stated) => (generated_at, stated),
         None if let Some(guess) = heuristic_lifetime(status, headers, terms.public, exchange) => {
             (generated_at, guess)
+        }
+        None if matches!(status.as_u16(), 301 | 308) && !exchange.redirect_ttl.is_zero() => {
+            (received_at, lifetimes.jittered(exchange.redirect_ttl, draw))
         }
         None => (received_at, default_lifetime(class, status, lifetimes, draw)?),
     };
@@ -125,7 +139,7 @@ fn heuristic_lifetime(
     status: StatusCode,
     headers: &HeaderMap,
     public: bool,
-    exchange: Exchange,
+    exchange: Exchange<'_>,
 ) -> Option<Duration> {
     let is_cacheable =
         public || matches!(status.as_u16(), 200 | 203 | 204 | 300 | 301 | 308 | 404 | 405 | 410 | 414 | 501);

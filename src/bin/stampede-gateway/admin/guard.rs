@@ -28,7 +28,7 @@ impl Guard {
             ));
         }
         // The page holds no data until its script sends the token, and probes have none to send.
-        let is_open = matches!(request.uri().path(), "/" | "/healthz");
+        let is_open = matches!(request.uri().path(), "/" | "/healthz" | "/readyz");
         match self.token {
             None if host.is_some_and(may_be_rebound) => Err(Fault(
                 StatusCode::FORBIDDEN,

@@ -4,9 +4,9 @@ mod figures;
 mod guard;
 pub mod orders;
 mod page;
+mod readiness;
 
 use std::convert::Infallible;
-use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -21,26 +21,27 @@ use http::{HeaderValue, StatusCode};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-use tower_stampede::{Cache, PurgeError};
+use tower_stampede::PurgeError;
 
 use self::guard::Guard;
 use self::orders::{PurgeOrder, Purged, WarmOrder, WarmReport};
-use crate::router::Site;
-use crate::upstream::Peer;
+pub use self::readiness::Readiness;
+use crate::router::{self, Visit};
 
 const MAX_BODY: usize = 1 << 20;
 
 #[derive(Clone)]
-struct Admin {
-    cache: Cache,
-    site: Arc<Site>,
-    body_timeout: Duration,
+pub struct Admin {
+    pub router: Arc<router::Router>,
+    pub readiness: Arc<Readiness>,
+    pub body_timeout: Duration,
 }
 
-pub fn routes(cache: Cache, site: Arc<Site>, token: Option<&str>, body_timeout: Duration) -> Router {
+pub fn routes(admin: Admin, token: Option<&str>) -> Router {
     Router::new()
         .route("/", get(page::page))
         .route("/healthz", get(health))
+        .route("/readyz", get(ready))
         .route("/stats", get(stats))
         .route("/metrics", get(metrics))
         .route("/purge", post(purge))
@@ -48,14 +49,14 @@ pub fn routes(cache: Cache, site: Arc<Site>, token: Option<&str>, body_timeout: 
         .fallback(async || {
             Fault(
                 StatusCode::NOT_FOUND,
-                "the routes are /, /healthz, /stats, /metrics, /purge and /warm".into(),
+                "the routes are /, /healthz, /readyz, /stats, /metrics, /purge and /warm".into(),
             )
         })
         .method_not_allowed_fallback(async || {
             Fault(StatusCode::METHOD_NOT_ALLOWED, "/purge and /warm take POST, and the others GET".into())
         })
         .layer(middleware::from_fn_with_state(Guard::new(token), guarded))
-        .with_state(Admin { cache, site, body_timeout })
+        .with_state(admin)
 }
 
 async fn guarded(State(guard): State<Guard>, request: Request, next: Next) -> Response {
@@ -69,25 +70,36 @@ async fn guarded(State(guard): State<Guard>, request: Request, next: Next) -> Re
 }
 
 async fn health(State(admin): State<Admin>) -> Json<Value> {
-    Json(json!({ "status": "ok", "redis": admin.cache.stats().redis.state.as_str() }))
+    Json(json!({ "status": "ok", "redis": admin.router.cache.stats().redis.state.as_str() }))
+}
+
+async fn ready(State(admin): State<Admin>) -> Result<Json<Value>, Fault> {
+    match admin.readiness.objection() {
+        Some(objection) => Err(Fault(StatusCode::SERVICE_UNAVAILABLE, objection)),
+        None => Ok(Json(json!({ "status": "ready" }))),
+    }
 }
 
 async fn stats(State(admin): State<Admin>) -> Json<Value> {
-    Json(figures::json(&admin.cache.stats()))
+    Json(figures::json(&admin.router.cache.stats()))
 }
 
 async fn metrics(State(admin): State<Admin>) -> impl IntoResponse {
-    ([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], figures::prometheus(&admin.cache.stats()))
+    (
+        [(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")],
+        figures::prometheus(&admin.router.cache.stats()),
+    )
 }
 
 async fn purge(State(admin): State<Admin>, Order(order): Order<PurgeOrder>) -> Result<Json<Purged>, Fault> {
-    let PurgeOrder { path, prefix, tag, all, soft } = &order;
-    let outcome = admin.cache.purge(order.purge().map_err(Fault::malformed)?).await;
+    let purges = order.purges(&admin.router.site()).map_err(Fault::malformed)?;
+    let (PurgeOrder { path, prefix, tag, url, host, all, soft, .. }, targets) = (&order, purges.len());
+    let outcome = admin.router.cache.purge_many(purges).await;
     if let Err(PurgeError::Invalid(cause)) = outcome {
         return Err(Fault::malformed(cause));
     }
-    let path = path.as_deref().and_then(|path| path.split('?').next());
-    tracing::info!(path, prefix, tag, all, soft, confirmed = outcome.is_ok(), "purged");
+    let [path, url] = [path, url].map(|target| target.as_deref().and_then(|target| target.split('?').next()));
+    tracing::info!(path, prefix, tag, url, host, all, targets, soft, confirmed = outcome.is_ok(), "purged");
     outcome.map_err(|error| Fault(StatusCode::SERVICE_UNAVAILABLE, error.to_string()))?;
     Ok(Json(Purged { purged: true }))
 }
@@ -95,11 +107,9 @@ async fn purge(State(admin): State<Admin>, Order(order): Order<PurgeOrder>) -> R
 async fn warm(State(admin): State<Admin>, Order(order): Order<WarmOrder>) -> Result<Json<WarmReport>, Fault> {
     let concurrency = order.concurrency().map_err(Fault::malformed)?;
     let requests = order.requests().map_err(Fault::malformed)?;
-    // Trusted, so that an order's headers can stand in for a load balancer's.
-    let peer = Peer { address: Ipv4Addr::LOCALHOST.into(), trusted: true };
     // A visit for each URL, since they run side by side and a tied connection takes one at a time.
     let service = tower::service_fn(move |request| {
-        let answer = admin.site.visit_as(peer).answer(request);
+        let answer = Visit::of_admin(&admin.router).answer(request);
         answer.map(|response| Ok::<_, Infallible>(response.map(axum::body::Body::new))).boxed()
     });
     let report = WarmReport::new(order.urls, tower_stampede::warm(service, requests, concurrency).await);

@@ -12,6 +12,7 @@ use tower_stampede::{Purge, WarmOutcome};
 use url::{Position, Url};
 
 use crate::common::header_names::FORWARDED_PROTO;
+use crate::router::Site;
 use crate::router::intake::origin_form;
 
 const MAX_URLS: usize = 10_000;
@@ -20,28 +21,57 @@ const MAX_HEADERS: usize = 32;
 const MAX_CONCURRENCY: usize = 256;
 const CONCURRENCY: usize = 16;
 
+/// Absent fields are not sent, so that an older admin port takes what it knows.
 #[derive(Debug, Default, Deserialize, Serialize)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, default)]
 pub struct PurgeOrder {
     pub path: Option<String>,
     pub prefix: Option<String>,
     pub tag: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub url: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub host: Option<String>,
     pub all: Option<bool>,
-    #[serde(default)]
+    #[serde(skip_serializing)]
+    pub paths: Vec<String>,
+    #[serde(skip_serializing)]
+    pub prefixes: Vec<String>,
+    #[serde(skip_serializing)]
+    pub tags: Vec<String>,
+    #[serde(skip_serializing)]
+    pub urls: Vec<String>,
+    #[serde(skip_serializing)]
+    pub hosts: Vec<String>,
     pub soft: bool,
 }
 
 impl PurgeOrder {
-    pub fn purge(&self) -> Result<Purge, String> {
-        let purge = match (&self.path, &self.prefix, &self.tag, self.all) {
-            (Some(path), None, None, None) => Purge::path(path.trim()),
-            (None, Some(prefix), None, None) => Purge::prefix(prefix.trim()),
-            (None, None, Some(tag), None) => Purge::tag(tag.trim()),
-            (None, None, None, Some(true)) => Purge::all(),
-            (None, None, None, Some(false)) => return Err("\"all\" can only be true".into()),
-            _ => return Err("give exactly one of \"path\", \"prefix\", \"tag\" and \"all\"".into()),
-        };
-        Ok(if self.soft { purge.soft() } else { purge })
+    pub fn purges(&self, site: &Site) -> Result<Vec<Purge>, String> {
+        if self.all == Some(false) {
+            return Err("\"all\" can only be true".into());
+        }
+        let kinds: [(_, _, &dyn Fn(&str) -> Purge); 5] = [
+            (&self.path, &self.paths, &|path| Purge::path(path)),
+            (&self.prefix, &self.prefixes, &|prefix| Purge::prefix(prefix)),
+            (&self.tag, &self.tags, &|tag| Purge::tag(tag)),
+            (&self.url, &self.urls, &|url| site.url_purge(url)),
+            (&self.host, &self.hosts, &|host| Purge::host(host)),
+        ];
+        let singles =
+            kinds.iter().filter(|(one, ..)| one.is_some()).count() + usize::from(self.all.is_some());
+        let has_lists = kinds.iter().any(|(_, list, _)| !list.is_empty());
+        // Two single fields may be meant to narrow each other, as a host and a path would.
+        if singles + usize::from(has_lists) != 1 {
+            return Err("give exactly one of \"path\", \"prefix\", \"tag\", \"url\", \"host\" and \"all\", or any of the lists \"paths\", \"prefixes\", \"tags\", \"urls\" and \"hosts\"".into());
+        }
+        let named = kinds
+            .into_iter()
+            .flat_map(|(one, list, purge)| one.iter().chain(list).map(move |text| purge(text.trim())));
+        Ok(named
+            .chain(self.all.map(|_| Purge::all()))
+            .map(|purge| if self.soft { purge.soft() } else { purge })
+            .collect())
     }
 }
 

@@ -51,7 +51,7 @@ pub fn run(config: &Config, command: &Command) -> Result<(), String> {
     })
 }
 
-/// An admin port takes one target in a call.
+/// One target in each call, so that each has its own outcome, and an older admin port takes it.
 async fn purge(admins: &[AdminPort<'_>], flags: &PurgeFlags) -> Result<(), String> {
     let targets = targets(flags);
     let (calls, done) = (admins.len() * targets.len(), if flags.soft { "marked stale" } else { "purged" });
@@ -75,9 +75,16 @@ fn targets(flags: &PurgeFlags) -> Vec<(String, PurgeOrder)> {
     let prefix =
         |path: &String| (format!("--prefix {path}"), PurgeOrder { prefix: Some(path.clone()), ..blank() });
     let tag = |tag: &String| (format!("--tag {tag}"), PurgeOrder { tag: Some(tag.clone()), ..blank() });
+    let url = |url: &String| (format!("--url {url}"), PurgeOrder { url: Some(url.clone()), ..blank() });
+    let host = |host: &String| (format!("--host {host}"), PurgeOrder { host: Some(host.clone()), ..blank() });
     let all = flags.all.then(|| ("--all".into(), PurgeOrder { all: Some(true), ..blank() }));
     let paths = flags.path.iter().map(path).chain(flags.prefix.iter().map(prefix));
-    paths.chain(flags.tag.iter().map(tag)).chain(all).collect()
+    paths
+        .chain(flags.tag.iter().map(tag))
+        .chain(flags.url.iter().map(url))
+        .chain(flags.host.iter().map(host))
+        .chain(all)
+        .collect()
 }
 
 /// Gives each failure a line, and sums up if there was more than one thing to do.

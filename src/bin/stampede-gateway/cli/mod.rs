@@ -1,5 +1,7 @@
 //! What the program does when it is run: serve, or call a running gateway.
 
 pub mod commands;
+mod reload;
 pub mod run;
+mod signals;
 pub mod text;

@@ -2,20 +2,23 @@
 
 use std::io;
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
 use http::Uri;
 use tokio::net::TcpListener;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tower::ServiceExt;
 
+use super::reload::reload;
+use super::signals::{Signal, Signals};
 use super::text;
-use crate::admin;
+use crate::admin::{self, Admin, Readiness};
 use crate::config::Config;
-use crate::router::Site;
+use crate::router::{Router, Visit};
 use crate::server::logs::{self, Access};
 use crate::server::{self, Limits};
 use crate::upstream::{Connector, Pool};
@@ -53,7 +56,7 @@ fn report(config: &Config, upstream: &Uri) {
     }
     let store = if flags.redis.is_some() { "in Redis" } else { "in memory" };
     text::say(&format!("The settings are valid: {} to {upstream}, cached {store}", flags.listen));
-    for (pattern, _) in &config.routes {
+    for pattern in config.routes.iter().flat_map(|route| &route.patterns) {
         text::say(&format!("  route for {pattern}"));
     }
 }
@@ -89,7 +92,9 @@ async fn serve(config: &Config, connector: Connector) -> Result<(), String> {
         "listening"
     );
 
-    let site = Site::new(config, &cache, &Pool::new(connector));
+    let pool = Pool::new(connector);
+    let (router, readiness) =
+        (Router::new(config, cache.clone(), pool.clone()), Arc::new(Readiness::default()));
     let (stop, servers) = (CancellationToken::new(), TaskTracker::new());
     let limits = Limits {
         connections: flags.proxy.max_connections,
@@ -98,16 +103,24 @@ async fn serve(config: &Config, connector: Connector) -> Result<(), String> {
     };
     if let Some((listener, _)) = private {
         let token = flags.admin_token.as_ref().map(|token| token.0.as_str());
-        let routes = admin::routes(cache.clone(), site.clone(), token, limits.client_timeout);
+        if let Some(path) = flags.proxy.upstream_probe.clone() {
+            readiness.clone().start_probing(pool, path, flags.proxy.upstream_http2);
+        }
+        let admin = Admin {
+            router: router.clone(),
+            readiness: readiness.clone(),
+            body_timeout: limits.client_timeout,
+        };
+        let routes = admin::routes(admin, token);
         let limits = Limits { connections: MAX_ADMIN_CONNECTIONS, ..limits };
         servers.spawn(server::serve(listener, limits, stop.clone(), move |_, _| {
             let routes = routes.clone();
             move |request| routes.clone().oneshot(request).map(|Ok(response)| response)
         }));
     }
-    let access_log = flags.process.access_log;
+    let (access_log, public_router) = (flags.process.access_log, router.clone());
     servers.spawn(server::serve(public, limits, stop.clone(), move |peer, place| {
-        let mut visit = site.visit(peer.ip(), place);
+        let mut visit = Visit::new(&public_router, peer.ip(), place);
         move |request| {
             let access = access_log.then(|| Access::begin(peer.ip(), &request));
             visit
@@ -117,10 +130,14 @@ async fn serve(config: &Config, connector: Connector) -> Result<(), String> {
     }));
     servers.close();
 
-    signals.next().await;
+    while let Signal::Reload = signals.next().await {
+        reload(config, &router).await;
+    }
     tracing::info!("draining");
-    stop.cancel();
+    readiness.start_draining();
     let drain = async {
+        sleep(flags.process.drain_delay).await;
+        stop.cancel();
         if timeout(flags.process.drain_timeout, servers.wait()).await.is_err() {
             tracing::warn!("cutting the connections that are still open");
         }
@@ -128,7 +145,7 @@ async fn serve(config: &Config, connector: Connector) -> Result<(), String> {
     };
     tokio::select! {
         () = drain => tracing::info!("stopped"),
-        () = signals.next() => tracing::warn!("stopped at once by a second signal"),
+        () = signals.next_stop() => tracing::warn!("stopped at once by a second signal"),
     }
     Ok(())
 }
@@ -137,46 +154,4 @@ fn listen(config: &Config, key: &str, address: SocketAddr) -> Result<(TcpListene
     let bound =
         server::listen(address).and_then(|listener| listener.local_addr().map(|local| (listener, local)));
     bound.map_err(|error| config.fault(key, &format!("cannot listen on {address}: {error}")))
-}
-
-/// Requests to stop: SIGTERM and SIGINT. SIGHUP is caught too, since it would kill with no drain.
-#[cfg(unix)]
-struct Signals([tokio::signal::unix::Signal; 3]);
-
-#[cfg(unix)]
-impl Signals {
-    fn new() -> io::Result<Self> {
-        use tokio::signal::unix::{SignalKind, signal};
-        Ok(Self([
-            signal(SignalKind::terminate())?,
-            signal(SignalKind::interrupt())?,
-            signal(SignalKind::hangup())?,
-        ]))
-    }
-
-    async fn next(&mut self) {
-        let [terminate, interrupt, hangup] = &mut self.0;
-        loop {
-            tokio::select! {
-                _ = terminate.recv() => return,
-                _ = interrupt.recv() => return,
-                Some(()) = hangup.recv() => tracing::warn!("ignoring SIGHUP: settings are read only at start"),
-            }
-        }
-    }
-}
-
-/// Requests to stop: Ctrl-C.
-#[cfg(windows)]
-struct Signals(tokio::signal::windows::CtrlC);
-
-#[cfg(windows)]
-impl Signals {
-    fn new() -> io::Result<Self> {
-        tokio::signal::windows::ctrl_c().map(Self)
-    }
-
-    async fn next(&mut self) {
-        self.0.recv().await;
-    }
 }

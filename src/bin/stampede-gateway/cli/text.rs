@@ -25,7 +25,7 @@ pub fn read(source: impl Read, name: &str, limit: u64) -> Result<String, String>
 }
 
 /// The number, from 1, of the line that holds a byte.
-pub fn line_at(text: &str, offset: usize) -> usize {
+fn line_at(text: &str, offset: usize) -> usize {
     text.bytes().take(offset).filter(|&byte| byte == b'\n').count() + 1
 }
 

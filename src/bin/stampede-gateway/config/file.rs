@@ -8,7 +8,7 @@ use toml::de::{DeTable, DeValue};
 use super::setting::Setting;
 use crate::cli::text;
 
-const MAX_FILE: u64 = 1 << 20;
+const MAX_FILE: u64 = 16 << 20;
 
 #[derive(Default)]
 pub struct File {
@@ -24,12 +24,14 @@ pub struct RouteTable {
 
 pub fn read(path: &Path) -> Result<File, String> {
     let text = text::read_file(path, MAX_FILE)?;
-    Source { path, text: &text }.file()
+    Source { path, text: &text, line_ends: text.match_indices('\n').map(|(offset, _)| offset).collect() }
+        .file()
 }
 
 struct Source<'a> {
     path: &'a Path,
     text: &'a str,
+    line_ends: Vec<usize>,
 }
 
 impl Source<'_> {
@@ -78,14 +80,18 @@ impl Source<'_> {
     /// Quotes the key alone, since the rest of the line may be a secret.
     fn syntax_error(&self, error: &toml::de::Error) -> String {
         let offset = error.span().map_or(0, |span| span.start);
-        let line = self.text.split('\n').nth(text::line_at(self.text, offset) - 1).unwrap_or_default();
+        let line = self.text.split('\n').nth(self.line_at(offset) - 1).unwrap_or_default();
         let is_key = |c: char| c.is_ascii_alphanumeric() || "-_".contains(c);
         let key = line.trim_start_matches([' ', '\t', '[']).split(|c| !is_key(c)).next().unwrap_or_default();
         format!("{}: {}", self.place(offset, key), error.message())
     }
 
+    fn line_at(&self, offset: usize) -> usize {
+        self.line_ends.partition_point(|end| *end < offset) + 1
+    }
+
     fn place(&self, offset: usize, key: &str) -> String {
-        let line = format!("{}:{}", self.path.display(), text::line_at(self.text, offset));
+        let line = format!("{}:{}", self.path.display(), self.line_at(offset));
         if key.is_empty() { line } else { format!("{line}: {key}") }
     }
 }

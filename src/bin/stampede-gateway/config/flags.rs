@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
 use http::Uri;
+use http::uri::PathAndQuery;
 use ipnet::IpNet;
 
 use super::policy::Policy;
@@ -15,6 +16,18 @@ use crate::common::defaults;
 use crate::common::limits::MOST_PERMITS;
 
 const MOST_CONNECTIONS: usize = 10_000_000;
+
+/// `--help` lists these first, with the general flags.
+pub const COMMON: [&str; 8] = [
+    "strategy",
+    "ttl",
+    "stale_if_error",
+    "identity_cookie",
+    "keep_cookie",
+    "trust_without_redis",
+    "trusted_proxy",
+    "purge_from",
+];
 
 const GUIDE: &str = "\
 Examples:
@@ -36,7 +49,7 @@ Durations read like 250ms and 5m, and sizes like 1MiB. Each response's Cache-Sta
 whether it was cached, and if not, why.";
 
 /// A caching reverse proxy. However many requests for a page reach however many nodes, the
-/// upstream is called once.
+/// upstream is called once. Most people need only the flags under Options.
 #[derive(Debug, Parser)]
 #[command(name = "stampede-gateway", version, after_help = GUIDE, max_term_width = 110)]
 #[command(args_override_self = true, allow_negative_numbers = true)]
@@ -53,7 +66,7 @@ pub struct Flags {
     /// The Redis that the fleet shares, such as redis://host:6379. Without it the cache is in memory
     #[arg(long, value_name = "URL", value_parser = values::redis)]
     pub redis: Option<Secret>,
-    /// The address of the status page, /purge, /warm, /stats, /metrics and /healthz. Off without it.
+    /// The address of the status page, /purge, /warm, /stats, /metrics, /healthz and /readyz. Off without it.
     /// A subcommand calls each one that it is given
     #[arg(long, global = true, value_name = "ADDR", value_parser = values::address)]
     pub admin: Option<SocketAddr>,
@@ -145,6 +158,13 @@ pub struct ProxyFlags {
     /// believed (repeatable)
     #[arg(long, value_name = "RANGE", value_delimiter = ',', value_parser = values::network)]
     pub trusted_proxy: Vec<IpNet>,
+    /// An address or range that may send PURGE, BAN and PURGEKEYS to the public port, as applications' purge
+    /// plugins do (repeatable)
+    #[arg(long, value_name = "RANGE", value_delimiter = ',', value_parser = values::network)]
+    pub purge_from: Vec<IpNet>,
+    /// A path of the upstream that must answer 2xx or 3xx for /readyz to be 200. It is asked once a second
+    #[arg(long, value_name = "PATH", value_parser = values::probe_path)]
+    pub upstream_probe: Option<PathAndQuery>,
     /// Speak HTTP/2 to the upstream for all requests, not only for gRPC
     #[arg(long)]
     pub upstream_http2: bool,
@@ -167,6 +187,9 @@ pub struct ProcessFlags {
     /// Threads that serve requests [default: one for each core]
     #[arg(long, value_name = "N", value_parser = values::count::<1, 1024>)]
     pub workers: Option<usize>,
+    /// How long to go on serving after SIGTERM, with /readyz at 503, so that a load balancer can move away
+    #[arg(long, value_name = "DURATION", default_value = "0", value_parser = values::duration)]
+    pub drain_delay: Duration,
     /// How long requests under way may take to finish after SIGTERM
     #[arg(long, value_name = "DURATION", default_value = "20s", value_parser = values::duration)]
     pub drain_timeout: Duration,
@@ -213,11 +236,17 @@ pub struct PurgeFlags {
     /// Every path under this one (repeatable)
     #[arg(long, group = "target")]
     pub prefix: Vec<String>,
-    /// Every response whose Surrogate-Key has this tag (repeatable)
+    /// Every response that has this tag (repeatable)
     #[arg(long, group = "target")]
     pub tag: Vec<String>,
+    /// One URL, with both schemes (repeatable)
+    #[arg(long, group = "target")]
+    pub url: Vec<String>,
+    /// Every response for one host (repeatable)
+    #[arg(long, group = "target")]
+    pub host: Vec<String>,
     /// Everything in the namespace
-    #[arg(long, group = "target", conflicts_with_all = ["path", "prefix", "tag"])]
+    #[arg(long, group = "target", conflicts_with_all = ["path", "prefix", "tag", "url", "host"])]
     pub all: bool,
     /// Mark the entries stale instead of removing them
     #[arg(long)]

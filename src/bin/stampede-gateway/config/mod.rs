@@ -5,6 +5,7 @@ mod flags;
 mod policy;
 mod redis_access;
 mod repeats;
+mod routes;
 mod setting;
 mod values;
 mod written;
@@ -17,27 +18,33 @@ use clap::{ArgMatches, Args, CommandFactory, FromArgMatches};
 use http::Uri;
 use tower_stampede::Cache;
 
-use self::file::RouteTable;
 pub use self::flags::{Command, Flags, LogFormat, LogLevel, ProcessFlags, PurgeFlags, WarmFlags};
 pub use self::policy::Policy;
 use self::policy::StrategyName;
 use self::repeats::Repeats;
-use self::setting::{Setting, complaint, with_valued_switches};
-use crate::router::pattern::Pattern;
+pub use self::routes::Route;
+use self::routes::RouteReader;
+use self::setting::{Setting, arguments, complaint, refuse_repeats, with_valued_switches};
+
+/// What a reload applies, beside the policy and the routes.
+const RELOADED: [&str; 3] = ["grpc_method", "purge_from", "trusted_proxy"];
 
 pub struct Config {
     pub flags: Flags,
-    pub routes: Vec<(Pattern, Policy)>,
-    /// Settings that have no effect.
+    pub routes: Vec<Route>,
+    /// Settings that have no effect, or probably not the one that was meant.
     pub warnings: Vec<String>,
     pub repeats: Repeats,
     /// What the file and the variables gave, unless a flag overruled it. A later one outranks an earlier.
     settings: Vec<Setting>,
+    matches: ArgMatches,
 }
 
 impl Config {
     pub fn load() -> Result<Self, String> {
-        let plain = with_valued_switches(Flags::command());
+        let plain = with_valued_switches(Flags::command()).mut_args(|flag| {
+            if flags::COMMON.contains(&flag.get_id().as_str()) { flag.help_heading(None) } else { flag }
+        });
         let given = parse(plain.clone())?;
         let repeats = Repeats::find(&plain).map_err(|error| complaint(&error))?;
         let (variables, strays): (Vec<_>, Vec<_>) =
@@ -58,29 +65,41 @@ impl Config {
         settings.retain(|setting| !is_flag(&given, &setting.key));
         let flags = Flags::from_arg_matches(&matches).map_err(|error| complaint(&error))?;
 
-        let mut routes: Vec<(Pattern, Policy)> = Vec::new();
-        for table in &file.routes {
-            let (pattern, policy) = route(table, &plain, &matches)?;
-            if routes.iter().any(|(earlier, _)| *earlier == pattern) {
-                return Err(format!("{}: an earlier route has the same {pattern}", table.place));
-            }
-            routes.push((pattern, policy));
-        }
+        let mut reader = RouteReader::new(&plain, &flags.policy);
+        let routes = file.routes.iter().map(|table| reader.read(table)).collect::<Result<_, _>>()?;
 
         // Kubernetes sets variables after the names of services, so a stray one cannot be an error.
         let warnings = strays.iter().map(|stray| stray.fault("no such setting"));
-        let warnings = repeats.warnings.iter().cloned().chain(warnings).collect();
-        let mut config = Self { flags, routes, warnings, repeats, settings };
+        let warnings = repeats.warnings.iter().cloned().chain(warnings).chain(reader.warnings).collect();
+        let mut config = Self { flags, routes, warnings, repeats, settings, matches };
         if is_flag(&given, "stale") || config.settings.iter().any(|setting| setting.key == "stale") {
             config.warn_of_unused_window();
         }
+        config.warn_of_likely_slips();
         Ok(config)
+    }
+
+    /// The keys that differ from those of the running settings, and that a reload does not apply.
+    pub fn needing_restart(&self, running: &Self) -> Vec<String> {
+        let policy = Policy::augment_args(clap::Command::new(""));
+        let is_reloaded =
+            |id: &str| RELOADED.contains(&id) || policy.get_arguments().any(|flag| flag.get_id() == id);
+        let command = Flags::command();
+        let fixed = command.get_arguments().map(|flag| flag.get_id().as_str()).filter(|id| !is_reloaded(id));
+        fixed
+            .filter(|id| !self.as_typed(id).eq(running.as_typed(id)))
+            .map(|id| id.replace('_', "-"))
+            .collect()
+    }
+
+    fn as_typed(&self, id: &str) -> impl Iterator<Item = &str> {
+        self.matches.get_raw(id).into_iter().flatten().filter_map(|value| value.to_str())
     }
 
     /// Checks what only a server needs, and gives its upstream.
     pub fn check_server(&self) -> Result<&Uri, String> {
         let flags = &self.flags;
-        if let Some((key, cause)) = flags.policy.conflict() {
+        if let Some((key, cause)) = flags.policy.general_conflict() {
             return Err(self.fault(key, cause));
         }
         let exposed = flags.admin.is_some_and(|admin| !admin.ip().to_canonical().is_loopback());
@@ -143,17 +162,53 @@ impl Config {
         setting.map_or_else(|| format!("--{key}: {cause}"), |setting| setting.fault(cause))
     }
 
+    fn policies(&self) -> impl Iterator<Item = &Policy> {
+        self.routes.iter().map(|route| &route.policy).chain([&self.flags.policy])
+    }
+
+    fn warn_of_likely_slips(&mut self) {
+        for (id, least) in [
+            ("near_cache", 1 << 16),
+            ("memory_store", 1 << 16),
+            ("body_memory", 1 << 16),
+            ("max_body", 1 << 10),
+        ] {
+            let bare = self
+                .as_typed(id)
+                .find_map(|text| text.trim().parse::<u64>().ok())
+                .filter(|bytes| (1..least).contains(bytes));
+            let warning = bare.map(|bytes| {
+                self.fault(
+                    &id.replace('_', "-"),
+                    &format!("{bytes} is taken as bytes; did you mean {bytes}MiB?"),
+                )
+            });
+            self.warnings.extend(warning);
+        }
+        if self.policies().any(|policy| policy.force_stale)
+            && !self.policies().any(|policy| policy.force_stale && policy.has_stale_window())
+        {
+            self.warnings.push(self.fault(
+                "force-stale",
+                "no effect without stale-if-error or a strategy that serves stale entries",
+            ));
+        }
+        if self.flags.proxy.upstream_probe.is_some() && self.flags.admin.is_none() {
+            self.warnings.push(self.fault("upstream-probe", "no effect without --admin, which has /readyz"));
+        }
+    }
+
     fn warn_of_unused_window(&mut self) {
-        let mut policies = self.routes.iter().map(|(_, policy)| policy).chain([&self.flags.policy]);
-        if !policies.any(|policy| policy.strategy == Some(StrategyName::StaleWhileRevalidate)) {
+        if !self.policies().any(|policy| policy.strategy == Some(StrategyName::StaleWhileRevalidate)) {
             self.warnings.push(self.fault("stale", "no effect without the strategy stale-while-revalidate"));
         }
     }
 }
 
 fn parse(command: clap::Command) -> Result<ArgMatches, String> {
+    let words = arguments(&command);
     command
-        .try_get_matches()
+        .try_get_matches_from(words)
         .map_err(|error| if error.use_stderr() { complaint(&error) } else { error.exit() })
 }
 
@@ -169,46 +224,4 @@ fn reaches(url: &Uri, listener: SocketAddr) -> bool {
 
 fn is_flag(given: &ArgMatches, key: &str) -> bool {
     given.value_source(&key.replace('-', "_")) == Some(ValueSource::CommandLine)
-}
-
-/// TOML itself misses `max-body` beside `max_body`.
-fn refuse_repeats(settings: &[Setting]) -> Result<(), String> {
-    let mut seen = std::collections::HashSet::new();
-    let repeat = settings.iter().find(|setting| !seen.insert(&setting.key));
-    repeat.map_or(Ok(()), |setting| Err(setting.fault("it is set twice")))
-}
-
-/// A route's own keys, over the policy that applies everywhere else.
-fn route(table: &RouteTable, all: &clap::Command, general: &ArgMatches) -> Result<(Pattern, Policy), String> {
-    refuse_repeats(&table.settings)?;
-    let mut command = with_valued_switches(Policy::augment_args(clap::Command::new(""))).mut_args(|flag| {
-        let inherited = general.get_raw(flag.get_id().as_str()).into_iter().flatten().map(ToOwned::to_owned);
-        flag.default_values(inherited)
-    });
-    let mut patterns = Vec::new();
-    for setting in &table.settings {
-        match (setting.key.as_str(), setting.values.as_slice()) {
-            ("path", [path]) => patterns.push(Pattern::path(path).map_err(|cause| setting.fault(&cause))?),
-            ("prefix", [path]) => {
-                patterns.push(Pattern::prefix(path).map_err(|cause| setting.fault(&cause))?)
-            }
-            ("path" | "prefix", _) => return Err(setting.fault("expected one value, not a list")),
-            _ if setting.flag(&command).is_none() && setting.flag(all).is_some() => {
-                return Err(setting.fault("it cannot differ by route; move it above the first [[route]]"));
-            }
-            _ => command = setting.apply(command)?,
-        }
-    }
-    let Ok([pattern]) = <[Pattern; 1]>::try_from(patterns) else {
-        return Err(format!("{}: it needs either a path or a prefix", table.place));
-    };
-    let policy = command.try_get_matches_from([""]).and_then(|matches| Policy::from_arg_matches(&matches));
-    let policy = policy.map_err(|error| format!("{}: {}", table.place, complaint(&error)))?;
-    match policy.conflict() {
-        None => Ok((pattern, policy)),
-        Some((key, cause)) => Err(match table.settings.iter().find(|setting| setting.key == key) {
-            Some(setting) => setting.fault(cause),
-            None => format!("{}: {key}: {cause}", table.place),
-        }),
-    }
 }

@@ -3,10 +3,11 @@
 use std::time::Duration;
 
 use clap::{Args, ValueEnum};
+use http::header::{CACHE_CONTROL, SET_COOKIE};
 use http::{HeaderMap, HeaderName};
-use tower_stampede::{Cache, CacheLayer, Strategy};
+use tower_stampede::{Cache, CacheLayer, LifetimeHeader, Strategy, WritePurge};
 
-use super::values::{self, Limit};
+use super::values::{self, Limit, OnWrite};
 use super::written;
 use crate::common::defaults;
 
@@ -35,6 +36,9 @@ pub struct Policy {
     #[arg(long, value_name = "DURATION", value_parser = values::duration)]
     #[arg(default_value = written::duration(defaults::NEGATIVE_TTL))]
     pub negative_ttl: Duration,
+    /// How long a 301 or 308 is fresh if the upstream does not say; 0 stores none
+    #[arg(long, value_name = "DURATION", value_parser = values::duration, default_value = "0")]
+    pub redirect_ttl: Duration,
     /// With Last-Modified and no stated lifetime, keep a response for a tenth of its age, up to this; 0 turns it off
     #[arg(long, value_name = "DURATION", value_parser = values::duration, default_value = "0")]
     pub heuristic_ttl: Duration,
@@ -45,6 +49,9 @@ pub struct Policy {
     /// How long an expired entry may stand in for a failing upstream [default: as the upstream says]
     #[arg(long, value_name = "DURATION", value_parser = values::duration)]
     pub stale_if_error: Option<Duration>,
+    /// Apply --stale and --stale-if-error whatever the upstream's Cache-Control says
+    #[arg(long)]
+    pub force_stale: bool,
     /// The longest pause in fills of one key that a 503's Retry-After buys; 0 turns it off
     #[arg(long, value_name = "DURATION", value_parser = values::pause)]
     #[arg(default_value = written::duration(defaults::MAX_RETRY_AFTER))]
@@ -79,12 +86,11 @@ pub struct Policy {
     /// Cache nothing
     #[arg(long)]
     pub bypass: bool,
-    #[arg(help = format!(
-        "Purge a path when a POST, PUT, PATCH or DELETE to it succeeds [default: {}]",
-        defaults::PURGE_ON_WRITE
-    ))]
-    #[arg(long, default_value = defaults::PURGE_ON_WRITE.to_string())]
-    pub purge_on_write: bool,
+    /// What a successful POST, PUT, PATCH or DELETE purges. true: its path. url: only the same host, query and
+    /// partition. soft: its path, softly. false: nothing
+    #[arg(long, value_name = "WHAT", value_parser = values::on_write, default_value = defaults::PURGE_ON_WRITE.to_string())]
+    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    pub purge_on_write: OnWrite,
     /// Let a client's Cache-Control: no-cache reach the upstream. Anyone can then load it
     #[arg(long)]
     pub honor_client_no_cache: bool,
@@ -109,6 +115,42 @@ pub struct Policy {
     /// Share responses between all users, signed in or not. Only for pages that are the same for all
     #[arg(long)]
     pub ignore_credentials: bool,
+    /// A cookie that the app needs. All others, such as those of analytics, are removed (repeatable)
+    #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = values::name)]
+    pub keep_cookie: Vec<String>,
+    /// A cookie to remove; _ga* matches a prefix (repeatable)
+    #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = values::name)]
+    pub strip_cookie: Vec<String>,
+    /// A cookie, such as an editor's, whose requests go round the cache (repeatable)
+    #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = values::name)]
+    pub bypass_cookie: Vec<String>,
+    /// A cookie whose value joins the key, such as a currency (repeatable)
+    #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = values::name)]
+    pub partition_cookie: Vec<String>,
+    /// A query parameter that neither the cache nor the app gets; utm_* matches a prefix (repeatable)
+    #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = values::name)]
+    pub strip_query_param: Vec<String>,
+    /// Sort the query by name, for the cache and the app
+    #[arg(long)]
+    pub sort_query: bool,
+    /// Reduce Accept-Encoding to the first of these that the client accepts, as in br,gzip
+    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = values::coding)]
+    pub encodings: Vec<String>,
+    /// A name in Vary that makes no variants (repeatable)
+    #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = values::vary_name)]
+    pub ignore_vary: Vec<HeaderName>,
+    /// A header to remove before a response is judged. Set-Cookie and Cache-Control only in a [[route]] (repeatable)
+    #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = values::header_name)]
+    pub strip_response_header: Vec<HeaderName>,
+    /// A response header that the cache reads and clients do not get (repeatable)
+    #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = values::header_name)]
+    pub hide_header: Vec<HeaderName>,
+    /// Surrogate-Control or X-Accel-Expires, whose lifetime then outranks Cache-Control (repeatable)
+    #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = values::lifetime_header)]
+    pub lifetime_header: Vec<LifetimeHeader>,
+    /// A response header that carries tags, beside Surrogate-Key (repeatable)
+    #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = values::header_name)]
+    pub tag_header: Vec<HeaderName>,
 }
 
 /// Two settings that exclude each other: the key to blame, and why.
@@ -128,6 +170,14 @@ impl Policy {
         None
     }
 
+    /// The same for the policy that holds outside every route.
+    pub fn general_conflict(&self) -> Option<Conflict> {
+        let is_risky =
+            self.strip_response_header.iter().any(|name| [SET_COOKIE, CACHE_CONTROL].contains(name));
+        let cause = "without Set-Cookie or Cache-Control a personal page may be shared, so strip them only in a [[route]] that has no such page";
+        self.conflict().or(is_risky.then_some(("strip-response-header", cause)))
+    }
+
     pub fn layer(&self, cache: &Cache) -> CacheLayer {
         let mut layer = CacheLayer::new(cache)
             .strategy(self.strategy())
@@ -141,7 +191,16 @@ impl Policy {
             .max_body(self.max_body)
             .slice(self.slice)
             .heuristic_ttl(self.heuristic_ttl)
-            .purge_on_write(self.purge_on_write)
+            .redirect_ttl(self.redirect_ttl)
+            .force_stale(self.force_stale)
+            .purge_on_write(self.purge_on_write.0.is_some())
+            .write_purge(self.purge_on_write.0.unwrap_or(WritePurge::Path))
+            .strip_cookies(&self.strip_cookie)
+            .bypass_cookies(&self.bypass_cookie)
+            .partition_cookies(&self.partition_cookie)
+            .strip_query_params(&self.strip_query_param)
+            .sort_query(self.sort_query)
+            .encodings(&self.encodings)
             .honor_client_no_cache(self.honor_client_no_cache)
             .ignore_host(self.ignore_host)
             .ignore_credentials(self.ignore_credentials);
@@ -167,7 +226,21 @@ impl Policy {
             let names = self.partition_header.clone();
             layer = layer.partition_by(move |request| Some(partition(&names, &request.headers)));
         }
+        if !self.keep_cookie.is_empty() {
+            layer = layer.keep_cookies(&self.keep_cookie);
+        }
+        layer = self.ignore_vary.iter().cloned().fold(layer, CacheLayer::ignore_vary);
+        layer = self.strip_response_header.iter().cloned().fold(layer, CacheLayer::strip_response_header);
+        layer = self.hide_header.iter().cloned().fold(layer, CacheLayer::hide_header);
+        layer = self.lifetime_header.iter().copied().fold(layer, CacheLayer::lifetime_header);
+        layer = self.tag_header.iter().cloned().fold(layer, CacheLayer::tag_header);
         self.credential_header.iter().cloned().fold(layer, CacheLayer::credential_header)
+    }
+
+    pub fn has_stale_window(&self) -> bool {
+        self.warmed_only
+            || self.stale_if_error.is_some()
+            || self.strategy.is_some_and(|name| name != StrategyName::SingleFlight)
     }
 
     fn strategy(&self) -> Strategy {

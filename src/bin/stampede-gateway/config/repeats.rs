@@ -5,6 +5,8 @@ use std::net::SocketAddr;
 use clap::parser::ValueSource;
 use clap::{Arg, ArgAction, ArgMatches, Command};
 
+use super::setting::arguments;
+
 #[derive(Default)]
 pub struct Repeats {
     /// Each `--admin` on the command line, in order. A subcommand calls them all.
@@ -15,7 +17,7 @@ pub struct Repeats {
 
 impl Repeats {
     pub fn find(command: &Command) -> Result<Self, clap::Error> {
-        let matches = keeping_every_value(command).try_get_matches()?;
+        let matches = keeping_every_value(command).try_get_matches_from(arguments(command))?;
         let subcommand = matches.subcommand();
         let levels = || std::iter::once(&matches).chain(subcommand.map(|(_, matches)| matches));
         let own = subcommand.and_then(|(name, _)| command.find_subcommand(name));

@@ -4,15 +4,17 @@ use std::fmt;
 use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 use std::time::Duration;
 
+use http::uri::PathAndQuery;
 use http::{HeaderName, Uri};
 use ipnet::IpNet;
-use tower_stampede::{Cache, CacheBuilder};
+use tower_stampede::{Cache, CacheBuilder, LifetimeHeader, WritePurge};
 use url::Url;
 
 use super::written;
 use crate::common::grpc;
 use crate::common::limits::{LARGEST_RECORD, LONGEST_WAIT};
 use crate::common::name_pattern::{self, Mistake};
+use crate::upstream::is_address_claim;
 
 /// Far enough from the end of `Instant` that no deadline overflows.
 const LONGEST: Duration = Duration::from_secs(10 * 366 * 24 * 3600);
@@ -30,6 +32,10 @@ impl fmt::Debug for Secret {
 /// A duration with no end, or the duration.
 #[derive(Clone, Copy, Debug)]
 pub struct Limit(pub Option<Duration>);
+
+/// What a write purges, if anything.
+#[derive(Clone, Copy, Debug)]
+pub struct OnWrite(pub Option<WritePurge>);
 
 pub fn duration(text: &str) -> Result<Duration, String> {
     if text.split(|c: char| !c.is_alphabetic()).any(|unit| unit == "M") {
@@ -133,6 +139,45 @@ pub fn name(text: &str) -> Result<String, String> {
 
 pub fn header_name(text: &str) -> Result<HeaderName, String> {
     text.trim().parse().map_err(|_| format!("{text:?} is not a header name"))
+}
+
+/// The gateway adds a client's address behind the cache, so it shares no response that varies by one.
+pub fn vary_name(text: &str) -> Result<HeaderName, String> {
+    match header_name(text)? {
+        name if name == "*" || is_address_claim(&name) => {
+            Err(format!("{text:?} cannot be ignored; strip Vary in a route instead"))
+        }
+        name => Ok(name),
+    }
+}
+
+pub fn lifetime_header(text: &str) -> Result<LifetimeHeader, String> {
+    match text.trim().to_ascii_lowercase().replace('_', "-").as_str() {
+        "surrogate-control" => Ok(LifetimeHeader::SurrogateControl),
+        "x-accel-expires" => Ok(LifetimeHeader::XAccelExpires),
+        _ => Err(format!("{text:?} is not Surrogate-Control or X-Accel-Expires")),
+    }
+}
+
+pub fn coding(text: &str) -> Result<String, String> {
+    name_pattern::coding(text.trim())
+        .ok_or_else(|| format!("{text:?} is not one content coding, such as gzip or br"))
+}
+
+pub fn on_write(text: &str) -> Result<OnWrite, String> {
+    match text.trim().to_lowercase().as_str() {
+        "url" => Ok(OnWrite(Some(WritePurge::Url))),
+        "soft" => Ok(OnWrite(Some(WritePurge::SoftPath))),
+        _ => match switch(text) {
+            Ok(purges) => Ok(OnWrite(purges.then_some(WritePurge::Path))),
+            Err(_) => Err(format!("{text:?} is not true, false, url or soft")),
+        },
+    }
+}
+
+pub fn probe_path(text: &str) -> Result<PathAndQuery, String> {
+    let path = text.trim().parse().ok().filter(|_| text.trim().starts_with('/'));
+    path.ok_or_else(|| format!("{text:?} is not a path such as /healthz"))
 }
 
 pub fn address(text: &str) -> Result<SocketAddr, String> {

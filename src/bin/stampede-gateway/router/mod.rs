@@ -1,125 +1,41 @@
 //! The public port's stack: intake, then the route's cache layer, then the proxy.
 
+mod bans;
+mod client;
 pub mod intake;
 pub mod pattern;
+mod purge;
+mod site;
+mod table;
 
-use std::cmp::Reverse;
 use std::convert::Infallible;
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr};
 use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_util::FutureExt;
 use futures_util::future::{self, BoxFuture};
 use http::header::FORWARDED;
-use http::{HeaderName, Request, Response, StatusCode};
+use http::{Request, Response, StatusCode};
 use http_body::Body;
 use http_body_util::Either;
-use ipnet::IpNet;
 use tower::{BoxError, Layer, Service, ServiceExt};
-use tower_stampede::{Cache, CacheBody, CacheLayer, CacheService, GrpcCacheLayer};
+use tower_stampede::{CacheBody, CacheService};
 
-use self::pattern::{Decoded, Pattern};
+pub use self::site::{Router, Site};
 use crate::common::grpc;
-use crate::config::{Config, Policy};
 use crate::server::Place;
 use crate::server::message::{BoxBody, boxed, plain, with_boxed_body};
-use crate::upstream::{Forwarding, Peer, Pool, Proxy, Tie, keyed_by_default, reserved};
+use crate::upstream::{Forwarding, Peer, Proxy, Tie};
 
 pub type SiteBody = Either<CacheBody<BoxBody>, BoxBody>;
 
-struct Route {
-    cached: Layers,
-    /// For a client that signs in its connection. They share nothing, but its writes still purge.
-    bypassing: Layers,
-    forwarding: Arc<Forwarding>,
-    /// Headers that only a trusted peer may send.
-    reserved: Vec<HeaderName>,
-}
-
-impl Route {
-    fn proxy(&self, peer: Peer, tied: Option<Arc<Pool>>) -> Proxy {
-        Proxy { forwarding: self.forwarding.clone(), peer, tied }
-    }
-}
-
-struct Layers {
-    http: CacheLayer,
-    grpc: GrpcCacheLayer,
-}
-
-pub struct Site {
-    /// The most specific first.
-    routes: Vec<(Pattern, Route)>,
-    general: Route,
-    /// For a path whose route cannot be known. A lax policy must not reach a page outside its prefix.
-    uncached: Route,
-    trusted: Vec<IpNet>,
-}
-
-impl Site {
-    pub fn new(config: &Config, cache: &Cache, pool: &Arc<Pool>) -> Arc<Self> {
-        let flags = &config.flags;
-        let route = |policy: &Policy| {
-            let named = policy.partition_header.iter().chain(&policy.credential_header).cloned();
-            let forwarding = Forwarding {
-                pool: pool.clone(),
-                always_http2: flags.proxy.upstream_http2,
-                upstream_timeout: policy.upstream_timeout,
-                client_timeout: flags.proxy.client_timeout,
-                keyed: named.chain(keyed_by_default(policy.ignore_host)).collect(),
-            };
-            let layers =
-                |http: CacheLayer| Layers { grpc: http.clone().grpc(&flags.proxy.grpc_method), http };
-            let layer = policy.layer(cache);
-            Route {
-                cached: layers(layer.clone()),
-                bypassing: layers(layer.bypass_if(|_| true)),
-                reserved: reserved(&forwarding.keyed),
-                forwarding: Arc::new(forwarding),
-            }
-        };
-        let mut routes: Vec<_> =
-            config.routes.iter().map(|(pattern, policy)| (pattern.clone(), route(policy))).collect();
-        routes.sort_by_key(|(pattern, _)| Reverse(pattern.rank()));
-        Arc::new(Self {
-            routes,
-            general: route(&flags.policy),
-            uncached: route(&Policy { bypass: true, ..flags.policy.clone() }),
-            trusted: flags.proxy.trusted_proxy.clone(),
-        })
-    }
-
-    pub fn visit(self: &Arc<Self>, address: IpAddr, place: Arc<Place>) -> Visit {
-        let address = address.to_canonical();
-        let trusted = self.trusted.iter().any(|range| range.contains(&address));
-        Visit { place: Some(place), ..self.visit_as(Peer { address, trusted }) }
-    }
-
-    pub fn visit_as(self: &Arc<Self>, peer: Peer) -> Visit {
-        Visit { site: self.clone(), peer, place: None, tie: Tie::default(), last: None }
-    }
-
-    fn route(&self, path: &str) -> &Route {
-        if self.routes.is_empty() {
-            return &self.general;
-        }
-        let decoded = Decoded::of(path);
-        if decoded.may_climb() {
-            return &self.uncached;
-        }
-        let exact = self.routes.iter().find(|(pattern, _)| pattern.matches(path));
-        let rank = exact.map(|(pattern, _)| pattern.rank());
-        let mut narrower = self.routes.iter().take_while(|(pattern, _)| Some(pattern.rank()) > rank);
-        if narrower.any(|(pattern, _)| pattern.may_match(&decoded)) {
-            return &self.uncached;
-        }
-        exact.map_or(&self.general, |(_, route)| route)
-    }
-}
+/// The admin port's own requests. Trusted, so that an order's headers can stand in for a load balancer's.
+const ADMIN: Peer = Peer { address: IpAddr::V4(Ipv4Addr::LOCALHOST), trusted: true };
 
 /// One connection's view of the site. It knows the client's address, so no request has to carry it.
 pub struct Visit {
+    router: Arc<Router>,
     site: Arc<Site>,
     peer: Peer,
     /// A warm-up has none.
@@ -130,6 +46,33 @@ pub struct Visit {
 }
 
 impl Visit {
+    pub fn new(router: &Arc<Router>, address: IpAddr, place: Arc<Place>) -> Self {
+        let (visit, address) = (Self::of_admin(router), address.to_canonical());
+        Self {
+            peer: Peer { address, trusted: client::is_in(&visit.site.trusted, address) },
+            place: Some(place),
+            ..visit
+        }
+    }
+
+    pub fn of_admin(router: &Arc<Router>) -> Self {
+        Self {
+            router: router.clone(),
+            site: router.site(),
+            peer: ADMIN,
+            place: None,
+            tie: Tie::default(),
+            last: None,
+        }
+    }
+
+    fn follow_reload(&mut self) {
+        if self.site.generation != self.router.generation() {
+            self.site = self.router.site();
+            self.peer.trusted = self.place.is_none() || client::is_in(&self.site.trusted, self.peer.address);
+        }
+    }
+
     pub fn answer<B>(&mut self, mut request: Request<B>) -> impl Future<Output = Response<SiteBody>> + use<B>
     where
         B: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
@@ -138,7 +81,17 @@ impl Visit {
             Ok(findings) => findings,
             Err((status, cause)) => return future::Either::Right(aside(future::ready(plain(status, cause)))),
         };
-        let route = self.site.route(request.uri().path());
+        self.follow_reload();
+        let is_write = !request.method().is_safe();
+        if is_write && !self.site.purge_from.is_empty() && bans::is_purge(request.method()) {
+            return future::Either::Right(aside(purge::answer(
+                self.router.cache.clone(),
+                &self.site,
+                self.peer,
+                &request,
+            )));
+        }
+        let route = self.site.route(|| client::host(&request, self.peer), request.uri().path());
         if !self.peer.trusted {
             for name in &route.reserved {
                 request.headers_mut().remove(name);
@@ -155,7 +108,7 @@ impl Visit {
             let call = layers.grpc.layer(proxy).oneshot(request);
             return future::Either::Right(aside(call.map(|Ok(response)| response.map(boxed))));
         }
-        let (is_write, request) = (!request.method().is_safe(), with_boxed_body(request));
+        let request = with_boxed_body(request);
         // The cache is always ready.
         let call = if tied.is_some() {
             layers.http.layer(route.proxy(self.peer, tied)).call(request)

@@ -1,4 +1,4 @@
-//! The paths that a route covers.
+//! The requests that a route covers.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -7,126 +7,144 @@ use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_enco
 
 const UNSENDABLE: &AsciiSet = &CONTROLS.add(b' ');
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Pattern {
-    kind: Kind,
+    /// In lower case, with no port.
+    pub host: Option<String>,
+    pub location: Location,
+    /// In lower case, with no dot before it.
+    pub extension: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Location {
+    /// Otherwise it is a prefix of whole segments, kept without a closing slash.
+    is_exact: bool,
     as_sent: String,
-    decoded: String,
+    /// Its segments as any app may read them.
+    pub folded: Vec<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Kind {
-    Path,
-    /// Whole segments, kept without a closing slash.
-    Prefix,
-}
-
-impl Pattern {
+impl Location {
     pub fn path(text: &str) -> Result<Self, String> {
-        as_sent(text).map(|path| Self::new(Kind::Path, &path))
+        as_sent(text).map(|path| Self::new(true, &path))
     }
 
     pub fn prefix(text: &str) -> Result<Self, String> {
-        as_sent(text).map(|prefix| Self::new(Kind::Prefix, prefix.trim_end_matches('/')))
+        as_sent(text).map(|prefix| Self::new(false, prefix.trim_end_matches('/')))
     }
 
-    fn new(kind: Kind, as_sent: &str) -> Self {
-        Self { kind, as_sent: as_sent.into(), decoded: Decoded::of(as_sent).0.into() }
+    fn new(is_exact: bool, as_sent: &str) -> Self {
+        Self {
+            is_exact,
+            as_sent: as_sent.into(),
+            folded: Folded::of(as_sent).segments().map(Into::into).collect(),
+        }
+    }
+
+    pub fn is_exact(&self) -> bool {
+        self.is_exact
     }
 
     pub fn matches(&self, path: &str) -> bool {
         path.strip_prefix(&self.as_sent)
-            .is_some_and(|rest| rest.is_empty() || (self.kind == Kind::Prefix && rest.starts_with('/')))
+            .is_some_and(|rest| rest.is_empty() || (!self.is_exact && rest.starts_with('/')))
+    }
+}
+
+impl Pattern {
+    /// Of the patterns that match a request, the one with the highest rank applies.
+    pub fn rank(&self) -> impl Ord + use<> {
+        let Location { is_exact, folded, .. } = &self.location;
+        (
+            self.host.is_some(),
+            *is_exact,
+            self.extension.is_some(),
+            folded.len(),
+            self.extension.as_ref().map(String::len),
+        )
     }
 
-    /// Whether some app would match it: one that decodes, ignores letter case, or skips empty segments.
-    pub fn may_match(&self, path: &Decoded<'_>) -> bool {
-        let mut sent = segments(&path.0);
-        segments(&self.decoded)
-            .all(|wanted| sent.next().is_some_and(|sent| sent.eq_ignore_ascii_case(wanted)))
-            && (self.kind == Kind::Prefix || sent.next().is_none())
-    }
-
-    /// Of the patterns that match a path, the one with the highest rank applies.
-    pub fn rank(&self) -> usize {
-        match self.kind {
-            Kind::Path => usize::MAX,
-            Kind::Prefix => self.as_sent.len(),
-        }
+    /// For two patterns that match one request: whether this one covers nothing that the other does not.
+    pub fn lies_within(&self, other: &Self) -> bool {
+        let (own, others) = (&self.location, &other.location);
+        (self.host.is_some() || other.host.is_none())
+            && (own.is_exact || (!others.is_exact && own.folded.len() >= others.folded.len()))
+            && (own.is_exact
+                || self.extension.as_ref().map(String::len) >= other.extension.as_ref().map(String::len))
     }
 }
 
 impl fmt::Display for Pattern {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.kind {
-            Kind::Path => write!(f, "path {}", self.as_sent),
-            Kind::Prefix => write!(f, "prefix {}/", self.as_sent),
-        }
+        let Location { is_exact, as_sent, .. } = &self.location;
+        if *is_exact { write!(f, "path {as_sent}") } else { write!(f, "prefix {as_sent}/") }?;
+        self.extension.iter().try_for_each(|extension| write!(f, " with extension {extension}"))?;
+        self.host.iter().try_for_each(|host| write!(f, " on host {host}"))
     }
+}
+
+pub fn host(text: &str) -> Result<String, String> {
+    let host = url::Host::parse(text.trim()).ok().map(|host| host.to_string());
+    let is_plain =
+        |host: &String| host.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-_[]:".contains(&byte));
+    let host = host
+        .filter(is_plain)
+        .ok_or_else(|| format!("{text:?} is not one host such as shop.test, with no port or wildcard"))?;
+    Ok(host.trim_end_matches('.').into())
+}
+
+pub fn extension(text: &str) -> Result<String, String> {
+    let extension = text.trim().trim_start_matches('*').trim_start_matches('.').to_ascii_lowercase();
+    let is_plain = extension.split('.').all(|part| {
+        !part.is_empty() && part.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
+    });
+    if is_plain {
+        Ok(extension)
+    } else {
+        Err(format!("{text:?} is not one extension, such as css; use a list for several"))
+    }
+}
+
+/// A path may hold each of these, so they draw only a warning.
+pub fn is_regular_expression(path: &str) -> bool {
+    path.contains(['|', '^', '\\', '['])
+        || path.contains(".+")
+        || path.contains("/(")
+        || path.trim_end().ends_with('$')
 }
 
 fn as_sent(text: &str) -> Result<String, String> {
     let path = text.trim();
     if !path.starts_with('/') || path.contains(['*', '?', '#', '{']) {
-        return Err(format!("{text:?} is not a path such as /shops, with no wildcard or query"));
+        return Err(format!(
+            "{text:?} is not a path such as /shops, with no wildcard, regular expression or query"
+        ));
     }
     Ok(utf8_percent_encode(path, UNSENDABLE).to_string())
 }
 
-/// A path without its percent-encoding, as an upstream may read it.
-pub struct Decoded<'a>(Cow<'a, str>);
+/// A path as some app may read it: one that decodes, ignores letter case, or skips empty segments.
+pub struct Folded<'a>(Cow<'a, str>);
 
-impl<'a> Decoded<'a> {
+impl<'a> Folded<'a> {
     pub fn of(path: &'a str) -> Self {
-        Self(percent_decode_str(path).decode_utf8_lossy())
+        Self(lowercase(percent_decode_str(path).decode_utf8_lossy()))
     }
 
     /// Whether it may lead outside its prefix, like `/static/..%2Faccount`.
     pub fn may_climb(&self) -> bool {
         self.0.contains("..") && self.0.split(['/', '\\', ';']).any(|segment| segment == "..")
     }
+
+    pub fn segments(&self) -> impl Iterator<Item = &str> {
+        self.0.split(['/', '\\']).filter(|segment| !matches!(*segment, "" | "."))
+    }
 }
 
-fn segments(path: &str) -> impl Iterator<Item = &str> {
-    path.split(['/', '\\']).filter(|segment| !matches!(*segment, "" | "."))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_prefix_covers_whole_segments() {
-        let shops = Pattern::prefix("/shops/").unwrap();
-        assert!(shops.matches("/shops") && shops.matches("/shops/1"));
-        assert!(!shops.matches("/shops-old/1") && !shops.matches("/"));
-        assert!(Pattern::prefix("/").unwrap().matches("/any"));
-        assert!(Pattern::prefix("/café").unwrap().matches("/caf%C3%A9/1"));
+pub fn lowercase(mut text: Cow<'_, str>) -> Cow<'_, str> {
+    if text.bytes().any(|byte| byte.is_ascii_uppercase()) {
+        text.to_mut().make_ascii_lowercase();
     }
-
-    #[test]
-    fn an_app_may_match_other_spellings() {
-        let account = Pattern::prefix("/account").unwrap();
-        for path in
-            ["/account/me", "/%61ccount/me", "/Account/me", "//account/me", "/./account", "/account%2Fme"]
-        {
-            assert!(account.may_match(&Decoded::of(path)), "{path}");
-        }
-        assert!(
-            !account.may_match(&Decoded::of("/accounts")) && !account.may_match(&Decoded::of("/a/account"))
-        );
-        let checkout = Pattern::path("/checkout").unwrap();
-        assert!(
-            checkout.may_match(&Decoded::of("/checkout/"))
-                && !checkout.may_match(&Decoded::of("/checkout/help"))
-        );
-    }
-
-    #[test]
-    fn every_spelling_of_a_parent_segment_may_climb() {
-        for path in ["/a/../b", "/a/%2e%2E/b", "/a/..%2Fb", "/a/..\\b", "/a/..;x/b", "/a/.."] {
-            assert!(Decoded::of(path).may_climb(), "{path}");
-        }
-        assert!(!Decoded::of("/compare/a..b").may_climb() && !Decoded::of("/a/b.css").may_climb());
-    }
+    text
 }

@@ -106,6 +106,10 @@ pub fn forward(request: &mut Parts, peer: Peer, keyed: &[HeaderName]) {
     join_lines(headers, COOKIE, b"; ");
 }
 
+pub fn is_address_claim(name: &HeaderName) -> bool {
+    ADDRESS_CLAIMS.contains(&name.as_str())
+}
+
 /// The forwarding headers that the cache's own key covers.
 pub fn keyed_by_default(ignore_host: bool) -> Option<HeaderName> {
     (!ignore_host).then(|| FORWARDED_HOST.clone())

@@ -25,7 +25,7 @@ use tower::{BoxError, Service};
 pub use self::connector::Connector;
 use self::download::{Download, Kind};
 use self::failure::Failure;
-pub use self::headers::{Peer, keyed_by_default, reserved};
+pub use self::headers::{Peer, is_address_claim, keyed_by_default, reserved};
 pub use self::pool::Pool;
 pub use self::tie::Tie;
 use self::upload::{Progress, Upload};

@@ -1,6 +1,7 @@
 use super::headers;
 use crate::common::hop_by_hop;
-use crate::http::rules::fields::{content_length, surrogate_keys};
+use crate::http::rules::fields::content_length;
+use crate::http::rules::response::ResponseRules;
 
 #[test]
 fn hop_by_hop_fields_go_and_the_rest_stay() {
@@ -39,5 +40,8 @@ fn a_length_counts_only_if_it_is_unambiguous() {
 #[test]
 fn tags_split_at_spaces_commas_and_lines() {
     let response = headers("surrogate-key:  a\tB, c,,\nsurrogate-key: caf\u{e9}");
-    assert_eq!(Vec::from_iter(surrogate_keys(&response)), ["a", "B", "c", "caf\u{e9}"].map(str::as_bytes));
+    assert_eq!(
+        Vec::from_iter(ResponseRules::default().tags(&response)),
+        ["a", "B", "c", "caf\u{e9}"].map(str::as_bytes)
+    );
 }

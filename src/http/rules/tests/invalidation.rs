@@ -1,11 +1,11 @@
 use http::StatusCode;
 
 use super::headers;
-use crate::http::rules::invalidation::{changed_paths, hosts};
+use crate::http::rules::invalidation::{changed_targets, hosts};
 
 fn changed(uri: &str, host: Option<&str>, status: u16, response: &str) -> Vec<String> {
     let (uri, request) = (uri.parse().unwrap(), host.map(|host| format!("host: {host}")).unwrap_or_default());
-    changed_paths(
+    changed_targets(
         &uri,
         &hosts(&uri, &headers(&request)),
         StatusCode::from_u16(status).unwrap(),
@@ -32,23 +32,23 @@ fn only_a_write_that_succeeds_changes_anything() {
 #[test]
 fn locations_count_only_on_the_same_host() {
     for (location, expected) in [
-        ("/b?x=1#top", Some("/b")),
+        ("/b?x=1#top", Some("/b?x=1")),
         ("2", Some("/shops/2")),
         ("../b", Some("/b")),
         ("https://SHOP.test/b", Some("/b")),
         ("//shop.test:443/b", Some("/b")),
-        ("?page=2", None),
+        ("?page=2", Some("/shops/1?page=2")),
         ("http://shop.test:8080/b", None),
         ("//other.test/b", None),
         ("http://shop.test@other.test/b", None),
         ("ftp://shop.test/b", None),
         ("http://[", None),
     ] {
-        let expected = Vec::from_iter(["/shops/1"].into_iter().chain(expected));
+        let expected = Vec::from_iter(["/shops/1?q"].into_iter().chain(expected));
         for name in ["location", "content-location"] {
             let response = format!("{name}: {location}");
             assert_eq!(changed("/shops/1?q", Some("shop.test"), 200, &response), expected, "{location}");
-            assert_eq!(changed("https://shop.test/shops/1", None, 200, &response), expected, "{location}");
+            assert_eq!(changed("https://shop.test/shops/1?q", None, 200, &response), expected, "{location}");
         }
     }
 }

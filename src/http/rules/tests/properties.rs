@@ -48,10 +48,10 @@ proptest! {
         if let Ok(terms) = read(&one) {
             prop_assert!(terms.lifetime.unwrap_or_default().max(terms.age).as_secs() <= 1 << 31);
         }
-        request::traits(&one, &Credentials { headers: Vec::new(), cookies: strings(&["a*", "b"]) });
+        request::traits(&one, &Credentials { cookies: strings(&["a*", "b"]), ..Credentials::default() });
         one.keys().for_each(|name| vary::write_value(name, &one, &mut Vec::new()));
         selection::select(&Method::GET, &one, StatusCode::OK, &other, 5);
-        invalidation::changed_paths(&Uri::from_static("/a"), &invalidation::hosts(&Uri::from_static("/a"), &one), StatusCode::OK, &other);
+        invalidation::changed_targets(&Uri::from_static("/a"), &invalidation::hosts(&Uri::from_static("/a"), &one), StatusCode::OK, &other);
         validation::renewed_with_credentials(&one, &other, SystemTime::UNIX_EPOCH);
         fields::content_length(&one);
         hop_by_hop::strip(&mut one);

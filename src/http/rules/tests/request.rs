@@ -49,7 +49,7 @@ fn conditions_ranges_and_reloads_are_noticed() {
 #[test]
 fn an_added_credential_counts_with_dashes_or_underscores() {
     for named in ["x-user-id", "x_user_id"] {
-        let added = Credentials { headers: vec![HeaderName::from_static(named)], cookies: Vec::new() };
+        let added = Credentials { headers: vec![HeaderName::from_static(named)], ..Credentials::default() };
         let credential = |name| traits(&headers(&format!("{name}: a")), &added).credential;
         assert_eq!(["x-user-id", "x_user_id", "x_user-id"].map(credential), [Credential::Header; 3]);
         assert_eq!(credential("x-user-ids"), Credential::None);
@@ -58,7 +58,7 @@ fn an_added_credential_counts_with_dashes_or_underscores() {
 
 #[test]
 fn built_in_and_added_headers_are_credentials() {
-    let added = Credentials { headers: vec![HeaderName::from_static("x-token")], cookies: Vec::new() };
+    let added = Credentials { headers: vec![HeaderName::from_static("x-token")], ..Credentials::default() };
     let built_in = "authorization proxy-authorization x-api-key x-auth-token x-access-token private-token apikey api-key";
     for name in built_in.split(' ').chain(["x_auth_token", "api_key", "x-token"]) {
         assert_eq!(traits(&headers(&format!("{name}: a")), &added).credential, Credential::Header, "{name}");
@@ -96,7 +96,7 @@ fn a_regular_expression_is_no_name_but_real_names_are() {
 
 #[test]
 fn a_named_cookie_is_found_however_it_is_written() {
-    let named = Credentials { headers: Vec::new(), cookies: strings(&["user_id", "wp-*", "SESS.*"]) };
+    let named = Credentials { cookies: strings(&["user_id", "wp-*", "SESS.*"]), ..Credentials::default() };
     let counts = |cookie| {
         traits(&headers(&format!("cookie: {cookie}")), &named).credential == Credential::IdentityCookie
     };

@@ -1,5 +1,8 @@
 //! The Tower layer: a policy over a [`Cache`].
 
+mod requests;
+mod responses;
+
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,10 +15,11 @@ use crate::cache::Cache;
 use crate::common::limits::{LARGEST_RECORD, LONGEST_WAIT};
 use crate::common::name_pattern;
 use crate::http::key::Partition;
-use crate::http::policy::{Policy, Route};
+use crate::http::policy::{Policy, Route, WritePurge};
 use crate::http::rules::query::QueryFilter;
 use crate::http::service::CacheService;
 use crate::model::strategy::Strategy;
+use crate::purge::Purge;
 
 /// Caches the GET responses of the service that it wraps, with one origin call for the whole fleet.
 ///
@@ -128,10 +132,36 @@ impl CacheLayer {
         self.with(|policy| policy.honor_client_no_cache = honor)
     }
 
+    /// How long a 301 or 308 is fresh if the origin does not say. The default is zero: only its waiters share it.
+    pub fn redirect_ttl(self, ttl: Duration) -> Self {
+        self.with(|policy| policy.redirect_ttl = ttl)
+    }
+
+    /// Applies the strategy's window and [`stale_if_error`](Self::stale_if_error) whatever the origin says:
+    /// `must-revalidate`, `s-maxage`, `no-cache` or a window of its own. It is off by default.
+    pub fn force_stale(self, force: bool) -> Self {
+        self.with(|policy| policy.force_stale = force)
+    }
+}
+
+/// # Purges
+impl CacheLayer {
     /// Whether a successful POST, PUT, DELETE or other unsafe request purges its path, and its
     /// same-origin `Location` and `Content-Location`. It is on by default.
     pub fn purge_on_write(self, purge: bool) -> Self {
         self.with(|policy| policy.purge_on_write = purge)
+    }
+
+    /// Chooses what such a write purges. The default is [`WritePurge::Path`].
+    ///
+    /// With [`WritePurge::Url`], `POST /?action=count` leaves `/` alone, and so does one user's write for the other partitions.
+    pub fn write_purge(self, reach: WritePurge) -> Self {
+        self.with(|policy| policy.write_purge = reach)
+    }
+
+    /// A [`Purge::url`] without the parameters that this layer strips or leaves out of its key.
+    pub fn url_purge(&self, url: &str) -> Purge {
+        Purge::filtered_url(url, |query| self.route.policy.keyed_query(query))
     }
 }
 
@@ -200,6 +230,15 @@ impl CacheLayer {
         self.with(|policy| policy.key.partitions.push(Partition::new(false, of)))
     }
 
+    /// Adds these cookies to the key, such as a currency; `pref_*` names all with that prefix. They then do not count as
+    /// credentials, unless they are [`identity_cookies`](Self::identity_cookies). Several calls combine.
+    pub fn partition_cookies(self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.with(|policy| {
+            policy.key.cookies.extend(well_formed_or_all(names));
+            policy.credentials.keyed_cookies.clone_from(&policy.key.cookies);
+        })
+    }
+
     /// Gives each user their own entries. Where `of` names a user, the request's credentials do not
     /// keep it from the cache, so the name must be verified, as by an authentication layer outside.
     ///
@@ -253,6 +292,11 @@ impl CacheLayer {
     /// Sends the requests that `chosen` picks straight to the origin. Several predicates combine.
     pub fn bypass_if(self, chosen: impl Fn(&Parts) -> bool + Send + Sync + 'static) -> Self {
         self.with(|policy| policy.bypass_if.add(chosen))
+    }
+
+    /// Sends the requests that have one of these cookies straight to the origin, as for a site's editors. Several calls combine.
+    pub fn bypass_cookies(self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.with(|policy| policy.bypass_cookies.extend(well_formed_or_all(names)))
     }
 
     /// Answers 404, without Redis or the origin, where `cannot_exist` says so. With a Bloom filter of

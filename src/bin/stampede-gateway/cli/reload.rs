@@ -1,0 +1,36 @@
+//! Reads the settings again, for a running server.
+
+use std::sync::Arc;
+
+use tokio::sync::oneshot;
+
+use super::text;
+use crate::config::Config;
+use crate::router::Router;
+
+/// Settings with any fault change nothing.
+pub async fn reload(running: &Config, router: &Arc<Router>) {
+    let ((sender, loaded), router) = (oneshot::channel(), router.clone());
+    // Off the runtime, where checking a Redis URL connects nothing and many routes hold up no request.
+    let thread = std::thread::Builder::new().spawn(move || {
+        let config = Config::load().and_then(|config| config.check_server().map(drop).map(|()| config));
+        let _ = sender.send(config.inspect(|config| router.reload(config)));
+    });
+    let loaded = match thread {
+        Ok(_) => loaded.await.unwrap_or_else(|_| Err("reading them failed".into())),
+        Err(error) => Err(error.to_string()),
+    };
+    match loaded {
+        Ok(config) => {
+            config.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+            for key in config.needing_restart(running) {
+                tracing::warn!("{key} has changed, and takes effect only after a restart");
+            }
+            tracing::info!(routes = config.routes.len(), "reloaded");
+        }
+        Err(cause) => tracing::error!(
+            cause = text::printable(&cause),
+            "the settings were not reloaded, and the old ones hold"
+        ),
+    }
+}

@@ -1,0 +1,138 @@
+//! The file's `[[route]]` tables, each over the general policy.
+
+use std::collections::HashSet;
+
+use clap::{ArgAction, Args, Command, FromArgMatches};
+
+use super::file::RouteTable;
+use super::policy::Policy;
+use super::setting::{Setting, complaint, refuse_repeats, with_valued_switches};
+use crate::router::pattern::{self, Location, Pattern};
+
+/// Lists multiply, so this counts each combination of a host, a path and an extension.
+const MAX_PATTERNS: usize = 200_000;
+
+pub struct Route {
+    pub patterns: Vec<Pattern>,
+    pub policy: Policy,
+}
+
+pub struct RouteReader<'a> {
+    /// The policy's flags with no defaults, so that a setting changes only its own field. It is built once.
+    policy_flags: Command,
+    all_flags: &'a Command,
+    general: &'a Policy,
+    seen: HashSet<Pattern>,
+    pub warnings: Vec<String>,
+}
+
+/// What a route covers. An empty list allows any.
+#[derive(Default)]
+struct Conditions {
+    hosts: Vec<String>,
+    locations: Vec<Location>,
+    extensions: Vec<String>,
+}
+
+impl<'a> RouteReader<'a> {
+    pub fn new(all_flags: &'a Command, general: &'a Policy) -> Self {
+        let policy_flags = with_valued_switches(Policy::augment_args(Command::new("").no_binary_name(true)))
+            .mut_args(|flag| {
+                // With no value, it empties the general list.
+                let flag =
+                    if matches!(flag.get_action(), ArgAction::Append) { flag.num_args(0..=1) } else { flag };
+                flag.default_value(None)
+            });
+        Self { policy_flags, all_flags, general, seen: HashSet::new(), warnings: Vec::new() }
+    }
+
+    pub fn read(&mut self, table: &RouteTable) -> Result<Route, String> {
+        refuse_repeats(&table.settings)?;
+        let (mut conditions, mut policy) = (Conditions::default(), self.general.clone());
+        for setting in &table.settings {
+            match setting.key.as_str() {
+                "host" => conditions.hosts = each(setting, pattern::host)?,
+                "path" => conditions.locations.extend(self.locations(setting, Location::path)?),
+                "prefix" => conditions.locations.extend(self.locations(setting, Location::prefix)?),
+                "extension" => conditions.extensions = each(setting, pattern::extension)?,
+                _ => self.apply(setting, &mut policy)?,
+            }
+        }
+        let patterns = self.patterns(conditions).map_err(|cause| format!("{}: {cause}", table.place))?;
+        let Some((key, cause)) = policy.conflict() else { return Ok(Route { patterns, policy }) };
+        Err(match table.settings.iter().find(|setting| setting.key == key) {
+            Some(setting) => setting.fault(cause),
+            None => format!("{}: {key}: {cause}", table.place),
+        })
+    }
+
+    fn locations(
+        &mut self,
+        setting: &Setting,
+        parse: fn(&str) -> Result<Location, String>,
+    ) -> Result<Vec<Location>, String> {
+        let pasted = setting.values.iter().filter(|text| pattern::is_regular_expression(text));
+        self.warnings.extend(pasted.map(|text| {
+            setting.fault(&format!(
+                "{text:?} looks like a regular expression, but matches only as it is written; use a list"
+            ))
+        }));
+        each(setting, parse)
+    }
+
+    fn apply(&mut self, setting: &Setting, policy: &mut Policy) -> Result<(), String> {
+        if setting.flag(&self.policy_flags).is_none() && setting.flag(self.all_flags).is_some() {
+            return Err(setting.fault("it cannot differ by route; move it above the first [[route]]"));
+        }
+        let mut matches = setting.parse(&mut self.policy_flags)?;
+        policy.update_from_arg_matches_mut(&mut matches).map_err(|error| setting.fault(&complaint(&error)))
+    }
+
+    fn patterns(
+        &mut self,
+        Conditions { hosts, mut locations, extensions }: Conditions,
+    ) -> Result<Vec<Pattern>, String> {
+        if hosts.is_empty() && locations.is_empty() && extensions.is_empty() {
+            return Err("it needs a path, a prefix, a host or an extension".into());
+        }
+        if !extensions.is_empty() && locations.iter().any(Location::is_exact) {
+            return Err("an extension goes with a prefix, and not with a path".into());
+        }
+        if locations.is_empty() {
+            locations.push(Location::prefix("/")?);
+        }
+        let or_any = |list: Vec<String>| {
+            if list.is_empty() { vec![None] } else { list.into_iter().map(Some).collect() }
+        };
+        let (hosts, extensions) = (or_any(hosts), or_any(extensions));
+        if hosts.len().saturating_mul(locations.len()).saturating_mul(extensions.len())
+            > MAX_PATTERNS - self.seen.len()
+        {
+            return Err(format!(
+                "the routes have over {MAX_PATTERNS} combinations of a host, a path and an extension"
+            ));
+        }
+        let (mut patterns, mut own) = (Vec::new(), HashSet::new());
+        for (host, location) in
+            hosts.iter().flat_map(|host| locations.iter().map(move |location| (host, location)))
+        {
+            let all = extensions.iter().map(|extension| Pattern {
+                host: host.clone(),
+                location: location.clone(),
+                extension: extension.clone(),
+            });
+            patterns.extend(all.filter(|pattern| own.insert(pattern.clone())));
+        }
+        match patterns.iter().find(|pattern| !self.seen.insert((*pattern).clone())) {
+            Some(pattern) => Err(format!("an earlier route has the same {pattern}")),
+            None => Ok(patterns),
+        }
+    }
+}
+
+fn each<T>(setting: &Setting, parse: fn(&str) -> Result<T, String>) -> Result<Vec<T>, String> {
+    if setting.values.is_empty() {
+        return Err(setting.fault("the list is empty, so the route would cover nothing"));
+    }
+    setting.values.iter().map(|text| parse(text).map_err(|cause| setting.fault(&cause))).collect()
+}

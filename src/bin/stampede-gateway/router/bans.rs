@@ -1,0 +1,221 @@
+//! Reads the purge requests that applications send to Varnish.
+//!
+//! Their patterns are lists of literals in a fixed wrapper. Anything else is refused, since a guess could report a
+//! success and purge nothing.
+
+use http::{HeaderMap, HeaderName, Method};
+
+use crate::common::lists;
+
+/// Where those applications' responses carry their tags, beside `Surrogate-Key`.
+pub const TAG_HEADERS: [&str; 4] = ["cache-tags", "x-cache-tags", "x-magento-tags", "xkey"];
+
+/// FOSHttpCache sends these with each ban.
+const FOS_FILTERS: [&str; 3] = ["x-host", "x-url", "x-content-type"];
+
+const PURGE_METHOD: &str = "x-purge-method";
+const ANYTHING: &str = ".*";
+
+#[derive(Debug, PartialEq)]
+pub enum Ban {
+    /// The request's own.
+    Url,
+    Host,
+    Prefix(String),
+    Tag {
+        name: String,
+        soft: bool,
+    },
+    All,
+}
+
+type Reader = fn(&str) -> Option<Vec<Ban>>;
+
+const READERS: [(&str, Reader); 9] = [
+    ("apiplatform-ban-regex", api_platform),
+    ("cache-tags", drupal),
+    ("purge-cache-tags", drupal),
+    ("surrogate-key", listed),
+    ("x-cache-tags", |pattern| tags(alternatives(pattern.strip_prefix("(^|,)(")?.strip_suffix(")(,|$)")?)?)),
+    ("x-magento-tags-pattern", magento),
+    ("xkey", listed),
+    ("xkey-purge", listed),
+    ("xkey-softpurge", |list| {
+        Some(words(list).map(|name| Ban::Tag { name: name.into(), soft: true }).collect())
+    }),
+];
+
+pub fn is_purge(method: &Method) -> bool {
+    ["PURGE", "BAN", "PURGEKEYS"].iter().any(|name| method.as_str().eq_ignore_ascii_case(name))
+}
+
+/// `target` is the path and query.
+pub fn read(method: &Method, target: &str, headers: &HeaderMap) -> Result<Vec<Ban>, String> {
+    if let Some(unknown) = headers.keys().find(|name| is_unknown_order(name)) {
+        return Err(format!("the header {unknown} is not understood"));
+    }
+    if let Some(filter) =
+        FOS_FILTERS.iter().find(|name| headers.get_all(**name).iter().any(|pattern| pattern != ANYTHING))
+    {
+        return Err(format!("the only pattern for {filter} is {ANYTHING}"));
+    }
+    let mut bans = Vec::new();
+    for (name, reader) in READERS {
+        for value in headers.get_all(name) {
+            let read = str::from_utf8(value.as_bytes())
+                .ok()
+                .and_then(|value| reader(value.trim()))
+                .filter(|read| !read.is_empty());
+            bans.extend(read.ok_or_else(|| format!("{name} is not a list of tags in a known form"))?);
+        }
+    }
+    let purge_method = lists::list(headers, PURGE_METHOD).next().map(<[u8]>::to_ascii_lowercase);
+    match purge_method.as_deref() {
+        _ if !bans.is_empty() => Ok(bans),
+        Some(b"regex") => {
+            Ok(vec![wordpress(target).ok_or("the only patterns for a path are /.* and /prefix/.*")?])
+        }
+        None | Some(b"default" | b"exact") if method.as_str().eq_ignore_ascii_case("PURGE") => {
+            Ok(vec![Ban::Url])
+        }
+        None if FOS_FILTERS.iter().all(|name| headers.contains_key(*name)) => Ok(vec![Ban::All]),
+        None => Err(format!("{method} needs a header that names tags")),
+        Some(_) => Err(format!("this {PURGE_METHOD} is not understood")),
+    }
+}
+
+/// Without it, `PURGE /` with tags in a header that is unknown here would pass for a purge of the home page.
+fn is_unknown_order(name: &HeaderName) -> bool {
+    let name = name.as_str();
+    let is_telling =
+        |word| matches!(word, "ban" | "purge" | "softpurge" | "invalidate" | "surrogate" | "xkey");
+    let has_tags = name.split('-').any(|word| matches!(word, "tag" | "tags")) && name != "x-datadog-tags";
+    (has_tags || name.split('-').any(is_telling))
+        && name != PURGE_METHOD
+        && READERS.iter().all(|(known, _)| *known != name)
+}
+
+fn wordpress(pattern: &str) -> Option<Ban> {
+    let prefix = pattern.strip_suffix(ANYTHING).filter(|prefix| prefix.ends_with('/'))?;
+    // A dot in a path is meant as itself.
+    let prefix = literal(prefix)?;
+    Some(if prefix == "/" { Ban::Host } else { Ban::Prefix(prefix) })
+}
+
+fn magento(pattern: &str) -> Option<Vec<Ban>> {
+    if pattern == ANYTHING {
+        return Some(vec![Ban::All]);
+    }
+    let inner = pattern.strip_prefix("((^|,)")?.strip_suffix("(,|$))")?;
+    tags(inner.split("(,|$))|((^|,)").map(literal).collect::<Option<_>>()?)
+}
+
+fn api_platform(pattern: &str) -> Option<Vec<Ban>> {
+    let rest = pattern.strip_prefix('(')?;
+    tags(alternatives(rest.strip_suffix(r")($|\,)").or_else(|| rest.strip_suffix(")($|,)"))?)?)
+}
+
+fn drupal(list: &str) -> Option<Vec<Ban>> {
+    tags(list.split([' ', ',', '|']).filter(|tag| !tag.is_empty()).map(literal).collect::<Option<_>>()?)
+}
+
+fn listed(list: &str) -> Option<Vec<Ban>> {
+    tags(words(list).map(Into::into).collect()).filter(|_| list != ANYTHING)
+}
+
+fn words(list: &str) -> impl Iterator<Item = &str> {
+    list.split([' ', '\t', ',']).filter(|word| !word.is_empty())
+}
+
+fn tags(names: Vec<String>) -> Option<Vec<Ban>> {
+    Some(names.into_iter().map(|name| Ban::Tag { name, soft: false }).collect())
+}
+
+fn alternatives(pattern: &str) -> Option<Vec<String>> {
+    let mut is_escaped = false;
+    let is_bar = move |character| {
+        !std::mem::replace(&mut is_escaped, false) && {
+            is_escaped = character == '\\';
+            character == '|'
+        }
+    };
+    pattern.split(is_bar).map(literal).collect()
+}
+
+/// The text that a pattern stands for, if it is no more than that with PHP's `preg_quote` applied.
+fn literal(pattern: &str) -> Option<String> {
+    let (mut text, mut characters) = (String::new(), pattern.chars());
+    while let Some(character) = characters.next() {
+        text.push(match character {
+            '\\' => characters.next().filter(char::is_ascii_punctuation)?,
+            '(' | ')' | '[' | ']' | '{' | '}' | '*' | '+' | '?' | '^' | '$' | '|' => return None,
+            plain => plain,
+        });
+    }
+    Some(text).filter(|text| !text.is_empty())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn ask(request: &str) -> Result<Vec<Ban>, String> {
+        let mut lines = request.lines();
+        let (method, target) = lines.next().and_then(|line| line.split_once(' ')).ok_or("no request line")?;
+        let headers = lines
+            .filter_map(|line| line.split_once(": "))
+            .filter_map(|(name, value)| Some((name.parse().ok()?, value.parse().ok()?)));
+        read(&method.parse().map_err(|_| "no method")?, target, &headers.collect::<HeaderMap>())
+    }
+
+    #[test]
+    fn each_applications_tags_are_read() {
+        for request in [
+            "PURGE /\nX-Magento-Tags-Pattern: ((^|,)a.1(,|$))|((^|,)/b(,|$))",
+            "BAN /tags\nCache-Tags: a.1 /b",
+            "BAN /tags\nCache-Tags: a.1|/b",
+            "BAN /\nX-Cache-Tags: (^|,)(a\\.1|/b)(,|$)\nX-Host: .*\nX-Url: .*\nX-Content-Type: .*",
+            "PURGEKEYS /\nxkey-purge: a.1 /b",
+            "PURGE /\nxkey: a.1\nxkey: /b",
+            "BAN /\nApiPlatform-Ban-Regex: (a\\.1|\\/b)($|\\,)",
+            "PURGE /\nSurrogate-Key: a.1, /b\nX-Datadog-Tags: trace",
+        ] {
+            assert_eq!(ask(request).ok(), tags(vec!["a.1".into(), "/b".into()]), "{request}");
+        }
+    }
+
+    #[test]
+    fn other_targets_are_read() {
+        for (request, ban) in [
+            ("PURGE /a?b", Ban::Url),
+            ("PURGE /a\nX-Purge-Method: default", Ban::Url),
+            ("PURGE /.*\nX-Purge-Method: regex", Ban::Host),
+            ("PURGE /blog/.*\nX-Purge-Method: Regex", Ban::Prefix("/blog/".into())),
+            ("PURGE /\nX-Magento-Tags-Pattern: .*", Ban::All),
+            ("BAN /\nX-Host: .*\nX-Url: .*\nX-Content-Type: .*", Ban::All),
+            ("PURGEKEYS /\nxkey-softpurge: a", Ban::Tag { name: "a".into(), soft: true }),
+        ] {
+            assert_eq!(ask(request), Ok(vec![ban]), "{request}");
+        }
+    }
+
+    #[test]
+    fn what_is_not_understood_is_refused() {
+        for request in [
+            "BAN /",
+            "PURGEKEYS /",
+            "PURGE /\nxkey:  ",
+            "PURGE /blog.*\nX-Purge-Method: regex",
+            "PURGE /(a|b)/.*\nX-Purge-Method: regex",
+            "PURGE /\nX-Purge-Method: tags",
+            "PURGE /\nX-Magento-Tags-Pattern: cat_.*",
+            "PURGE /\nX-Magento-Tags-Pattern: ((^|,)a\\d(,|$))",
+            "PURGE /\nX-Purge-Regex: .*",
+            "PURGE /\nX-Shop-Tags: a",
+            "BAN /\nCache-Tags: node:.*",
+            "BAN /\nX-Cache-Tags: (^|,)(a)(,|$)\nX-Url: ^/blog",
+        ] {
+            assert!(ask(request).is_err(), "{request}");
+        }
+    }
+}

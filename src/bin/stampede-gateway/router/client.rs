@@ -1,0 +1,51 @@
+//! Who a request is from, and which host it asked for, behind load balancers.
+
+use std::net::{IpAddr, SocketAddr};
+
+use http::header::{FORWARDED, HOST};
+use http::{HeaderMap, Request};
+use ipnet::IpNet;
+
+use crate::common::header_names::FORWARDED_HOST;
+use crate::common::lists;
+use crate::upstream::Peer;
+
+pub fn is_in(ranges: &[IpNet], address: IpAddr) -> bool {
+    ranges.iter().any(|range| range.contains(&address))
+}
+
+/// The nearest address that is not a trusted proxy's. `None` if a proxy names its client in a way that cannot be read.
+pub fn address(headers: &HeaderMap, peer: Peer, trusted: &[IpNet]) -> Option<IpAddr> {
+    if !peer.trusted {
+        return Some(peer.address);
+    }
+    let Some(name) = ["x-forwarded-for", "x-real-ip"].into_iter().find(|name| headers.contains_key(*name))
+    else {
+        return (!headers.contains_key(FORWARDED)).then_some(peer.address);
+    };
+    let mut client = peer.address;
+    for hop in lists::tokens(headers, name).collect::<Vec<_>>().into_iter().rev() {
+        let hop = str::from_utf8(hop).ok()?;
+        client = hop
+            .parse()
+            .or_else(|_| hop.parse().map(|with_port: SocketAddr| with_port.ip()))
+            .ok()?
+            .to_canonical();
+        if !is_in(trusted, client) {
+            break;
+        }
+    }
+    Some(client)
+}
+
+/// It may have a port, and is empty if the request names none.
+pub fn host<B>(request: &Request<B>, peer: Peer) -> &str {
+    let first = |name: &http::HeaderName| {
+        lists::tokens(request.headers(), name).next().and_then(|host| str::from_utf8(host).ok())
+    };
+    let forwarded = peer.trusted.then(|| first(&FORWARDED_HOST)).flatten();
+    forwarded
+        .or_else(|| request.uri().authority().map(|authority| authority.as_str()))
+        .or_else(|| first(&HOST))
+        .unwrap_or_default()
+}

@@ -1,0 +1,143 @@
+//! The routes and their cache layers, as one reading of the settings has made them.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use http::{HeaderName, Uri};
+use ipnet::IpNet;
+use parking_lot::RwLock;
+use tower_stampede::{Cache, CacheLayer, GrpcCacheLayer, Purge};
+
+use super::bans::TAG_HEADERS;
+use super::table::{Choice, Table};
+use crate::config::{Config, Policy};
+use crate::upstream::{Forwarding, Peer, Pool, Proxy, keyed_by_default, reserved};
+
+pub struct Route {
+    pub cached: Layers,
+    /// For a client that signs in its connection. They share nothing, but its writes still purge.
+    pub bypassing: Layers,
+    pub forwarding: Arc<Forwarding>,
+    /// Headers that only a trusted peer may send.
+    pub reserved: Vec<HeaderName>,
+}
+
+impl Route {
+    pub fn proxy(&self, peer: Peer, tied: Option<Arc<Pool>>) -> Proxy {
+        Proxy { forwarding: self.forwarding.clone(), peer, tied }
+    }
+}
+
+pub struct Layers {
+    pub http: CacheLayer,
+    pub grpc: GrpcCacheLayer,
+}
+
+pub struct Site {
+    table: Table,
+    routes: Vec<Route>,
+    general: Route,
+    /// For a path whose route cannot be known.
+    uncached: Route,
+    pub trusted: Vec<IpNet>,
+    pub purge_from: Vec<IpNet>,
+    pub generation: u64,
+}
+
+impl Site {
+    pub fn route<'a>(&self, host: impl FnOnce() -> &'a str, path: &str) -> &Route {
+        match self.table.choose(host, path) {
+            Choice::General => &self.general,
+            Choice::Route(index) => self.routes.get(index).unwrap_or(&self.uncached),
+            Choice::Unclear => &self.uncached,
+        }
+    }
+
+    /// Without the parameters that the URL's route leaves out of its keys.
+    pub fn url_purge(&self, url: &str) -> Purge {
+        let uri =
+            url::Url::parse(url).ok().and_then(|url| url.as_str().parse::<Uri>().ok()).unwrap_or_default();
+        self.route(|| uri.host().unwrap_or_default(), uri.path()).cached.http.url_purge(url)
+    }
+}
+
+/// What outlasts a reload, and the site in force.
+pub struct Router {
+    pub cache: Cache,
+    upstream: Upstream,
+    site: RwLock<Arc<Site>>,
+    /// That of `site`. A request reads only this, which no other request writes.
+    generation: AtomicU64,
+}
+
+struct Upstream {
+    pool: Arc<Pool>,
+    always_http2: bool,
+    client_timeout: Duration,
+}
+
+impl Router {
+    pub fn new(config: &Config, cache: Cache, pool: Arc<Pool>) -> Arc<Self> {
+        let flags = &config.flags.proxy;
+        let upstream =
+            Upstream { pool, always_http2: flags.upstream_http2, client_timeout: flags.client_timeout };
+        let site = RwLock::new(Arc::new(build(config, &cache, &upstream, 0)));
+        Arc::new(Self { cache, upstream, site, generation: AtomicU64::new(0) })
+    }
+
+    /// Requests under way keep the old site. The next one on each connection gets the new.
+    pub fn reload(&self, config: &Config) {
+        let generation = self.generation() + 1;
+        let site = Arc::new(build(config, &self.cache, &self.upstream, generation));
+        let _old = std::mem::replace(&mut *self.site.write(), site);
+        self.generation.store(generation, Relaxed);
+    }
+
+    pub fn generation(&self) -> u64 {
+        self.generation.load(Relaxed)
+    }
+
+    pub fn site(&self) -> Arc<Site> {
+        self.site.read().clone()
+    }
+}
+
+fn build(config: &Config, cache: &Cache, upstream: &Upstream, generation: u64) -> Site {
+    let flags = &config.flags;
+    // Otherwise a purge by tag would succeed and reach nothing, for want of one setting.
+    let tag_headers =
+        TAG_HEADERS.into_iter().filter(|_| !flags.proxy.purge_from.is_empty()).map(HeaderName::from_static);
+    let route = |policy: &Policy| {
+        let named = policy.partition_header.iter().chain(&policy.credential_header).cloned();
+        let forwarding = Forwarding {
+            pool: upstream.pool.clone(),
+            always_http2: upstream.always_http2,
+            upstream_timeout: policy.upstream_timeout,
+            client_timeout: upstream.client_timeout,
+            keyed: named.chain(keyed_by_default(policy.ignore_host)).collect(),
+        };
+        let layers = |http: CacheLayer| Layers { grpc: http.clone().grpc(&flags.proxy.grpc_method), http };
+        let further = tag_headers.clone().filter(|name| !policy.tag_header.contains(name));
+        let layer = further.fold(policy.layer(cache), CacheLayer::tag_header);
+        Route {
+            cached: layers(layer.clone()),
+            bypassing: layers(layer.bypass_if(|_| true)),
+            reserved: reserved(&forwarding.keyed),
+            forwarding: Arc::new(forwarding),
+        }
+    };
+    let mut table = Table::default();
+    for (index, route) in config.routes.iter().enumerate() {
+        route.patterns.iter().for_each(|pattern| table.insert(pattern, index, route.policy.bypass));
+    }
+    Site {
+        table,
+        routes: config.routes.iter().map(|it| route(&it.policy)).collect(),
+        general: route(&flags.policy),
+        uncached: route(&Policy { bypass: true, ..flags.policy.clone() }),
+        trusted: flags.proxy.trusted_proxy.clone(),
+        purge_from: flags.proxy.purge_from.clone(),
+        generation,
+    }
+}

@@ -1,0 +1,67 @@
+//! The settings that change a request before the cache and the inner service see it.
+
+use http::HeaderValue;
+
+use super::{CacheLayer, strings, well_formed_or_all};
+use crate::common::name_pattern;
+
+/// # Changing requests
+///
+/// These hold for every request that passes the layer, writes too. A name that ends in `*` is a prefix, and several calls combine.
+impl CacheLayer {
+    /// Removes all other cookies, so that those of analytics neither count as credentials nor split a page that varies
+    /// by `Cookie`. Identity, bypass and partition cookies stay too.
+    ///
+    /// ```
+    /// # use tower_stampede::{Cache, CacheLayer};
+    /// let layer = CacheLayer::new(&Cache::in_memory()).keep_cookies(["sessionid", "csrftoken"]);
+    /// ```
+    pub fn keep_cookies(self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.with(|policy| {
+            policy.rewrites.kept_cookies.get_or_insert_default().extend(well_formed_or_all(names))
+        })
+    }
+
+    /// Removes these cookies, even if another setting names them.
+    pub fn strip_cookies(self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.with(|policy| policy.rewrites.stripped_cookies.extend(well_formed(names)))
+    }
+
+    /// Removes these query parameters. Unlike with [`ignore_query_params`](Self::ignore_query_params), the inner service
+    /// does not get them, so none can end up in a shared page.
+    pub fn strip_query_params(self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.with(|policy| policy.rewrites.stripped_params.extend(well_formed(names)))
+    }
+
+    /// Sorts the query by name. The values of a repeated name keep their order. It is off by default.
+    pub fn sort_query(self, sort: bool) -> Self {
+        self.with(|policy| policy.rewrites.sorts_query = sort)
+    }
+
+    /// Reduces `Accept-Encoding` to the first of these codings that the client accepts, and removes it if there is none.
+    /// A [`warm`](crate::warm())-up loads each of them, and the plain page.
+    pub fn encodings(self, codings: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        let coding = |name: String| {
+            let coding = name_pattern::coding(&name).and_then(|coding| HeaderValue::try_from(coding).ok());
+            coding.or_else(|| {
+                tracing::warn!(name, "this is not one content coding, such as gzip, so it is left out");
+                None
+            })
+        };
+        self.with(|policy| policy.rewrites.encodings.extend(strings(codings).into_iter().filter_map(coding)))
+    }
+}
+
+fn well_formed(names: impl IntoIterator<Item = impl Into<String>>) -> impl Iterator<Item = String> {
+    strings(names).into_iter().filter(|name| {
+        let mistake = name_pattern::check(name).err();
+        mistake
+            .inspect(|_| {
+                tracing::warn!(
+                    name,
+                    "this is not the name of one cookie or query parameter, so it strips nothing"
+                )
+            })
+            .is_none()
+    })
+}
