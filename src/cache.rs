@@ -2,7 +2,9 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
+
+use bytes::Bytes;
 
 use crate::builder::CacheBuilder;
 use crate::common::defaults;
@@ -11,6 +13,7 @@ use crate::error::{PurgeError, StoreError};
 use crate::model::clock::Clock;
 use crate::purge::Purge;
 use crate::stats::Stats;
+use crate::stats::costs::CostlyPath;
 use crate::store::{MemoryStore, Store};
 
 /// A store, a near cache and the fills under way. Make one for the process, and give it to each
@@ -92,6 +95,30 @@ impl Cache {
     /// This process's figures.
     pub fn stats(&self) -> Stats {
         self.node.stats()
+    }
+
+    /// The paths that have cost this process's origin the most calls lately, costliest first. It tracks 1,024 at a time.
+    pub fn costliest_paths(&self) -> Vec<CostlyPath> {
+        self.node.figures.costs.costliest()
+    }
+
+    /// Shows `report` to the other nodes for 5 s, in place of this node's last. It may be anything of up to 64 KiB, such as
+    /// [`stats`](Self::stats) in JSON. It costs one script of three commands.
+    ///
+    /// # Errors
+    ///
+    /// If it is larger, or Redis cannot be told.
+    pub async fn report_to_fleet(&self, report: &[u8]) -> Result<(), StoreError> {
+        self.node.report(report).await
+    }
+
+    /// The age and the bytes of each other node's last [report](Self::report_to_fleet), if that is at most 5 s old.
+    ///
+    /// # Errors
+    ///
+    /// If Redis cannot be asked.
+    pub async fn fleet_reports(&self) -> Result<Vec<(Duration, Bytes)>, StoreError> {
+        self.node.reports_of_others().await
     }
 
     /// Gives the fills under way 10 s to finish, releases the leases of the rest, tries once more to

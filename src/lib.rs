@@ -35,7 +35,8 @@
 //! | Remove changed data | [`Purge`], [`Tags`] |
 //! | Load entries before a crowd arrives | [`warm()`] |
 //! | Learn why a response was not cached | [`CacheStatus`], [`Reason`] |
-//! | Learn whether the cache is helping | [`Stats`] |
+//! | Learn whether the cache is helping | [`Stats`], [`Cache::costliest_paths`] |
+//! | Look at one entry | [`CacheLayer::inspect`] |
 //!
 //! # Features
 //!
@@ -79,6 +80,7 @@ pub use crate::grpc::{GrpcCacheLayer, GrpcCacheService, GrpcResponseFuture};
 pub use crate::http::by_body::{BodyCacheLayer, BodyCacheService};
 pub use crate::http::extensions::{FullUri, Lifetime};
 pub use crate::http::future::ResponseFuture;
+pub use crate::http::inspect::{EntryInfo, EntryState};
 pub use crate::http::layer::CacheLayer;
 pub use crate::http::policy::WritePurge;
 pub use crate::http::rules::surrogate::LifetimeHeader;
@@ -88,7 +90,8 @@ pub use crate::model::status::{CacheStatus, Outcome};
 pub use crate::model::strategy::Strategy;
 pub use crate::purge::Purge;
 pub use crate::purge::tags::Tags;
-pub use crate::stats::{RedisHealth, RedisState, Stats, Timing};
+pub use crate::stats::costs::CostlyPath;
+pub use crate::stats::{OriginStats, RedisHealth, RedisState, RouteStats, Stats, Timing};
 #[cfg(feature = "values")]
 pub use crate::value::{LoadError, PutError, ValueCache};
 pub use crate::warm::{WarmOutcome, warm};

@@ -4,6 +4,7 @@ mod attendance;
 mod chunk_store;
 mod follower;
 mod memory;
+mod metered;
 mod payload;
 mod reader;
 mod replay;
@@ -21,6 +22,7 @@ use http_body::{Body, Frame, SizeHint};
 use pin_project::pin_project;
 use tower::BoxError;
 
+pub(crate) use self::metered::Metered;
 pub(crate) use self::payload::Payload;
 pub use self::replay::ReplayBody;
 pub(crate) use self::transit::Bodies;
@@ -34,12 +36,12 @@ pub struct CacheBody<B>(#[pin] Kind<B>);
 
 #[pin_project(project = KindProjection)]
 enum Kind<B> {
-    Untouched(#[pin] B),
+    Untouched(#[pin] Metered<B>),
     Handled(#[pin] Payload),
 }
 
 impl<B> CacheBody<B> {
-    pub(crate) fn untouched(body: B) -> Self {
+    pub(crate) fn untouched(body: Metered<B>) -> Self {
         Self(Kind::Untouched(body))
     }
 

@@ -12,6 +12,7 @@ pub(crate) const MAX_FILLS: usize = 1024;
 pub(crate) const MAX_REFRESHES: usize = 64;
 pub(crate) const MAX_WAITING: usize = 16_384;
 
+pub(crate) const ROUTE_NAME: &str = "default";
 pub(crate) const TTL: Duration = Duration::from_secs(60);
 pub(crate) const NEGATIVE_TTL: Duration = Duration::from_secs(30);
 pub(crate) const JITTER: f64 = 0.1;

@@ -1,6 +1,62 @@
 //! A cache's figures under the names that monitoring knows them by.
 
-use crate::{RedisState, Stats};
+use std::time::Duration;
+
+use crate::{OriginStats, Reason, RedisState, RouteStats, Stats};
+
+pub(crate) const ORIGIN_CODES: [&str; 5] = ["2xx", "3xx", "4xx", "5xx", "error"];
+
+pub(crate) const LATENCY_BOUNDS: [Duration; 12] = {
+    const fn ms(millis: u64) -> Duration {
+        Duration::from_millis(millis)
+    }
+    [
+        ms(5),
+        ms(10),
+        ms(25),
+        ms(50),
+        ms(100),
+        ms(250),
+        ms(500),
+        ms(1000),
+        ms(2500),
+        ms(5000),
+        ms(10_000),
+        ms(30_000),
+    ]
+};
+
+/// Why a request can go to the origin alone, apart from what a response can cause.
+const REQUEST_REASONS: [Reason; 6] = [
+    Reason::Method,
+    Reason::Predicate,
+    Reason::RequestBody,
+    Reason::Precondition,
+    Reason::KeyTooLong,
+    Reason::InnerLayer,
+];
+
+/// Why a response to a cacheable request can go unstored.
+const RESPONSE_REASONS: [Reason; 15] = {
+    use Reason::*;
+    [
+        Upgrade,
+        Partial,
+        Credentials,
+        Private,
+        NoStore,
+        SetCookie,
+        Vary,
+        Stream,
+        Status,
+        NoLifetime,
+        TooLarge,
+        TooManyTags,
+        Outrun,
+        OriginFailed,
+        Timeout,
+    ]
+};
 
 const REDIS_STATES: [RedisState; 6] = [
     RedisState::Unused,
@@ -22,18 +78,21 @@ pub(crate) const WAIT_TIME: Metric =
 pub(crate) const FILL_TIME: Metric =
     Metric { name: "stampede_fill_seconds", help: "How long fills and refreshes took." };
 
-/// The name and value of a series' one label, if it has any.
-pub(crate) type Label = Option<(&'static str, &'static str)>;
+pub(crate) const ORIGIN_TIME: Metric =
+    Metric { name: "stampede_origin_seconds", help: "How long the origin took to answer, bypasses too." };
+
+/// The name and value of each label of a series.
+pub(crate) type Labels = Vec<(&'static str, String)>;
 
 /// A metric, and the value of each of its series.
 pub(crate) struct Family {
     pub(crate) metric: Metric,
-    pub(crate) samples: Vec<(Label, u64)>,
+    pub(crate) samples: Vec<(Labels, u64)>,
 }
 
-pub(crate) fn counters(stats: &Stats) -> [Family; 13] {
+pub(crate) fn counters(stats: &Stats) -> [Family; 18] {
     let tiers = [("near", stats.near_hits), ("store", stats.store_hits)];
-    let reasons = stats.bypasses_by_reason.iter().map(|(reason, total)| (reason.as_str(), *total));
+    let reasons = from_zero(REQUEST_REASONS.iter().chain(&RESPONSE_REASONS), &stats.bypasses_by_reason);
     [
         plain("stampede_requests_total", "Requests answered.", stats.requests),
         labelled("stampede_hits_total", "Requests answered from a fresh entry.", "tier", tiers),
@@ -52,6 +111,41 @@ pub(crate) fn counters(stats: &Stats) -> [Family; 13] {
         plain("stampede_refreshes_total", "Background refreshes.", stats.refreshes),
         plain("stampede_purges_total", "Purges made on this node.", stats.purges),
         plain("stampede_redis_errors_total", "Redis commands that failed.", stats.redis.errors),
+        by_route(
+            "stampede_route_requests_total",
+            "Requests answered, by route and outcome.",
+            stats,
+            Some("outcome"),
+            outcomes,
+        ),
+        by_route(
+            "stampede_route_origin_calls_total",
+            "Fills, refreshes and bypasses, by route.",
+            stats,
+            None,
+            |route| vec![("", route.origin_calls)],
+        ),
+        by_route(
+            "stampede_origin_responses_total",
+            "The origin's answers to every call, bypasses too.",
+            stats,
+            Some("code"),
+            |route| codes(&route.origin).into(),
+        ),
+        by_route(
+            "stampede_origin_bytes_total",
+            "Bytes in the bodies of those answers.",
+            stats,
+            None,
+            |route| vec![("", route.origin.bytes)],
+        ),
+        by_route(
+            "stampede_not_stored_total",
+            "Responses to cacheable requests that were not stored.",
+            stats,
+            Some("reason"),
+            |route| from_zero(RESPONSE_REASONS.iter(), &route.not_stored_by_reason),
+        ),
     ]
 }
 
@@ -66,8 +160,54 @@ pub(crate) fn gauges(stats: &Stats) -> [Family; 5] {
     ]
 }
 
+pub(crate) fn codes(origin: &OriginStats) -> [(&'static str, u64); 5] {
+    let counts =
+        [origin.successes, origin.redirects, origin.client_errors, origin.server_errors, origin.failures];
+    let mut counts = counts.into_iter();
+    ORIGIN_CODES.map(|code| (code, counts.next().unwrap_or_default()))
+}
+
+fn outcomes(route: &RouteStats) -> Vec<(&'static str, u64)> {
+    let RouteStats { hits, stale, misses, collapsed, bypasses, absent, refused, .. } = *route;
+    vec![
+        ("hit", hits),
+        ("stale", stale),
+        ("miss", misses),
+        ("collapsed", collapsed),
+        ("bypass", bypasses),
+        ("absent", absent),
+        ("refused", refused),
+    ]
+}
+
+/// A series that is there from the start shows its first rise.
+fn from_zero<'a>(
+    usual: impl Iterator<Item = &'a Reason>,
+    counts: &[(Reason, u64)],
+) -> Vec<(&'static str, u64)> {
+    let unseen =
+        usual.filter(|reason| counts.iter().all(|(seen, _)| seen != *reason)).map(|reason| (*reason, 0));
+    counts.iter().copied().chain(unseen).map(|(reason, count)| (reason.as_str(), count)).collect()
+}
+
+fn by_route(
+    name: &'static str,
+    help: &'static str,
+    stats: &Stats,
+    label: Option<&'static str>,
+    values: fn(&RouteStats) -> Vec<(&'static str, u64)>,
+) -> Family {
+    let series = |route: &RouteStats| {
+        let labels = |of: &str| {
+            [("route", route.name.clone())].into_iter().chain(label.map(|label| (label, of.into()))).collect()
+        };
+        values(route).into_iter().map(|(of, value)| (labels(of), value)).collect::<Vec<_>>()
+    };
+    Family { metric: Metric { name, help }, samples: stats.routes.iter().flat_map(series).collect() }
+}
+
 fn plain(name: &'static str, help: &'static str, value: u64) -> Family {
-    Family { metric: Metric { name, help }, samples: vec![(None, value)] }
+    Family { metric: Metric { name, help }, samples: vec![(Vec::new(), value)] }
 }
 
 fn labelled(
@@ -76,6 +216,6 @@ fn labelled(
     label: &'static str,
     values: impl IntoIterator<Item = (&'static str, u64)>,
 ) -> Family {
-    let samples = values.into_iter().map(|(of, value)| (Some((label, of)), value)).collect();
+    let samples = values.into_iter().map(|(of, value)| (vec![(label, of.into())], value)).collect();
     Family { metric: Metric { name, help }, samples }
 }

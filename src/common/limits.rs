@@ -10,3 +10,6 @@ pub(crate) const LARGEST_RECORD: usize = 256 << 20;
 
 /// Of fills, passes, refreshes or waiting requests.
 pub(crate) const MOST_PERMITS: usize = 1 << 24;
+
+/// Of the names of routes in one cache, since each is a set of series.
+pub(crate) const MOST_ROUTE_NAMES: usize = 1024;

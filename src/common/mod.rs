@@ -13,3 +13,4 @@ pub(crate) mod hop_by_hop;
 pub(crate) mod limits;
 pub(crate) mod lists;
 pub(crate) mod name_pattern;
+pub(crate) mod throttle;

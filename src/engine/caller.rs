@@ -61,6 +61,8 @@ pub(crate) struct Caller<S: Source> {
     pub(super) found: Option<Arc<Entry<S::Content>>>,
     /// Its key has had an entry that could be shared.
     pub(super) was_shared: bool,
+    /// A purge had passed that entry.
+    pub(super) was_purged: bool,
     pub(super) has_awaited_fill: bool,
     /// Those that it has borne.
     setbacks: [bool; 4],
@@ -89,6 +91,7 @@ impl<S: Source> Caller<S> {
             stale: None,
             found: None,
             was_shared: false,
+            was_purged: false,
             has_awaited_fill: false,
             setbacks: [false; 4],
             vary_confirmed: false,
@@ -193,15 +196,20 @@ impl<S: Source> Caller<S> {
     }
 
     pub(super) fn answer_as_waiter(&self, entry: &Arc<Entry<S::Content>>) -> S::Answer {
-        self.node().counters.wait_time.record(self.arrived.elapsed());
-        let status = CacheStatus { forward: Some(self.forward()), ..CacheStatus::new(Outcome::Collapsed) };
+        self.node().figures.wait_time.record(self.arrived.elapsed());
+        let status = self.forwarded(Outcome::Collapsed);
         self.answer(entry, Event::Collapsed, status)
     }
 
     /// The stale entry, if it may stand in for this failure.
     pub(crate) fn stale_if_error(&self, failure: Reason) -> Option<S::Answer> {
+        self.stale_in_place_of(failure, None)
+    }
+
+    /// The same for a response with this status.
+    pub(super) fn stale_in_place_of(&self, failure: Reason, status: Option<u16>) -> Option<S::Answer> {
         let stale = self.stale_for(Reuse::OnError)?;
-        Some(self.answer(stale, Event::Stale, CacheStatus::new(Outcome::Stale).because(failure)))
+        Some(self.answer(stale, Event::Stale, CacheStatus::covering(failure, status)))
     }
 
     pub(crate) fn stale_or_refuse(&self, failure: Reason) -> S::Answer {
@@ -209,7 +217,7 @@ impl<S: Source> Caller<S> {
     }
 
     pub(crate) fn refuse(&self, reason: Reason) -> S::Answer {
-        self.node().counters.count_refusal(reason);
+        self.source.counters().count_refusal(reason);
         S::refuse(reason, None)
     }
 
@@ -219,7 +227,7 @@ impl<S: Source> Caller<S> {
             return CacheStatus { kept, ..CacheStatus::bypass(reason) };
         }
         self.count(Event::Miss);
-        CacheStatus { forward: Some(self.forward()), kept, reason, ..CacheStatus::new(Outcome::Miss) }
+        CacheStatus { kept, reason, ..self.forwarded(Outcome::Miss) }
     }
 
     fn answer(&self, entry: &Arc<Entry<S::Content>>, event: Event, status: CacheStatus) -> S::Answer {
@@ -229,7 +237,48 @@ impl<S: Source> Caller<S> {
 
     fn count(&self, event: Event) {
         if !self.needs.uncounted {
-            self.node().counters.count(event);
+            self.source.counters().count(event);
+        }
+    }
+
+    /// Notes what a fill has cost the origin, and why. `reason` is why it stored nothing.
+    pub(super) fn count_fill(&self, reason: Option<Reason>, fetched: Option<&S::Fetched>) {
+        if reason == Some(Reason::InnerLayer) {
+            return;
+        }
+        reason.inspect(|reason| self.source.counters().count_not_stored(*reason));
+        let cause = reason.or(self.passed).map_or_else(|| self.cause_of_miss(), Reason::as_str);
+        let is_split = reason.is_some() || self.forward() == Forward::VaryMiss;
+        self.count_cost(cause, || {
+            if is_split { self.source.culprits(&self.key, reason, fetched) } else { Vec::new() }
+        });
+    }
+
+    /// The same for a call that went alone, and whose response was not kept.
+    pub(crate) fn count_pass(&self, reason: Reason, culprits: impl FnOnce() -> Vec<String>) {
+        if reason != Reason::InnerLayer {
+            self.source.counters().count_not_stored(reason);
+            self.count_cost(reason.as_str(), culprits);
+        }
+    }
+
+    fn count_cost(&self, cause: &'static str, culprits: impl FnOnce() -> Vec<String>) {
+        self.node().figures.costs.count(&self.source.counters().name, self.source.label(), cause, culprits);
+    }
+
+    fn cause_of_miss(&self) -> &'static str {
+        match self.forward() {
+            _ if self.was_purged => "purged",
+            Forward::UriMiss if self.key.has_query() => "query",
+            forward => forward.as_str(),
+        }
+    }
+
+    fn forwarded(&self, outcome: Outcome) -> CacheStatus {
+        CacheStatus {
+            forward: Some(self.forward()),
+            was_purged: self.was_purged,
+            ..CacheStatus::new(outcome)
         }
     }
 
@@ -237,7 +286,7 @@ impl<S: Source> Caller<S> {
         match &self.stale {
             _ if self.needs.reload => Forward::Request,
             Some(_) => Forward::Stale,
-            None if self.key.is_varied() => Forward::VaryMiss,
+            None if self.key.is_varied() && !self.was_purged => Forward::VaryMiss,
             None => Forward::UriMiss,
         }
     }

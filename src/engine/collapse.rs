@@ -90,13 +90,14 @@ async fn wait<S: Source>(
     let mut reports = flight.watch();
     // The store's own timeout bounds the lookup, which is no wait for a fill.
     let looked_up = reports.wait_for(|progress| progress.filling.is_some() || progress.outcome.is_some());
-    let Ok(Progress { stale, was_shared, filling, head, outcome }) =
+    let Ok(Progress { stale, was_shared, was_purged, filling, head, outcome }) =
         looked_up.await.map(|progress| progress.clone())
     else {
         return Continue(FillOutcome::LeaderLeft);
     };
     caller.stale = stale;
     caller.was_shared |= was_shared;
+    caller.was_purged |= was_purged;
 
     let outcome = match (outcome, filling) {
         (Some(outcome), None) => return Continue(outcome),
@@ -214,7 +215,10 @@ fn action<S: Source>(
 }
 
 fn share<S: Source>(caller: &mut Caller<S>, entry: &Arc<Entry<S::Content>>) -> Option<S::Answer> {
-    let stale = caller.is_failure(entry).then(|| caller.stale_if_error(Reason::OriginFailed)).flatten();
+    let stale = caller
+        .is_failure(entry)
+        .then(|| caller.stale_in_place_of(Reason::OriginFailed, S::status_of(&entry.content)))
+        .flatten();
     stale.or_else(|| {
         (caller.follow(&entry.meta) && caller.may_share(entry)).then(|| caller.answer_as_waiter(entry))
     })
@@ -255,7 +259,7 @@ fn after_unshareable<S: Source>(caller: &mut Caller<S>, answer: &Unshareable) ->
 fn after_failure<S: Source>(caller: &mut Caller<S>, failure: &Failure) -> Action<S::Answer> {
     let shared_error = || {
         let answer = caller.source.share_error(failure.error.as_ref()?)?;
-        caller.node().counters.count(Event::Collapsed);
+        caller.source.counters().count(Event::Collapsed);
         Some(answer)
     };
     let may_be_personal = failure.may_be_personal || caller.needs.credentials;
@@ -282,7 +286,7 @@ fn during_pause<S: Source>(caller: &mut Caller<S>, pause: &Pause<S::Content>) ->
     let answer =
         caller.stale_if_error(Reason::OriginFailed).or_else(|| share(caller, pause.failure.as_ref()?));
     answer.unwrap_or_else(|| {
-        caller.node().counters.count_refusal(Reason::OriginFailed);
+        caller.source.counters().count_refusal(Reason::OriginFailed);
         S::refuse(Reason::OriginFailed, Some(pause.until.saturating_duration_since(Instant::now())))
     })
 }

@@ -11,6 +11,7 @@ use super::source::Source;
 use crate::model::entry::Entry;
 use crate::model::expiry::{self, Reuse};
 use crate::model::reason::Reason;
+use crate::purge::mirror::Validity;
 use crate::store::Known;
 
 /// It breaks with the leader's answer. Otherwise the origin was not called, and the leader carries on as
@@ -30,6 +31,11 @@ pub(super) async fn lead<S: Source>(
     let reuse = judge(&caller, found.as_deref()).await;
     caller.found.clone_from(&found);
     caller.was_shared = found.as_ref().is_some_and(|found| caller.source.may_use(found));
+    let validity = found
+        .as_ref()
+        .filter(|_| reuse < Reuse::Fresh)
+        .map(|found| caller.node().log.mirror.judge(found, caller.node().clock.now()));
+    caller.was_purged = matches!(validity, Some(Validity::Purged | Validity::SoftlyPurged { .. }));
     caller.stale = found.clone().filter(|_| reuse > Reuse::Never);
     let keep_for =
         caller.stale.as_ref().and_then(|stale| expiry::keep_when_asked(&stale.meta.life, caller.lifetimes()));

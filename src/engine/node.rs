@@ -1,6 +1,7 @@
 //! The state that all of a process's requests share, and its life from start to shutdown.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -8,6 +9,7 @@ use futures_util::future::BoxFuture;
 use tokio::sync::{Notify, Semaphore};
 use tokio::time::timeout;
 use tokio_util::task::TaskTracker;
+use uuid::Uuid;
 
 use super::back_off::BackOffs;
 use super::background::Background;
@@ -22,7 +24,7 @@ use crate::model::time::Timestamp;
 use crate::near::Near;
 use crate::purge::mirror::Snapshot;
 use crate::purge::sync::{PurgeLog, Synced};
-use crate::stats::counters::{Counters, Event};
+use crate::stats::figures::Figures;
 use crate::stats::{RedisHealth, RedisState, Stats};
 use crate::store::{Signals, Store, StoreResult};
 use crate::warm::list::WarmedList;
@@ -40,7 +42,9 @@ pub(crate) struct FetchStart {
 }
 
 pub(crate) struct Node {
-    pub(crate) counters: Counters,
+    pub(crate) figures: Figures,
+    /// Names this process among those that report to the fleet.
+    pub(super) id: Uuid,
     pub(crate) log: Arc<PurgeLog>,
     pub(super) limits: Limits,
     pub(crate) clock: Arc<Clock>,
@@ -74,7 +78,8 @@ impl Node {
             limits.lease,
         );
         let node = Arc::new(Self {
-            counters: Counters::default(),
+            figures: Figures::new(),
+            id: Uuid::new_v4(),
             log: Arc::new(log),
             limits,
             clock,
@@ -132,7 +137,7 @@ impl Node {
     /// For a caller that cannot wait. The marks hold on this node at once, and go out with the next sync.
     pub(crate) fn purge_unawaited(self: &Arc<Self>, marks: &[Mark]) {
         self.start();
-        marks.iter().for_each(|_| self.counters.count(Event::Purge));
+        self.figures.purges.fetch_add(marks.len() as u64, Relaxed);
         self.log.mirror.hold(marks, self.clock.now());
         self.signals.log_changed();
     }
@@ -144,7 +149,7 @@ impl Node {
     /// The marks count as that many purges.
     pub(crate) async fn purge_as(self: &Arc<Self>, purges: usize, marks: Vec<Mark>) -> StoreResult<Synced> {
         self.start();
-        (0..purges).for_each(|_| self.counters.count(Event::Purge));
+        self.figures.purges.fetch_add(purges as u64, Relaxed);
         self.log.append(marks).await
     }
 
@@ -165,38 +170,15 @@ impl Node {
     }
 
     pub(crate) fn stats(&self) -> Stats {
-        let total = |event| self.counters.total(event);
         let in_use =
             |limit: usize, permits: &Semaphore| limit.saturating_sub(permits.available_permits()) as u64;
-        let (near_hits, store_hits) = (total(Event::NearHit), total(Event::StoreHit));
-        let (stale, misses, collapsed) = (total(Event::Stale), total(Event::Miss), total(Event::Collapsed));
-        let (absent, refused) = (total(Event::Absent), total(Event::Refused));
-        let bypasses_by_reason = self.counters.bypasses();
-        let bypasses = bypasses_by_reason.iter().map(|(_, count)| count).sum();
         Stats {
-            requests: near_hits + store_hits + stale + misses + collapsed + bypasses + absent + refused,
-            hits: near_hits + store_hits,
-            near_hits,
-            store_hits,
-            stale,
-            misses,
-            collapsed,
-            bypasses,
-            bypasses_by_reason,
-            absent,
-            refused,
-            origin_calls: total(Event::Fetch) + bypasses,
-            origin_errors: total(Event::OriginError),
-            refreshes: total(Event::Refresh),
-            purges: total(Event::Purge),
             purges_pending: self.log.mirror.unsent() as u64,
             waiting: in_use(self.limits.waiting, &self.permits.waiting),
             filling: in_use(self.limits.fills, &self.permits.fills)
                 + in_use(self.limits.refreshes, &self.permits.refreshes),
-            wait_time: self.counters.wait_time.read(),
-            fill_time: self.counters.fill_time.read(),
             near_bytes: self.near.bytes(),
-            redis: self.health(),
+            ..self.figures.read(self.health())
         }
     }
 

@@ -12,12 +12,12 @@ use super::read::{Found, look_up};
 use super::source::Source;
 use crate::model::expiry::Reuse;
 use crate::model::reason::Reason;
-use crate::model::status::{CacheStatus, Outcome};
+use crate::model::status::CacheStatus;
 
 impl<S: Source> Caller<S> {
     /// Waits for a permit to call the origin alone. The error is an answer that needs no call.
     pub(crate) async fn pass_permit(&self, reason: Reason) -> Result<PassPermit<'_>, S::Answer> {
-        tracing::debug!(%reason, path = self.source.label(), "going to the origin alone");
+        tracing::debug!(%reason, route = &*self.source.counters().name, path = self.source.label(), "going to the origin alone");
         // The inner layer counts and bounds the request, and may never call the origin.
         if reason == Reason::InnerLayer {
             return Ok(PassPermit::default());
@@ -33,7 +33,7 @@ impl<S: Source> Caller<S> {
             return Err(self.answer_with(&entry, Reuse::Fresh));
         }
         let permit = permit.map_err(|refusal| self.stale_or_refuse(refusal))?;
-        self.node().counters.count_bypass(reason);
+        self.source.counters().count_bypass(reason);
         Ok(permit)
     }
 
@@ -42,7 +42,7 @@ impl<S: Source> Caller<S> {
     }
 
     /// Keeps the next callers from a failing origin, although their key is marked. Gives the stale entry if allowed.
-    pub(crate) fn pass_failed(&self, pause: Option<Duration>) -> Option<S::Answer> {
+    pub(crate) fn pass_failed(&self, status: Option<u16>, pause: Option<Duration>) -> Option<S::Answer> {
         let (back_offs, name, stale) =
             (&self.node().back_offs, self.lease_name(), self.stale_for(Reuse::OnError));
         if let Some(pause) = pause {
@@ -50,6 +50,6 @@ impl<S: Source> Caller<S> {
         } else if stale.is_some() && !back_offs.is_backing_off(&name) {
             back_offs.note_failure(name);
         }
-        Some(self.source.answer(stale?, CacheStatus::new(Outcome::Stale).because(Reason::OriginFailed)))
+        Some(self.source.answer(stale?, CacheStatus::covering(Reason::OriginFailed, status)))
     }
 }

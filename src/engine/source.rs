@@ -17,6 +17,7 @@ use crate::model::ids::Target;
 use crate::model::key::Key;
 use crate::model::reason::Reason;
 use crate::model::status::CacheStatus;
+use crate::stats::counters::Counters;
 
 /// The settings that every source has.
 #[derive(Clone, Copy, Debug)]
@@ -51,7 +52,9 @@ pub(crate) trait Source: Sized + Send + Sync + 'static {
 
     fn policy(&self) -> &FillPolicy;
 
-    /// For traces. It holds no secret.
+    fn counters(&self) -> &Arc<Counters>;
+
+    /// For traces, and the list of costly paths. It holds no secret.
     fn label(&self) -> &str;
 
     fn class(content: &Self::Content) -> Class;
@@ -87,6 +90,20 @@ pub(crate) trait Source: Sized + Send + Sync + 'static {
     /// With the error of another caller's fill on this node, if errors can be shared.
     fn share_error(&self, _error: &Arc<dyn Any + Send + Sync>) -> Option<Self::Answer> {
         None
+    }
+
+    /// The HTTP status of an entry, and of what a fill has brought.
+    fn status_of(_content: &Self::Content) -> Option<u16> {
+        None
+    }
+
+    fn status_fetched(_fetched: &Self::Fetched) -> Option<u16> {
+        None
+    }
+
+    /// The cookies or headers that made a fill needed, or of no use.
+    fn culprits(&self, _key: &Key, _reason: Option<Reason>, _fetched: Option<&Self::Fetched>) -> Vec<String> {
+        Vec::new()
     }
 
     /// Whether the entry is for this caller at all, whatever its age.

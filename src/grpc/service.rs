@@ -25,8 +25,10 @@ use crate::http::nesting::Nesting;
 use crate::http::origin::origin;
 use crate::http::pass::within_max_passes;
 use crate::http::policy::Route;
+use crate::http::tally::end_call;
 use crate::model::reason::Reason;
 use crate::model::status::CacheStatus;
+use crate::stats::origin::OriginCall;
 use crate::warm::{Meaning, Warming};
 
 /// Caches the listed gRPC methods of the service `S`. See [`GrpcCacheLayer`].
@@ -101,7 +103,7 @@ where
     let is_warming = head.extensions.get::<Warming>().is_some();
     let inner = inner.map_response(without_unlisted_mark);
     let too_late = || {
-        route.node.counters.count_refusal(Reason::Timeout);
+        route.counters.count_refusal(Reason::Timeout);
         refusal(Reason::Timeout)
     };
     let (arrival, body) = match within(deadline, message::read(body, max_request)).await {
@@ -120,11 +122,13 @@ where
             }
         }
         Arrival::Bypass(head, reason) => {
-            tracing::trace!(%reason, path = head.uri.path(), "bypassing the cache");
             let call = |mut head| {
                 Nesting::descend(&route, &mut head);
-                route.node.counters.count_bypass(reason);
-                inner.oneshot(Request::from_parts(head, body))
+                route.count_bypass(head.uri.path(), reason);
+                let mut tally = OriginCall::alone(&route.counters);
+                inner
+                    .oneshot(Request::from_parts(head, body))
+                    .map(move |answer| end_call(&mut tally, answer, rules::meaning_of_head))
             };
             let mut response = match within_max_passes(&route, head, call).await {
                 Ok(answer) => answer?,
@@ -159,7 +163,15 @@ where
 {
     let taken_outside = request.extensions().get::<Nesting>().is_some_and(|nesting| nesting.depth > 0);
     let (head, body) = request.into_parts();
-    let call = |head| inner.oneshot(Request::from_parts(head, body));
+    let (uri, call) = (head.uri.clone(), |head| {
+        let mut tally = OriginCall::alone(&route.counters);
+        if taken_outside {
+            tally.forget();
+        }
+        inner
+            .oneshot(Request::from_parts(head, body))
+            .map(move |answer| end_call(&mut tally, answer, rules::meaning_of_head))
+    });
     let mut answer = match within_max_passes(&route, head, call).await {
         Ok(answer) => answer,
         Err(reason) => return Ok(refusal(reason).map(CacheBody::handled)),
@@ -167,7 +179,7 @@ where
     let taken_inside =
         answer.as_ref().is_ok_and(|response| response.extensions().get::<CacheStatus>().is_some());
     if !taken_outside && !taken_inside {
-        route.node.counters.count_bypass(Reason::Method);
+        route.count_bypass(uri.path(), Reason::Method);
         if let Ok(response) = &mut answer {
             CacheStatus::bypass(Reason::Method).attach_to(response);
         }

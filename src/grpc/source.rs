@@ -30,6 +30,7 @@ use crate::model::reason::Reason;
 use crate::model::response::StoredResponse;
 use crate::model::status::CacheStatus;
 use crate::model::time::Timestamp;
+use crate::stats::counters::Counters;
 
 /// For a listed unary call. gRPC has no conditions or ranges.
 pub(super) fn arrive(route: &Arc<Route>, head: Parts, message: Digest) -> Arrival {
@@ -86,6 +87,10 @@ impl<E: Send + 'static> Source for Grpc<E> {
         &self.0.route.policy.fill
     }
 
+    fn counters(&self) -> &Arc<Counters> {
+        &self.0.route.counters
+    }
+
     fn label(&self) -> &str {
         self.0.head.uri.path()
     }
@@ -101,10 +106,11 @@ impl<E: Send + 'static> Source for Grpc<E> {
         // One caller's deadline must not end a fill that others wait for.
         head.headers.remove(&rules::TIMEOUT);
         validation::ask_for_whole(&mut head.headers);
-        let mut fetch = match origin.call_within(deadline, call, head, caller.node().start_fetch()).await {
-            Ok(reply) => Fetch::new(reply),
-            Err(no_response) => return no_response,
-        };
+        let mut fetch =
+            match origin.call_within(deadline, &caller.source, head, caller.node().start_fetch()).await {
+                Ok(reply) => Fetch::new(reply),
+                Err(no_response) => return no_response,
+            };
         hop_by_hop::strip(&mut fetch.head.headers);
 
         let mut verdict = Verdict::pending(rules::meaning_of_head(&fetch.head));

@@ -9,7 +9,7 @@ use http::{Method, Response, Version};
 use tokio::time::Instant;
 
 use super::nesting::Nesting;
-use super::policy::Route;
+use super::policy::{Policy, Route};
 use super::request::{self, BodyDigest, CacheRequest, Profile};
 use super::respond::{self, Present};
 use super::rules::credentials::Credential;
@@ -90,27 +90,17 @@ pub(crate) fn try_nearby(
     extend_key: impl FnOnce(&mut Key, &Parts),
     present: Present,
 ) -> Arrival {
-    let Route { node, policy } = &**route;
+    let Route { node, policy, counters } = &**route;
     let nesting = head.extensions.get::<Nesting>();
     let is_chosen = || policy.bypasses(&head) || nesting.is_some_and(Nesting::is_bypassed);
     if let Some(reason) = traits.bypass.or_else(|| is_chosen().then_some(Reason::Predicate)) {
         return Arrival::Bypass(head, reason);
     }
     if policy.absent_if.any(&head) {
-        node.counters.count_refusal(Reason::Absent);
+        counters.count_refusal(Reason::Absent);
         return Arrival::Absent;
     }
-    let mut key = key::of_url(&head, &policy.key);
-    let (mut per_user, mut credential) = (key::partition(&mut key, &head, &policy.key), traits.credential);
-    if let Some(nesting) = nesting {
-        per_user |= nesting.narrow(&mut key);
-        credential = credential.max(policy.credentials.inherited(nesting.credential));
-    }
-    extend_key(&mut key, &head);
-    key.end_base();
-    if twin::has_twin(&head).is_some() {
-        key = key::with_scheme(&key, &Scheme::HTTP, true);
-    }
+    let (mut key, per_user, credential) = identify(policy, &head, traits.credential, extend_key);
     if key::is_too_long(&key) {
         return Arrival::Bypass(head, Reason::KeyTooLong);
     }
@@ -131,7 +121,7 @@ pub(crate) fn try_nearby(
     let arrived = Instant::now();
     match hit(route, &head, &mut key, profile, &mut needs, node.clock.at(arrived), present) {
         Some(response) => {
-            node.counters.count(Event::NearHit);
+            counters.count(Event::NearHit);
             Arrival::Hit(response)
         }
         None => {
@@ -139,6 +129,28 @@ pub(crate) fn try_nearby(
             Arrival::Miss(Miss { request, key, needs, arrived })
         }
     }
+}
+
+/// A request's key, whether that is one user's, and the credential that it has here or in an outer layer.
+#[inline]
+pub(super) fn identify(
+    policy: &Policy,
+    head: &Parts,
+    mut credential: Credential,
+    extend_key: impl FnOnce(&mut Key, &Parts),
+) -> (Key, bool, Credential) {
+    let mut key = key::of_url(head, &policy.key);
+    let mut per_user = key::partition(&mut key, head, &policy.key);
+    if let Some(nesting) = head.extensions.get::<Nesting>() {
+        per_user |= nesting.narrow(&mut key);
+        credential = credential.max(policy.credentials.inherited(nesting.credential));
+    }
+    extend_key(&mut key, head);
+    key.end_base();
+    if twin::has_twin(head).is_some() {
+        key = key::with_scheme(&key, &Scheme::HTTP, true);
+    }
+    (key, per_user, credential)
 }
 
 /// Narrows the key to the request's variant, if the URL is known to vary.
@@ -151,7 +163,7 @@ fn hit(
     now: Timestamp,
     present: Present,
 ) -> Option<Response<Payload>> {
-    let Route { node, policy } = route;
+    let Route { node, policy, .. } = route;
     let vary_by = |key: &mut Key, vary: &_| key::vary_by(key, vary, head);
     let mut is_hit = |entry: &Arc<Entry<StoredResponse>>| {
         // Its slices need the origin at hand, which only the slow path has.

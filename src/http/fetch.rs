@@ -37,6 +37,8 @@ pub(crate) struct Fetch {
     pub(super) length: Option<u64>,
     pub(super) start: FetchStart,
     pub(super) inherited: Inherited,
+    /// It is the stale response, which a 304 has renewed.
+    pub(super) was_confirmed: bool,
     writer: Option<Writer>,
 }
 
@@ -57,7 +59,16 @@ impl Fetch {
     pub(crate) fn new(reply: Reply) -> Self {
         let length = reply.length();
         let Reply { head, body, start, inherited } = reply;
-        Self { head, received: Received::Start, body, length, start, inherited, writer: None }
+        Self {
+            head,
+            received: Received::Start,
+            body,
+            length,
+            start,
+            inherited,
+            was_confirmed: false,
+            writer: None,
+        }
     }
 
     /// For a head whose body is not the origin's to send.

@@ -15,9 +15,12 @@ use tower_service::Service;
 use super::invalidate::Write;
 use super::origin::Answer;
 use super::policy::Route;
-use crate::body::{CacheBody, Payload};
+use super::tally::{end_call, own_status};
+use crate::body::{CacheBody, Metered, Payload};
 use crate::model::reason::Reason;
 use crate::model::status::CacheStatus;
+use crate::stats::counters::Counters;
+use crate::stats::origin::OriginCall;
 
 /// The response future of a [`CacheService`](crate::CacheService) around `S`, for a request body `B`.
 #[pin_project]
@@ -38,10 +41,12 @@ enum State<S: Service<Request<B>>, B> {
         call: Oneshot<S, Request<B>>,
         reason: Reason,
         write: Option<Box<Write>>,
+        tally: OriginCall,
     },
     Purging {
         purge: BoxFuture<'static, ()>,
         response: Option<S::Response>,
+        counters: Option<Arc<Counters>>,
     },
 }
 
@@ -58,8 +63,13 @@ impl<S: Service<Request<B>>, B> ResponseFuture<S, B> {
         Self { hiding: route.cloned(), ..self }
     }
 
-    pub(super) fn bypass(call: Oneshot<S, Request<B>>, reason: Reason, write: Option<Box<Write>>) -> Self {
-        Self { state: State::Bypass { call, reason, write }, hiding: None }
+    pub(super) fn bypass(
+        call: Oneshot<S, Request<B>>,
+        reason: Reason,
+        write: Option<Box<Write>>,
+        tally: OriginCall,
+    ) -> Self {
+        Self { state: State::Bypass { call, reason, write, tally }, hiding: None }
     }
 }
 
@@ -80,23 +90,25 @@ where
                 StateProjection::Slow(answer) => {
                     break Some(ready!(answer.poll_unpin(cx))?.map(CacheBody::handled));
                 }
-                StateProjection::Bypass { call, reason, write } => {
+                StateProjection::Bypass { call, reason, write, tally } => {
                     write.iter_mut().for_each(|write| write.begin());
-                    let answer = ready!(call.poll(cx));
+                    let answer = end_call(tally, ready!(call.poll(cx)), own_status);
                     let head = answer.as_ref().ok().map(|response| (response.status(), response.headers()));
                     let purge = write.take().and_then(|write| write.end(head));
                     let mut response = answer?;
                     CacheStatus::bypass(*reason).attach_to(&mut response);
-                    match purge {
-                        Some(purge) => {
-                            state.set(State::Purging { purge: purge.boxed(), response: Some(response) })
-                        }
-                        None => break Some(response.map(CacheBody::untouched)),
-                    }
+                    let Some(purge) = purge else { break Some(response.map(CacheBody::untouched)) };
+                    let (head, Metered { body, counters }) = response.into_parts();
+                    state.set(State::Purging {
+                        purge: purge.boxed(),
+                        response: Some(Response::from_parts(head, body)),
+                        counters,
+                    });
                 }
-                StateProjection::Purging { purge, response } => {
+                StateProjection::Purging { purge, response, counters } => {
                     ready!(purge.poll_unpin(cx));
-                    break response.take().map(|response| response.map(CacheBody::untouched));
+                    let metered = |body| CacheBody::untouched(Metered { body, counters: counters.take() });
+                    break response.take().map(|response| response.map(metered));
                 }
             }
         };

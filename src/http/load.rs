@@ -93,7 +93,7 @@ where
 
     let mut head = fill_request(&request.head, stale);
     slice.iter().for_each(|slice| slices::ask_for(&mut head.headers, &(0..*slice)));
-    let mut reply = origin.call_within(deadline, request, head, start).await?;
+    let mut reply = origin.call_within(deadline, &caller.source, head, start).await?;
     let whole = |reply| Ok(Head { fetch: Fetch::new(reply), confirmed: None, first_slice: None });
     match (reply.head.status.as_u16(), stale, slice) {
         (304, Some(stale), _) if validation::confirms(&stale.content.headers, &reply.head.headers) => {
@@ -130,7 +130,7 @@ where
     let Some(spare) = spare else {
         return Err(Loaded { supersedes_stale: true, ..Loaded::new(FillOutcome::failed(), None) });
     };
-    whole(spare.call_within(deadline, request, fill_request(&request.head, None), start).await?)
+    whole(spare.call_within(deadline, &caller.source, fill_request(&request.head, None), start).await?)
 }
 
 fn fill_request(client: &Parts, stale: Option<&Entry<StoredResponse>>) -> Parts {
@@ -155,7 +155,9 @@ fn revalidated(caller: &Caller<impl ResponseSource>, mut reply: Reply, stale: &S
     } else {
         validation::renewed(&stale.headers, &head.headers)
     };
-    Fetch::with_body(reply, stale.body.clone(), stale.trailers.clone())
+    let mut fetch = Fetch::with_body(reply, stale.body.clone(), stale.trailers.clone());
+    fetch.was_confirmed = true;
+    fetch
 }
 
 fn sliced(Reply { head, start, inherited, .. }: &Reply, length: u64, slice: u64) -> Fetch {

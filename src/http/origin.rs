@@ -1,10 +1,11 @@
 //! The inner service, bound to one request's body and with its types erased.
 
 use std::any::Any;
+use std::sync::Arc;
 
 use bytes::Bytes;
+use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use futures_util::{FutureExt, TryFutureExt};
 use http::request::Parts;
 use http::{Request, Response, StatusCode};
 use http_body::Body;
@@ -15,11 +16,14 @@ use tower::{BoxError, ServiceExt};
 use tower_service::Service;
 
 use super::nesting::Nesting;
-use super::request::CacheRequest;
+use super::request::ResponseSource;
 use super::rules::fields;
+use super::tally::{Meaning, end_call, own_status};
 use crate::body::{Payload, ReplayBody};
-use crate::engine::{FetchStart, FillOutcome, Loaded, Source};
+use crate::engine::{FetchStart, FillOutcome, Loaded};
 use crate::purge::inherit::{self, Inherited};
+use crate::stats::counters::Counters;
+use crate::stats::origin::OriginCall;
 
 pub(crate) type Answer<E> = Result<Response<Payload>, E>;
 
@@ -50,7 +54,12 @@ impl Reply {
 }
 
 trait Call<E>: Send {
-    fn call(self: Box<Self>, head: Parts) -> BoxFuture<'static, Answer<E>>;
+    fn call(
+        self: Box<Self>,
+        head: Parts,
+        tally: OriginCall,
+        meaning: Meaning,
+    ) -> BoxFuture<'static, Answer<E>>;
 
     fn spare(&self) -> Option<Origin<E>>;
 }
@@ -71,12 +80,15 @@ where
     ReqB: Send + 'static,
     ResB: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
 {
-    fn call(self: Box<Self>, head: Parts) -> BoxFuture<'static, Answer<S::Error>> {
+    fn call(
+        self: Box<Self>,
+        head: Parts,
+        mut tally: OriginCall,
+        meaning: Meaning,
+    ) -> BoxFuture<'static, Answer<S::Error>> {
         let (service, body) = *self;
-        service
-            .oneshot(Request::from_parts(head, body))
-            .map_ok(|response| response.map(Payload::arriving))
-            .boxed()
+        let erase = move |answer| Ok(end_call(&mut tally, answer, meaning)?.map(Payload::arriving));
+        service.oneshot(Request::from_parts(head, body)).map(erase).boxed()
     }
 
     fn spare(&self) -> Option<Origin<S::Error>> {
@@ -89,42 +101,45 @@ impl<E> Origin<E> {
         Self(State::Answered(Box::new(reply)))
     }
 
-    /// Sends `head` on behalf of `request`.
-    pub(super) async fn call(
+    /// Sends `head` on behalf of `source`.
+    pub(super) async fn call<S: ResponseSource>(
         self,
-        request: &CacheRequest,
+        source: &S,
         mut head: Parts,
         start: FetchStart,
+        tally: fn(&Arc<Counters>) -> OriginCall,
     ) -> Result<Reply, E> {
         let service = match self.0 {
             State::Uncalled(service) => service,
             State::Answered(reply) => return Ok(*reply),
         };
-        Nesting::descend(&request.route, &mut head);
-        let (response, inherited) = inherit::collect(async { service.call(head).await }).await;
+        let route = &source.request().route;
+        Nesting::descend(route, &mut head);
+        let (response, inherited) =
+            inherit::collect(async { service.call(head, tally(&route.counters), S::meaning).await }).await;
         let (mut head, body) = response?.into_parts();
-        request.route.policy.responses.strip(&mut head);
+        route.policy.responses.strip(&mut head);
         Ok(Reply { head, body, start, inherited })
     }
 
     /// The same for a fill. The error is how the fill ends.
-    pub(crate) async fn call_within<T, S: Source<Fetched = Result<T, E>>>(
+    pub(crate) async fn call_within<T, S: ResponseSource<Fetched = Result<T, E>>>(
         self,
         deadline: Instant,
-        request: &CacheRequest,
+        source: &S,
         head: Parts,
         start: FetchStart,
     ) -> Result<Reply, Loaded<S>> {
-        match timeout_at(deadline, self.call(request, head, start)).await {
+        match timeout_at(deadline, self.call(source, head, start, OriginCall::fill)).await {
             Ok(reply) => reply.map_err(|error| Loaded::new(FillOutcome::failed(), Some(Err(error)))),
             Err(_) => Err(Loaded::new(FillOutcome::TimedOut, None)),
         }
     }
 
     /// For a call that is no business of the cache's.
-    pub(super) async fn call_as_it_is(self, head: Parts) -> Answer<E> {
+    pub(super) async fn call_as_it_is(self, head: Parts, counters: &Arc<Counters>) -> Answer<E> {
         match self.0 {
-            State::Uncalled(service) => service.call(head).await,
+            State::Uncalled(service) => service.call(head, OriginCall::alone(counters), own_status).await,
             State::Answered(reply) => Ok(Response::from_parts(reply.head, reply.body)),
         }
     }

@@ -12,12 +12,13 @@ use super::origin::{Answer, Origin, Reply};
 use super::policy::Route;
 use super::request::{CacheRequest, ResponseSource};
 use super::rules::{failure, verdict};
-use super::{admit, respond};
+use super::{admit, key, respond, tally};
 use crate::engine::Caller;
 use crate::engine::fill::Keeper;
 use crate::model::expiry::Class;
 use crate::model::reason::Reason;
 use crate::model::status::CacheStatus;
+use crate::stats::origin::OriginCall;
 
 /// For a request that may not be cached, where calls that go alone are bounded.
 pub(super) async fn bypass<E>(
@@ -27,11 +28,11 @@ pub(super) async fn bypass<E>(
     reason: Reason,
 ) -> Answer<E> {
     let call = async |mut head: Parts| {
-        route.node.counters.count_bypass(reason);
+        route.count_bypass(key::full_uri(&head).path(), reason);
         let mut write = Write::of(&route, &mut head);
         Nesting::hand_down(&route, &mut head);
         write.iter_mut().for_each(|write| write.begin());
-        let answer = origin.call_as_it_is(head).await;
+        let answer = origin.call_as_it_is(head, &route.counters).await;
         let response = answer.as_ref().ok().map(|response| (response.status(), response.headers()));
         let purge = write.and_then(|write| write.end(response));
         (answer, purge)
@@ -49,7 +50,7 @@ pub(super) async fn bypass<E>(
 
 /// Makes a call that has no place in the cache, once there is room for it.
 pub(crate) async fn within_max_passes<F: Future>(
-    Route { node, policy }: &Route,
+    Route { node, policy, counters }: &Route,
     mut request: Parts,
     call: impl FnOnce(Parts) -> F,
 ) -> Result<F::Output, Reason> {
@@ -57,7 +58,7 @@ pub(crate) async fn within_max_passes<F: Future>(
         return Ok(call(request).await);
     }
     let permit = node.permits.for_pass(&Nesting::held_by(&request), false, policy.fill.wait).await;
-    let permit = permit.inspect_err(|refusal| node.counters.count_refusal(*refusal))?;
+    let permit = permit.inspect_err(|refusal| counters.count_refusal(*refusal))?;
     Ok(permit
         .run(|| {
             Nesting::hand_down_permits(&mut request);
@@ -76,25 +77,37 @@ where
         Ok(permit) => permit,
         Err(answer) => return answer,
     };
-    let reply =
-        match permit.run(|| origin.call(request, request.head.clone(), caller.node().start_fetch())).await {
-            Ok(reply) => reply,
-            Err(error) => return caller.pass_failed(None).unwrap_or(Err(error)),
-        };
+    let call =
+        || origin.call(&caller.source, request.head.clone(), caller.node().start_fetch(), OriginCall::alone);
+    let reply = match permit.run(call).await {
+        Ok(reply) => reply,
+        Err(error) => {
+            caller.count_pass(Reason::OriginFailed, Vec::new);
+            return caller.pass_failed(None, None).unwrap_or(Err(error));
+        }
+    };
 
     let (meaning, is_inner) = (S::meaning(&reply.head), reply.head.extensions.get::<CacheStatus>().is_some());
     if !is_inner && verdict::class(meaning) == Class::Failure {
         let (pauses, now) = (request.route.policy.pauses, caller.node().clock.now().to_system_time());
         let is_personal = failure::may_be_personal(meaning, reason, caller.needs.credentials, pauses);
         let pause = failure::pause(meaning, &reply.head.headers, now, pauses).filter(|_| !is_personal);
-        if let Some(stale) = caller.pass_failed(pause) {
+        caller.count_pass(Reason::OriginFailed, Vec::new);
+        if let Some(stale) = caller.pass_failed(S::IS_JUDGED_BY_HEAD.then_some(meaning.as_u16()), pause) {
             return stale;
         }
-    } else if (is_inner || speaks_for_all(request, &reply.head))
-        && is_shareable(&caller, &reply, meaning, is_inner)
-        && let Some(keeper) = Keeper::elect(&caller)
-    {
-        return keeper.keep(caller, Origin::answered(reply), reason).await;
+    } else {
+        let is_judged = is_inner || speaks_for_all(request, &reply.head);
+        let verdict = if is_judged { judge(&caller, &reply, meaning, is_inner) } else { Err(reason) };
+        if verdict.is_ok()
+            && let Some(keeper) = Keeper::elect(&caller)
+        {
+            return keeper.keep(caller, Origin::answered(reply), reason).await;
+        }
+        let cause = verdict.err().unwrap_or(reason);
+        caller.count_pass(cause, || {
+            tally::culprits(request, &caller.key, Some(cause), Some(&reply.head.headers))
+        });
     }
     let mut response = Response::from_parts(reply.head, reply.body);
     CacheStatus::bypass(reason).attach_to(&mut response);
@@ -110,20 +123,20 @@ fn speaks_for_all(
     request.method != Method::HEAD && (ignores_them || !(profile.range || profile.conditional))
 }
 
-/// A response that is not counts against its key.
-fn is_shareable<S: ResponseSource>(
+/// A response that cannot be shared counts against its key.
+fn judge<S: ResponseSource>(
     caller: &Caller<S>,
     reply: &Reply,
     meaning: StatusCode,
     is_inner: bool,
-) -> bool {
+) -> Result<(), Reason> {
     if !S::IS_JUDGED_BY_HEAD && !is_inner {
-        return true;
+        return Ok(());
     }
     let admission = admit::admit(caller, &reply.head, reply.length(), reply.start.at);
     admission
         .inspect_err(|reason| {
             caller.pass_was_unshareable(&admit::unshareable(caller, meaning, &reply.head, *reason))
         })
-        .is_ok()
+        .map(drop)
 }

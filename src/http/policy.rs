@@ -15,12 +15,25 @@ use super::rules::response::ResponseRules;
 use super::rules::rewrite::Rewrites;
 use crate::common::defaults;
 use crate::engine::{FillPolicy, Node};
+use crate::model::reason::Reason;
+use crate::stats::counters::Counters;
 
 /// A policy over a node: what a layer is.
 #[derive(Clone)]
 pub(crate) struct Route {
     pub(crate) node: Arc<Node>,
     pub(crate) policy: Policy,
+    pub(crate) counters: Arc<Counters>,
+}
+
+impl Route {
+    /// For a request that may not be cached at all.
+    pub(crate) fn count_bypass(&self, path: &str, reason: Reason) {
+        let name = &self.counters.name;
+        tracing::trace!(%reason, route = &**name, path, "bypassing the cache");
+        self.counters.count_bypass(reason);
+        self.node.figures.costs.count(name, path, reason.as_str(), Vec::new);
+    }
 }
 
 #[derive(Clone, Debug)]

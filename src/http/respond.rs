@@ -142,6 +142,7 @@ pub(crate) fn to_leader(
     });
     *response.version_mut() = fetch.head.version;
     *response.extensions_mut() = std::mem::take(&mut fetch.head.extensions);
+    let status = CacheStatus { forward_status: fetch.was_confirmed.then_some(304), ..status };
     status.attach_with_vary(&mut response, &route.policy.responses.ignored_vary);
     response
 }

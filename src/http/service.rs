@@ -17,10 +17,11 @@ use super::nesting::Nesting;
 use super::origin::origin;
 use super::policy::Route;
 use super::source::Http;
-use super::{encodings, pass, respond};
+use super::{encodings, key, pass, respond};
 use crate::body::CacheBody;
 use crate::engine;
 use crate::model::reason::Reason;
+use crate::stats::origin::OriginCall;
 use crate::warm::Warming;
 
 /// Caches the responses of the service `S`. See [`CacheLayer`](crate::CacheLayer).
@@ -78,14 +79,14 @@ where
                 ResponseFuture::slow(pass::bypass(Arc::clone(&self.route), head, origin, reason))
             }
             Arrival::Bypass(mut head, reason) => {
-                self.route.node.counters.count_bypass(reason);
-                tracing::trace!(%reason, path = head.uri.path(), "bypassing the cache");
+                self.route.count_bypass(key::full_uri(&head).path(), reason);
                 let write = Write::of(&self.route, &mut head);
                 Nesting::hand_down(&self.route, &mut head);
                 ResponseFuture::bypass(
                     self.inner.clone().oneshot(Request::from_parts(head, body)),
                     reason,
                     write,
+                    OriginCall::alone(&self.route.counters),
                 )
             }
         };

@@ -19,7 +19,7 @@ use super::fetch::Fetch;
 use super::origin::{Answer, Origin, Reply};
 use super::request::{CacheRequest, Profile, ResponseSource};
 use super::rules::{failure, fields, slices, validation};
-use super::{admit, respond, stream::read_body};
+use super::{admit, key, respond, stream::read_body};
 use crate::body::Payload;
 use crate::engine::fill::Fill;
 use crate::engine::{self, Caller, FillOutcome, FillPolicy, Held, Loaded, Needs, Node, Source};
@@ -32,6 +32,7 @@ use crate::model::reason::Reason;
 use crate::model::response::{StoredBody, StoredResponse};
 use crate::model::status::CacheStatus;
 use crate::purge::targets;
+use crate::stats::counters::Counters;
 
 /// A slice cannot change under its key, so it need not expire with its file. After this it is revalidated.
 const LEAST_LIFETIME: Duration = Duration::from_secs(10 * 60);
@@ -152,7 +153,7 @@ impl<E: Send + 'static> Slice<E> {
             (node.start_fetch(), caller.stale_to_revalidate(), request.head.clone());
         stale.iter().for_each(|stale| validation::ask_if_changed(&mut head.headers, &stale.content.headers));
         slices::ask_for(&mut head.headers, bytes);
-        let mut reply = origin.call_within(deadline, request, head, start).await?;
+        let mut reply = origin.call_within(deadline, &caller.source, head, start).await?;
 
         let Reply { head, .. } = &mut reply;
         if let Some(StoredResponse { status, headers, body, .. }) = stale.map(|stale| &stale.content)
@@ -201,8 +202,12 @@ impl<E: Send + 'static> Source for Slice<E> {
         &self.file.policy
     }
 
+    fn counters(&self) -> &Arc<Counters> {
+        &self.request.route.counters
+    }
+
     fn label(&self) -> &str {
-        self.request.head.uri.path()
+        key::full_uri(&self.request.head).path()
     }
 
     fn class(_: &StoredResponse) -> Class {

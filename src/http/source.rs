@@ -11,7 +11,7 @@ use super::origin::{Answer, Origin};
 use super::request::{CacheRequest, ResponseSource};
 use super::rules::{slices, verdict};
 use super::slices::File;
-use super::{key, load, pass, respond, targets, twin};
+use super::{key, load, pass, respond, tally, targets, twin};
 use crate::body::Payload;
 use crate::engine::fill::Fill;
 use crate::engine::{Caller, FillOutcome, FillPolicy, Loaded, Node, Source};
@@ -21,6 +21,7 @@ use crate::model::key::Key;
 use crate::model::reason::Reason;
 use crate::model::response::{StoredBody, StoredResponse};
 use crate::model::status::CacheStatus;
+use crate::stats::counters::Counters;
 
 /// `E` is the inner service's error.
 pub(super) struct Http<E> {
@@ -76,8 +77,12 @@ impl<E: Send + 'static> Source for Http<E> {
         &self.request.route.policy.fill
     }
 
+    fn counters(&self) -> &Arc<Counters> {
+        &self.request.route.counters
+    }
+
     fn label(&self) -> &str {
-        self.request.head.uri.path()
+        key::full_uri(&self.request.head).path()
     }
 
     fn class(response: &StoredResponse) -> Class {
@@ -109,6 +114,25 @@ impl<E: Send + 'static> Source for Http<E> {
 
     fn refuse(reason: Reason, retry_after: Option<Duration>) -> Answer<E> {
         Ok(respond::refusal(reason, retry_after))
+    }
+
+    fn status_of(response: &StoredResponse) -> Option<u16> {
+        Some(response.status.as_u16())
+    }
+
+    /// A 200 whose body was cut did not fail by its status.
+    fn status_fetched(fetched: &Self::Fetched) -> Option<u16> {
+        fetched
+            .as_ref()
+            .ok()
+            .map(|fetch| fetch.head.status)
+            .filter(|status| !status.is_success())
+            .map(u16::from)
+    }
+
+    fn culprits(&self, key: &Key, reason: Option<Reason>, fetched: Option<&Self::Fetched>) -> Vec<String> {
+        let response = fetched.and_then(|fetched| fetched.as_ref().ok()).map(|fetch| &fetch.head.headers);
+        tally::culprits(&self.request, key, reason, response)
     }
 
     fn may_use(&self, entry: &Entry<StoredResponse>) -> bool {

@@ -82,9 +82,17 @@ impl Key {
         key
     }
 
+    pub(crate) fn has_query(&self) -> bool {
+        fields(self.base()).any(|(label, _)| label == Field::Query as u8)
+    }
+
+    pub(crate) fn vary_names(&self) -> impl Iterator<Item = &[u8]> {
+        let fields = fields(self.bytes.get(self.base_len..).unwrap_or_default());
+        fields.filter(|(label, _)| *label == Field::VaryName as u8).map(|(_, name)| name)
+    }
+
     pub(crate) fn varies_by(&self, name: &[u8]) -> bool {
-        fields(self.bytes.get(self.base_len..).unwrap_or_default())
-            .any(|field| field == (Field::VaryName as u8, name))
+        self.vary_names().any(|own| own == name)
     }
 
     pub(crate) fn is_varied(&self) -> bool {

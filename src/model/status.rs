@@ -59,6 +59,9 @@ pub struct CacheStatus {
     pub(crate) reason: Option<Reason>,
     pub(crate) ttl: Option<i64>,
     pub(crate) kept: Kept,
+    /// The origin's, where the response has another.
+    pub(crate) forward_status: Option<u16>,
+    pub(crate) was_purged: bool,
 }
 
 /// Why a request needed the origin (RFC 9211 §2.2).
@@ -68,6 +71,17 @@ pub(crate) enum Forward {
     VaryMiss,
     Stale,
     Request,
+}
+
+impl Forward {
+    pub(crate) fn as_str(self) -> &'static str {
+        match self {
+            Self::UriMiss => "uri-miss",
+            Self::VaryMiss => "vary-miss",
+            Self::Stale => "stale",
+            Self::Request => "request",
+        }
+    }
 }
 
 /// Where a fill's response went.
@@ -102,11 +116,28 @@ impl CacheStatus {
     }
 
     pub(crate) fn new(outcome: Outcome) -> Self {
-        Self { outcome, forward: None, reason: None, ttl: None, kept: Kept::Nowhere }
+        Self {
+            outcome,
+            forward: None,
+            reason: None,
+            ttl: None,
+            kept: Kept::Nowhere,
+            forward_status: None,
+            was_purged: false,
+        }
     }
 
     pub(crate) fn bypass(reason: Reason) -> Self {
         Self::new(Outcome::Bypass).because(reason)
+    }
+
+    /// For a stale entry in place of a failure, which may be a response with this status.
+    pub(crate) fn covering(failure: Reason, status: Option<u16>) -> Self {
+        Self {
+            forward: status.map(|_| Forward::Stale),
+            forward_status: status,
+            ..Self::new(Outcome::Stale).because(failure)
+        }
     }
 
     /// For the cache's own answer.
@@ -129,15 +160,16 @@ impl fmt::Display for CacheStatus {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("stampede")?;
         f.write_str(match (self.outcome, self.forward) {
-            (_, Some(Forward::UriMiss)) => "; fwd=uri-miss",
-            (_, Some(Forward::VaryMiss)) => "; fwd=vary-miss",
-            (_, Some(Forward::Stale)) => "; fwd=stale",
-            (_, Some(Forward::Request)) => "; fwd=request",
+            (_, Some(_)) => "; fwd=",
             (Outcome::Bypass, None) if self.reason == Some(Reason::Method) => "; fwd=method",
             (Outcome::Bypass, None) => "; fwd=bypass",
             (Outcome::Hit | Outcome::Stale, None) => "; hit",
             (_, None) => "",
         })?;
+        f.write_str(self.forward.map_or("", Forward::as_str))?;
+        if let Some(status) = self.forward_status {
+            write!(f, "; fwd-status={status}")?;
+        }
         if self.is_stored() {
             f.write_str("; stored")?;
         }
@@ -147,6 +179,7 @@ impl fmt::Display for CacheStatus {
         if let Some(ttl) = self.ttl {
             write!(f, "; ttl={ttl}")?;
         }
-        self.reason.map_or(Ok(()), |reason| write!(f, "; detail={reason}"))
+        let detail = self.reason.map(Reason::as_str).or(self.was_purged.then_some("purged"));
+        detail.map_or(Ok(()), |detail| write!(f, "; detail={detail}"))
     }
 }

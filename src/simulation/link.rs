@@ -165,6 +165,10 @@ impl Store for Link {
         self.exchange(self.world.store.read(place)).await
     }
 
+    async fn variants(&self, url: &Digest) -> StoreResult<Vec<Digest>> {
+        self.exchange(self.world.store.variants(url)).await
+    }
+
     async fn touch(&self, place: &Place) -> StoreResult<bool> {
         self.exchange(self.world.store.touch(place)).await
     }

@@ -1,14 +1,12 @@
-//! The counters behind [`Stats`](crate::Stats), striped so that threads do not share a cache line.
+//! One route's counters, striped so that threads do not share a cache line.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::Duration;
 
-use parking_lot::Mutex;
-
-use crate::common::figures::{FILL_TIME, WAIT_TIME};
+use super::RouteStats;
+use super::origin::OriginCounters;
+use super::striped::Striped;
 use crate::model::reason::Reason;
-use crate::stats::Timing;
-use crate::stats::striped::Striped;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Event {
@@ -23,36 +21,30 @@ pub(crate) enum Event {
     Fetch,
     OriginError,
     Refresh,
-    Purge,
 }
 
-const EVENTS: usize = Event::Purge as usize + 1;
+const EVENTS: usize = Event::Refresh as usize + 1;
 
 #[derive(Debug, Default)]
 struct Stripe {
     events: [AtomicU64; EVENTS],
     bypasses: [AtomicU64; Reason::ALL.len()],
+    not_stored: [AtomicU64; Reason::ALL.len()],
 }
 
 #[derive(Debug)]
 pub(crate) struct Counters {
+    pub(crate) name: Arc<str>,
     stripes: Striped<Stripe>,
-    pub(crate) wait_time: Stopwatch,
-    pub(crate) fill_time: Stopwatch,
-}
-
-impl Default for Counters {
-    fn default() -> Self {
-        let stopwatch = |metric| Stopwatch { metric, timing: Mutex::default() };
-        Self {
-            stripes: Striped::default(),
-            wait_time: stopwatch(WAIT_TIME.name),
-            fill_time: stopwatch(FILL_TIME.name),
-        }
-    }
+    pub(super) origin: OriginCounters,
 }
 
 impl Counters {
+    pub(super) fn new(name: &str) -> Arc<Self> {
+        Arc::new(Self { name: name.into(), stripes: Striped::default(), origin: OriginCounters::new(name) })
+    }
+
+    #[inline]
     pub(crate) fn count(&self, event: Event) {
         self.bump(|stripe| stripe.events.get(event as usize));
     }
@@ -61,21 +53,50 @@ impl Counters {
         self.bump(|stripe| stripe.bypasses.get(reason as usize));
     }
 
+    pub(crate) fn count_not_stored(&self, reason: Reason) {
+        self.bump(|stripe| stripe.not_stored.get(reason as usize));
+    }
+
     /// For the cache's own answer, which is a 404 or a failure.
     pub(crate) fn count_refusal(&self, reason: Reason) {
-        tracing::debug!(%reason, "answered without the origin");
+        tracing::debug!(%reason, route = &*self.name, "answered without the origin");
         self.count(if reason == Reason::Absent { Event::Absent } else { Event::Refused });
     }
 
-    pub(crate) fn total(&self, event: Event) -> u64 {
+    pub(super) fn total(&self, event: Event) -> u64 {
         self.sum(|stripe| stripe.events.get(event as usize))
     }
 
-    pub(crate) fn bypasses(&self) -> Vec<(Reason, u64)> {
-        let total = |&reason: &Reason| (reason, self.sum(|stripe| stripe.bypasses.get(reason as usize)));
+    pub(super) fn read(&self) -> RouteStats {
+        let (hits, stale) =
+            (self.total(Event::NearHit) + self.total(Event::StoreHit), self.total(Event::Stale));
+        let (misses, collapsed) = (self.total(Event::Miss), self.total(Event::Collapsed));
+        let (absent, refused) = (self.total(Event::Absent), self.total(Event::Refused));
+        let bypasses_by_reason = self.by_reason(|stripe| &stripe.bypasses);
+        let bypasses = bypasses_by_reason.iter().map(|(_, count)| count).sum();
+        RouteStats {
+            name: self.name.to_string(),
+            requests: hits + stale + misses + collapsed + bypasses + absent + refused,
+            hits,
+            stale,
+            misses,
+            collapsed,
+            bypasses,
+            absent,
+            refused,
+            origin_calls: self.total(Event::Fetch) + bypasses,
+            bypasses_by_reason,
+            not_stored_by_reason: self.by_reason(|stripe| &stripe.not_stored),
+            origin: self.origin.read(),
+        }
+    }
+
+    fn by_reason(&self, pick: fn(&Stripe) -> &[AtomicU64]) -> Vec<(Reason, u64)> {
+        let total = |&reason: &Reason| (reason, self.sum(|stripe| pick(stripe).get(reason as usize)));
         Reason::ALL.iter().map(total).filter(|(_, total)| *total > 0).collect()
     }
 
+    #[inline]
     fn bump(&self, pick: impl Fn(&Stripe) -> Option<&AtomicU64>) {
         if let Some(counter) = pick(self.stripes.mine()) {
             counter.fetch_add(1, Relaxed);
@@ -84,27 +105,5 @@ impl Counters {
 
     fn sum(&self, pick: impl Fn(&Stripe) -> Option<&AtomicU64>) -> u64 {
         self.stripes.iter().filter_map(pick).map(|counter| counter.load(Relaxed)).sum()
-    }
-}
-
-#[derive(Debug)]
-pub(crate) struct Stopwatch {
-    #[cfg_attr(not(feature = "metrics"), expect(dead_code, reason = "only that feature reads it"))]
-    metric: &'static str,
-    timing: Mutex<Timing>,
-}
-
-impl Stopwatch {
-    pub(crate) fn record(&self, took: Duration) {
-        #[cfg(feature = "metrics")]
-        metrics::histogram!(self.metric).record(took);
-        let mut timing = self.timing.lock();
-        timing.count += 1;
-        timing.total = timing.total.saturating_add(took);
-        timing.max = timing.max.max(took);
-    }
-
-    pub(crate) fn read(&self) -> Timing {
-        *self.timing.lock()
     }
 }

@@ -10,12 +10,12 @@ use metrics::{counter, describe_counter, describe_gauge, describe_histogram, gau
 use parking_lot::Mutex;
 use tokio::time::sleep;
 
-use crate::common::figures::{self, Family, Label};
+use crate::common::figures::{self, Family, Labels};
 use crate::stats::Stats;
 
 const PERIOD: Duration = Duration::from_secs(1);
 
-type Series = (&'static str, Label);
+type Series = (&'static str, Labels);
 
 /// The counters' totals so far. It outlives an exporter, so that the next one does not send them again.
 pub(crate) type Sent = Mutex<HashMap<Series, u64>>;
@@ -40,9 +40,11 @@ struct Exporter<R: Fn() -> Option<Stats>> {
 impl<R: Fn() -> Option<Stats>> Exporter<R> {
     fn send(&mut self) {
         let Some(stats) = (self.read)() else { return };
-        for (series @ (name, label), total) in by_series(figures::counters(&stats)) {
-            let sent = self.counters.lock().insert(series, total).unwrap_or(0);
-            counter!(name, label.as_slice()).increment(total.saturating_sub(sent));
+        for ((name, labels), total) in by_series(figures::counters(&stats)) {
+            let counter = counter!(name, &labels);
+            counter.increment(
+                total.saturating_sub(self.counters.lock().insert((name, labels), total).unwrap_or(0)),
+            );
         }
         self.move_gauges(by_series(figures::gauges(&stats)).collect());
     }
@@ -50,10 +52,10 @@ impl<R: Fn() -> Option<Stats>> Exporter<R> {
     fn move_gauges(&mut self, values: HashMap<Series, u64>) {
         let mut sent = std::mem::replace(&mut self.gauges, values);
         for (series @ (name, label), &value) in &self.gauges {
-            gauge!(*name, label.as_slice()).increment(value as f64 - sent.remove(series).unwrap_or(0) as f64);
+            gauge!(*name, label).increment(value as f64 - sent.remove(series).unwrap_or(0) as f64);
         }
         for ((name, label), value) in sent {
-            gauge!(name, label.as_slice()).decrement(value as f64);
+            gauge!(name, &label).decrement(value as f64);
         }
     }
 }
@@ -72,7 +74,7 @@ fn describe(stats: &Stats) {
     for Family { metric, .. } in figures::gauges(stats) {
         describe_gauge!(metric.name, metric.help);
     }
-    for metric in [figures::WAIT_TIME, figures::FILL_TIME] {
+    for metric in [figures::WAIT_TIME, figures::FILL_TIME, figures::ORIGIN_TIME] {
         describe_histogram!(metric.name, metric.help);
     }
 }

@@ -1,8 +1,11 @@
 //! The figures that a cache reports.
 
+pub(crate) mod costs;
 pub(crate) mod counters;
 #[cfg(feature = "metrics")]
 pub(crate) mod exporter;
+pub(crate) mod figures;
+pub(crate) mod origin;
 pub(crate) mod striped;
 
 use std::fmt;
@@ -40,6 +43,8 @@ pub struct Stats {
     pub bypasses: u64,
     /// `bypasses`, split by reason. A reason that has not occurred is left out.
     pub bypasses_by_reason: Vec<(Reason, u64)>,
+    /// The origin's responses to cacheable requests that were not stored, by reason. A reason that has not occurred is left out.
+    pub not_stored_by_reason: Vec<(Reason, u64)>,
     /// Requests answered 404 by `absent_if` or `warmed_only`.
     pub absent: u64,
     /// Requests that waited, or could not, and got the cache's own 503 or 504.
@@ -66,6 +71,71 @@ pub struct Stats {
     pub near_bytes: u64,
     /// How Redis is doing.
     pub redis: RedisHealth,
+    /// How the origin has answered every call, bypasses too.
+    pub origin: OriginStats,
+    /// The figures of each [named](crate::CacheLayer::name) route, after those of `default`.
+    pub routes: Vec<RouteStats>,
+}
+
+/// The share of the layers and function caches that have one name. Each field means what it does in [`Stats`].
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct RouteStats {
+    /// It is `default` for those that have none.
+    pub name: String,
+    /// Requests answered.
+    pub requests: u64,
+    /// From a fresh entry.
+    pub hits: u64,
+    /// From an expired or softly purged entry.
+    pub stale: u64,
+    /// By a fill that they led.
+    pub misses: u64,
+    /// By another's fill.
+    pub collapsed: u64,
+    /// By the origin, alone.
+    pub bypasses: u64,
+    /// With the cache's own 404.
+    pub absent: u64,
+    /// With the cache's own 503 or 504.
+    pub refused: u64,
+    /// Fills, refreshes and bypasses.
+    pub origin_calls: u64,
+    /// `bypasses`, split by reason.
+    pub bypasses_by_reason: Vec<(Reason, u64)>,
+    /// Responses to cacheable requests that were not stored.
+    pub not_stored_by_reason: Vec<(Reason, u64)>,
+    /// How the origin has answered.
+    pub origin: OriginStats,
+}
+
+/// The origin's answers. A gRPC status counts as the nearest in HTTP, and a function's missing item as a 404.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct OriginStats {
+    /// 2xx, and 101.
+    pub successes: u64,
+    /// 3xx, among them each 304.
+    pub redirects: u64,
+    /// 4xx.
+    pub client_errors: u64,
+    /// 5xx.
+    pub server_errors: u64,
+    /// Calls with no response: an error, a panic, a timeout, or a caller that left after a second or more.
+    pub failures: u64,
+    /// A histogram: for each rising bound, the calls that ended or had their head within it.
+    pub within: Vec<(Duration, u64)>,
+    /// The sum of those times, over all calls.
+    pub time: Duration,
+    /// Of the bodies.
+    pub bytes: u64,
+}
+
+impl OriginStats {
+    /// All that have ended, in any of the five ways.
+    pub fn calls(&self) -> u64 {
+        self.successes + self.redirects + self.client_errors + self.server_errors + self.failures
+    }
 }
 
 /// A summary of durations.

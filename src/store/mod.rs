@@ -75,6 +75,9 @@ pub(crate) trait Store: Send + Sync + 'static {
     /// Reads exactly that place. Anything unreadable counts as absent.
     async fn read(&self, place: &Place) -> StoreResult<Option<Bytes>>;
 
+    /// The variants that a URL has records of.
+    async fn variants(&self, url: &Digest) -> StoreResult<Vec<Digest>>;
+
     /// Counts as a use of that place, and says whether it has a record.
     async fn touch(&self, place: &Place) -> StoreResult<bool>;
 
@@ -131,6 +134,21 @@ pub(crate) trait Store: Send + Sync + 'static {
 
     /// Looks these marks up in the purge log.
     async fn find_marks(&self, marks: &[Mark]) -> StoreResult<FoundMarks>;
+
+    /// Replaces a node's report among those of one period. A store that one process has to itself keeps none.
+    async fn put_report(
+        &self,
+        _period: u64,
+        _node: Uuid,
+        _report: Bytes,
+        _keep_for: Duration,
+    ) -> StoreResult<()> {
+        Ok(())
+    }
+
+    async fn reports(&self, _period: u64) -> StoreResult<Vec<(Uuid, Bytes)>> {
+        Ok(Vec::new())
+    }
 
     /// Lists a URL as warmed, and declares the list whole again if it was lost. A listing with a later stamp
     /// of the same epoch stays, or a warm-up that a `put` has overtaken would unlist that value.

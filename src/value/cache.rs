@@ -74,12 +74,19 @@ impl<K, V> ValueCache<K, V> {
     pub fn new(cache: &Cache, name: impl Into<String>) -> Self {
         let (node, policy) = (Arc::clone(&cache.node), FillPolicy::default());
         Self(Arc::new(Settings {
+            counters: Arc::clone(&node.figures.unnamed),
             node,
             name: name.into(),
             policy,
             max_size: defaults::MAX_BODY,
             tags: Vec::new(),
         }))
+    }
+
+    /// Labels its figures and spans, in place of `default`. Unlike the name given to [`new`](Self::new), it is not in the keys.
+    #[must_use]
+    pub fn name(self, name: &str) -> Self {
+        self.with(|settings| settings.counters = settings.node.figures.route(name))
     }
 
     /// How long a value is fresh. With zero, callers only share a load that is under way.
@@ -318,7 +325,7 @@ where
         if let Some(entry) = node.near.get(&key)
             && engine::is_hit(node, &policy.lifetimes, &entry, &mut needs, node.clock.at(arrived))
         {
-            node.counters.count(Event::NearHit);
+            self.0.counters.count(Event::NearHit);
             return Ok(Lookup::Hit(value_of(&entry, false)));
         }
         let call = Call::new(Arc::clone(&self.0), id.clone(), &key);

@@ -8,6 +8,7 @@ use crate::engine::{FillPolicy, Node};
 use crate::model::ids::Digest;
 use crate::model::key::{Buffer, Field, Key};
 use crate::purge::tags::Tags;
+use crate::stats::counters::Counters;
 
 /// A longer key is replaced by its digest.
 const LONGEST_PLAIN_KEY: usize = 1 << 10;
@@ -17,6 +18,7 @@ type TagsOf<K, V> = dyn Fn(&K, Option<&V>) -> Tags + Send + Sync;
 pub(super) struct Settings<K, V> {
     pub(super) node: Arc<Node>,
     pub(super) name: String,
+    pub(super) counters: Arc<Counters>,
     pub(super) policy: FillPolicy,
     pub(super) max_size: usize,
     pub(super) tags: Vec<Arc<TagsOf<K, V>>>,
@@ -24,7 +26,13 @@ pub(super) struct Settings<K, V> {
 
 impl<K, V> Clone for Settings<K, V> {
     fn clone(&self) -> Self {
-        Self { node: Arc::clone(&self.node), name: self.name.clone(), tags: self.tags.clone(), ..*self }
+        Self {
+            node: Arc::clone(&self.node),
+            name: self.name.clone(),
+            counters: Arc::clone(&self.counters),
+            tags: self.tags.clone(),
+            ..*self
+        }
     }
 }
 

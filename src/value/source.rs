@@ -25,6 +25,8 @@ use crate::model::reason::Reason;
 use crate::model::status::CacheStatus;
 use crate::purge::inherit::{self, Inherited, MAX_INHERITED};
 use crate::purge::targets::{tag_target, value_target};
+use crate::stats::counters::Counters;
+use crate::stats::origin::OriginCall;
 
 pub(super) type ValueEntry<V> = Arc<Entry<StoredValue<V>>>;
 
@@ -68,6 +70,10 @@ where
         &self.settings.policy
     }
 
+    fn counters(&self) -> &Arc<Counters> {
+        &self.settings.counters
+    }
+
     fn label(&self) -> &str {
         &self.settings.name
     }
@@ -77,7 +83,7 @@ where
     }
 
     async fn load(caller: &Caller<Self>, loader: Loader<V, E>, _: &Fill<Self>) -> Loaded<Self> {
-        let entry = match caller.source.run(loader, &caller.key).await {
+        let entry = match caller.source.run(loader, &caller.key, OriginCall::fill).await {
             Ok(entry) => Arc::new(entry),
             Err(LoadError::TimedOut) => return Loaded::new(FillOutcome::TimedOut, None),
             Err(error) => {
@@ -106,9 +112,11 @@ where
             Ok(permit) => permit,
             Err(answer) => return answer,
         };
-        match permit.run(|| caller.source.run(loader, &caller.key)).await {
+        let loaded = permit.run(|| caller.source.run(loader, &caller.key, OriginCall::alone)).await;
+        caller.count_pass(if loaded.is_ok() { reason } else { Reason::OriginFailed }, Vec::new);
+        match loaded {
             Ok(entry) => Ok((Some(Arc::new(entry)), CacheStatus::bypass(reason))),
-            Err(error) => caller.pass_failed(None).unwrap_or(Err(error)),
+            Err(error) => caller.pass_failed(None, None).unwrap_or(Err(error)),
         }
     }
 
@@ -147,12 +155,21 @@ where
 }
 
 impl<K, V: Serialize, E> Call<K, V, E> {
-    async fn run(&self, loader: Loader<V, E>, key: &Key) -> Result<Entry<StoredValue<V>>, LoadError<E>> {
+    async fn run(
+        &self,
+        loader: Loader<V, E>,
+        key: &Key,
+        tally: fn(&Arc<Counters>) -> OriginCall,
+    ) -> Result<Entry<StoredValue<V>>, LoadError<E>> {
         let settings = &self.settings;
-        let start = settings.node.start_fetch();
+        let (start, mut call) = (settings.node.start_fetch(), tally(&settings.counters));
         let loading = timeout(settings.policy.fill_timeout, inherit::collect(async { loader().await }));
-        let (value, inherited) = loading.await.map_err(|_| LoadError::TimedOut)?;
-        Ok(settings.entry(&self.id, key, value?, start, &inherited))
+        let (value, inherited) =
+            loading.await.unwrap_or_else(|_| (Err(LoadError::TimedOut), Inherited::default()));
+        call.end(value.as_ref().ok().map(|value| if value.is_some() { 200 } else { 404 }));
+        let entry = settings.entry(&self.id, key, value?, start, &inherited);
+        settings.counters.count_bytes(entry.content.size.as_ref().copied().unwrap_or_default());
+        Ok(entry)
     }
 }
 

@@ -14,7 +14,7 @@ mod upstream;
 use std::process::ExitCode;
 
 // `common` names these through `crate::`, as it does in the library.
-use tower_stampede::{RedisState, Stats};
+use tower_stampede::{OriginStats, Reason, RedisState, RouteStats, Stats};
 
 use crate::cli::{commands, run, text};
 use crate::config::Config;

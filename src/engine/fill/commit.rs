@@ -39,7 +39,7 @@ pub(super) async fn commit<S: Source>(
     warmed: bool,
     refreshing: bool,
 ) -> Kept {
-    let (node, reason) = (caller.node(), loaded.outcome.reason(S::class));
+    let reason = loaded.outcome.reason(S::class);
     let (mut kept, mut removes_stale) = (Kept::Nowhere, false);
     let mut has_failed = matches!(reason, Some(Reason::OriginFailed | Reason::Timeout));
     if let FillOutcome::Entry(entry) = &mut loaded.outcome {
@@ -53,8 +53,9 @@ pub(super) async fn commit<S: Source>(
         removes_stale = leave_note(caller, lease, &loaded.outcome, loaded.supersedes_stale).await;
     }
     if has_failed {
-        node.counters.count(Event::OriginError);
+        caller.source.counters().count(Event::OriginError);
     }
+    caller.count_fill(reason, loaded.fetched.as_ref());
     tracing::debug!(?kept, reason = reason.map(Reason::as_str), "filled");
     if removes_stale || kept == Kept::InStore {
         retire_replaced(caller, &loaded.outcome);

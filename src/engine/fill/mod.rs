@@ -129,10 +129,15 @@ fn spawn<S: Source>(job: Job<S>, fill: Fill<S>) {
     let caller = &job.caller;
     job.leader.report(|progress| {
         (progress.filling, progress.stale) = (Some(caller.known_purges), caller.stale.clone());
-        progress.was_shared = caller.was_shared;
+        (progress.was_shared, progress.was_purged) = (caller.was_shared, caller.was_purged);
     });
     // Without a subscriber for this level, the handler still runs within its request's span.
-    let span = tracing::debug_span!("fill", path = caller.source.label(), refresh = fill.is_refresh());
+    let span = tracing::debug_span!(
+        "fill",
+        route = &*caller.source.counters().name,
+        path = caller.source.label(),
+        refresh = fill.is_refresh()
+    );
     let node = Arc::clone(caller.source.node());
     node.fills.spawn(run(job, fill).instrument(span.or_current()));
 }
@@ -166,9 +171,9 @@ async fn run<S: Source>(Job { mut caller, origin, mut leader, known, warmed }: J
         node.bodies.chunks.keep_at_least(chunks, stay).await;
     }
 
-    node.counters.count(Event::Fetch);
+    caller.source.counters().count(Event::Fetch);
     if fill.is_refresh() {
-        node.counters.count(Event::Refresh);
+        caller.source.counters().count(Event::Refresh);
     }
     let (head, announced) = watch::channel(None);
     fill.head = Some(head);
@@ -181,7 +186,7 @@ async fn run<S: Source>(Job { mut caller, origin, mut leader, known, warmed }: J
         loaded = lease.hold_during(with_soft_timeout(&caller, &fill, loading)) => loaded,
         never = announcing => match never {},
     };
-    node.counters.fill_time.record(started.elapsed());
+    node.figures.fill_time.record(started.elapsed());
     drop(permit);
 
     let kept = commit::commit(&caller, Some(lease), &mut loaded, warmed, fill.is_refresh()).await;
@@ -247,7 +252,9 @@ fn answer_leader<S: Source>(
 ) {
     let reason = loaded.outcome.reason(S::class);
     if let Some(failure @ (Reason::OriginFailed | Reason::Timeout)) = reason {
-        fill.answer(|| caller.stale_if_error(failure));
+        fill.answer(|| {
+            caller.stale_in_place_of(failure, loaded.fetched.as_ref().and_then(S::status_fetched))
+        });
     }
     if let Some(panic) = panic.filter(|_| fill.client.lock().is_some()) {
         caller.count_miss(kept, reason);

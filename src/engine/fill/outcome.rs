@@ -181,6 +181,7 @@ pub(in crate::engine) struct Progress<C> {
     pub(in crate::engine) stale: Option<Arc<Entry<C>>>,
     /// It found an entry that it could have had, but for its age or a purge.
     pub(in crate::engine) was_shared: bool,
+    pub(in crate::engine) was_purged: bool,
     /// Set once the flight goes on to fill, or to wait for another node: the purges that its leader knew of.
     pub(in crate::engine) filling: Option<Snapshot>,
     /// The entry as far as it is known, while its body is arriving.
@@ -190,7 +191,7 @@ pub(in crate::engine) struct Progress<C> {
 
 impl<C> Default for Progress<C> {
     fn default() -> Self {
-        Self { stale: None, was_shared: false, filling: None, head: None, outcome: None }
+        Self { stale: None, was_shared: false, was_purged: false, filling: None, head: None, outcome: None }
     }
 }
 

@@ -50,7 +50,15 @@ pub struct CacheLayer {
 impl CacheLayer {
     /// Single flight, a TTL of 60 s, and nothing shared between callers with credentials.
     pub fn new(cache: &Cache) -> Self {
-        Self { route: Arc::new(Route { node: Arc::clone(&cache.node), policy: Policy::default() }) }
+        let (node, counters) = (Arc::clone(&cache.node), Arc::clone(&cache.node.figures.unnamed));
+        Self { route: Arc::new(Route { node, policy: Policy::default(), counters }) }
+    }
+
+    /// Labels this layer's figures and spans, in place of `default`. Layers with one name share their figures, and a
+    /// cache has up to 1,024 names.
+    pub fn name(mut self, name: &str) -> Self {
+        Arc::make_mut(&mut self.route).counters = self.route.node.figures.route(name);
+        self
     }
 
     fn with(mut self, change: impl FnOnce(&mut Policy)) -> Self {

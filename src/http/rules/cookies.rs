@@ -9,11 +9,11 @@ pub(crate) fn pairs(request: &HeaderMap) -> impl Iterator<Item = &[u8]> {
     request.get_all(COOKIE).into_iter().flat_map(|line| pairs_in(line.as_bytes()))
 }
 
-pub(super) fn pairs_in(line: &[u8]) -> impl Iterator<Item = &[u8]> {
+pub(crate) fn pairs_in(line: &[u8]) -> impl Iterator<Item = &[u8]> {
     line.split(|byte| *byte == b';').map(<[u8]>::trim_ascii).filter(|pair| !pair.is_empty())
 }
 
-pub(super) fn name(pair: &[u8]) -> &[u8] {
+pub(crate) fn name(pair: &[u8]) -> &[u8] {
     syntax::cut(pair, b'=').0.trim_ascii()
 }
 

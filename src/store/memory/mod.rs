@@ -110,6 +110,10 @@ impl Store for MemoryStore {
         Ok(self.records.read(place, self.now()))
     }
 
+    async fn variants(&self, url: &Digest) -> StoreResult<Vec<Digest>> {
+        Ok(self.records.variants(url, self.now()))
+    }
+
     async fn touch(&self, place: &Place) -> StoreResult<bool> {
         Ok(self.records.read(place, self.now()).is_some())
     }

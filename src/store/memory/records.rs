@@ -72,6 +72,14 @@ impl Records {
         }
     }
 
+    pub(super) fn variants(&self, url: &Digest, now: Duration) -> Vec<Digest> {
+        self.live(Key::Url(*url), now)
+            .iter()
+            .flat_map(|shelf| &shelf.variants)
+            .map(|(name, _)| *name)
+            .collect()
+    }
+
     pub(super) fn keep(&self, url: &Digest, keep_for: Duration, now: Duration) {
         self.keep_one(Key::Url(*url), Keep::AtLeast(keep_for), now);
     }

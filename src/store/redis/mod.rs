@@ -26,12 +26,14 @@ mod url;
 mod verifier;
 
 use std::ops::Range;
+use std::str::FromStr;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
 use fred::types::Value;
+use uuid::Uuid;
 
 use self::dialer::Dialer;
 use self::fault::{Fault, Kind};
@@ -54,6 +56,9 @@ use crate::stats::RedisHealth;
 
 /// About 2,000 years. Redis refuses an expiry that overflows its clock.
 const MAX_MILLIS: u128 = 1 << 46;
+
+/// Of a larger fleet, only so many nodes are listed.
+const MOST_REPORTS: usize = 10_000;
 
 /// It holds the password, so it has no `Debug`.
 pub(crate) struct RedisSettings {
@@ -179,6 +184,28 @@ impl RedisStore {
         Ok((reply.position == reply.head || reply.marks.len() == SYNC_PAGE).then_some(reply))
     }
 
+    /// A page of a hash, without the fields whose names are no `T`, such as the warmed list's `state`.
+    async fn scan<T: FromStr>(
+        &self,
+        lane: Lane,
+        key: String,
+        cursor: u64,
+    ) -> Result<(u64, Vec<(T, Bytes)>), Fault> {
+        let call = Call::Command { name: "HSCAN", key, args: words![cursor, "COUNT", WARMED_PAGE] };
+        let mut reply = match self.router.call_on(lane, &call).await {
+            Err(fault) if fault.kind == Kind::WrongType => return Ok((0, Vec::new())),
+            reply => Items::of(reply?)?,
+        };
+        let (next, mut fields) = (reply.text(|cursor| cursor.parse().ok())?, reply.array()?);
+        let mut page = Vec::new();
+        while !fields.is_empty() {
+            if let (Ok(name), value) = (fields.text(|name| name.parse().ok()), fields.bytes()?) {
+                page.push((name, value));
+            }
+        }
+        Ok((next, page))
+    }
+
     fn warmed_keys(&self) -> Vec<String> {
         vec![self.names.log("head"), self.names.log("warmed")]
     }
@@ -236,6 +263,18 @@ impl Store for RedisStore {
             Err(fault) if fault.kind == Kind::WrongType => Ok(None),
             Err(fault) => Err(fault.into()),
         }
+    }
+
+    async fn variants(&self, url: &Digest) -> StoreResult<Vec<Digest>> {
+        let call = Call::Command { name: "HKEYS", key: self.names.records(url), args: Vec::new() };
+        let mut fields = match self.router.call(&call).await {
+            Err(fault) if fault.kind == Kind::WrongType => return Ok(Vec::new()),
+            reply => Items::of(reply?)?,
+        };
+        // The field `main` is no digest.
+        Ok(std::iter::from_fn(|| (!fields.is_empty()).then(|| fields.text(|name| name.parse().ok())))
+            .flatten()
+            .collect())
     }
 
     async fn touch(&self, place: &Place) -> StoreResult<bool> {
@@ -385,21 +424,31 @@ impl Store for RedisStore {
     }
 
     async fn page_warmed(&self, cursor: u64) -> StoreResult<(u64, Vec<(Digest, Bytes)>)> {
-        let args = words![cursor, "COUNT", WARMED_PAGE];
-        let call = Call::Command { name: "HSCAN", key: self.names.log("warmed"), args };
-        let mut reply = match self.router.call(&call).await {
-            Err(fault) if fault.kind == Kind::WrongType => return Ok((0, Vec::new())),
-            reply => Items::of(reply?)?,
-        };
-        let (next, mut fields) = (reply.text(|cursor| cursor.parse().ok())?, reply.array()?);
-        let mut page = Vec::new();
-        while !fields.is_empty() {
-            // The list's `state` field is no digest.
-            if let (Ok(url), listing) = (fields.text(|url| url.parse().ok()), fields.bytes()?) {
-                page.push((url, listing));
+        Ok(self.scan(Lane::Main, self.names.log("warmed"), cursor).await?)
+    }
+
+    async fn put_report(
+        &self,
+        period: u64,
+        node: Uuid,
+        report: Bytes,
+        keep_for: Duration,
+    ) -> StoreResult<()> {
+        let args = vec![node.to_string().into(), report.into(), millis(keep_for).into()];
+        self.eval(&script::REPORT, vec![self.names.reports(period)], args).await?;
+        Ok(())
+    }
+
+    async fn reports(&self, period: u64) -> StoreResult<Vec<(Uuid, Bytes)>> {
+        let (mut cursor, mut reports) = (0, Vec::new());
+        loop {
+            let (next, page) = self.scan(Lane::Bulk, self.names.reports(period), cursor).await?;
+            reports.extend(page);
+            if next == 0 || reports.len() >= MOST_REPORTS {
+                return Ok(reports);
             }
+            cursor = next;
         }
-        Ok((next, page))
     }
 
     /// The list and the records are in different slots. The records go first, so that a crash

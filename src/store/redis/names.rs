@@ -50,6 +50,10 @@ impl Names {
         format!("{}:{{{tag}}}:probe", self.namespace)
     }
 
+    pub(super) fn reports(&self, period: u64) -> String {
+        format!("{}:{{log}}:reports:{period}", self.namespace)
+    }
+
     pub(super) fn log(&self, part: &str) -> String {
         format!("{}:{{log}}:{part}", self.namespace)
     }

@@ -35,6 +35,7 @@ scripts! {
     LIST_WARMED = "list_warmed.lua";
     FIND_WARMED = "find_warmed.lua";
     UNLIST_WARMED = "unlist_warmed.lua";
+    REPORT = "report.lua";
     ATTEMPT = "attempt.lua";
     PROBE = "probe.lua";
 }

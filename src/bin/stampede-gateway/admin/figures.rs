@@ -1,13 +1,12 @@
-//! The cache's figures as JSON and as Prometheus text.
+//! The cache's figures as JSON.
 
-use serde_json::{Map, Value, json};
-use tower_stampede::{Stats, Timing};
+use serde_json::{Value, json};
+use tower_stampede::{CostlyPath, EntryInfo, OriginStats, Reason, RouteStats, Stats, Timing};
 
-use crate::common::figures::{self, Family, Metric};
+use super::cures;
+use crate::common::figures;
 
-pub fn json(stats: &Stats) -> Value {
-    let by_reason: Map<_, _> =
-        stats.bypasses_by_reason.iter().map(|(reason, count)| (reason.to_string(), json!(count))).collect();
+pub fn stats(stats: &Stats) -> Value {
     let timing = |Timing { count, total, max, .. }| {
         let (total, max) = (total.as_secs_f64(), max.as_secs_f64());
         json!({ "count": count, "total_seconds": total, "max_seconds": max })
@@ -22,7 +21,8 @@ pub fn json(stats: &Stats) -> Value {
         "misses": stats.misses,
         "collapsed": stats.collapsed,
         "bypasses": stats.bypasses,
-        "bypasses_by_reason": by_reason,
+        "bypasses_by_reason": by_reason(&stats.bypasses_by_reason),
+        "not_stored_by_reason": by_reason(&stats.not_stored_by_reason),
         "absent": stats.absent,
         "refused": stats.refused,
         "origin_calls": stats.origin_calls,
@@ -36,31 +36,85 @@ pub fn json(stats: &Stats) -> Value {
         "wait_time": timing(stats.wait_time),
         "fill_time": timing(stats.fill_time),
         "redis": { "state": redis.state.as_str(), "problem": redis.problem, "errors": redis.errors },
+        "origin": origin(&stats.origin),
+        "routes": stats.routes.iter().map(|it| (&*it.name, route(it))).collect::<Value>(),
     })
 }
 
-pub fn prometheus(stats: &Stats) -> String {
-    let counters = figures::counters(stats).map(|counter| family("counter", counter));
-    let gauges = figures::gauges(stats).map(|gauge| family("gauge", gauge));
-    let summaries =
-        [summary(figures::WAIT_TIME, stats.wait_time), summary(figures::FILL_TIME, stats.fill_time)];
-    counters.into_iter().chain(gauges).chain(summaries).collect()
+fn route(route: &RouteStats) -> Value {
+    json!({
+        "requests": route.requests,
+        "hits": route.hits,
+        "stale": route.stale,
+        "misses": route.misses,
+        "collapsed": route.collapsed,
+        "bypasses": route.bypasses,
+        "absent": route.absent,
+        "refused": route.refused,
+        "origin_calls": route.origin_calls,
+        "bypasses_by_reason": by_reason(&route.bypasses_by_reason),
+        "not_stored_by_reason": by_reason(&route.not_stored_by_reason),
+        "origin": origin(&route.origin),
+    })
 }
 
-fn family(kind: &str, Family { metric, samples }: Family) -> String {
-    let mut text = heading(kind, metric);
-    text.extend(samples.into_iter().map(|(label, value)| match label {
-        Some((label, of)) => format!("{}{{{label}=\"{of}\"}} {value}\n", metric.name),
-        None => format!("{} {value}\n", metric.name),
-    }));
-    text
+pub fn origin(origin: &OriginStats) -> Value {
+    json!({
+        "calls": origin.calls(),
+        "codes": figures::codes(origin).into_iter().collect::<Value>(),
+        "total_seconds": origin.time.as_secs_f64(),
+        "within_millis": origin.within.iter().map(|(bound, calls)| (bound.as_millis().to_string(), *calls)).collect::<Value>(),
+        "bytes": origin.bytes,
+    })
 }
 
-fn summary(metric: Metric, timing: Timing) -> String {
-    let (name, sum, count) = (metric.name, timing.total.as_secs_f64(), timing.count);
-    format!("{}{name}_sum {sum}\n{name}_count {count}\n", heading("summary", metric))
+fn by_reason(counts: &[(Reason, u64)]) -> Value {
+    counts.iter().map(|(reason, count)| (reason.as_str(), *count)).collect()
 }
 
-fn heading(kind: &str, Metric { name, help }: Metric) -> String {
-    format!("# HELP {name} {help}\n# TYPE {name} {kind}\n")
+pub fn costly_path(path: &CostlyPath) -> Value {
+    json!({
+        "path": path.path,
+        "route": path.route,
+        "origin_calls": path.origin_calls,
+        "reason": path.reason,
+        "culprits": path.culprits,
+        "cure": cures::of(path),
+    })
+}
+
+pub fn entry(info: &EntryInfo) -> Value {
+    let seconds = |time: Option<std::time::Duration>| time.map(|time| time.as_secs_f64().round() as u64);
+    json!({
+        "state": info.state.as_str(),
+        "route": info.route,
+        "bypassed": info.is_bypassed,
+        "purged": info.is_purged,
+        "warmed": info.is_warmed,
+        "status": info.status.map(u16::from),
+        "age": info.age.map(|age| age.as_secs()),
+        "lifetime": seconds(info.lifetime),
+        "size": info.size,
+        "variants": info.variants,
+        "vary": info.vary.iter().map(|name| name.as_str()).collect::<Vec<_>>(),
+    })
+}
+
+/// Adds the numbers of `more` to those in the same places of `sum`, or with a `sign` of -1 takes them away. It leaves out
+/// texts and lists, and keeps the greater of two maxima.
+pub fn add(sum: &mut Value, more: &Value, sign: i64) {
+    for (name, value) in more.as_object().into_iter().flatten() {
+        let Some(sums) = sum.as_object_mut().filter(|_| value.is_object() || value.is_number()) else {
+            continue;
+        };
+        let own = sums.entry(name).or_insert(if value.is_object() { json!({}) } else { json!(0) });
+        match (own.as_i64().zip(value.as_i64()), own.as_f64().zip(value.as_f64())) {
+            (_, Some((own_time, time))) if name == "max_seconds" => *own = own_time.max(time).into(),
+            (Some((own_count, count)), _) => {
+                *own = own_count.saturating_add(count.saturating_mul(sign)).into()
+            }
+            (_, Some((own_time, time))) => *own = (own_time + time * sign as f64).into(),
+            _ => add(own, value, sign),
+        }
+    }
 }

@@ -12,11 +12,14 @@ use super::Fault;
 pub struct Guard {
     /// A `Hash` compares in constant time.
     token: Option<blake3::Hash>,
+    metrics_token: Option<blake3::Hash>,
 }
 
 impl Guard {
-    pub fn new(token: Option<&str>) -> Self {
-        Self { token: token.map(|token| blake3::hash(token.as_bytes())) }
+    pub fn new(token: Option<&str>, metrics_token: Option<&str>) -> Self {
+        let [token, metrics_token] =
+            [token, metrics_token].map(|token| token.map(|token| blake3::hash(token.as_bytes())));
+        Self { token, metrics_token }
     }
 
     pub fn check<B>(self, request: &Request<B>) -> Result<(), Fault> {
@@ -29,7 +32,11 @@ impl Guard {
         }
         // The page holds no data until its script sends the token, and probes have none to send.
         let is_open = matches!(request.uri().path(), "/" | "/healthz" | "/readyz");
+        let is_scraper = request.uri().path() == "/metrics"
+            && self.metrics_token.is_some()
+            && bearer(request) == self.metrics_token;
         match self.token {
+            _ if is_scraper => Ok(()),
             None if host.is_some_and(may_be_rebound) => Err(Fault(
                 StatusCode::FORBIDDEN,
                 "without a token, the admin port answers only to localhost or an IP address".into(),

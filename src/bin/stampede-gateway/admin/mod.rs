@@ -1,10 +1,14 @@
 //! The admin port: purges, warm-up, figures and the status page.
 
+mod cures;
 mod figures;
+mod fleet;
 mod guard;
 pub mod orders;
 mod page;
+mod prometheus;
 mod readiness;
+pub mod sitemap;
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -23,9 +27,11 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tower_stampede::PurgeError;
 
-use self::guard::Guard;
+pub use self::fleet::Reporter;
+pub use self::guard::Guard;
 use self::orders::{PurgeOrder, Purged, WarmOrder, WarmReport};
 pub use self::readiness::Readiness;
+use self::sitemap::Sitemap;
 use crate::router::{self, Visit};
 
 const MAX_BODY: usize = 1 << 20;
@@ -34,28 +40,33 @@ const MAX_BODY: usize = 1 << 20;
 pub struct Admin {
     pub router: Arc<router::Router>,
     pub readiness: Arc<Readiness>,
+    pub reporter: Arc<Reporter>,
     pub body_timeout: Duration,
 }
 
-pub fn routes(admin: Admin, token: Option<&str>) -> Router {
+pub fn routes(admin: Admin, guard: Guard) -> Router {
     Router::new()
         .route("/", get(page::page))
         .route("/healthz", get(health))
         .route("/readyz", get(ready))
         .route("/stats", get(stats))
         .route("/metrics", get(metrics))
+        .route("/top", get(top))
+        .route("/fleet", get(fleet))
+        .route("/entry", get(entry))
+        .route("/sitemap", get(fetch_sitemap))
         .route("/purge", post(purge))
         .route("/warm", post(warm))
         .fallback(async || {
             Fault(
                 StatusCode::NOT_FOUND,
-                "the routes are /, /healthz, /readyz, /stats, /metrics, /purge and /warm".into(),
+                "the routes are /, /healthz, /readyz, /stats, /metrics, /top, /fleet, /entry, /sitemap, /purge and /warm".into(),
             )
         })
         .method_not_allowed_fallback(async || {
             Fault(StatusCode::METHOD_NOT_ALLOWED, "/purge and /warm take POST, and the others GET".into())
         })
-        .layer(middleware::from_fn_with_state(Guard::new(token), guarded))
+        .layer(middleware::from_fn_with_state(guard, guarded))
         .with_state(admin)
 }
 
@@ -81,14 +92,57 @@ async fn ready(State(admin): State<Admin>) -> Result<Json<Value>, Fault> {
 }
 
 async fn stats(State(admin): State<Admin>) -> Json<Value> {
-    Json(figures::json(&admin.router.cache.stats()))
+    Json(admin.reporter.stats(&admin.router.cache.stats()))
 }
 
 async fn metrics(State(admin): State<Admin>) -> impl IntoResponse {
     (
         [(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")],
-        figures::prometheus(&admin.router.cache.stats()),
+        prometheus::text(&admin.router.cache.stats()),
     )
+}
+
+async fn top(State(admin): State<Admin>) -> Json<Value> {
+    let paths: Value = admin
+        .router
+        .cache
+        .costliest_paths()
+        .iter()
+        .take(fleet::MOST_PATHS)
+        .map(figures::costly_path)
+        .collect();
+    Json(json!({ "paths": paths }))
+}
+
+async fn fleet(State(admin): State<Admin>) -> Json<Value> {
+    Json(admin.reporter.fleet().await)
+}
+
+async fn entry(State(admin): State<Admin>, Subject(request): Subject) -> Result<Json<Value>, Fault> {
+    let site = admin.router.site();
+    let info = site.route_of(&request).cached.http.inspect(request).await;
+    Ok(Json(figures::entry(
+        &info.map_err(|error| Fault(StatusCode::SERVICE_UNAVAILABLE, error.to_string()))?,
+    )))
+}
+
+/// It comes from the upstream, whatever host its URL names, and never from the cache.
+async fn fetch_sitemap(
+    State(admin): State<Admin>,
+    Subject(request): Subject,
+) -> Result<Json<Sitemap>, Fault> {
+    let (name, failed) = (request.uri().path().to_owned(), |cause| Fault(StatusCode::BAD_GATEWAY, cause));
+    let (head, body) = Visit::of_admin(&admin.router).fetch(request).await.into_parts();
+    if head.status != StatusCode::OK {
+        return Err(failed(format!("the upstream answered {} for {name}", head.status)));
+    }
+    let bytes = Limited::new(axum::body::Body::new(body), sitemap::LARGEST)
+        .collect()
+        .await
+        .map_err(|error| failed(format!("cannot read {name}: {error}")))?
+        .to_bytes();
+    let read = tokio::task::spawn_blocking(move || sitemap::read(&bytes, &name)).await;
+    read.unwrap_or_else(|error| Err(error.to_string())).map(Json).map_err(failed)
 }
 
 async fn purge(State(admin): State<Admin>, Order(order): Order<PurgeOrder>) -> Result<Json<Purged>, Fault> {
@@ -115,6 +169,26 @@ async fn warm(State(admin): State<Admin>, Order(order): Order<WarmOrder>) -> Res
     let report = WarmReport::new(order.urls, tower_stampede::warm(service, requests, concurrency).await);
     tracing::info!(report.cached, report.failed, "warmed");
     Ok(Json(report))
+}
+
+/// The request for the URL in `?url=`.
+struct Subject(http::Request<()>);
+
+impl FromRequest<Admin> for Subject {
+    type Rejection = Fault;
+
+    async fn from_request(request: Request, _: &Admin) -> Result<Self, Fault> {
+        let pairs: Vec<_> =
+            url::form_urlencoded::parse(request.uri().query().unwrap_or_default().as_bytes()).collect();
+        match &*pairs {
+            [(name, url)] if name == "url" => {
+                Ok(Self(orders::request_for(url).map_err(Fault::malformed)?.map(drop)))
+            }
+            _ => Err(Fault::malformed(
+                "give one parameter, url, and percent-encode it, as in ?url=http%3A%2F%2Fshop.test%2F".into(),
+            )),
+        }
+    }
 }
 
 /// A JSON object under any content type, so that a plain `curl -d` works.

@@ -1,7 +1,9 @@
 //! What the program does when it is run: serve, or call a running gateway.
 
+mod admin_port;
 pub mod commands;
 mod reload;
 pub mod run;
 mod signals;
 pub mod text;
+mod warm;

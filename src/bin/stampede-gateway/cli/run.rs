@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use http::Uri;
+use http_body_util::Either;
 use tokio::net::TcpListener;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
@@ -16,7 +17,7 @@ use tower::ServiceExt;
 use super::reload::reload;
 use super::signals::{Signal, Signals};
 use super::text;
-use crate::admin::{self, Admin, Readiness};
+use crate::admin::{self, Admin, Guard, Readiness, Reporter};
 use crate::config::Config;
 use crate::router::{Router, Visit};
 use crate::server::logs::{self, Access};
@@ -95,6 +96,7 @@ async fn serve(config: &Config, connector: Connector) -> Result<(), String> {
     let pool = Pool::new(connector);
     let (router, readiness) =
         (Router::new(config, cache.clone(), pool.clone()), Arc::new(Readiness::default()));
+    let reporter = Reporter::start(cache.clone(), address);
     let (stop, servers) = (CancellationToken::new(), TaskTracker::new());
     let limits = Limits {
         connections: flags.proxy.max_connections,
@@ -102,16 +104,18 @@ async fn serve(config: &Config, connector: Connector) -> Result<(), String> {
         idle_timeout: flags.proxy.idle_timeout,
     };
     if let Some((listener, _)) = private {
-        let token = flags.admin_token.as_ref().map(|token| token.0.as_str());
+        let [token, metrics_token] = [&flags.admin_token, &flags.metrics_token]
+            .map(|token| token.as_ref().map(|token| token.0.as_str()));
         if let Some(path) = flags.proxy.upstream_probe.clone() {
             readiness.clone().start_probing(pool, path, flags.proxy.upstream_http2);
         }
         let admin = Admin {
             router: router.clone(),
             readiness: readiness.clone(),
+            reporter,
             body_timeout: limits.client_timeout,
         };
-        let routes = admin::routes(admin, token);
+        let routes = admin::routes(admin, Guard::new(token, metrics_token));
         let limits = Limits { connections: MAX_ADMIN_CONNECTIONS, ..limits };
         servers.spawn(server::serve(listener, limits, stop.clone(), move |_, _| {
             let routes = routes.clone();
@@ -122,10 +126,11 @@ async fn serve(config: &Config, connector: Connector) -> Result<(), String> {
     servers.spawn(server::serve(public, limits, stop.clone(), move |peer, place| {
         let mut visit = Visit::new(&public_router, peer.ip(), place);
         move |request| {
-            let access = access_log.then(|| Access::begin(peer.ip(), &request));
-            visit
-                .answer(request)
-                .inspect(|response| access.into_iter().for_each(|access| access.log(response)))
+            let access = access_log.then(|| Access::begin(visit.describe(&request), &request));
+            visit.answer(request).map(|response| match access {
+                Some(access) => access.follow(response).map(Either::Right),
+                None => response,
+            })
         }
     }));
     servers.close();

@@ -51,3 +51,14 @@ pub fn say(line: &str) {
 pub fn note(line: &str) {
     let _ = writeln!(std::io::stderr(), "{line}");
 }
+
+/// Gives each failure a line, and sums up if there was more than one thing to do.
+pub fn conclude(mut failures: Vec<String>, total: usize, noun: &str) -> Result<(), String> {
+    if total == 1 || failures.is_empty() {
+        return failures.pop().map_or(Ok(()), Err);
+    }
+    for failure in &failures {
+        note(&format!("error: {}", printable(failure)));
+    }
+    Err(format!("{} of {total} {noun} failed", failures.len()))
+}

@@ -66,7 +66,7 @@ pub struct Flags {
     /// The Redis that the fleet shares, such as redis://host:6379. Without it the cache is in memory
     #[arg(long, value_name = "URL", value_parser = values::redis)]
     pub redis: Option<Secret>,
-    /// The address of the status page, /purge, /warm, /stats, /metrics, /healthz and /readyz. Off without it.
+    /// The address of the status page, /purge, /warm, /metrics, /readyz and the like. Off without it.
     /// A subcommand calls each one that it is given
     #[arg(long, global = true, value_name = "ADDR", value_parser = values::address)]
     pub admin: Option<SocketAddr>,
@@ -74,6 +74,9 @@ pub struct Flags {
     /// machine can read flags, so prefer STAMPEDE_ADMIN_TOKEN
     #[arg(long, global = true, value_name = "TOKEN", allow_hyphen_values = true, value_parser = values::token)]
     pub admin_token: Option<Secret>,
+    /// A second bearer token, which opens only /metrics. Prefer STAMPEDE_METRICS_TOKEN
+    #[arg(long, value_name = "TOKEN", allow_hyphen_values = true, value_parser = values::token)]
+    pub metrics_token: Option<Secret>,
     /// A TOML file of settings, and of policies for routes
     #[arg(long, global = true, value_name = "FILE")]
     pub config: Option<PathBuf>,
@@ -225,6 +228,11 @@ pub enum Command {
     Purge(PurgeFlags),
     /// Load URLs into the cache, through a running gateway's admin port
     Warm(WarmFlags),
+    /// Show what the fleet has for a URL, through a running gateway's admin port. It never calls the upstream
+    Show {
+        /// As clients see it, such as https://shop.test/shops/1
+        url: String,
+    },
 }
 
 #[derive(Debug, Args)]
@@ -257,6 +265,9 @@ pub struct PurgeFlags {
 pub struct WarmFlags {
     /// A file with a URL on each line; standard input if it is - or absent
     pub file: Option<PathBuf>,
+    /// A sitemap or an index of sitemaps, gzipped or not: a file, or a URL that is asked of the upstream (repeatable)
+    #[arg(long, value_name = "FILE|URL", conflicts_with = "file")]
+    pub sitemap: Vec<String>,
     /// A header to send, as 'Accept-Encoding: gzip', for responses that vary by it (repeatable)
     #[arg(long, short = 'H', value_name = "HEADER")]
     pub header: Vec<String>,

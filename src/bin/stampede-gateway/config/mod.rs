@@ -108,6 +108,17 @@ impl Config {
                 self.fault("admin", "a port beyond loopback needs --admin-token or STAMPEDE_ADMIN_TOKEN")
             );
         }
+        match (&flags.metrics_token, &flags.admin_token) {
+            (Some(_), None) => {
+                return Err(
+                    self.fault("metrics-token", "without --admin-token, whoever has it could still purge")
+                );
+            }
+            (Some(one), Some(other)) if one.0 == other.0 => {
+                return Err(self.fault("metrics-token", "it must differ from the admin token"));
+            }
+            _ => {}
+        }
         if flags.admin == Some(flags.listen) && flags.listen.port() != 0 {
             return Err(self.fault("admin", "it needs a port of its own, apart from --listen"));
         }

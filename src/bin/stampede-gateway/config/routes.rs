@@ -7,12 +7,16 @@ use clap::{ArgAction, Args, Command, FromArgMatches};
 use super::file::RouteTable;
 use super::policy::Policy;
 use super::setting::{Setting, complaint, refuse_repeats, with_valued_switches};
+use crate::common::limits::MOST_ROUTE_NAMES;
 use crate::router::pattern::{self, Location, Pattern};
 
 /// Lists multiply, so this counts each combination of a host, a path and an extension.
 const MAX_PATTERNS: usize = 200_000;
 
+const LONGEST_NAME: usize = 64;
+
 pub struct Route {
+    pub name: Option<String>,
     pub patterns: Vec<Pattern>,
     pub policy: Policy,
 }
@@ -23,6 +27,7 @@ pub struct RouteReader<'a> {
     all_flags: &'a Command,
     general: &'a Policy,
     seen: HashSet<Pattern>,
+    names: HashSet<String>,
     pub warnings: Vec<String>,
 }
 
@@ -43,14 +48,22 @@ impl<'a> RouteReader<'a> {
                     if matches!(flag.get_action(), ArgAction::Append) { flag.num_args(0..=1) } else { flag };
                 flag.default_value(None)
             });
-        Self { policy_flags, all_flags, general, seen: HashSet::new(), warnings: Vec::new() }
+        Self {
+            policy_flags,
+            all_flags,
+            general,
+            seen: HashSet::new(),
+            names: HashSet::new(),
+            warnings: Vec::new(),
+        }
     }
 
     pub fn read(&mut self, table: &RouteTable) -> Result<Route, String> {
         refuse_repeats(&table.settings)?;
-        let (mut conditions, mut policy) = (Conditions::default(), self.general.clone());
+        let (mut conditions, mut policy, mut name) = (Conditions::default(), self.general.clone(), None);
         for setting in &table.settings {
             match setting.key.as_str() {
+                "name" => name = Some(self.name(setting).map_err(|cause| setting.fault(&cause))?),
                 "host" => conditions.hosts = each(setting, pattern::host)?,
                 "path" => conditions.locations.extend(self.locations(setting, Location::path)?),
                 "prefix" => conditions.locations.extend(self.locations(setting, Location::prefix)?),
@@ -59,11 +72,24 @@ impl<'a> RouteReader<'a> {
             }
         }
         let patterns = self.patterns(conditions).map_err(|cause| format!("{}: {cause}", table.place))?;
-        let Some((key, cause)) = policy.conflict() else { return Ok(Route { patterns, policy }) };
+        let Some((key, cause)) = policy.conflict() else { return Ok(Route { name, patterns, policy }) };
         Err(match table.settings.iter().find(|setting| setting.key == key) {
             Some(setting) => setting.fault(cause),
             None => format!("{}: {key}: {cause}", table.place),
         })
+    }
+
+    fn name(&mut self, setting: &Setting) -> Result<String, String> {
+        let [name] = &*setting.values else { return Err("expected one value, not a list".into()) };
+        let name = name.trim();
+        if !(1..=LONGEST_NAME).contains(&name.len()) || name.contains(char::is_control) {
+            return Err(format!("a name is one line of 1 to {LONGEST_NAME} bytes"));
+        }
+        self.names.insert(name.into());
+        if self.names.len() > MOST_ROUTE_NAMES {
+            return Err(format!("the routes have over {MOST_ROUTE_NAMES} names; routes may share one"));
+        }
+        Ok(name.into())
     }
 
     fn locations(

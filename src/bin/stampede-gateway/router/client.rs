@@ -1,6 +1,6 @@
 //! Who a request is from, and which host it asked for, behind load balancers.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 use http::header::{FORWARDED, HOST};
 use http::{HeaderMap, Request};
@@ -9,6 +9,9 @@ use ipnet::IpNet;
 use crate::common::header_names::FORWARDED_HOST;
 use crate::common::lists;
 use crate::upstream::Peer;
+
+/// The admin port's own requests. Trusted, so that an order's headers can stand in for a load balancer's.
+pub const ADMIN: Peer = Peer { address: IpAddr::V4(Ipv4Addr::LOCALHOST), trusted: true };
 
 pub fn is_in(ranges: &[IpNet], address: IpAddr) -> bool {
     ranges.iter().any(|range| range.contains(&address))

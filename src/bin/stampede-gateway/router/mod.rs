@@ -9,7 +9,7 @@ mod site;
 mod table;
 
 use std::convert::Infallible;
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -29,9 +29,6 @@ use crate::server::message::{BoxBody, boxed, plain, with_boxed_body};
 use crate::upstream::{Forwarding, Peer, Proxy, Tie};
 
 pub type SiteBody = Either<CacheBody<BoxBody>, BoxBody>;
-
-/// The admin port's own requests. Trusted, so that an order's headers can stand in for a load balancer's.
-const ADMIN: Peer = Peer { address: IpAddr::V4(Ipv4Addr::LOCALHOST), trusted: true };
 
 /// One connection's view of the site. It knows the client's address, so no request has to carry it.
 pub struct Visit {
@@ -59,11 +56,25 @@ impl Visit {
         Self {
             router: router.clone(),
             site: router.site(),
-            peer: ADMIN,
+            peer: client::ADMIN,
             place: None,
             tie: Tie::default(),
             last: None,
         }
+    }
+
+    /// The real client's address and the route's name, for the access log.
+    pub fn describe<B>(&mut self, request: &Request<B>) -> (IpAddr, Arc<str>) {
+        self.follow_reload();
+        let client =
+            client::address(request.headers(), self.peer, &self.site.trusted).unwrap_or(self.peer.address);
+        (client, self.site.route(|| client::host(request, self.peer), request.uri().path()).name.clone())
+    }
+
+    /// Asks the upstream, and not the cache.
+    pub fn fetch(&self, request: Request<()>) -> impl Future<Output = Response<BoxBody>> + use<> {
+        let proxy = self.site.route_of(&request).proxy(self.peer, None);
+        proxy.oneshot(request.map(|()| BoxBody::default())).map(|Ok(response)| response)
     }
 
     fn follow_reload(&mut self) {

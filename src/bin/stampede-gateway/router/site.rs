@@ -4,17 +4,20 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use http::{HeaderName, Uri};
+use http::{HeaderName, Request, Uri};
 use ipnet::IpNet;
 use parking_lot::RwLock;
 use tower_stampede::{Cache, CacheLayer, GrpcCacheLayer, Purge};
 
 use super::bans::TAG_HEADERS;
+use super::client;
 use super::table::{Choice, Table};
+use crate::common::defaults::ROUTE_NAME;
 use crate::config::{Config, Policy};
 use crate::upstream::{Forwarding, Peer, Pool, Proxy, keyed_by_default, reserved};
 
 pub struct Route {
+    pub name: Arc<str>,
     pub cached: Layers,
     /// For a client that signs in its connection. They share nothing, but its writes still purge.
     pub bypassing: Layers,
@@ -52,6 +55,11 @@ impl Site {
             Choice::Route(index) => self.routes.get(index).unwrap_or(&self.uncached),
             Choice::Unclear => &self.uncached,
         }
+    }
+
+    /// For a request that the admin port has made.
+    pub fn route_of<B>(&self, request: &Request<B>) -> &Route {
+        self.route(|| client::host(request, client::ADMIN), request.uri().path())
     }
 
     /// Without the parameters that the URL's route leaves out of its keys.
@@ -108,7 +116,7 @@ fn build(config: &Config, cache: &Cache, upstream: &Upstream, generation: u64) -
     // Otherwise a purge by tag would succeed and reach nothing, for want of one setting.
     let tag_headers =
         TAG_HEADERS.into_iter().filter(|_| !flags.proxy.purge_from.is_empty()).map(HeaderName::from_static);
-    let route = |policy: &Policy| {
+    let route = |name: &str, policy: &Policy| {
         let named = policy.partition_header.iter().chain(&policy.credential_header).cloned();
         let forwarding = Forwarding {
             pool: upstream.pool.clone(),
@@ -119,8 +127,9 @@ fn build(config: &Config, cache: &Cache, upstream: &Upstream, generation: u64) -
         };
         let layers = |http: CacheLayer| Layers { grpc: http.clone().grpc(&flags.proxy.grpc_method), http };
         let further = tag_headers.clone().filter(|name| !policy.tag_header.contains(name));
-        let layer = further.fold(policy.layer(cache), CacheLayer::tag_header);
+        let layer = further.fold(policy.layer(cache).name(name), CacheLayer::tag_header);
         Route {
+            name: name.into(),
             cached: layers(layer.clone()),
             bypassing: layers(layer.bypass_if(|_| true)),
             reserved: reserved(&forwarding.keyed),
@@ -133,9 +142,13 @@ fn build(config: &Config, cache: &Cache, upstream: &Upstream, generation: u64) -
     }
     Site {
         table,
-        routes: config.routes.iter().map(|it| route(&it.policy)).collect(),
-        general: route(&flags.policy),
-        uncached: route(&Policy { bypass: true, ..flags.policy.clone() }),
+        routes: config
+            .routes
+            .iter()
+            .map(|it| route(it.name.as_deref().unwrap_or(ROUTE_NAME), &it.policy))
+            .collect(),
+        general: route(ROUTE_NAME, &flags.policy),
+        uncached: route(ROUTE_NAME, &Policy { bypass: true, ..flags.policy.clone() }),
         trusted: flags.proxy.trusted_proxy.clone(),
         purge_from: flags.proxy.purge_from.clone(),
         generation,

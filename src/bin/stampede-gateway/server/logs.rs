@@ -1,18 +1,30 @@
 //! The log on standard error.
 
 use std::net::IpAddr;
-use std::time::Instant;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::{Duration, Instant};
 
+use bytes::Bytes;
 use http::header::HOST;
-use http::{HeaderValue, Method, Request, Response, Uri};
+use http::{HeaderValue, Method, Request, Response, StatusCode, Uri};
+use http_body::{Body, Frame, SizeHint};
+use pin_project::pin_project;
+use tower::BoxError;
+use tower_stampede::CacheStatus;
 use tracing::Level;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
+use super::message::{BoxBody, boxed};
 use crate::common::header_names::CACHE_STATUS;
 use crate::config::{LogFormat, LogLevel, ProcessFlags};
 
 const ACCESS: &str = "access";
+
+/// nginx's status for a client that hung up before its response.
+const CLIENT_LEFT: u16 = 499;
 
 pub fn start(flags: &ProcessFlags) {
     let level = match flags.log_level {
@@ -32,39 +44,89 @@ pub fn start(flags: &ProcessFlags) {
     tracing_subscriber::registry().with(lines).with(Targets::new().with_targets(targets)).init();
 }
 
-/// A request that the access log reports once its response has a head.
+/// A request that the access log reports once its response has ended, or its client has left.
 pub struct Access {
     client: IpAddr,
+    route: Arc<str>,
     method: Method,
     host: Option<HeaderValue>,
     uri: Uri,
     arrived: Instant,
+    head: Option<Head>,
+    bytes: u64,
+}
+
+struct Head {
+    status: StatusCode,
+    cache: Option<HeaderValue>,
+    after: Duration,
 }
 
 impl Access {
-    pub fn begin<B>(client: IpAddr, request: &Request<B>) -> Box<Self> {
-        Box::new(Self {
-            client,
-            method: request.method().clone(),
-            host: request.headers().get(HOST).cloned(),
-            uri: request.uri().clone(),
-            arrived: Instant::now(),
-        })
+    pub fn begin<B>((client, route): (IpAddr, Arc<str>), request: &Request<B>) -> Box<Self> {
+        let (method, uri, host) =
+            (request.method().clone(), request.uri().clone(), request.headers().get(HOST).cloned());
+        Box::new(Self { client, route, method, host, uri, arrived: Instant::now(), head: None, bytes: 0 })
     }
 
+    pub fn follow<B>(mut self: Box<Self>, response: Response<B>) -> Response<BoxBody>
+    where
+        B: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
+    {
+        let hidden = || response.extensions().get::<CacheStatus>()?.to_string().try_into().ok();
+        let cache = response.headers().get_all(&CACHE_STATUS).iter().next_back().cloned().or_else(hidden);
+        self.head = Some(Head { status: response.status(), cache, after: self.arrived.elapsed() });
+        response.map(|body| boxed(Logged { body, access: self }))
+    }
+}
+
+impl Drop for Access {
     /// The query is left out, since it may hold a token.
-    pub fn log<B>(&self, response: &Response<B>) {
-        let cache = response.headers().get_all(&CACHE_STATUS).iter().next_back();
+    fn drop(&mut self) {
+        let head = self.head.as_ref();
         tracing::info!(
             target: ACCESS,
             client = %self.client,
             method = %self.method,
             host = self.uri.host().or_else(|| self.host.as_ref()?.to_str().ok()),
             path = self.uri.path(),
-            status = response.status().as_u16(),
-            cache = cache.and_then(|value| value.to_str().ok()),
-            micros = u64::try_from(self.arrived.elapsed().as_micros()).unwrap_or(u64::MAX),
+            route = &*self.route,
+            status = head.map_or(CLIENT_LEFT, |head| head.status.as_u16()),
+            cache = head.and_then(|head| head.cache.as_ref()?.to_str().ok()),
+            bytes = self.bytes,
+            micros = u64::try_from(head.map_or_else(|| self.arrived.elapsed(), |head| head.after).as_micros()).unwrap_or(u64::MAX),
             "request"
         );
+    }
+}
+
+#[pin_project]
+struct Logged<B> {
+    #[pin]
+    body: B,
+    access: Box<Access>,
+}
+
+impl<B: Body<Data = Bytes>> Body for Logged<B> {
+    type Data = Bytes;
+    type Error = B::Error;
+
+    fn poll_frame(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, B::Error>>> {
+        let this = self.project();
+        this.body.poll_frame(cx).map_ok(|frame| {
+            this.access.bytes += frame.data_ref().map_or(0, Bytes::len) as u64;
+            frame
+        })
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.body.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.body.size_hint()
     }
 }

@@ -68,15 +68,6 @@ impl Pool {
         sender.send_request(request).await.map_err(Failure::upstream)
     }
 
-    pub async fn probe(
-        &self,
-        _: &http::uri::PathAndQuery,
-        _: bool,
-        _: std::time::Duration,
-    ) -> Result<(), String> {
-        Err("TEMPORARY".into())
-    }
-
     async fn exchange(&self, mut sender: http1::SendRequest<Upload>, request: Request<Upload>) -> Sent {
         let response = sender.try_send_request(request).await?;
         self.kept.put(sender);

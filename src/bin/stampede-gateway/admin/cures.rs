@@ -1,0 +1,51 @@
+//! What an operator could change, for each cause of origin calls.
+
+use tower_stampede::CostlyPath;
+
+pub fn of(path: &CostlyPath) -> Option<&'static str> {
+    let blames = |wanted: fn(&str) -> bool| path.culprits.iter().any(|name| wanted(name));
+    Some(match path.reason {
+        "credentials" if blames(|name| name.starts_with("cookie:")) => {
+            "Name the cookies that the app needs with keep-cookie or identity-cookie. If the page is the same for all, set ignore-credentials on its route."
+        }
+        "credentials" => {
+            "If the page is the same for all, have the app mark it public, or set ignore-credentials on its route."
+        }
+        "set-cookie" => {
+            "Start sessions only where they are needed. If the page is the same for all, set strip-response-header = [\"Set-Cookie\"] on its route."
+        }
+        "private" | "no-store" | "no-lifetime" => {
+            "The app forbids it. If the page is the same for all, have it send max-age, or set lifetime-header or strip-response-header = [\"Cache-Control\"] on its route."
+        }
+        "vary-miss" if blames(|name| name == "cookie") => {
+            "Remove the cookies that the app does not need with keep-cookie or strip-cookie."
+        }
+        "vary-miss" if path.culprits == ["accept-encoding"] => "Set encodings, as in br,gzip.",
+        "vary-miss" => "If the page does not depend on that header, name it in ignore-vary.",
+        "vary" => "Have the app name headers in Vary, and not * or the client's address.",
+        "query" => {
+            "Its queries differ. Set strip-query-param or only-query-param for those that change nothing, and sort-query."
+        }
+        "uri-miss" => {
+            "It is new, has expired or was evicted. Raise ttl, or negative-ttl for a 404; or give Redis more memory."
+        }
+        "stale" => "It expires often. Raise ttl, or the app's max-age.",
+        "purged" => "It is purged often. If writes to its path do that, set purge-on-write to url.",
+        "request" => "Clients ask for a reload. Turn honor-client-no-cache off.",
+        "status" => "Have the app send max-age. For a 301 or 308, set redirect-ttl.",
+        "too-large" => "Raise max-body, or set slice.",
+        "stream" => "Unless it is a live feed, have the app send Content-Length or max-age.",
+        "too-many-tags" => "Have the app send at most 8,192 tags.",
+        "predicate" => {
+            "Its route has bypass, a bypass-cookie chose it, or its path could be read as another route's."
+        }
+        "partial" => "Warm it, since a HEAD with credentials fills nothing.",
+        "origin-failed" | "timeout" => {
+            "The app fails. Set stale-if-error to serve the last good page meanwhile."
+        }
+        "outrun" => {
+            "It is purged or changes its Vary faster than it can be filled. Set purge-on-write to soft."
+        }
+        _ => return None,
+    })
+}

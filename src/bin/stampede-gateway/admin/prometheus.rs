@@ -1,0 +1,53 @@
+//! The cache's figures as Prometheus text.
+
+use tower_stampede::{RouteStats, Stats, Timing};
+
+use crate::common::figures::{self, Family, Metric, ORIGIN_TIME};
+
+pub fn text(stats: &Stats) -> String {
+    let counters = figures::counters(stats).map(|counter| family("counter", counter));
+    let gauges = figures::gauges(stats).map(|gauge| family("gauge", gauge));
+    let summaries =
+        [summary(figures::WAIT_TIME, stats.wait_time), summary(figures::FILL_TIME, stats.fill_time)];
+    let histogram = [heading("histogram", ORIGIN_TIME)].into_iter().chain(stats.routes.iter().map(latency));
+    counters.into_iter().chain(gauges).chain(summaries).chain(histogram).collect()
+}
+
+fn family(kind: &str, Family { metric, samples }: Family) -> String {
+    let mut text = heading(kind, metric);
+    text.extend(
+        samples.into_iter().map(|(labels, value)| format!("{}{} {value}\n", metric.name, braced(&labels))),
+    );
+    text
+}
+
+fn summary(metric: Metric, timing: Timing) -> String {
+    let (name, sum, count) = (metric.name, timing.total.as_secs_f64(), timing.count);
+    format!("{}{name}_sum {sum}\n{name}_count {count}\n", heading("summary", metric))
+}
+
+fn latency(RouteStats { name, origin, .. }: &RouteStats) -> String {
+    let (metric, route) = (ORIGIN_TIME.name, ("route", name.clone()));
+    let bounds = origin.within.iter().map(|(bound, calls)| (bound.as_secs_f64().to_string(), *calls));
+    let bucket =
+        |(bound, calls)| format!("{metric}_bucket{} {calls}\n", braced(&[route.clone(), ("le", bound)]));
+    let buckets: String = bounds.chain([("+Inf".into(), origin.calls())]).map(bucket).collect();
+    let (route, sum, count) = (braced(&[route]), origin.time.as_secs_f64(), origin.calls());
+    format!("{buckets}{metric}_sum{route} {sum}\n{metric}_count{route} {count}\n")
+}
+
+/// A route's name has no control character.
+fn braced(labels: &[(&str, String)]) -> String {
+    let label = |(name, value): &(&str, String)| {
+        format!("{name}=\"{}\"", value.replace('\\', r"\\").replace('"', "\\\""))
+    };
+    if labels.is_empty() {
+        String::new()
+    } else {
+        format!("{{{}}}", labels.iter().map(label).collect::<Vec<_>>().join(","))
+    }
+}
+
+fn heading(kind: &str, Metric { name, help }: Metric) -> String {
+    format!("# HELP {name} {help}\n# TYPE {name} {kind}\n")
+}

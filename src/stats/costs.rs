@@ -1,0 +1,204 @@
+//! The paths that cost the origin most, in bounded memory (Metwally, Agrawal and El Abbadi's Space-Saving).
+
+use std::hash::BuildHasher;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use smallvec::SmallVec;
+use tokio::time::Instant;
+
+const SHARDS: usize = 16;
+const PATHS_IN_SHARD: usize = 64;
+const LONGEST_PATH: usize = 200;
+const MOST_CULPRITS: usize = 6;
+const LONGEST_CULPRIT: usize = 64;
+
+/// Counts are halved this often, so that the list shows the present.
+const HALF_LIFE: Duration = Duration::from_secs(10 * 60);
+
+/// A path that has cost the origin many calls. [`Cache::costliest_paths`](crate::Cache::costliest_paths) lists them.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct CostlyPath {
+    /// Up to 200 bytes of it, with no query. For a function it is the name of its cache.
+    pub path: String,
+    /// The name of its route.
+    pub route: String,
+    /// At least this many. The count is halved every ten minutes.
+    pub origin_calls: u64,
+    /// Its commonest cause: the label of a [`Reason`](crate::Reason) or, for responses that were stored, `uri-miss`, `query`,
+    /// `vary-miss`, `stale`, `purged` or `request`.
+    pub reason: &'static str,
+    /// The names of the cookies or headers behind that cause, if it has any. A cookie is `cookie:NAME`.
+    pub culprits: Vec<String>,
+}
+
+#[derive(Default)]
+pub(crate) struct Costs {
+    hasher: foldhash::fast::RandomState,
+    shards: [Mutex<Shard>; SHARDS],
+}
+
+#[derive(Default)]
+struct Shard {
+    /// Each tally's hash and weight, apart from it so that a search reads little. The weight includes that of the
+    /// path that it displaced.
+    index: Vec<(u64, u64)>,
+    tallies: Vec<Tally>,
+    halved_at: Option<Instant>,
+}
+
+#[derive(Default)]
+struct Tally {
+    path: String,
+    route: Option<Arc<str>>,
+    causes: SmallVec<[Cause; 2]>,
+}
+
+struct Cause {
+    label: &'static str,
+    calls: u64,
+    culprits: Vec<String>,
+}
+
+impl Costs {
+    /// `culprits` is asked only now and then, and never under a lock.
+    pub(crate) fn count(
+        &self,
+        route: &Arc<str>,
+        path: &str,
+        label: &'static str,
+        culprits: impl FnOnce() -> Vec<String>,
+    ) {
+        // A session's id may follow a semicolon.
+        let path = shortened(path.split(';').next().unwrap_or_default(), LONGEST_PATH);
+        let hash = self.hasher.hash_one((path, Arc::as_ptr(route).cast::<u8>()));
+        let Some(shard) = self.shards.get(hash as usize % SHARDS) else { return };
+        let calls = shard.lock().count(hash, route, path, label);
+        if calls.is_power_of_two() || calls % 64 == 0 {
+            let names: Vec<_> = culprits()
+                .iter()
+                .take(MOST_CULPRITS)
+                .map(|name| shortened(name, LONGEST_CULPRIT).to_owned())
+                .collect();
+            if !names.is_empty()
+                && let Some(cause) = shard.lock().cause(hash, label)
+            {
+                cause.culprits = names;
+            }
+        }
+    }
+
+    pub(crate) fn costliest(&self) -> Vec<CostlyPath> {
+        let mut paths = Vec::new();
+        for shard in &self.shards {
+            let mut shard = shard.lock();
+            shard.age();
+            paths.extend(shard.tallies.iter().filter_map(Tally::report));
+        }
+        paths.sort_by(|one, other| {
+            other.origin_calls.cmp(&one.origin_calls).then_with(|| one.path.cmp(&other.path))
+        });
+        paths
+    }
+}
+
+impl Shard {
+    /// Returns the calls for this path and cause.
+    fn count(&mut self, hash: u64, route: &Arc<str>, path: &str, label: &'static str) -> u64 {
+        self.age();
+        let place = self.place_of(hash).unwrap_or_else(|| self.make_room());
+        let (Some((known, weight)), Some(tally)) = (self.index.get_mut(place), self.tallies.get_mut(place))
+        else {
+            return 0;
+        };
+        if std::mem::replace(known, hash) != hash {
+            path.clone_into(&mut tally.path);
+            tally.causes.clear();
+            tally.route = Some(Arc::clone(route));
+        }
+        *weight += 1;
+        if let Some(cause) = tally.causes.iter_mut().find(|cause| cause.label == label) {
+            cause.calls += 1;
+            return cause.calls;
+        }
+        tally.causes.push(Cause { label, calls: 1, culprits: Vec::new() });
+        1
+    }
+
+    fn place_of(&self, hash: u64) -> Option<usize> {
+        self.index.iter().position(|(known, _)| *known == hash)
+    }
+
+    fn cause(&mut self, hash: u64, label: &str) -> Option<&mut Cause> {
+        let place = self.place_of(hash)?;
+        self.tallies.get_mut(place)?.causes.iter_mut().find(|cause| cause.label == label)
+    }
+
+    fn make_room(&mut self) -> usize {
+        if self.index.len() < PATHS_IN_SHARD {
+            self.index.push((0, 0));
+            self.tallies.push(Tally::default());
+            return self.index.len() - 1;
+        }
+        self.index.iter().enumerate().min_by_key(|(_, (_, weight))| *weight).map_or(0, |(place, _)| place)
+    }
+
+    fn age(&mut self) {
+        let now = Instant::now();
+        let halvings = now.duration_since(*self.halved_at.get_or_insert(now)).as_secs() / HALF_LIFE.as_secs();
+        if halvings > 0 {
+            let weights = self.index.iter_mut().map(|(_, weight)| weight);
+            let calls =
+                self.tallies.iter_mut().flat_map(|tally| &mut tally.causes).map(|cause| &mut cause.calls);
+            weights.chain(calls).for_each(|count| *count >>= halvings.min(63));
+            self.halved_at = Some(now);
+        }
+    }
+}
+
+impl Tally {
+    fn report(&self) -> Option<CostlyPath> {
+        let main = self.causes.iter().max_by_key(|cause| cause.calls).filter(|cause| cause.calls > 0)?;
+        Some(CostlyPath {
+            path: self.path.clone(),
+            route: self.route.as_deref()?.into(),
+            origin_calls: self.causes.iter().map(|cause| cause.calls).sum(),
+            reason: main.label,
+            culprits: main.culprits.clone(),
+        })
+    }
+}
+
+fn shortened(text: &str, most_bytes: usize) -> &str {
+    (0..=most_bytes).rev().find_map(|end| text.get(..end.min(text.len()))).unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_costly_path_outlasts_a_crawler_and_then_fades() {
+        let (costs, route) = (Costs::default(), Arc::from("default"));
+        for number in 0..50_000 {
+            costs.count(&route, &format!("/{}/{number}", "é".repeat(number % 150)), "uri-miss", Vec::new);
+            if number % 100 == 0 {
+                costs.count(&route, "/blog;jsessionid=secret", "set-cookie", || vec!["cookie:id".into()]);
+            }
+        }
+        let paths = costs.costliest();
+        assert!(
+            paths.len() <= SHARDS * PATHS_IN_SHARD && paths.iter().all(|it| it.path.len() <= LONGEST_PATH)
+        );
+        let blog = paths.iter().find(|it| it.path == "/blog").unwrap();
+        assert_eq!(
+            (blog.origin_calls, blog.reason, &*blog.culprits),
+            (500, "set-cookie", &["cookie:id".to_owned()][..])
+        );
+
+        tokio::time::advance(20 * HALF_LIFE).await;
+        assert_eq!(costs.costliest(), []);
+    }
+}

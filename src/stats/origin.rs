@@ -1,0 +1,136 @@
+//! How the origin answers one route's calls.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::OriginStats;
+use super::counters::Counters;
+use super::striped::Striped;
+use crate::common::figures::{LATENCY_BOUNDS, ORIGIN_CODES};
+use crate::common::throttle::Throttle;
+use crate::model::time::micros;
+
+/// A caller that hangs up sooner says nothing about the origin.
+const LONG_WAIT: Duration = Duration::from_secs(1);
+
+#[derive(Debug, Default)]
+struct Stripe {
+    codes: [AtomicU64; ORIGIN_CODES.len()],
+    /// Each call counts under the first bound that holds it.
+    latencies: [AtomicU64; LATENCY_BOUNDS.len()],
+    micros: AtomicU64,
+    bytes: AtomicU64,
+}
+
+#[derive(Debug)]
+pub(super) struct OriginCounters {
+    stripes: Striped<Stripe>,
+    warnings: Throttle,
+    #[cfg(feature = "metrics")]
+    histogram: metrics::Histogram,
+}
+
+impl OriginCounters {
+    pub(super) fn new(#[cfg_attr(not(feature = "metrics"), expect(unused_variables))] route: &str) -> Self {
+        Self {
+            stripes: Striped::default(),
+            warnings: Throttle::new(),
+            #[cfg(feature = "metrics")]
+            histogram: metrics::histogram!(crate::common::figures::ORIGIN_TIME.name, "route" => route.to_owned()),
+        }
+    }
+
+    pub(super) fn read(&self) -> OriginStats {
+        let sum = |pick: &dyn Fn(&Stripe) -> Option<&AtomicU64>| {
+            self.stripes.iter().filter_map(pick).map(|counter| counter.load(Relaxed)).sum::<u64>()
+        };
+        let mut so_far = 0;
+        // The buckets come first, so that a call in between cannot leave one above the total.
+        let within = LATENCY_BOUNDS.iter().enumerate().map(|(index, bound)| {
+            so_far += sum(&|stripe| stripe.latencies.get(index));
+            (*bound, so_far)
+        });
+        let within = within.collect();
+        let [successes, redirects, client_errors, server_errors, failures] =
+            [0, 1, 2, 3, 4].map(|index| sum(&|stripe| stripe.codes.get(index)));
+        OriginStats {
+            successes,
+            redirects,
+            client_errors,
+            server_errors,
+            failures,
+            within,
+            time: Duration::from_micros(sum(&|stripe| Some(&stripe.micros))),
+            bytes: sum(&|stripe| Some(&stripe.bytes)),
+        }
+    }
+}
+
+impl Counters {
+    pub(crate) fn count_bytes(&self, bytes: usize) {
+        self.origin.stripes.mine().bytes.fetch_add(bytes as u64, Relaxed);
+    }
+
+    /// `None` is no response at all.
+    fn count_call(&self, status: Option<u16>, took: Duration) {
+        let stripe = self.origin.stripes.mine();
+        let code = status.map_or(4, |status| usize::from(status / 100).clamp(2, 5) - 2);
+        let latency = stripe.latencies.get(LATENCY_BOUNDS.partition_point(|bound| *bound < took));
+        stripe
+            .codes
+            .get(code)
+            .into_iter()
+            .chain(latency)
+            .for_each(|counter| _ = counter.fetch_add(1, Relaxed));
+        stripe.micros.fetch_add(micros(took), Relaxed);
+        #[cfg(feature = "metrics")]
+        self.origin.histogram.record(took);
+        if status.is_none_or(|status| status >= 500)
+            && let Some(failures) = self.origin.warnings.admit()
+        {
+            tracing::warn!(route = &*self.name, status, failures, "the origin is failing");
+        }
+    }
+}
+
+/// One call, until its response has a head. Dropped, it counts as a failure unless its caller merely left early.
+pub(crate) struct OriginCall {
+    counters: Option<Arc<Counters>>,
+    began: Instant,
+    is_fill: bool,
+}
+
+impl OriginCall {
+    /// For a call that its caller may drop.
+    pub(crate) fn alone(counters: &Arc<Counters>) -> Self {
+        Self { counters: Some(Arc::clone(counters)), began: Instant::now(), is_fill: false }
+    }
+
+    /// For a call that only a timeout or a panic can drop.
+    pub(crate) fn fill(counters: &Arc<Counters>) -> Self {
+        Self { counters: Some(Arc::clone(counters)), began: Instant::now(), is_fill: true }
+    }
+
+    /// Returns the counters for the body's bytes.
+    pub(crate) fn end(&mut self, status: Option<u16>) -> Option<Arc<Counters>> {
+        self.counters.take().inspect(|counters| counters.count_call(status, self.began.elapsed()))
+    }
+
+    /// A layer further in has answered, and counts its own calls.
+    pub(crate) fn forget(&mut self) {
+        self.counters = None;
+    }
+}
+
+impl Drop for OriginCall {
+    fn drop(&mut self) {
+        if self.counters.is_some()
+            && (self.is_fill || std::thread::panicking() || self.began.elapsed() >= LONG_WAIT)
+        {
+            self.end(None);
+        }
+    }
+}
