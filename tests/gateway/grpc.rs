@@ -91,9 +91,10 @@ async fn a_stream_is_unbuffered_outlives_the_timeouts_and_ends_with_a_status_if_
 #[tokio::test]
 async fn a_dead_or_hung_upstream_is_a_grpc_status() {
     let ((_port, dead), hung) = (dead_upstream(), Origin::start(|_| std::future::pending::<()>()).await);
-    for (url, code) in [(&dead, "14"), (&hung.url, "4")] {
+    // An unlisted method may be a stream, which may stay silent.
+    for (url, code, methods) in [(&dead, "14", &["Get", "Unlisted"][..]), (&hung.url, "4", &["Get"])] {
         let gateway = Gateway::start(url, "--upstream-timeout 1s --grpc-method /shop.Shops/Get").await;
-        for method in ["Get", "Unlisted"] {
+        for method in methods {
             let answer = send(gateway.address, call(method, message("one"))).await;
             assert_eq!(answer.status, 200);
             assert_eq!(answer.headers["grpc-status"], code, "{method}");

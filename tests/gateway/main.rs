@@ -8,6 +8,7 @@ mod commands;
 mod connections;
 mod forwarding;
 mod grpc;
+mod proxy;
 #[path = "../support/redis.rs"]
 mod redis;
 mod rig;

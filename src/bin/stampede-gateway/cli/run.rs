@@ -6,7 +6,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use http::Uri;
 use http_body_util::Either;
 use tokio::net::TcpListener;
 use tokio::time::{sleep, timeout};
@@ -22,7 +21,7 @@ use crate::config::Config;
 use crate::router::{Router, Visit};
 use crate::server::logs::{self, Access};
 use crate::server::{self, Limits};
-use crate::upstream::{Connector, Pool};
+use crate::upstream::{Address, Connector, Pool};
 
 const MAX_ADMIN_CONNECTIONS: usize = 256;
 /// The first requests wait this long for Redis, so that a node does not start by filling alone.
@@ -43,14 +42,14 @@ pub fn run(config: &Config) -> Result<(), String> {
     served
 }
 
-fn connector(config: &Config, upstream: &Uri) -> Result<Connector, String> {
+fn connector(config: &Config, upstream: &Address) -> Result<Connector, String> {
     let path = config.flags.proxy.upstream_ca.as_deref();
     let authorities = path.map(|path| config.read("upstream-ca", path)).transpose()?;
     Connector::new(upstream.clone(), authorities.as_deref())
         .map_err(|cause| config.fault("upstream-ca", &cause))
 }
 
-fn report(config: &Config, upstream: &Uri) {
+fn report(config: &Config, upstream: &Address) {
     let flags = &config.flags;
     for warning in &config.warnings {
         text::note(&format!("warning: {warning}"));
@@ -88,12 +87,12 @@ async fn serve(config: &Config, connector: Connector) -> Result<(), String> {
     tracing::info!(
         %address,
         admin = private.as_ref().map(|(_, address)| address.to_string()),
-        upstream = %connector.url,
+        upstream = %connector.address,
         redis = %cache.stats().redis.state,
         "listening"
     );
 
-    let pool = Pool::new(connector);
+    let pool = Pool::new(connector, flags.proxy.upstream_idle_timeout, &flags.proxy.grpc_method);
     let (router, readiness) =
         (Router::new(config, cache.clone(), pool.clone()), Arc::new(Readiness::default()));
     let reporter = Reporter::start(cache.clone(), address);

@@ -5,7 +5,6 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
-use http::Uri;
 use http::uri::PathAndQuery;
 use ipnet::IpNet;
 
@@ -14,6 +13,7 @@ use super::values::{self, Secret};
 use super::written;
 use crate::common::defaults;
 use crate::common::limits::MOST_PERMITS;
+use crate::upstream::Address;
 
 const MOST_CONNECTIONS: usize = 10_000_000;
 
@@ -60,9 +60,9 @@ pub struct Flags {
     /// The address that clients call, with HTTP/1 or HTTP/2 without TLS
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8080", value_parser = values::address)]
     pub listen: SocketAddr,
-    /// The app to cache, as http://host:port or https://host:port (required)
+    /// The app to cache, as http://host:port, https://host:port or unix:/path (required)
     #[arg(long, value_name = "URL", value_parser = values::upstream)]
-    pub upstream: Option<Uri>,
+    pub upstream: Option<Address>,
     /// The Redis that the fleet shares, such as redis://host:6379. Without it the cache is in memory
     #[arg(long, value_name = "URL", value_parser = values::redis)]
     pub redis: Option<Secret>,
@@ -174,7 +174,10 @@ pub struct ProxyFlags {
     /// A PEM file of the authorities that sign an https upstream's certificate, in place of the system's
     #[arg(long, value_name = "FILE")]
     pub upstream_ca: Option<PathBuf>,
-    /// How long a client may take to send its headers, stall in an upload, or leave its socket unread
+    /// How long an unused connection to the upstream stays open. Keep it below the app's keep-alive time
+    #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = values::duration)]
+    pub upstream_idle_timeout: Duration,
+    /// How long a client may take to send its headers, stall in an upload, or leave a response unread
     #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = values::timeout)]
     pub client_timeout: Duration,
     /// How long an unused client connection stays open. Keep it above the load balancer's

@@ -25,9 +25,10 @@ use self::repeats::Repeats;
 pub use self::routes::Route;
 use self::routes::RouteReader;
 use self::setting::{Setting, arguments, complaint, refuse_repeats, with_valued_switches};
+use crate::upstream::Address;
 
 /// What a reload applies, beside the policy and the routes.
-const RELOADED: [&str; 3] = ["grpc_method", "purge_from", "trusted_proxy"];
+const RELOADED: [&str; 2] = ["purge_from", "trusted_proxy"];
 
 pub struct Config {
     pub flags: Flags,
@@ -97,7 +98,7 @@ impl Config {
     }
 
     /// Checks what only a server needs, and gives its upstream.
-    pub fn check_server(&self) -> Result<&Uri, String> {
+    pub fn check_server(&self) -> Result<&Address, String> {
         let flags = &self.flags;
         if let Some((key, cause)) = flags.policy.general_conflict() {
             return Err(self.fault(key, cause));
@@ -125,7 +126,7 @@ impl Config {
         let upstream = flags.upstream.as_ref();
         let upstream =
             upstream.ok_or("--upstream is required, as in --upstream http://127.0.0.1:3000; see --help")?;
-        if reaches(upstream, flags.listen) {
+        if upstream.url().is_some_and(|url| reaches(url, flags.listen)) {
             return Err(self.fault("upstream", "it is the gateway's own --listen address"));
         }
         Ok(upstream)

@@ -5,7 +5,7 @@ use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 use std::time::Duration;
 
 use http::uri::PathAndQuery;
-use http::{HeaderName, Uri};
+use http::HeaderName;
 use ipnet::IpNet;
 use tower_stampede::{Cache, CacheBuilder, LifetimeHeader, WritePurge};
 use url::Url;
@@ -14,7 +14,7 @@ use super::written;
 use crate::common::grpc;
 use crate::common::limits::{LARGEST_RECORD, LONGEST_WAIT};
 use crate::common::name_pattern::{self, Mistake};
-use crate::upstream::is_address_claim;
+use crate::upstream::{Address, is_address_claim};
 
 /// Far enough from the end of `Instant` that no deadline overflows.
 const LONGEST: Duration = Duration::from_secs(10 * 366 * 24 * 3600);
@@ -193,7 +193,15 @@ pub fn network(text: &str) -> Result<IpNet, String> {
         .map_err(|_| format!("{text:?} is not an address or a range such as 10.0.0.0/8"))
 }
 
-pub fn upstream(text: &str) -> Result<Uri, String> {
+pub fn upstream(text: &str) -> Result<Address, String> {
+    if let Some((scheme, path)) = text.trim().split_once(':')
+        && scheme.eq_ignore_ascii_case("unix")
+    {
+        return Address::socket(path);
+    }
+    if text.starts_with("http://unix:/") {
+        return Err("a socket is written as unix:/run/app.sock, with no http://".into());
+    }
     if text.contains('@') {
         return Err("the URL cannot hold a user or a password".into());
     }
@@ -203,7 +211,7 @@ pub fn upstream(text: &str) -> Result<Uri, String> {
     if url.path() != "/" || url.query().is_some() || url.fragment().is_some() {
         return Err(format!("{text:?} has more than a host and port; request targets are forwarded as sent"));
     }
-    url.as_str().parse().map_err(|_| wrong())
+    url.as_str().parse().map(Address::Url).map_err(|_| wrong())
 }
 
 /// The library knows the rules for its own settings. Outside a runtime, building connects nothing.

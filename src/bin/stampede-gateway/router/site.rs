@@ -83,13 +83,14 @@ struct Upstream {
     pool: Arc<Pool>,
     always_http2: bool,
     client_timeout: Duration,
+    grpc_methods: Vec<String>,
 }
 
 impl Router {
     pub fn new(config: &Config, cache: Cache, pool: Arc<Pool>) -> Arc<Self> {
         let flags = &config.flags.proxy;
         let upstream =
-            Upstream { pool, always_http2: flags.upstream_http2, client_timeout: flags.client_timeout };
+            Upstream { pool, always_http2: flags.upstream_http2, client_timeout: flags.client_timeout, grpc_methods: flags.grpc_method.clone() };
         let site = RwLock::new(Arc::new(build(config, &cache, &upstream, 0)));
         Arc::new(Self { cache, upstream, site, generation: AtomicU64::new(0) })
     }
@@ -125,7 +126,7 @@ fn build(config: &Config, cache: &Cache, upstream: &Upstream, generation: u64) -
             client_timeout: upstream.client_timeout,
             keyed: named.chain(keyed_by_default(policy.ignore_host)).collect(),
         };
-        let layers = |http: CacheLayer| Layers { grpc: http.clone().grpc(&flags.proxy.grpc_method), http };
+        let layers = |http: CacheLayer| Layers { grpc: http.clone().grpc(&upstream.grpc_methods), http };
         let further = tag_headers.clone().filter(|name| !policy.tag_header.contains(name));
         let layer = further.fold(policy.layer(cache).name(name), CacheLayer::tag_header);
         Route {

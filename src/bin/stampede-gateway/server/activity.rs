@@ -4,7 +4,7 @@ use std::io::{self, IoSlice};
 use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 
 use http::Version;
 use http_body::{Body, Frame, SizeHint};
@@ -13,10 +13,11 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 
 use super::Place;
+use super::linger::Linger;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Phase {
-    /// The connection is new, or part of a request's head has arrived.
+    /// The connection is new, part of a request's head has arrived, or an unread upload is being discarded.
     Head,
     Serving,
     /// The client is not reading its response.
@@ -37,13 +38,21 @@ pub struct Activity {
     multiplexed: AtomicBool,
     /// To an HTTP/1.0 client, such as nginx by default, a plain close would make a cut body look whole.
     must_end_cleanly: AtomicBool,
+    /// The last request was HTTP/1 with a body, of which some may be unread.
+    may_be_uploading: AtomicBool,
 }
 
 impl Activity {
-    pub fn busy(&self, version: Version) -> Busy {
+    pub fn busy(&self, version: Version, has_body: bool) -> Busy {
+        self.may_be_uploading.store(has_body && version != Version::HTTP_2, Relaxed);
         self.multiplexed.store(version == Version::HTTP_2, Relaxed);
         self.must_end_cleanly.store(version == Version::HTTP_10, Relaxed);
         self.requests.clone()
+    }
+
+    /// The connection need not linger when it closes.
+    pub fn expect_no_upload(&self) {
+        self.may_be_uploading.store(false, Relaxed);
     }
 
     pub fn phase(&self) -> Phase {
@@ -75,9 +84,16 @@ impl Activity {
 
 /// A client's socket. It holds the connection's place under the limit, after an upgrade too.
 pub struct Socket {
-    pub stream: TcpStream,
+    stream: TcpStream,
     pub activity: Arc<Activity>,
-    pub _place: Arc<Place>,
+    linger: Option<Linger>,
+    _place: Arc<Place>,
+}
+
+impl Socket {
+    pub fn new(stream: TcpStream, activity: Arc<Activity>, place: Arc<Place>) -> Self {
+        Self { stream, activity, linger: None, _place: place }
+    }
 }
 
 impl Drop for Socket {
@@ -126,8 +142,17 @@ impl AsyncWrite for Socket {
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.activity.must_end_cleanly.store(false, Relaxed);
-        Pin::new(&mut self.stream).poll_shutdown(cx)
+        let Self { stream, activity, linger, .. } = &mut *self;
+        if linger.is_none() {
+            activity.must_end_cleanly.store(false, Relaxed);
+            ready!(Pin::new(&mut *stream).poll_shutdown(cx))?;
+            if !activity.may_be_uploading.load(Relaxed) {
+                return Poll::Ready(Ok(()));
+            }
+            // The wait is for the client, so it falls under the client's timeout.
+            activity.wrote_last.store(false, Relaxed);
+        }
+        linger.get_or_insert_with(Linger::start).poll_discard(stream, cx).map(Ok)
     }
 }
 

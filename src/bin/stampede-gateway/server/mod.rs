@@ -1,9 +1,11 @@
 //! Accepts connections, speaks HTTP/1 and HTTP/2 on them, and ends those that stall.
 
 mod activity;
+mod linger;
 pub mod logs;
 pub mod message;
 mod place;
+mod window;
 
 use std::cell::RefCell;
 use std::convert::Infallible;
@@ -15,11 +17,11 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::FutureExt;
-use http::{Request, Response};
+use http::{Request, Response, StatusCode};
 use http_body::Body;
 use hyper::body::Incoming;
 use hyper::service::service_fn;
-use hyper_util::rt::{TokioExecutor, TokioIo};
+use hyper_util::rt::TokioIo;
 use hyper_util::server::conn::auto;
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::{Semaphore, oneshot};
@@ -31,11 +33,14 @@ use tower::BoxError;
 
 use self::activity::{Activity, BusyBody, Phase, Socket};
 pub use self::place::Place;
+use self::window::{StreamExecutor, WatchedBody};
 
 /// The kernel lowers this to `net.core.somaxconn`.
 const BACKLOG: u32 = 65_535;
 const MAX_HEAD: u32 = 64 * 1024;
 const MAX_STREAMS: u32 = 256;
+/// The most of an HTTP/2 upload that waits here for the app to read it.
+const STREAM_WINDOW: u32 = 128 * 1024;
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 /// Time for bytes that are already on their way: a first request at shutdown, or a GOAWAY.
 const GRACE: Duration = Duration::from_millis(250);
@@ -71,9 +76,12 @@ pub async fn serve<H, F, B>(
     F: Future<Output = Response<B>> + Send + 'static,
     B: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
 {
-    let mut http = auto::Builder::new(TokioExecutor::new());
+    let mut http = auto::Builder::new(StreamExecutor { client_timeout: limits.client_timeout });
     http.http1().header_read_timeout(None).max_buf_size(MAX_HEAD as usize);
     http.http2().max_header_list_size(MAX_HEAD).max_concurrent_streams(MAX_STREAMS);
+    // With room for every stream's window, unread uploads never stall the others.
+    http.http2().initial_stream_window_size(STREAM_WINDOW);
+    http.http2().initial_connection_window_size(MAX_STREAMS * STREAM_WINDOW);
     let http = Arc::new(http);
     let places = Arc::new(Semaphore::new(limits.connections));
     let connections = TaskTracker::new();
@@ -85,7 +93,7 @@ pub async fn serve<H, F, B>(
         };
         let place = Place::new(permit, connections.clone());
         let activity = Arc::new(Activity::default());
-        let socket = Socket { stream, activity: activity.clone(), _place: place.clone() };
+        let socket = Socket::new(stream, activity.clone(), place.clone());
         let (close, closing) = oneshot::channel();
         let task = tokio::spawn(converse(http.clone(), socket, handler_for(peer, place), closing));
         connections.spawn(supervise(task, close, activity, limits, stop.clone()));
@@ -116,7 +124,7 @@ fn refuse(stream: TcpStream) {
 }
 
 async fn converse<H, F, B>(
-    http: Arc<auto::Builder<TokioExecutor>>,
+    http: Arc<auto::Builder<StreamExecutor>>,
     socket: Socket,
     handler: H,
     closing: oneshot::Receiver<()>,
@@ -127,16 +135,31 @@ async fn converse<H, F, B>(
 {
     // hyper calls through `&self`, one call at a time. The cell saves cloning the handler for each.
     let (handler, activity) = (RefCell::new(handler), socket.activity.clone());
-    let service = service_fn(move |request: Request<Incoming>| {
-        let busy = activity.busy(request.version());
-        handler.borrow_mut()(request)
-            .map(|response| Ok::<_, Infallible>(response.map(|body| BusyBody { body, _busy: busy })))
+    let service = service_fn({
+        let activity = activity.clone();
+        move |request: Request<Incoming>| {
+            let (version, has_body) = (request.version(), !request.body().is_end_stream());
+            let (busy, uploader) = (activity.busy(version, has_body), has_body.then(|| activity.clone()));
+            handler.borrow_mut()(request).map(move |response| {
+                // What follows belongs to the tunnel, and must not be discarded.
+                if let Some(activity) = uploader
+                    && response.status() == StatusCode::SWITCHING_PROTOCOLS
+                {
+                    activity.expect_no_upload();
+                }
+                let watch = |body| BusyBody { body: WatchedBody::new(body, version), _busy: busy };
+                Ok::<_, Infallible>(response.map(watch))
+            })
+        }
     });
     let mut connection = pin!(http.serve_connection_with_upgrades(TokioIo::new(socket), service));
     let ended = tokio::select! {
         biased;
         ended = &mut connection => ended,
         _ = closing => {
+            if activity.phase() == Phase::Idle {
+                activity.expect_no_upload();
+            }
             connection.as_mut().graceful_shutdown();
             connection.await
         }

@@ -1,24 +1,39 @@
 //! Opens connections to the upstream, and to nothing else.
 
+use std::future::poll_fn;
+use std::pin::Pin;
 use std::sync::Arc;
+use std::task::Poll;
 use std::time::Duration;
 
+use bytes::Bytes;
 use http::Uri;
-use hyper::client::conn::{http1, http2};
+use hyper::client::conn::http1;
 use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::client::legacy::connect::HttpConnector;
-use hyper_util::rt::{TokioExecutor, TokioTimer};
+use hyper_util::rt::TokioIo;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use rustls::{ClientConfig, RootCertStore};
 use tower::{BoxError, ServiceExt};
 
+use super::address::Address;
 use super::upload::Upload;
+use super::wire::{Transport, Wire};
 
 /// Finds an upstream that vanished without closing. gRPC servers punish HTTP/2 pings this frequent.
 const TCP_KEEPALIVE: Duration = Duration::from_secs(15);
+/// Of a response. Over twice what 4,096 tags of 40 bytes need.
+const MAX_HEAD: u32 = 408 << 10;
+/// For each response, hyper allocates 64 bytes a line. It writes only to those that it uses.
+const MAX_HEADER_LINES: usize = 1024;
+/// On one HTTP/2 connection, unless the app allows fewer.
+pub const MAX_STREAMS: u32 = 512;
+const STREAM_WINDOW: u32 = 512 << 10;
 
 pub struct Connector {
+    pub address: Address,
+    /// The scheme, and the host for a request that names none.
     pub url: Uri,
     http1: HttpsConnector<HttpConnector>,
     http2: HttpsConnector<HttpConnector>,
@@ -26,7 +41,8 @@ pub struct Connector {
 
 impl Connector {
     /// `authorities` is PEM that replaces the system's certificate authorities.
-    pub fn new(url: Uri, authorities: Option<&[u8]>) -> Result<Self, String> {
+    pub fn new(address: Address, authorities: Option<&[u8]>) -> Result<Self, String> {
+        let url = address.url().cloned().unwrap_or_else(|| Uri::from_static("http://localhost/"));
         let mut roots = RootCertStore::empty();
         if url.scheme_str() == Some("https") {
             roots.add_parsable_certificates(match authorities {
@@ -54,6 +70,7 @@ impl Connector {
         tcp.set_keepalive_interval(Some(TCP_KEEPALIVE));
         let builder = || HttpsConnectorBuilder::new().with_tls_config(tls.clone()).https_or_http();
         Ok(Self {
+            address,
             url,
             http1: builder().enable_http1().wrap_connector(tcp.clone()),
             http2: builder().enable_http2().wrap_connector(tcp),
@@ -61,23 +78,60 @@ impl Connector {
     }
 
     pub async fn http1(&self) -> Result<http1::SendRequest<Upload>, BoxError> {
-        let stream = self.http1.clone().oneshot(self.url.clone()).await?;
-        let (sender, connection) = http1::handshake(stream).await?;
+        let wire = Wire::new(self.connect(&self.http1).await?);
+        let (sender, connection) = http1::Builder::new()
+            .max_buf_size(MAX_HEAD as usize)
+            .max_headers(MAX_HEADER_LINES)
+            .handshake(TokioIo::new(wire))
+            .await?;
         tokio::spawn(connection.with_upgrades());
         Ok(sender)
     }
 
-    pub async fn http2(&self) -> Result<http2::SendRequest<Upload>, BoxError> {
-        let stream = self.http2.clone().oneshot(self.url.clone()).await?;
-        // The connection's window is wide enough that a few unread streams do not stall the others.
-        let (sender, connection) = http2::Builder::new(TokioExecutor::new())
-            .timer(TokioTimer::new())
-            .initial_stream_window_size(512 << 10)
-            .initial_connection_window_size(256 << 20)
-            .max_header_list_size(64 << 10)
-            .handshake(stream)
+    /// Waits for the app's settings, which say how many streams it takes.
+    pub async fn http2(&self) -> Result<h2::client::SendRequest<Bytes>, BoxError> {
+        let transport = self.connect(&self.http2).await?;
+        let (sender, mut connection) = h2::client::Builder::new()
+            .enable_push(false)
+            .initial_max_send_streams(0)
+            .initial_window_size(STREAM_WINDOW)
+            // Unread streams then never stall the others.
+            .initial_connection_window_size(MAX_STREAMS * STREAM_WINDOW)
+            .max_header_list_size(MAX_HEAD)
+            .handshake(transport)
             .await?;
+        poll_fn(|cx| match Pin::new(&mut connection).poll(cx) {
+            Poll::Ready(Ok(())) => Poll::Ready(Err("it closed a new HTTP/2 connection".into())),
+            Poll::Ready(Err(error)) => Poll::Ready(Err(BoxError::from(error))),
+            Poll::Pending if connection.max_concurrent_send_streams() > 0 => Poll::Ready(Ok(())),
+            Poll::Pending => Poll::Pending,
+        })
+        .await?;
         tokio::spawn(connection);
         Ok(sender)
+    }
+
+    async fn connect(&self, tcp: &HttpsConnector<HttpConnector>) -> Result<Box<dyn Transport>, BoxError> {
+        match &self.address {
+            Address::Url(url) => Ok(Box::new(TokioIo::new(tcp.clone().oneshot(url.clone()).await?))),
+            #[cfg(unix)]
+            Address::Socket(path) => match connect_to_socket(path).await {
+                Ok(stream) => Ok(Box::new(stream)),
+                Err(error) => Err(format!("cannot connect to {}: {error}", self.address).into()),
+            },
+        }
+    }
+}
+
+/// Where TCP would wait for room in the app's backlog, Linux fails a Unix socket at once. The request's
+/// timeout ends the tries.
+#[cfg(unix)]
+async fn connect_to_socket(path: &std::path::Path) -> std::io::Result<tokio::net::UnixStream> {
+    const PAUSE: Duration = Duration::from_millis(20);
+    loop {
+        match tokio::net::UnixStream::connect(path).await {
+            Err(error) if error.kind() == std::io::ErrorKind::WouldBlock => tokio::time::sleep(PAUSE).await,
+            outcome => return outcome,
+        }
     }
 }

@@ -1,13 +1,17 @@
 //! The service behind the cache: it forwards a request to the upstream.
 
+mod address;
 mod connector;
 mod download;
 mod failure;
 mod headers;
+mod http2;
 mod kept;
 mod pool;
+mod probe;
 mod tie;
 mod upload;
+mod wire;
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -15,21 +19,24 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
-use http::header::UPGRADE;
+use http::header::{CONTENT_LENGTH, TRANSFER_ENCODING, UPGRADE};
 use http::{HeaderName, Request, Response, StatusCode, Version};
-use hyper::body::Incoming;
+use http_body::Body;
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 use tower::{BoxError, Service};
 
+pub use self::address::Address;
 pub use self::connector::Connector;
 use self::download::{Download, Kind};
 use self::failure::Failure;
 pub use self::headers::{Peer, is_address_claim, keyed_by_default, reserved};
 pub use self::pool::Pool;
+use self::pool::UpstreamBody;
 pub use self::tie::Tie;
 use self::upload::{Progress, Upload};
 use crate::cli::text::causes;
+use crate::common::throttle::Throttle;
 use crate::common::{content_type, grpc};
 use crate::server::message::BoxBody;
 
@@ -75,6 +82,11 @@ impl Proxy {
         let (method, uri) = (request.method().clone(), request.uri().clone());
         // A gRPC client may stream its messages at any pace.
         let client_timeout = (!grpc).then_some(self.forwarding.client_timeout);
+        // A stream may say nothing for long, not even its headers, and it looks like any other call. So
+        // unless the method is known to be unary, the deadline is the client's to set.
+        let may_stay_silent =
+            grpc && !request.headers().contains_key(UPGRADE) && !self.forwarding.pool.is_unary(uri.path());
+        let stalled = progress.stalled(self.forwarding.upstream_timeout, client_timeout);
         let failure = tokio::select! {
             biased;
             outcome = self.exchange(request, grpc) => match outcome {
@@ -82,10 +94,13 @@ impl Proxy {
                 Err(_) if progress.client_failed() => Failure::Request,
                 Err(failure) => failure,
             },
-            failure = progress.stalled(self.forwarding.upstream_timeout, client_timeout) => failure,
+            failure = stalled, if !may_stay_silent => failure,
         };
-        // The query is left out, since it may hold a token.
-        tracing::warn!(%method, path = uri.path(), cause = causes(&failure), "a request got no response");
+        static WARNINGS: Throttle = Throttle::new();
+        if let Some(failures) = WARNINGS.admit() {
+            // The query is left out, since it may hold a token.
+            tracing::warn!(%method, path = uri.path(), cause = causes(&failure), failures, "a request got no response");
+        }
         if grpc { failure.grpc_response() } else { failure.response() }
     }
 
@@ -100,12 +115,14 @@ impl Proxy {
         }
 
         let aliases = headers::aliases(&head.headers);
+        let is_upload = !head.method.is_safe() && !body.is_end_stream();
         let request = Request::from_parts(head, body);
         let mut response = if upgrade.is_none() && (grpc || *always_http2) {
-            pool.send_http2(request).await?
+            pool.send_http2(request, *upstream_timeout).await?
         } else {
             pool.send_http1(request).await?
         };
+        let is_refusal = is_upload && response.status().is_client_error() && ends_at_close(&response);
         *response.version_mut() = Version::HTTP_11;
         if response.status() == StatusCode::SWITCHING_PROTOCOLS {
             return switch_protocols(response, upgrade.map(|(_, client)| client));
@@ -117,6 +134,8 @@ impl Proxy {
             Kind::Grpc
         } else if content_type::is_endless(response.headers()) {
             Kind::Endless
+        } else if is_refusal {
+            Kind::Refusal(*upstream_timeout)
         } else {
             Kind::Document(*upstream_timeout)
         };
@@ -124,9 +143,16 @@ impl Proxy {
     }
 }
 
+/// RFC 9112 §6.3
+fn ends_at_close<B>(response: &Response<B>) -> bool {
+    let is_framed =
+        [CONTENT_LENGTH, TRANSFER_ENCODING].iter().any(|name| response.headers().contains_key(name));
+    !is_framed && response.version() != Version::HTTP_2
+}
+
 /// Joins the two connections once each has sent its head.
 fn switch_protocols(
-    mut response: Response<Incoming>,
+    mut response: Response<UpstreamBody>,
     client: Option<OnUpgrade>,
 ) -> Result<Response<BoxBody>, Failure> {
     let (client, protocol) = client

@@ -3,45 +3,65 @@
 //! hyper-util's client does not fit: it picks a connection by the request's authority, which here is
 //! the client's, and it does not tell whether a failed connection was a reused one.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use http::header::{CONNECTION, CONTENT_LENGTH, HOST, TE, TRANSFER_ENCODING};
 use http::uri::{self, Authority};
 use http::{HeaderValue, Request, Response, Uri, Version};
 use http_body::Body;
+use http_body_util::Either;
 use hyper::body::Incoming;
-use hyper::client::conn::{TrySendError, http1, http2};
+use hyper::client::conn::{TrySendError, http1};
 use parking_lot::Mutex;
 
 use super::connector::Connector;
 use super::failure::Failure;
+use super::http2::{self, Received};
 use super::kept::Kept;
 use super::upload::Upload;
 
-type Sent = Result<Response<Incoming>, TrySendError<Request<Upload>>>;
+/// How late an idle connection may be closed. An HTTP/1 one is never used late.
+const SWEEP_PERIOD: Duration = Duration::from_secs(1);
+
+pub type UpstreamBody = Either<Incoming, Received>;
+type Sent = Result<Response<UpstreamBody>, TrySendError<Request<Upload>>>;
 
 pub struct Pool {
     connector: Arc<Connector>,
     kept: Kept,
-    /// Locked while connecting, so that a burst of calls opens one connection.
-    multiplexed: tokio::sync::Mutex<Option<http2::SendRequest<Upload>>>,
+    multiplexed: http2::Connections,
+    unary_methods: Arc<[String]>,
 }
 
 impl Pool {
-    pub fn new(connector: Connector) -> Arc<Self> {
-        Self::keeping(Arc::new(connector), Kept::Shared(Arc::default()))
+    /// It needs a runtime. `unary_methods` are the paths of the gRPC methods that are known not to stream.
+    pub fn new(connector: Connector, idle_timeout: Duration, unary_methods: &[String]) -> Arc<Self> {
+        let pool = Arc::new(Self {
+            connector: Arc::new(connector),
+            kept: Kept::Shared { idle: Arc::default(), idle_timeout },
+            multiplexed: http2::Connections::default(),
+            unary_methods: unary_methods.into(),
+        });
+        tokio::spawn(sweep(Arc::downgrade(&pool), idle_timeout));
+        pool
     }
 
     /// A pool for one client alone, whose connections NTLM or Negotiate may sign in. They close with it.
     pub fn tied(&self) -> Arc<Self> {
-        Self::keeping(self.connector.clone(), Kept::Tied(Mutex::default()))
+        Arc::new(Self {
+            connector: self.connector.clone(),
+            kept: Kept::Tied(Mutex::default()),
+            multiplexed: http2::Connections::default(),
+            unary_methods: self.unary_methods.clone(),
+        })
     }
 
-    fn keeping(connector: Arc<Connector>, kept: Kept) -> Arc<Self> {
-        Arc::new(Self { connector, kept, multiplexed: tokio::sync::Mutex::default() })
+    pub(super) fn is_unary(&self, path: &str) -> bool {
+        self.unary_methods.iter().any(|method| method == path)
     }
 
-    pub async fn send_http1(&self, mut request: Request<Upload>) -> Result<Response<Incoming>, Failure> {
+    pub async fn send_http1(&self, mut request: Request<Upload>) -> Result<Response<UpstreamBody>, Failure> {
         self.address_http1(&mut request)?;
         if let Some(sender) = self.kept.take().await {
             let spare = spare(&request);
@@ -54,34 +74,21 @@ impl Pool {
         self.exchange(sender, request).await.map_err(|error| Failure::upstream(error.into_error()))
     }
 
-    pub async fn send_http2(&self, mut request: Request<Upload>) -> Result<Response<Incoming>, Failure> {
+    /// `patience` is as for [`http2::send`].
+    pub async fn send_http2(
+        &self,
+        mut request: Request<Upload>,
+        patience: Duration,
+    ) -> Result<Response<UpstreamBody>, Failure> {
         self.address_http2(&mut request)?;
-        let (mut sender, reused) = self.shared_connection().await?;
-        if reused {
-            let spare = spare(&request);
-            match sender.try_send_request(request).await {
-                Ok(response) => return Ok(response),
-                Err(error) => request = second_try(error, spare)?,
-            }
-            (sender, _) = self.shared_connection().await?;
-        }
-        sender.send_request(request).await.map_err(Failure::upstream)
+        let response = http2::send(&self.multiplexed, &self.connector, request, patience).await?;
+        Ok(response.map(Either::Right))
     }
 
     async fn exchange(&self, mut sender: http1::SendRequest<Upload>, request: Request<Upload>) -> Sent {
         let response = sender.try_send_request(request).await?;
-        self.kept.put(sender);
-        Ok(response)
-    }
-
-    /// The HTTP/2 connection, and whether it was open already.
-    async fn shared_connection(&self) -> Result<(http2::SendRequest<Upload>, bool), Failure> {
-        let mut shared = self.multiplexed.lock().await;
-        if let Some(sender) = shared.as_ref().filter(|sender| !sender.is_closed()) {
-            return Ok((sender.clone(), true));
-        }
-        let sender = self.connector.http2().await.map_err(Failure::Upstream)?;
-        Ok((shared.insert(sender).clone(), false))
+        self.kept.put(sender, response.headers());
+        Ok(response.map(Either::Left))
     }
 
     fn address_http1(&self, request: &mut Request<Upload>) -> Result<(), Failure> {
@@ -113,6 +120,16 @@ impl Pool {
         parts.path_and_query = request.uri().path_and_query().cloned();
         *request.uri_mut() = Uri::from_parts(parts).map_err(|_| Failure::Request)?;
         Ok(())
+    }
+}
+
+/// Closes idle connections for as long as the pool lives. Each may hold one of the app's workers.
+async fn sweep(pool: Weak<Pool>, idle_timeout: Duration) {
+    loop {
+        tokio::time::sleep(SWEEP_PERIOD).await;
+        let Some(pool) = pool.upgrade() else { return };
+        pool.kept.close_expired();
+        pool.multiplexed.close_idle(idle_timeout);
     }
 }
 

@@ -1,0 +1,122 @@
+//! Resets an HTTP/2 stream whose client grants no window.
+//!
+//! Such a client still reads its socket, so its connection looks well. hyper takes a piece of the body,
+//! waits for room, and only then asks for the next. So the body notes when it gave a piece, and the
+//! stream's task ends if that is too long ago. A stream that never waits touches no timer.
+
+use std::cell::Cell;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::Version;
+use http_body::{Body, Frame, SizeHint};
+use pin_project::pin_project;
+use tokio::time::{Instant, Sleep, sleep_until};
+
+/// One HTTP/2 frame. With larger pieces, a slow reader would look like a stalled one.
+const PIECE: usize = 16 << 10;
+
+tokio::task_local! {
+    /// When the body gave the piece that hyper holds.
+    static HELD_SINCE: Cell<Option<Instant>>;
+}
+
+/// Runs each stream of a connection in a task.
+#[derive(Clone, Copy)]
+pub struct StreamExecutor {
+    pub client_timeout: Duration,
+}
+
+impl<F: Future + Send + 'static> hyper::rt::Executor<F> for StreamExecutor {
+    fn execute(&self, stream: F) {
+        let watched = Watched { stream, limit: self.client_timeout, timer: None };
+        tokio::spawn(HELD_SINCE.scope(Cell::new(None), watched));
+    }
+}
+
+#[pin_project]
+struct Watched<F> {
+    #[pin]
+    stream: F,
+    limit: Duration,
+    timer: Option<Pin<Box<Sleep>>>,
+}
+
+impl<F: Future> Future for Watched<F> {
+    type Output = ();
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
+        let this = self.project();
+        if this.stream.poll(cx).is_ready() {
+            return Poll::Ready(());
+        }
+        let Ok(Some(since)) = HELD_SINCE.try_with(Cell::get) else { return Poll::Pending };
+        let deadline = since + *this.limit;
+        let timer = this.timer.get_or_insert_with(|| Box::pin(sleep_until(deadline)));
+        timer.as_mut().reset(deadline);
+        ready!(timer.as_mut().poll(cx));
+        tracing::debug!("reset a stream that its client did not read");
+        Poll::Ready(())
+    }
+}
+
+/// A response body that tells its stream's task how it is getting on. On HTTP/1 it does nothing.
+#[pin_project]
+pub struct WatchedBody<B> {
+    #[pin]
+    body: B,
+    multiplexed: bool,
+    /// What is left of the last frame.
+    rest: Bytes,
+}
+
+impl<B> WatchedBody<B> {
+    pub fn new(body: B, version: Version) -> Self {
+        Self { body, multiplexed: version == Version::HTTP_2, rest: Bytes::new() }
+    }
+}
+
+impl<B: Body<Data = Bytes>> Body for WatchedBody<B> {
+    type Data = Bytes;
+    type Error = B::Error;
+
+    fn poll_frame(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, B::Error>>> {
+        let this = self.project();
+        if !*this.multiplexed {
+            return this.body.poll_frame(cx);
+        }
+        let frame = if this.rest.is_empty() {
+            this.body.poll_frame(cx)
+        } else {
+            Poll::Ready(Some(Ok(Frame::data(std::mem::take(this.rest)))))
+        };
+        let _ = HELD_SINCE.try_with(|since| since.set(frame.is_ready().then(Instant::now)));
+        frame.map_ok(|frame| {
+            frame.map_data(|mut data| {
+                if data.len() > PIECE {
+                    *this.rest = data.split_off(PIECE);
+                }
+                data
+            })
+        })
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.rest.is_empty() && self.body.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        let (inner, rest) = (self.body.size_hint(), self.rest.len() as u64);
+        let mut hint = SizeHint::new();
+        hint.set_lower(inner.lower().saturating_add(rest));
+        if let Some(upper) = inner.upper() {
+            hint.set_upper(upper.saturating_add(rest));
+        }
+        hint
+    }
+}
