@@ -4,8 +4,8 @@ use std::fmt;
 use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 use std::time::Duration;
 
-use http::uri::PathAndQuery;
 use http::HeaderName;
+use http::uri::PathAndQuery;
 use ipnet::IpNet;
 use tower_stampede::{Cache, CacheBuilder, LifetimeHeader, WritePurge};
 use url::Url;

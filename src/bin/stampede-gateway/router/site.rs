@@ -89,8 +89,12 @@ struct Upstream {
 impl Router {
     pub fn new(config: &Config, cache: Cache, pool: Arc<Pool>) -> Arc<Self> {
         let flags = &config.flags.proxy;
-        let upstream =
-            Upstream { pool, always_http2: flags.upstream_http2, client_timeout: flags.client_timeout, grpc_methods: flags.grpc_method.clone() };
+        let upstream = Upstream {
+            pool,
+            always_http2: flags.upstream_http2,
+            client_timeout: flags.client_timeout,
+            grpc_methods: flags.grpc_method.clone(),
+        };
         let site = RwLock::new(Arc::new(build(config, &cache, &upstream, 0)));
         Arc::new(Self { cache, upstream, site, generation: AtomicU64::new(0) })
     }
