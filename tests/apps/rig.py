@@ -1,0 +1,137 @@
+"""Servers that end with the test run, a fleet of gateways, and a browser."""
+
+import os
+import signal
+import socket
+import subprocess
+import time
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import requests
+
+HERE = Path(__file__).parent
+DEPLOY = HERE.parent.parent / "deploy"
+TIMEOUT = 120
+
+
+def wait_until(holds: Callable[[], bool], what: str, seconds: float = TIMEOUT) -> None:
+    deadline = time.monotonic() + seconds
+    while not holds():
+        assert time.monotonic() < deadline, f"waited {seconds} s for {what}"
+        time.sleep(0.05)
+
+
+def free_ports(count: int) -> list[int]:
+    with ExitStack() as held:
+        return [held.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
+
+
+def accepts(address: int | Path) -> bool:
+    if isinstance(address, Path):
+        with socket.socket(socket.AF_UNIX) as probe:
+            return probe.connect_ex(str(address)) == 0
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", address)) == 0
+
+
+class Processes(ExitStack):
+    """Runs commands in one directory, and ends its servers on exit."""
+
+    def __init__(self, directory: Path) -> None:
+        super().__init__()
+        self.directory = directory
+        # The caller's STAMPEDE_* would outrank the sample, and an http_proxy would take the apps' purges.
+        self.env = {"PATH": os.environ["PATH"], "LANG": "C.UTF-8"}
+
+    def run(self, *command: str | Path) -> str:
+        done = subprocess.run(
+            command, cwd=self.directory, env=self.env, capture_output=True, text=True, timeout=5 * TIMEOUT
+        )
+        assert done.returncode == 0, f"{command} failed:\n{done.stdout}{done.stderr}"
+        return done.stdout
+
+    def serve(self, name: str, address: int | Path, *command: str | Path) -> None:
+        """Returns once the server accepts connections at `address`, a loopback port or a Unix socket."""
+        with (self.directory / f"{name}.log").open("w") as log:
+            server = subprocess.Popen(
+                command, cwd=self.directory, env=self.env, stdout=log, stderr=log, start_new_session=True
+            )
+        self.callback(self._end, server)
+        wait_until(lambda: server.poll() is not None or accepts(address), f"{name} to listen")
+        assert server.poll() is None, f"{name} exited:\n{self.log(name)}"
+
+    def log(self, name: str) -> str:
+        return (self.directory / f"{name}.log").read_text()
+
+    @staticmethod
+    def _end(server: subprocess.Popen[bytes]) -> None:
+        # The group takes in the server's workers. No data is worth a clean stop.
+        with suppress(ProcessLookupError):
+            os.killpg(server.pid, signal.SIGKILL)
+        server.wait()
+
+
+@dataclass(frozen=True)
+class Fleet:
+    """Two gateways on one Redis. The site goes by the first one's address, and sends its purges only there."""
+
+    app_port: int
+    nodes: list[int]
+
+    @classmethod
+    def start(cls, processes: Processes, sample: str) -> "Fleet":
+        app, redis, *nodes = free_ports(4)
+        processes.serve("redis", redis, "redis-server", "--bind", "127.0.0.1", "--port", str(redis), "--save", "")
+        for node in nodes:
+            processes.serve(
+                f"gateway-{node}",
+                node,
+                os.environ["GATEWAY"],
+                f"--config={DEPLOY / sample}",
+                f"--listen=127.0.0.1:{node}",
+                f"--upstream=http://127.0.0.1:{app}",
+                f"--redis=redis://127.0.0.1:{redis}",
+            )
+        return cls(app, nodes)
+
+    @property
+    def host(self) -> str:
+        return f"127.0.0.1:{self.nodes[0]}"
+
+
+@dataclass
+class Browser:
+    """Keeps cookies, follows no redirect, and names the same host to every node."""
+
+    fleet: Fleet
+    session: requests.Session = field(default_factory=requests.Session)
+
+    def __post_init__(self) -> None:
+        self.session.trust_env = False
+        self.session.headers["Host"] = self.fleet.host
+
+    def with_analytics(self, visitor: int) -> "Browser":
+        self.session.cookies.set("_ga", f"GA1.1.{visitor}.1700000000")
+        self.session.cookies.set("_fbp", f"fb.1.1700000000.{visitor}")
+        return self
+
+    def get(self, target: str, node: int = 0) -> requests.Response:
+        return self.send("GET", target, node)
+
+    def send(
+        self,
+        method: str,
+        target: str,
+        node: int = 0,
+        form: Mapping[str, str] | None = None,
+        headers: Mapping[str, str] | None = None,
+    ) -> requests.Response:
+        url = f"http://127.0.0.1:{self.fleet.nodes[node]}{target}"
+        return self.session.request(method, url, data=form, headers=headers, allow_redirects=False, timeout=TIMEOUT)
+
+
+def is_hit(response: requests.Response) -> bool:
+    return "; hit" in response.headers.get("Cache-Status", "")

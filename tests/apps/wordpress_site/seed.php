@@ -1,0 +1,24 @@
+<?php
+// Makes the tables, the editor and the pages that sites.py describes. Usage: seed.php ROOT USER PASSWORD
+
+[, $root, $login, $password] = $argv;
+$_SERVER['HTTP_HOST'] = getenv('SITE_HOST');
+define('WP_INSTALLING', true);
+require "$root/wp-load.php";
+require ABSPATH . 'wp-admin/includes/upgrade.php';
+
+$author = wp_install('A test site', $login, 'editor@example.com', true, '', $password)['user_id'];
+$wp_rewrite->set_permalink_structure('/%postname%/');
+delete_option('rewrite_rules');
+
+$add = fn (string $slug, string $title, string $status): int => wp_insert_post([
+    'post_author' => $author,
+    'post_name' => $slug,
+    'post_title' => $title,
+    'post_content' => 'Some text.',
+    'post_status' => $status,
+]);
+$ids = array_map(fn (int $n): int => $add("page-$n", "Page $n.", 'publish'), range(0, 29));
+$add('private', 'Staff only', 'private');
+
+echo json_encode(['version' => "WordPress $wp_version on PHP " . PHP_VERSION, 'ids' => $ids]);
