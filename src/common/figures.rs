@@ -1,30 +1,8 @@
 //! A cache's figures under the names that monitoring knows them by.
 
-use std::time::Duration;
-
 use crate::{OriginStats, Reason, RedisState, RouteStats, Stats};
 
 pub(crate) const ORIGIN_CODES: [&str; 5] = ["2xx", "3xx", "4xx", "5xx", "error"];
-
-pub(crate) const LATENCY_BOUNDS: [Duration; 12] = {
-    const fn ms(millis: u64) -> Duration {
-        Duration::from_millis(millis)
-    }
-    [
-        ms(5),
-        ms(10),
-        ms(25),
-        ms(50),
-        ms(100),
-        ms(250),
-        ms(500),
-        ms(1000),
-        ms(2500),
-        ms(5000),
-        ms(10_000),
-        ms(30_000),
-    ]
-};
 
 /// Why a request can go to the origin alone, apart from what a response can cause.
 const REQUEST_REASONS: [Reason; 6] = [

@@ -9,9 +9,29 @@ use tokio::time::Instant;
 use super::OriginStats;
 use super::counters::Counters;
 use super::striped::Striped;
-use crate::common::figures::{LATENCY_BOUNDS, ORIGIN_CODES};
+use crate::common::figures::ORIGIN_CODES;
 use crate::common::throttle::Throttle;
 use crate::model::time::micros;
+
+const LATENCY_BOUNDS: [Duration; 12] = {
+    const fn ms(millis: u64) -> Duration {
+        Duration::from_millis(millis)
+    }
+    [
+        ms(5),
+        ms(10),
+        ms(25),
+        ms(50),
+        ms(100),
+        ms(250),
+        ms(500),
+        ms(1000),
+        ms(2500),
+        ms(5000),
+        ms(10_000),
+        ms(30_000),
+    ]
+};
 
 /// A caller that hangs up sooner says nothing about the origin.
 const LONG_WAIT: Duration = Duration::from_secs(1);

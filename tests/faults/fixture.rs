@@ -123,6 +123,16 @@ async fn keys_written_by_the_first_release_are_served_and_its_purges_hold() {
     assert_eq!(shop.get_warmed("/evicted-then-purged").await.status, StatusCode::NOT_FOUND);
 }
 
+#[tokio::test]
+async fn a_purge_by_url_or_host_reaches_what_the_first_release_stored() {
+    for purge in [Purge::url("https://shop.test/kept"), Purge::host("shop.test")] {
+        let redis = restored(1);
+        let shop = Shop::on(&redis, "new");
+        shop.cache.purge(purge).await.unwrap();
+        assert_eq!(shop.get("/kept", "").await.text(), "new /kept");
+    }
+}
+
 /// A released fixture never changes. For a new format, write a new file and keep a test of the old ones.
 #[tokio::test]
 #[ignore = "writes the fixture"]

@@ -9,7 +9,7 @@ use crate::settings::refusal;
 use crate::upstream::dead_upstream;
 
 /// Whether it succeeded, and all that it printed. The origin keeps running meanwhile.
-async fn run(mut command: Command) -> (bool, String) {
+pub async fn run(mut command: Command) -> (bool, String) {
     let output = tokio::task::spawn_blocking(move || command.output()).await.unwrap().unwrap();
     (output.status.success(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
 }

@@ -89,18 +89,6 @@ async fn sigterm_stops_accepting_and_finishes_requests_under_way() {
 }
 
 #[tokio::test]
-async fn sighup_gets_a_warning_and_stops_nothing() {
-    let origin = Origin::plain().await;
-    let mut gateway = Gateway::start(&origin.url, "").await;
-    gateway.get("/", &[]).await;
-    gateway.signal("HUP");
-    assert_eq!(gateway.logged("ignoring SIGHUP: settings are read only at start").await["level"], "WARN");
-    assert!(gateway.get("/", &[]).await.is_hit());
-    gateway.terminate();
-    assert!(gateway.exits_cleanly().await);
-}
-
-#[tokio::test]
 async fn an_endless_stream_holds_up_the_exit_only_for_the_drain_timeout() {
     let origin = Origin::start(async |_| {
         let silence = futures_util::stream::pending::<std::io::Result<String>>();

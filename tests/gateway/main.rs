@@ -8,10 +8,14 @@ mod commands;
 mod connections;
 mod forwarding;
 mod grpc;
+mod insight;
+mod plugins;
 mod proxy;
 #[path = "../support/redis.rs"]
 mod redis;
+mod reload;
 mod rig;
+mod routes;
 mod settings;
 mod sign_in;
 mod upstream;

@@ -1,12 +1,15 @@
 //! The rules of a shared HTTP cache, through the public API, in memory and on Redis.
 
+mod adapting;
 mod bodies;
 mod extensions;
 mod freshness;
+mod insight;
 mod keys;
 mod message;
 mod partial;
 mod private;
+mod purge_targets;
 mod settings;
 mod sharing;
 mod site;

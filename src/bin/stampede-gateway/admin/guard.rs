@@ -22,7 +22,7 @@ impl Guard {
         Self { token, metrics_token }
     }
 
-    pub fn check<B>(self, request: &Request<B>) -> Result<(), Fault> {
+    pub(super) fn check<B>(self, request: &Request<B>) -> Result<(), Fault> {
         let host = request.uri().authority().map(Authority::as_str).or_else(|| text(request, HOST.as_str()));
         if !request.method().is_safe() && is_cross_site(request, host) {
             return Err(Fault(

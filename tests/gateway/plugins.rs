@@ -1,0 +1,83 @@
+//! Purge requests from applications' own plugins, and lists on the admin port.
+
+use crate::rig::*;
+
+async fn tagging() -> Origin {
+    Origin::start(async |request| {
+        ([("x-magento-tags", format!("all,{}", &request.uri().path()[1..]))], "page")
+    })
+    .await
+}
+
+/// Those of three pages that are not hits. It leaves them all cached.
+async fn missing(gateway: &Gateway) -> String {
+    let mut missing = String::new();
+    for (name, host, target) in
+        [("a", "shop.test", "/a?x=1"), ("b", "shop.test", "/b"), ("o", "other.test", "/a?x=1")]
+    {
+        if !gateway.get(target, &[("host", host)]).await.is_hit() {
+            missing += name;
+        }
+    }
+    missing
+}
+
+#[tokio::test]
+async fn each_request_purges_what_it_names_and_none_reaches_the_app() {
+    let origin = tagging().await;
+    let gateway = Gateway::start(&origin.url, "--purge-from 127.0.0.0/8 --strip-query-param utm_*").await;
+    missing(&gateway).await;
+    for (method, target, header, status, reached) in [
+        ("PURGE", "/a?x=1&utm_id=2", ("x-purge-method", "default"), 200, "a"),
+        ("PURGE", "/.*", ("x-purge-method", "regex"), 200, "ab"),
+        ("PURGE", "/", ("x-magento-tags-pattern", "((^|,)b(,|$))"), 200, "b"),
+        ("BAN", "/tags", ("cache-tags", "z|a"), 200, "ao"),
+        ("PURGE", "/.*", ("accept", "*/*"), 400, ""),
+        ("BAN", "/", ("x-url", "^/a"), 400, ""),
+    ] {
+        let calls = origin.calls();
+        let answer = send(gateway.address, request(method, target, &[header], "")).await;
+        assert_eq!((answer.status.as_u16(), origin.calls()), (status, calls), "{}", answer.text);
+        assert_eq!(missing(&gateway).await, reached, "{method} {target}");
+    }
+}
+
+#[tokio::test]
+async fn the_real_clients_address_decides() {
+    let origin = tagging().await;
+    let (direct, proxied) =
+        ("--purge-from 10.0.0.7", "--purge-from 10.0.0.7,127.0.0.1 --trusted-proxy 127.0.0.1");
+    for (flags, header, status) in [
+        (direct, ("x-forwarded-for", "10.0.0.7"), 405),
+        (proxied, ("x-forwarded-for", "10.9.9.9, 10.0.0.7:4000, 127.0.0.1"), 200),
+        (proxied, ("x-forwarded-for", "10.0.0.7, 10.9.9.9"), 405),
+        (proxied, ("x-forwarded-for", "unknown"), 405),
+        (proxied, ("x-real-ip", "10.9.9.9"), 405),
+        (proxied, ("forwarded", "for=10.9.9.9"), 405),
+    ] {
+        let gateway = Gateway::start(&origin.url, flags).await;
+        assert_eq!(
+            send(gateway.address, request("PURGE", "/a", &[header], "")).await.status,
+            status,
+            "{header:?}"
+        );
+    }
+    assert_eq!(origin.calls(), 0);
+}
+
+#[tokio::test]
+async fn the_admin_port_takes_lists_urls_and_hosts() {
+    let origin = tagging().await;
+    let gateway = Gateway::start(&origin.url, "--tag-header X-Magento-Tags").await;
+    missing(&gateway).await;
+    for (order, status, reached) in [
+        (r#"{"tags":["z","b"],"urls":["https://other.test/a?x=1"]}"#, 200, "bo"),
+        (r#"{"host":"shop.test"}"#, 200, "ab"),
+        (r#"{"paths":["/a","b"]}"#, 400, ""),
+        (r#"{"host":"shop.test","path":"/a"}"#, 400, ""),
+        (r#"{"tags":[]}"#, 400, ""),
+    ] {
+        assert_eq!(gateway.admin("/purge", &[], order).await.status, status, "{order}");
+        assert_eq!(missing(&gateway).await, reached, "{order}");
+    }
+}
