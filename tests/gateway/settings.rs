@@ -71,7 +71,7 @@ fn an_error_in_the_file_names_its_line_and_key() {
         ("help = true", ":1: help: unknown key"),
         ("[cache]\nttl = '1s'", ":1: cache: "),
         ("[route]\nprefix = '/'", ":1: route: start each route with [[route]]"),
-        ("\n[[route]]\nttl = '1s'", ":2: route: it needs either a path or a prefix"),
+        ("\n[[route]]\nttl = '1s'", ":2: route: it needs a path, a prefix"),
         ("[[route]]\nprefix = '/a/*'", ":2: prefix: "),
         ("[[route]]\nprefix = '/a'\nlease = '1s'", ":3: lease: it cannot differ by route"),
         (
