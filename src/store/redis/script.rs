@@ -17,7 +17,7 @@ macro_rules! scripts {
     ($($name:ident = $file:literal;)*) => {$(
         pub(super) static $name: LazyLock<Script> = LazyLock::new(|| {
             let source = include_str!(concat!("lua/", $file));
-            Script { name: concat!("the script ", $file), source, sha1: fred::util::sha1_hash(source), reads_clock: source.contains("'TIME'") }
+            Script { name: concat!("the script ", $file), source, sha1: sha1_smol::Sha1::from(source).digest().to_string(), reads_clock: source.contains("'TIME'") }
         });
     )*};
 }
