@@ -61,7 +61,8 @@ fn time_of(record: &[u8]) -> Option<Duration> {
 
 impl Records {
     pub(super) fn new(capacity: u64, pins: Pins) -> Self {
-        Self(RwLock::new(Cache::with(capacity, BySize, DefaultHashBuilder::default(), pins)))
+        let expected_items = (capacity / 2048).clamp(64, 1 << 22) as usize;
+        Self(RwLock::new(Cache::with(expected_items, capacity, BySize, DefaultHashBuilder::default(), pins)))
     }
 
     pub(super) fn read(&self, place: &Place, now: Duration) -> Option<Bytes> {
