@@ -99,10 +99,12 @@ async fn wait<S: Source>(
     caller.was_shared |= was_shared;
     caller.was_purged |= was_purged;
 
+    let outcome = match outcome {
+        Some(outcome) if filling.is_none() => return Continue(outcome),
+        outcome => outcome.or_else(|| head.and_then(|head| caller.on_head(&head))),
+    };
     let outcome = match (outcome, filling) {
-        (Some(outcome), None) => return Continue(outcome),
-        (Some(outcome), Some(_)) => outcome,
-        (None, _) if let Some(outcome) = head.and_then(|head| caller.on_head(&head)) => outcome,
+        (Some(outcome), _) => outcome,
         (None, began) => {
             let target = caller.source.put_target().zip(began);
             let was_put = target

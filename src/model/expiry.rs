@@ -143,7 +143,8 @@ pub(crate) fn age(life: &Life, now: Timestamp) -> Duration {
 
 /// Rounded down, so that it is negative as soon as the entry has expired.
 pub(crate) fn seconds_left(life: &Life, now: Timestamp) -> i64 {
-    life.fresh_until.0.checked_signed_diff(now.0).unwrap_or(i64::MAX).div_euclid(1_000_000)
+    let micros_left = i128::from(life.fresh_until.0) - i128::from(now.0);
+    i64::try_from(micros_left).unwrap_or(i64::MAX).div_euclid(1_000_000)
 }
 
 /// When a fresh entry's [`age`] in whole seconds, or its [`seconds_left`], next changes.

@@ -4,8 +4,8 @@ use std::cmp::Reverse;
 
 use http::StatusCode;
 use http::header::{
-    ACCEPT_ENCODING, ACCESS_CONTROL_ALLOW_ORIGIN, CONTENT_ENCODING, HeaderMap, HeaderName, LOCATION, ORIGIN,
-    VARY,
+    ACCEPT_ENCODING, ACCEPT_LANGUAGE, ACCESS_CONTROL_ALLOW_ORIGIN, CONTENT_ENCODING, HeaderMap, HeaderName,
+    LOCATION, ORIGIN, VARY,
 };
 use smallvec::SmallVec;
 
@@ -82,13 +82,15 @@ pub(crate) fn write_value(name: &HeaderName, request: &HeaderMap, out: &mut impl
         }
         // HTTP/2 may send each cookie on its own line (RFC 9113 8.2.3).
         "cookie" => write_joined(VERBATIM, lines, b"; ", out),
-        "accept-encoding" | "accept-language" if let Some(sorted) = preferences(name, request) => {
-            out.extend([PREFERENCES]);
-            for (choice, weight) in sorted {
-                out.extend(lowercase(choice).chain([b';']).chain(weight.to_be_bytes()));
+        _ => match preferences(name, request) {
+            Some(sorted) => {
+                out.extend([PREFERENCES]);
+                for (choice, weight) in sorted {
+                    out.extend(lowercase(choice).chain([b';']).chain(weight.to_be_bytes()));
+                }
             }
-        }
-        _ => write_joined(LIST, lines.flat_map(|line| lists::split(line, b",")), b",", out),
+            None => write_joined(LIST, lines.flat_map(|line| lists::split(line, b",")), b",", out),
+        },
     }
 }
 
@@ -105,8 +107,11 @@ fn write_joined<'a>(
     }
 }
 
-/// A list of weighted choices in a fixed order (RFC 9110 12.4.2). None if empty or malformed.
+/// A list of weighted choices in a fixed order (RFC 9110 12.4.2). None if empty, malformed or another field.
 fn preferences<'a>(name: &HeaderName, request: &'a HeaderMap) -> Option<SmallVec<[Preference<'a>; 16]>> {
+    if name != ACCEPT_ENCODING && name != ACCEPT_LANGUAGE {
+        return None;
+    }
     let mut all: SmallVec<[Preference<'a>; 16]> =
         lists::list(request, name).map(preference).collect::<Option<_>>()?;
     if name == ACCEPT_ENCODING {

@@ -92,13 +92,13 @@ pub(crate) fn admit(
             (generated_at.min(requested_at), Duration::ZERO)
         }
         Some(stated) => (generated_at, stated),
-        None if let Some(guess) = heuristic_lifetime(status, headers, terms.public, exchange) => {
-            (generated_at, guess)
-        }
-        None if matches!(status.as_u16(), 301 | 308) && !exchange.redirect_ttl.is_zero() => {
-            (received_at, lifetimes.jittered(exchange.redirect_ttl, draw))
-        }
-        None => (received_at, default_lifetime(class, status, lifetimes, draw)?),
+        None => match heuristic_lifetime(status, headers, terms.public, exchange) {
+            Some(guess) => (generated_at, guess),
+            None if matches!(status.as_u16(), 301 | 308) && !exchange.redirect_ttl.is_zero() => {
+                (received_at, lifetimes.jittered(exchange.redirect_ttl, draw))
+            }
+            None => (received_at, default_lifetime(class, status, lifetimes, draw)?),
+        },
     };
     let mut life = Life {
         requested_at,

@@ -75,7 +75,7 @@ async fn warm_at(admin: &AdminPort<'_>, order: &mut WarmOrder, urls: &[String]) 
 
 /// Checks every line before anything is sent.
 fn read_urls(file: Option<&Path>) -> Result<Vec<String>, String> {
-    let (name, list) = match file.filter(|path| *path != "-") {
+    let (name, list) = match file.filter(|path| path.as_os_str() != "-") {
         Some(path) => (path.display().to_string(), text::read_file(path, MAX_LIST)?),
         None => ("standard input".into(), text::read(std::io::stdin(), "standard input", MAX_LIST)?),
     };
