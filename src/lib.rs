@@ -28,14 +28,15 @@
 //! |---|---|
 //! | Connect, and set a process's limits | [`Cache`], [`CacheBuilder`] |
 //! | Set a route's lifetimes, keys and rules for credentials | [`CacheLayer`] |
+//! | Keep analytics cookies from causing misses | [`CacheLayer::identity_cookies`], [`CacheLayer::keep_cookies`] |
 //! | Cache a function | `ValueCache`, with the feature `values` |
 //! | Cache a POST or a QUERY | [`CacheLayer::by_body`] |
 //! | Set a lifetime from a handler | [`Lifetime`] |
 //! | Choose what callers get after the TTL | [`Strategy`] |
-//! | Remove changed data | [`Purge`], [`Tags`] |
+//! | Remove changed data | [`Purge`], [`Tags`], [`WritePurge`] |
 //! | Load entries before a crowd arrives | [`warm()`] |
 //! | Learn why a response was not cached | [`CacheStatus`], [`Reason`] |
-//! | Learn whether the cache is helping | [`Stats`], [`Cache::costliest_paths`] |
+//! | Learn whether the cache is helping | [`Stats`], [`Cache::costliest_paths`], [`CacheLayer::name`] |
 //! | Look at one entry | [`CacheLayer::inspect`] |
 //!
 //! # Features
@@ -104,7 +105,7 @@ pub use crate::warm::{WarmOutcome, warm};
 #[doc = include_str!("../docs/what-is-cached.md")]
 #[doc = include_str!("../docs/bodies.md")]
 #[doc = include_str!("../docs/purging.md")]
-#[doc = include_str!("../docs/operating.md")]
+#[doc = include_str!("../docs/monitoring.md")]
 #[cfg_attr(feature = "values", doc = include_str!("../docs/functions.md"))]
 #[cfg_attr(feature = "tonic", doc = include_str!("../docs/grpc.md"))]
 struct Manual;
