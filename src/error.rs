@@ -32,7 +32,7 @@ impl StoreError {
 #[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum PurgeError {
-    /// The path, prefix or tag can match nothing, so nothing was purged.
+    /// A target is malformed or can match nothing, so nothing was purged.
     #[error("{0}")]
     Invalid(String),
     /// The purge holds on this node, and is sent again when Redis is back.

@@ -82,7 +82,8 @@ impl CacheLayer {
     /// What the fleet has for a request, as this layer would key it. It never calls the origin, and counts in no figure.
     ///
     /// Give the request the `Host` that clients send, and whatever its partitions go by. The partitions of a layer outside this one are
-    /// unknown to it, so their entries are not found.
+    /// unknown to it, so their entries are not found. For visitors behind a TLS proxy, give an `http` URL and
+    /// `X-Forwarded-Proto: https`, as the proxy does.
     ///
     /// ```
     /// use tower_stampede::{Cache, CacheLayer, EntryState};

@@ -29,7 +29,7 @@ macro_rules! reasons {
 reasons! {
     /// The method is not GET or HEAD, is overridden by a header, or is a gRPC method that is not listed.
     Method => "method",
-    /// The layer's `bypass_if` predicate chose the request.
+    /// The layer's `bypass_if` or `bypass_cookies` chose the request.
     Predicate => "predicate",
     /// The request or the response switches protocols.
     Upgrade => "upgrade",

@@ -43,7 +43,7 @@ impl Outcome {
 }
 
 /// An extension on every response that passes through the layer. It prints as the `Cache-Status`
-/// header does.
+/// header does, but without the `vary` parameter.
 ///
 /// ```
 /// use tower_stampede::{CacheStatus, Outcome};

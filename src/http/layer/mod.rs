@@ -25,7 +25,7 @@ use crate::purge::Purge;
 ///
 /// A layer is cheap to make, so each route can have its own. Where layers are nested, the innermost
 /// one caches, and the partitions, credentials and `bypass_if` of those outside it still hold. The origin's
-/// `Cache-Control`, `Expires` and `Vary` outrank these settings.
+/// `Cache-Control`, `Expires` and `Vary` outrank these settings, unless one says otherwise.
 ///
 /// **A hit skips everything inside the layer, so put authentication outside it.**
 ///
@@ -89,7 +89,7 @@ impl CacheLayer {
         self.with(|policy| policy.heuristic_ttl = longest)
     }
 
-    /// Shortens each of the two TTLs by a random part of this share, so that entries filled
+    /// Shortens each of the layer's own TTLs by a random part of this share, so that entries filled
     /// together do not expire together. The default is 0.1; it is clamped to `0.0..=1.0`.
     pub fn jitter(self, share: f64) -> Self {
         self.with(|policy| policy.fill.lifetimes.set_jitter(share))
@@ -155,12 +155,12 @@ impl CacheLayer {
 /// # Purges
 impl CacheLayer {
     /// Whether a successful POST, PUT, DELETE or other unsafe request purges its path, and its
-    /// same-origin `Location` and `Content-Location`. It is on by default.
+    /// same-origin `Location` and `Content-Location`. It is on by default, and [`write_purge`](Self::write_purge) narrows it.
     pub fn purge_on_write(self, purge: bool) -> Self {
         self.with(|policy| policy.purge_on_write = purge)
     }
 
-    /// Chooses what such a write purges. The default is [`WritePurge::Path`].
+    /// Chooses what a write purges while [`purge_on_write`](Self::purge_on_write) is on. The default is [`WritePurge::Path`].
     ///
     /// With [`WritePurge::Url`], `POST /?action=count` leaves `/` alone, and so does one user's write for the other partitions.
     pub fn write_purge(self, reach: WritePurge) -> Self {

@@ -7,7 +7,8 @@ use crate::http::rules::surrogate::LifetimeHeader;
 
 /// # Reading responses
 ///
-/// Several calls combine. Without one of the first three, a layer refuses the entries that were stored because of it.
+/// Several calls combine. If `ignore_vary`, `strip_response_header` or `lifetime_header` is later taken away, the layer
+/// refuses the entries that were stored because of it.
 impl CacheLayer {
     /// Makes no variants for this name in `Vary`, as for an app that names `User-Agent` and sends all the same page.
     pub fn ignore_vary(self, name: HeaderName) -> Self {

@@ -42,7 +42,7 @@ pub struct Policy {
     /// With Last-Modified and no stated lifetime, keep a response for a tenth of its age, up to this; 0 turns it off
     #[arg(long, value_name = "DURATION", value_parser = values::duration, default_value = "0")]
     pub heuristic_ttl: Duration,
-    /// Shorten --ttl and --negative-ttl by up to this share, so that entries do not expire together
+    /// Shorten --ttl, --negative-ttl and --redirect-ttl by up to this share, so that entries do not expire together
     #[arg(long, value_name = "SHARE", value_parser = values::number::<1>)]
     #[arg(default_value = defaults::JITTER.to_string())]
     pub jitter: f64,
