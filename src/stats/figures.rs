@@ -117,6 +117,7 @@ fn added(one: OriginStats, other: OriginStats) -> OriginStats {
             .collect(),
         time: one.time.saturating_add(other.time),
         bytes: one.bytes + other.bytes,
+        under_way: one.under_way + other.under_way,
     }
 }
 

@@ -129,6 +129,8 @@ pub struct OriginStats {
     pub time: Duration,
     /// Of the bodies.
     pub bytes: u64,
+    /// Calls that are waiting for their head now. They count nowhere else here until they end.
+    pub under_way: u64,
 }
 
 impl OriginStats {

@@ -1,7 +1,7 @@
 //! How the origin answers one route's calls.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicI64, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use tokio::time::Instant;
@@ -43,6 +43,8 @@ struct Stripe {
     latencies: [AtomicU64; LATENCY_BOUNDS.len()],
     micros: AtomicU64,
     bytes: AtomicU64,
+    /// A call may end on another thread than it began on, so only the sum of the stripes means anything.
+    under_way: AtomicI64,
 }
 
 #[derive(Debug)]
@@ -76,6 +78,7 @@ impl OriginCounters {
         let within = within.collect();
         let [successes, redirects, client_errors, server_errors, failures] =
             [0, 1, 2, 3, 4].map(|index| sum(&|stripe| stripe.codes.get(index)));
+        let under_way: i64 = self.stripes.iter().map(|stripe| stripe.under_way.load(Relaxed)).sum();
         OriginStats {
             successes,
             redirects,
@@ -85,6 +88,7 @@ impl OriginCounters {
             within,
             time: Duration::from_micros(sum(&|stripe| Some(&stripe.micros))),
             bytes: sum(&|stripe| Some(&stripe.bytes)),
+            under_way: u64::try_from(under_way).unwrap_or_default(),
         }
     }
 }
@@ -126,22 +130,33 @@ pub(crate) struct OriginCall {
 impl OriginCall {
     /// For a call that its caller may drop.
     pub(crate) fn alone(counters: &Arc<Counters>) -> Self {
-        Self { counters: Some(Arc::clone(counters)), began: Instant::now(), is_fill: false }
+        Self::begin(counters, false)
     }
 
     /// For a call that only a timeout or a panic can drop.
     pub(crate) fn fill(counters: &Arc<Counters>) -> Self {
-        Self { counters: Some(Arc::clone(counters)), began: Instant::now(), is_fill: true }
+        Self::begin(counters, true)
+    }
+
+    fn begin(counters: &Arc<Counters>, is_fill: bool) -> Self {
+        counters.origin.stripes.mine().under_way.fetch_add(1, Relaxed);
+        Self { counters: Some(Arc::clone(counters)), began: Instant::now(), is_fill }
+    }
+
+    fn leave(&mut self) -> Option<Arc<Counters>> {
+        self.counters
+            .take()
+            .inspect(|counters| _ = counters.origin.stripes.mine().under_way.fetch_sub(1, Relaxed))
     }
 
     /// Returns the counters for the body's bytes.
     pub(crate) fn end(&mut self, status: Option<u16>) -> Option<Arc<Counters>> {
-        self.counters.take().inspect(|counters| counters.count_call(status, self.began.elapsed()))
+        self.leave().inspect(|counters| counters.count_call(status, self.began.elapsed()))
     }
 
     /// A layer further in has answered, and counts its own calls.
     pub(crate) fn forget(&mut self) {
-        self.counters = None;
+        self.leave();
     }
 }
 
@@ -152,5 +167,6 @@ impl Drop for OriginCall {
         {
             self.end(None);
         }
+        self.leave();
     }
 }

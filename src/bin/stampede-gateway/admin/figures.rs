@@ -37,11 +37,10 @@ pub fn stats(stats: &Stats) -> Value {
         "fill_time": timing(stats.fill_time),
         "redis": { "state": redis.state.as_str(), "problem": redis.problem, "errors": redis.errors },
         "origin": origin(&stats.origin),
-        "routes": stats.routes.iter().map(|it| (&*it.name, route(it))).collect::<Value>(),
     })
 }
 
-fn route(route: &RouteStats) -> Value {
+pub fn route(route: &RouteStats) -> Value {
     json!({
         "requests": route.requests,
         "hits": route.hits,

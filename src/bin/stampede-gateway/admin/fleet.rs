@@ -8,9 +8,10 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::time::{Instant, MissedTickBehavior, interval};
-use tower_stampede::{Cache, OriginStats, RedisState, Stats};
+use tower_stampede::{Cache, OriginStats, RedisState, RouteStats, Stats};
 
 use super::figures;
+use super::pulse::Pulse;
 
 const TICK: Duration = Duration::from_secs(1);
 
@@ -29,9 +30,13 @@ pub const MOST_PATHS: usize = 100;
 pub struct Reporter {
     cache: Cache,
     name: String,
+    /// A node that has restarted has its old name, and a new id.
+    id: String,
     started: Instant,
     /// The origin's figures at each of the last ticks, oldest first.
     history: Mutex<VecDeque<(Instant, OriginStats)>>,
+    /// By the route's name.
+    pulses: Mutex<BTreeMap<String, Pulse>>,
     /// Several pages that are open share one reading.
     others: tokio::sync::Mutex<Option<(Instant, Result<Vec<Value>, String>)>>,
 }
@@ -39,8 +44,8 @@ pub struct Reporter {
 impl Reporter {
     pub fn start(cache: Cache, listen: SocketAddr) -> Arc<Self> {
         let name = format!("{}:{}", gethostname::gethostname().to_string_lossy(), listen.port());
-        let (history, others) = Default::default();
-        let reporter = Arc::new(Self { cache, name, started: Instant::now(), history, others });
+        let (id, (history, pulses, others)) = (uuid::Uuid::new_v4().simple().to_string(), Default::default());
+        let reporter = Arc::new(Self { cache, name, id, started: Instant::now(), history, pulses, others });
         tokio::spawn(reporter.clone().run());
         reporter
     }
@@ -51,8 +56,9 @@ impl Reporter {
         for tick in 0.. {
             ticks.tick().await;
             let mut stats = self.cache.stats();
-            self.remember(stats.origin.clone());
-            let has_news = std::mem::replace(&mut calls, stats.origin.calls()) != calls;
+            self.remember(&stats);
+            let has_news =
+                std::mem::replace(&mut calls, stats.origin.calls()) != calls || stats.origin.under_way > 0;
             if stats.redis.state != RedisState::Unused && (has_news || tick % IDLE_TICKS == 0) {
                 stats.routes.sort_by_key(|route| std::cmp::Reverse((route.origin_calls, route.requests)));
                 stats.routes.truncate(ROUTES_IN_REPORT);
@@ -65,11 +71,15 @@ impl Reporter {
         }
     }
 
-    fn remember(&self, origin: OriginStats) {
+    fn remember(&self, stats: &Stats) {
         let (mut history, longest) = (self.history.lock(), SPANS.into_iter().max().unwrap_or_default());
-        history.push_back((Instant::now(), origin));
+        history.push_back((Instant::now(), stats.origin.clone()));
         if history.len() > longest as usize + 1 {
             history.pop_front();
+        }
+        let (mut pulses, now) = (self.pulses.lock(), Instant::now());
+        for route in &stats.routes {
+            pulses.entry(route.name.clone()).or_default().take(&route.origin, now);
         }
     }
 
@@ -82,11 +92,18 @@ impl Reporter {
             then.inspect(|(_, then)| figures::add(&mut recent, &figures::origin(then), -1));
             (seconds.to_string(), recent)
         };
+        let (pulses, now, unread) = (self.pulses.lock(), Instant::now(), Pulse::default());
+        let route = |route: &RouteStats| {
+            let pulse = pulses.get(&route.name).unwrap_or(&unread).report(&route.origin, now);
+            (route.name.clone(), joined(figures::route(route), json!({ "pulse": pulse })))
+        };
         let own = json!({
             "node": self.name,
+            "id": self.id,
             "version": env!("CARGO_PKG_VERSION"),
-            "uptime_seconds": self.started.elapsed().as_secs(),
+            "uptime_seconds": self.started.elapsed().as_secs_f64(),
             "recent": SPANS.into_iter().map(since).collect::<Value>(),
+            "routes": stats.routes.iter().map(route).collect::<Value>(),
         });
         joined(figures::stats(stats), own)
     }

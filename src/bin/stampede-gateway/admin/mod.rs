@@ -7,6 +7,7 @@ mod guard;
 pub mod orders;
 mod page;
 mod prometheus;
+mod pulse;
 mod readiness;
 pub mod sitemap;
 

@@ -1,0 +1,123 @@
+//! How the origin has answered one route in the last minute, so that a busy route cannot hide a sick one.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use tokio::time::Instant;
+use tower_stampede::OriginStats;
+
+const SLOW: Duration = Duration::from_secs(1);
+const SHORT_SPAN: Duration = Duration::from_secs(10);
+const LONG_SPAN: Duration = Duration::from_secs(60);
+
+/// Readings are a second apart, so this reaches the one before.
+const LATEST_SPAN: Duration = Duration::from_millis(500);
+
+#[derive(Default)]
+pub struct Pulse {
+    /// The readings at which more calls had ended, oldest first: one from before the long span, and at most 60 in it.
+    readings: VecDeque<(Instant, Tally)>,
+    /// Since then calls have been under way, and none has ended.
+    silent_since: Option<Instant>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Tally {
+    calls: u64,
+    failed: u64,
+    slow: u64,
+    time: Duration,
+}
+
+impl Pulse {
+    /// To be called once a second.
+    pub fn take(&mut self, origin: &OriginStats, now: Instant) {
+        if self.has_news(origin) {
+            self.readings.push_back((now, Tally::of(origin)));
+            self.silent_since = None;
+        }
+        self.silent_since = (origin.under_way > 0).then(|| self.silent_since.unwrap_or(now));
+        while self.readings.get(1).is_some_and(|(at, _)| now - *at >= LONG_SPAN) {
+            self.readings.pop_front();
+        }
+    }
+
+    /// `latest` is the last second in which calls ended. A mean over a longer span would blend in the time before a change.
+    pub fn report(&self, origin: &OriginStats, now: Instant) -> Value {
+        let (tally, has_news) = (Tally::of(origin), self.has_news(origin));
+        let last_end = self.readings.back().filter(|_| !has_news).map_or(now, |(at, _)| *at);
+        let before = |end: Instant, span| {
+            self.readings
+                .iter()
+                .rfind(|(at, _)| end - *at >= span)
+                .map_or_else(Tally::default, |(_, then)| *then)
+        };
+        let silence =
+            self.silent_since.filter(|_| !has_news && origin.under_way > 0).map(|since| now - since);
+        json!({
+            "10": tally.since(before(now, SHORT_SPAN)),
+            "60": tally.since(before(now, LONG_SPAN)),
+            "latest": tally.since(if now - last_end < LONG_SPAN { before(last_end, LATEST_SPAN) } else { tally }),
+            "unanswered": { "calls": origin.under_way, "max_seconds": silence.unwrap_or_default().as_secs_f64() },
+        })
+    }
+
+    fn has_news(&self, origin: &OriginStats) -> bool {
+        origin.calls() > self.readings.back().map_or(0, |(_, last)| last.calls)
+    }
+}
+
+impl Tally {
+    fn of(origin: &OriginStats) -> Self {
+        let quick = origin.within.iter().rfind(|(bound, _)| *bound <= SLOW).map_or(0, |(_, calls)| *calls);
+        Self {
+            calls: origin.calls(),
+            failed: origin.server_errors + origin.failures,
+            slow: origin.calls().saturating_sub(quick),
+            time: origin.time,
+        }
+    }
+
+    fn since(self, then: Self) -> Value {
+        json!({
+            "calls": self.calls.saturating_sub(then.calls),
+            "failed": self.failed.saturating_sub(then.failed),
+            "slow": self.slow.saturating_sub(then.slow),
+            "total_seconds": self.time.saturating_sub(then.time).as_secs_f64(),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_slow_call_stands_alone_after_many_quick_ones_and_then_fades() {
+        let (mut pulse, mut origin, start) = (Pulse::default(), OriginStats::default(), Instant::now());
+        let mut read = |seconds: std::ops::RangeInclusive<u64>, origin: &OriginStats| {
+            let at = |second| start + Duration::from_secs(second);
+            seconds.clone().for_each(|second| pulse.take(origin, at(second)));
+            pulse.report(origin, at(*seconds.end()))
+        };
+        (origin.successes, origin.within, origin.time) = (100, vec![(SLOW, 100)], Duration::from_secs(1));
+        origin.under_way = 1;
+        assert_eq!(read(0..=2, &origin)["unanswered"], json!({ "calls": 1, "max_seconds": 2.0 }));
+
+        (origin.server_errors, origin.under_way, origin.time) = (1, 0, Duration::from_secs(4));
+        let slow_call = json!({ "calls": 1, "failed": 1, "slow": 1, "total_seconds": 3.0 });
+        let soon = read(3..=5, &origin);
+        assert_eq!([&soon["latest"], &soon["10"]["calls"]], [&slow_call, &json!(101)]);
+        assert_eq!(soon["unanswered"], json!({ "calls": 0, "max_seconds": 0.0 }));
+
+        let later = read(6..=62, &origin);
+        assert_eq!(
+            [&later["latest"], &later["60"], &later["10"]["calls"]],
+            [&slow_call, &slow_call, &json!(0)]
+        );
+        let gone = read(63..=63, &origin);
+        assert_eq!([&gone["latest"]["calls"], &gone["60"]["calls"]], [0, 0]);
+        assert_eq!(pulse.readings.len(), 1);
+    }
+}
