@@ -1,71 +1,26 @@
 // The status page in headless Chromium, served by a real gateway. scripts/check-page runs this.
 
 import assert from "node:assert/strict";
-import { spawn } from "node:child_process";
-import { once } from "node:events";
-import { createServer } from "node:http";
-import { createInterface } from "node:readline";
-import { after, test } from "node:test";
-import { chromium } from "playwright-core";
+import { test } from "node:test";
+import { repeat, shop, shows, start, startNode, startRedis } from "./rig.js";
 
-/** @import { AddressInfo } from "node:net" */
-/** @import { TestContext } from "node:test" */
+/** @import { RequestListener } from "node:http" */
 /** @import { Page } from "playwright-core" */
 
-const { GATEWAY, CHROMIUM } = process.env;
-assert(GATEWAY && CHROMIUM, "GATEWAY and CHROMIUM must name the two programs");
+const CHECKOUT = "[[route]]\nname = 'checkout'\nprefix = '/checkout'\nbypass = true";
+const ABOUT_3_SECONDS = /^[34](\.\d)? s$/;
 
-const browser = await chromium.launch({ executablePath: CHROMIUM });
-const origin = createServer((_, response) => response.setHeader("content-type", "text/html").end("shop"));
-await once(origin.listen(0, "127.0.0.1"), "listening");
-const originUrl = `http://127.0.0.1:${/** @type {AddressInfo} */ (origin.address()).port}`;
+/** @type {RequestListener} */
+const failingCheckout = (request, response) =>
+  request.url === "/checkout" ? response.writeHead(502).end() : shop(request, response);
 
-after(async () => {
-  origin.close();
-  await browser.close();
-});
+/** @type {RequestListener} */
+const sessionsEverywhere = (request, response) => shop(request, response.setHeader("set-cookie", "session=secret"));
 
-/**
- * Starts a gateway and opens its status page. The test fails if a script throws or the page loads an outside asset.
- * @param {TestContext} context
- * @param {string[]} flags
- */
-async function start(context, ...flags) {
-  const ports = ["--upstream", originUrl, "--listen=127.0.0.1:0", "--admin=127.0.0.1:0"];
-  const gateway = spawn(String(GATEWAY), [...ports, "--log-format=json", "--ttl=1h", ...flags], { env: {} });
-  const page = await browser.newPage();
-  /** @type {string[]} */
-  const faults = [];
-  context.after(async () => {
-    await page.close();
-    gateway.kill("SIGKILL");
-    assert.deepEqual(faults, []);
-  });
-
-  /** @type {{ address: string, admin: string }} */
-  const { address, admin } = await new Promise((resolve, reject) => {
-    gateway.on("error", reject).on("exit", () => reject(new Error("the gateway exited")));
-    createInterface(gateway.stderr).on("line", (line) => line.includes('"listening"') && resolve(JSON.parse(line)));
-  });
-  page.on("pageerror", (error) => faults.push(error.message));
-  page.on("console", (message) => message.text().includes("Content Security Policy") && faults.push(message.text()));
-  page.on("request", (request) => {
-    if (![admin, new URL(originUrl).host].includes(new URL(request.url()).host)) faults.push(request.url());
-  });
-  await page.goto(`http://${admin}/`);
-
-  /** Whether a request to the public port is a hit. @type {(path: string, method?: string) => Promise<boolean>} */
-  const visit = async (path, method = "GET") => {
-    const response = await fetch(`http://${address}${path}`, { method });
-    await response.text();
-    return /\bhit\b/.test(response.headers.get("cache-status") ?? "");
-  };
-  return { page, gateway, admin, visit };
-}
-
-/** @type {(page: Page, selector: string, hasText: RegExp) => Promise<void>} */
-function shows(page, selector, hasText) {
-  return page.locator(selector, { hasText }).waitFor();
+/** @type {(page: Page, url: string) => Promise<void>} */
+async function lookUp(page, url) {
+  await page.getByLabel("Look up a URL").fill(url);
+  await page.keyboard.press("Enter");
 }
 
 /** @type {(page: Page, kind: string, target?: string) => Promise<void>} */
@@ -78,14 +33,16 @@ async function purge(page, kind, target) {
 test("the figures and the chart follow the traffic", async (context) => {
   const { page, visit } = await start(context);
   await shows(page, "#state", /^In memory$/);
+  await shows(page, "#origin-state", /^Origin idle$/);
   await shows(page, "#hit-ratio", /^–$/);
-  for (let count = 0; count < 9; count++) await visit("/shops/1");
-  await visit("/orders", "POST");
+  await repeat(9, () => visit("/shops/1"));
+  await visit("/orders", { method: "POST" });
 
   await shows(page, "#requests", /^10$/);
   await shows(page, "#origin-calls", /^2$/);
   await shows(page, "#hit-ratio", /^80%$/);
-  await shows(page, "#reasons tr", /^method110%$/);
+  await shows(page, "#reasons tr", /^method10$/);
+  await shows(page, "#routes tr", /^defaultmethod1080%20/);
   const [requests = 0, calls = 0] = await page.locator("#traffic-chart polyline").evaluateAll((lines) => {
     const heights = (/** @type {Element} */ line) => [...(line.getAttribute("points") ?? "").matchAll(/,(\S+)/g)];
     return lines.map((line) => Math.min(...heights(line).map(([, y]) => Number(y))));
@@ -120,7 +77,7 @@ test("purging everything asks first", async (context) => {
 });
 
 test("a token unlocks the figures and the form", async (context) => {
-  const { page } = await start(context, "--admin-token=secret");
+  const { page } = await start(context, { flags: ["--admin-token=secret"] });
   await page.getByLabel("Admin token").fill("sécret");
   await page.keyboard.press("Enter");
   await shows(page, "#sign-in-result", /wrong/);
@@ -132,16 +89,141 @@ test("a token unlocks the figures and the form", async (context) => {
   await shows(page, "#purge-result", /^Purged: tag shops$/);
 });
 
+test("signed-in requests that fail show among many hits", async (context) => {
+  const { page, visit } = await start(context, {
+    origin: (request, response) => (request.headers.cookie ? response.writeHead(500).end() : shop(request, response)),
+  });
+  await repeat(200, () => visit("/"));
+  await shows(page, "#origin-state.good", /^Origin healthy$/);
+  await repeat(5, (user) => visit("/account", { headers: { cookie: `session=${user}` } }));
+  await shows(page, "#origin-state.bad", /^Origin failing$/);
+  await shows(page, "#origin-errors.bad", /^5$/);
+  await shows(page, "#recent tr", /^5xx555$/);
+});
+
+test("a bypassed route that gets 502s is named, also on a page opened later", async (context) => {
+  const { page, visit } = await start(context, { config: CHECKOUT, origin: failingCheckout });
+  await repeat(500, (shop) => visit(`/shops/${shop}`));
+  await repeat(20, () => visit("/checkout"));
+  await page.reload();
+  await shows(page, "#origin-state.bad", /^Origin failing$/);
+  await shows(page, "#notices .bad", /^Origin failing on route checkout20 of 20 calls failed/);
+  await shows(page, "#routes tr", /^checkoutpredicate200%2020/);
+});
+
+test("a 3 s origin reads as 3 s, whatever came before", async (context) => {
+  const { page, visit } = await start(context, {
+    origin: (request, response) => setTimeout(shop, request.url === "/slow" ? 3000 : 0, request, response),
+  });
+  await repeat(100, (shop) => visit(`/shops/${shop}`));
+  await shows(page, "#origin-latency", /ms$/);
+  await visit("/slow");
+  await page.reload();
+  await shows(page, "#origin-latency.warn", ABOUT_3_SECONDS);
+  await shows(page, "#origin-state.warn", /^Origin slow$/);
+});
+
+test("an origin that hangs shows before any call has ended", async (context) => {
+  const { page, visit } = await start(context, { config: CHECKOUT, origin: () => {} });
+  await assert.rejects(visit("/checkout", { signal: AbortSignal.timeout(200) }));
+  visit("/shops/1").catch(() => {});
+  await shows(page, "#notices .warn", /^Origin slow on route defaultNo answer for over \d s, with 1 call waiting$/);
+  await shows(page, "#origin-latency", /^> \d s$/);
+  assert.equal(await page.locator("#notices li").count(), 1, "a call whose client has left is not waiting");
+});
+
+test("the fleet has the sums and another node's trouble, until that node dies", async (context) => {
+  const { flags } = await startRedis(context);
+  const other = await startNode(context, { flags, config: CHECKOUT, origin: failingCheckout });
+  const { page, visit } = await start(context, { flags });
+  await repeat(3, () => visit("/"));
+  await repeat(4, () => other.visit("/checkout"));
+  await shows(page, "#requests", /^3$/);
+  await shows(page, "#origin-state", /^Origin healthy$/);
+
+  await page.getByRole("link", { name: "Fleet" }).click();
+  await shows(page, "#requests", /^7$/);
+  await shows(page, "#node-sums", /^Sum of 2 nodes728.6%54/);
+  await shows(page, "#nodes tr", /this node.*\d\.\d+\.\d+healthyhealthy3/);
+  await shows(page, "#notices", new RegExp(`route checkout.*\\(on .*:${other.address.split(":")[1]}\\)`));
+  await shows(page, "#paths tr", /^\/checkoutroute checkout4/);
+
+  other.gateway.kill("SIGKILL");
+  await shows(page, "#node-sums", /^Sum of 1 node3/);
+  await shows(page, "#requests-note", /^0 a second now$/);
+  const [zero = 0, lowest = 0] = await page
+    .locator("#traffic-chart")
+    .evaluate((svg) =>
+      [svg.querySelector("line"), svg.querySelector("polyline")]
+        .map((line) => line?.getBBox())
+        .map((box) => box && box.y + box.height),
+    );
+  assert(lowest < zero + 1, "a sum that fell drew a negative rate");
+  await page.getByRole("link", { name: "This node" }).click();
+  await page.locator("#node-card").waitFor({ state: "hidden" });
+});
+
 test("a Redis that is down and a gateway that is gone are both shown", async (context) => {
-  const { page, gateway } = await start(context, `--redis=${originUrl.replace("http", "redis")}`);
+  const { redis, flags } = await startRedis(context);
+  const { page, gateway } = await start(context, { flags });
+  await shows(page, "#state.good", /^Redis healthy$/);
+  await page.getByRole("link", { name: "Fleet" }).click();
+  redis.kill("SIGKILL");
   await shows(page, "#state.bad", /^Redis down$/);
-  await shows(page, "#problem", /\w/);
+  await shows(page, "#notices .bad", /^Redis down\w/);
+  await shows(page, "#notices .warn", /^Other nodes unknown/);
   gateway.kill();
   await shows(page, "#state.bad", /^No answer$/);
+  assert(await page.locator("#origin-state").isHidden());
+});
+
+test("a costly path has its reason and its cure, and stays text", async (context) => {
+  const { page, visit } = await start(context, { origin: sessionsEverywhere });
+  const path = "/'{a}&amp/%3Cb%3E";
+  await repeat(3, () => visit(`${path}?key=secret`));
+  await repeat(9, (shop) => visit(`/shops/${shop}`));
+  await shows(page, "#path-count", /^10$/);
+  await shows(page, "#paths tr:first-child", /3set-cookiecookie:session.*strip-response-header/);
+  assert.equal(await page.locator("#paths td").first().textContent(), path);
+  assert.doesNotMatch(await page.locator("main").innerHTML(), /secret/);
+  assert.equal(await page.locator("#paths tr").count(), 8);
+  await page.getByLabel("Show all").check();
+  assert.equal(await page.locator("#paths tr").count(), 10);
+});
+
+test("a route's name stays text, and a selection outlasts a poll", async (context) => {
+  const { page, visit } = await start(context, { config: CHECKOUT.replace("'checkout'", "'<b>pay</b>'") });
+  await page.locator("#routes span", { hasText: "<b>pay</b>" }).selectText();
+  await visit("/checkout");
+  await shows(page, "#paths small", /^route <b>pay<\/b>$/);
+  assert.equal(await page.evaluate(() => String(getSelection())), "<b>pay</b>");
+});
+
+test("the box looks up a URL, and never fills", async (context) => {
+  const { page, address, visit } = await start(context, {
+    config: CHECKOUT,
+    origin: (request, response) => (request.url === "/blog" ? sessionsEverywhere : shop)(request, response),
+  });
+  const target = "/shops/1?a=1&b=%2B+";
+  await lookUp(page, `http://${address}${target}`);
+  await shows(page, "#lookup-result", /^Absent/);
+  assert(!(await visit(target)));
+  await lookUp(page, ` http://${address}${target} `);
+  await shows(page, "#lookup-result.good", /^Fresh/);
+  await shows(page, "#entry", /^RoutedefaultStatus200Age\d+ sLifetime\d\d minSize4 bytesVariants1$/);
+
+  await visit("/blog");
+  await shows(page, "#paths", /\/blog/);
+  await lookUp(page, `http://${address}/blog`);
+  await shows(page, "#entry", /^RoutedefaultReasonset-cookie, cookie:sessionCureStart sessions/);
+  await lookUp(page, `http://${address}/checkout`);
+  await shows(page, "#lookup-result", /^Bypassed/);
+  await lookUp(page, "<b>shops</b>");
+  await shows(page, "#lookup-result.bad", /<b>shops<\/b>.* is not one URL/);
 });
 
 test("a page on another site cannot purge", async (context) => {
-  const { page, admin, visit } = await start(context);
+  const { page, admin, originUrl, visit } = await start(context);
   await visit("/shops/1");
   await page.goto(originUrl);
   const answered = page.waitForResponse(/purge/);
@@ -153,10 +235,18 @@ test("a page on another site cannot purge", async (context) => {
   assert(await visit("/shops/1"));
 });
 
-test("the page fits a phone", async (context) => {
-  const { page } = await start(context);
-  await page.setViewportSize({ width: 360, height: 740 });
-  await page.reload();
-  await shows(page, "#requests", /^0$/);
-  assert.equal(await page.evaluate(() => document.documentElement.scrollWidth), 360);
+test("the page fits a phone, a tablet and a desk, with long names", async (context) => {
+  const { flags } = await startRedis(context);
+  const config = CHECKOUT.replace("'checkout'", `'${"w".repeat(60)}'`);
+  const { page, visit } = await start(context, { flags, config, origin: failingCheckout });
+  await visit("/checkout");
+  await visit(`/${"w".repeat(300)}`);
+  await page.getByRole("link", { name: "Fleet" }).click();
+  await shows(page, "#node-sums", /^Sum of 1 node2/);
+  for (const width of [320, 360, 640, 960, 1400]) {
+    await page.setViewportSize({ width, height: 740 });
+    await page.waitForFunction(() =>
+      [...document.querySelectorAll("html, .card, .tiles > div")].every((box) => box.scrollWidth <= box.clientWidth),
+    );
+  }
 });

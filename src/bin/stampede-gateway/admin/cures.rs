@@ -39,6 +39,7 @@ pub fn of(path: &CostlyPath) -> Option<&'static str> {
         "predicate" => {
             "Its route has bypass, a bypass-cookie chose it, or its path could be read as another route's."
         }
+        "method" => "There is none: only GET and HEAD are cached.",
         "partial" => "Warm it, since a HEAD with credentials fills nothing.",
         "origin-failed" | "timeout" => {
             "The app fails. Set stale-if-error to serve the last good page meanwhile."

@@ -1,0 +1,50 @@
+// Calls the admin port.
+
+/** @import { Fleet } from "./types.js" */
+
+const REQUEST_TIMEOUT_MS = 10_000;
+
+/** Kept for this tab only. */
+let token = sessionStorage.getItem("token") ?? "";
+
+/** The port wants a token, or another one. */
+export class Locked extends Error {
+  /** @param {boolean} hadToken */
+  constructor(hadToken) {
+    super(hadToken ? "That token is wrong." : "");
+  }
+}
+
+/** @type {(typed: string) => void} */
+export function setToken(typed) {
+  // fetch throws on a header that is not ASCII. No token has such a character, so it is simply wrong.
+  token = typed.trim().replace(/[^!-~]/g, "?");
+  sessionStorage.setItem("token", token);
+}
+
+/**
+ * @template T
+ * @param {string} route
+ * @param {object} [order] Makes it a POST.
+ * @returns {Promise<T>}
+ */
+export async function call(route, order) {
+  const sent = token;
+  const response = await fetch(route, {
+    method: order ? "POST" : "GET",
+    body: order && JSON.stringify(order),
+    headers: sent ? { authorization: `Bearer ${sent}` } : {},
+    signal: AbortSignal.timeout(REQUEST_TIMEOUT_MS),
+  });
+  if (response.status === 401) throw new Locked(sent !== "");
+  if (response.ok) return response.json();
+  // A proxy's refusal is not JSON.
+  const refusal = await response.json().catch(() => null);
+  throw new Error(refusal?.error ?? `status ${response.status}`);
+}
+
+/** It asks nothing of Redis. @type {() => Promise<Fleet>} */
+export async function readNode() {
+  const [stats, { paths }] = await Promise.all([call("stats"), call("top")]);
+  return { nodes: [{ ...stats, is_self: true }], total: stats, paths, problem: null };
+}

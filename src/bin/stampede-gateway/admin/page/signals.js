@@ -1,0 +1,68 @@
+// The two badges, and the notices that explain them.
+
+import { fillList, show, write } from "./dom.js";
+import { brief, counted } from "./format.js";
+import { byUrgency, judgeOrigin, judgeRedis, originTroubles } from "./health.js";
+
+/** @import { Point } from "./trend.js" */
+/** @import { Fleet, Member, Verdict } from "./types.js" */
+
+const MOST_NOTICES = 5;
+
+/** @type {(id: string, verdicts: Verdict[], name: string) => void} */
+function drawBadge(id, verdicts, name) {
+  const [{ tone, label } = { tone: "quiet", label: "unknown" }] = verdicts.sort(byUrgency);
+  write(id, label === "unused" ? "In memory" : `${name} ${label}`, `badge ${tone}`);
+}
+
+/** @type {(node: Member) => Verdict[]} */
+function noticesOf(node) {
+  const redis = judgeRedis(node);
+  const notices = originTroubles(node).map(({ tone, label, route, detail }) => {
+    return { tone, label: `Origin ${label} on route ${route}`, detail };
+  });
+  return redis.detail === undefined ? notices : [{ ...redis, label: `Redis ${redis.label}` }, ...notices];
+}
+
+/** A trouble that several nodes have is told once, in the first one's figures. @type {(nodes: Member[]) => Verdict[]} */
+function gatherNotices(nodes) {
+  const all = nodes.flatMap((node) => noticesOf(node).map((notice) => ({ ...notice, node: node.node })));
+  return [...new Set(all.map(({ label }) => label))].flatMap((label) => {
+    const [first, ...rest] = all.filter((notice) => notice.label === label);
+    if (!first || nodes.length === 1) return first ?? [];
+    const others = rest.length ? `, and likewise on ${counted(rest.length, "other node")}` : "";
+    return { ...first, detail: `${first.detail} (on ${first.node}${others})` };
+  });
+}
+
+/** @type {(notices: Verdict[]) => void} */
+function drawNotices(notices) {
+  const items = notices.slice(0, MOST_NOTICES).map(({ tone, label, detail }) => ({ tone, text: label, note: detail }));
+  const more = notices.length - items.length;
+  fillList("notices", more ? [...items, { tone: "quiet", text: `And ${more} more` }] : items);
+}
+
+/** @type {(fleet: Fleet, now: Point | undefined) => void} */
+export function drawSignals({ nodes, problem }, now) {
+  drawBadge("origin-state", nodes.map(judgeOrigin), "Origin");
+  drawBadge("state", nodes.map(judgeRedis), "Redis");
+  show("origin-state", true);
+  const notices = gatherNotices(nodes);
+  if (problem) {
+    const isExplained = nodes.some((node) => node.redis.problem);
+    const detail = `These figures are this node's alone${isExplained ? "" : ` (${problem})`}`;
+    notices.push({ tone: "warn", label: "Other nodes unknown", detail });
+  }
+  if (now?.refused) {
+    const detail = `${brief(now.refused)} a second get the cache's own 503 or 504`;
+    notices.push({ tone: "bad", label: "Requests refused", detail });
+  }
+  drawNotices(notices.sort(byUrgency));
+}
+
+/** For when there are no figures to judge. @type {(verdict: Verdict) => void} */
+export function drawOutage(verdict) {
+  write("state", verdict.label, `badge ${verdict.tone}`);
+  show("origin-state", false);
+  drawNotices(verdict.detail ? [verdict] : []);
+}

@@ -1,0 +1,138 @@
+// The tables: the origin's last minutes, nodes, routes, the costliest paths, outcomes and reasons.
+
+import { element, fillTable, show, write } from "./dom.js";
+import { byteSize, counted, duration, meanTime, NONE, share, whole } from "./format.js";
+import { errorTone, failedCalls, judgeOrigin, judgeRedis } from "./health.js";
+import { latestLatency } from "./tiles.js";
+
+/** @import { Cell, Counts, Figures, Fleet, Member, Origin, Traffic, Verdict } from "./types.js" */
+
+const FIRST_PATHS = 8;
+const MOST_REASONS = 8;
+
+/** @type {(failed: number, calls: number) => Cell} */
+function errorCell(failed, calls) {
+  return { text: whole(failed), tone: errorTone(failed, calls) };
+}
+
+/** @type {(traffic: Traffic) => Cell[]} */
+function trafficCells({ requests, hits, stale, origin_calls }) {
+  return [whole(requests), share(hits + stale, requests), whole(origin_calls)];
+}
+
+/** @type {(counts: Counts) => [string, number][]} */
+function commonestFirst(counts) {
+  return Object.entries(counts).sort((one, other) => other[1] - one[1]);
+}
+
+/** @type {(total: Figures) => void} */
+function drawRecent({ recent }) {
+  /** @type {[string, (origin: Origin) => Cell][]} */
+  const rows = [
+    ["Calls", (origin) => whole(origin.calls)],
+    ["4xx", (origin) => whole(origin.codes["4xx"])],
+    ["5xx", (origin) => errorCell(origin.codes["5xx"], origin.calls)],
+    ["No answer", (origin) => errorCell(origin.codes.error, origin.calls)],
+    ["Over 1 s", (origin) => whole(Math.max(0, origin.calls - origin.within_millis[1000]))],
+    ["Mean time", meanTime],
+  ];
+  fillTable(
+    "recent",
+    rows.map(([name, cell]) => [name, ...[recent[10], recent[60], recent[300]].map(cell)]),
+  );
+}
+
+/** @type {(fleet: Fleet) => void} */
+function drawNodes({ nodes, total }) {
+  /** @type {(verdict: Verdict) => Cell} */
+  const state = ({ label, tone }) => ({ text: label, tone });
+  /** @type {(figures: Figures, members: Member[]) => Cell[]} */
+  const numbers = (figures, members) => [
+    ...trafficCells(figures),
+    errorCell(failedCalls(figures.recent[60]), figures.recent[60].calls),
+    latestLatency(members.flatMap((node) => Object.values(node.routes).map((route) => route.pulse))),
+  ];
+  /** @type {(node: Member) => Cell[]} */
+  const row = (node) => [
+    { text: node.node, note: `${node.is_self ? "this node, " : ""}up ${duration(Math.floor(node.uptime_seconds))}` },
+    node.version,
+    state(judgeOrigin(node)),
+    state(judgeRedis(node)),
+    ...numbers(node, [node]),
+  ];
+  fillTable("nodes", nodes.map(row));
+  fillTable("node-sums", [[`Sum of ${counted(nodes.length, "node")}`, "", "", "", ...numbers(total, nodes)]]);
+}
+
+/** @type {(fleet: Fleet) => void} */
+function drawRoutes({ nodes, total }) {
+  const rows = Object.entries(total.routes).map(([name, route]) => {
+    const reasons = [...commonestFirst(route.bypasses_by_reason), ...commonestFirst(route.not_stored_by_reason)];
+    return [
+      name,
+      reasons.sort((one, other) => other[1] - one[1])[0]?.[0] ?? NONE,
+      ...trafficCells(route),
+      errorCell(route.pulse[60].failed, route.pulse[60].calls),
+      latestLatency(nodes.flatMap((node) => node.routes[name]?.pulse ?? [])),
+    ];
+  });
+  fillTable("routes", rows);
+}
+
+/** @type {(fleet: Fleet) => void} */
+function drawPaths({ paths }) {
+  const listed = element("all-paths", HTMLInputElement).checked ? paths : paths.slice(0, FIRST_PATHS);
+  const rows = listed.map(({ path, route, origin_calls, reason, culprits, cure }) => [
+    { text: path, note: route === "default" ? "" : `route ${route}` },
+    whole(origin_calls),
+    { text: reason, note: culprits.join(", ") },
+    cure ?? "",
+  ]);
+  fillTable("paths", rows);
+  show("path-table", paths.length > 0);
+  show("no-paths", paths.length === 0);
+  show("more-paths", paths.length > FIRST_PATHS);
+  write("path-count", whole(paths.length));
+}
+
+/** @type {(total: Figures) => void} */
+function drawOutcomes(total) {
+  /** @type {[string, number][]} */
+  const outcomes = [
+    ["Hit in the near cache", total.near_hits],
+    ["Hit in the store", total.store_hits],
+    ["Stale entry", total.stale],
+    ["Waited for another's fill", total.collapsed],
+    ["Led a fill", total.misses],
+    ["Bypassed", total.bypasses],
+    ["Not warmed (404)", total.absent],
+    ["Refused (503 or 504)", total.refused],
+  ];
+  fillTable(
+    "outcomes",
+    outcomes.map(([name, count]) => [name, whole(count), share(count, total.requests)]),
+  );
+}
+
+/** A response that a bypass brought back can count in both columns, so they are not added. @type {(total: Figures) => void} */
+function drawReasons({ bypasses_by_reason: bypassed, not_stored_by_reason: unstored }) {
+  const weight = (/** @type {string} */ reason) => Math.max(bypassed[reason] ?? 0, unstored[reason] ?? 0);
+  const reasons = Object.keys({ ...bypassed, ...unstored }).sort((one, other) => weight(other) - weight(one));
+  const row = (/** @type {string} */ reason) => [reason, whole(bypassed[reason] ?? 0), whole(unstored[reason] ?? 0)];
+  fillTable("reasons", reasons.slice(0, MOST_REASONS).map(row));
+  show("reason-table", reasons.length > 0);
+  show("no-reasons", reasons.length === 0);
+}
+
+/** @type {(fleet: Fleet) => void} */
+export function drawTables(fleet) {
+  const { total } = fleet;
+  drawRecent(total);
+  drawNodes(fleet);
+  drawRoutes(fleet);
+  drawPaths(fleet);
+  drawOutcomes(total);
+  drawReasons(total);
+  const purges = `${counted(total.purges, "purge")} so far, ${whole(total.purges_pending)} yet to reach Redis.`;
+  write("store", `${purges} The near cache holds ${byteSize(total.near_bytes)}.`);
+}

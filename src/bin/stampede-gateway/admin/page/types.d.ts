@@ -1,0 +1,95 @@
+// What the admin port gives, as far as the page reads it.
+
+export type Counts = Record<string, number>;
+
+export interface Timing {
+  calls: number;
+  total_seconds: number;
+}
+
+export interface Origin extends Timing {
+  codes: Record<"2xx" | "3xx" | "4xx" | "5xx" | "error", number>;
+  within_millis: Record<"1000", number>;
+}
+
+export interface Tally extends Timing {
+  failed: number;
+  slow: number;
+}
+
+export interface Pulse extends Record<"10" | "60" | "latest", Tally> {
+  unanswered: { calls: number; max_seconds: number };
+}
+
+export interface Traffic
+  extends Record<"requests" | "hits" | "stale" | "misses" | "collapsed" | "bypasses" | "absent" | "refused", number> {
+  origin_calls: number;
+  bypasses_by_reason: Counts;
+  not_stored_by_reason: Counts;
+  origin: Origin;
+}
+
+export interface Route extends Traffic {
+  pulse: Pulse;
+}
+
+/** One node's figures, or the sums of a fleet's. */
+export interface Figures
+  extends Traffic,
+    Record<"near_hits" | "store_hits" | "purges" | "purges_pending" | "waiting" | "near_bytes", number> {
+  wait_time: { count: number; total_seconds: number };
+  recent: Record<"10" | "60" | "300", Origin>;
+  routes: Record<string, Route>;
+}
+
+export interface Member extends Figures {
+  node: string;
+  id: string;
+  version: string;
+  uptime_seconds: number;
+  is_self: boolean;
+  redis: { state: string; problem: string | null };
+}
+
+export interface CostlyPath {
+  path: string;
+  route: string;
+  origin_calls: number;
+  reason: string;
+  culprits: string[];
+  cure: string | null;
+}
+
+/** One node counts as a fleet of one. */
+export interface Fleet {
+  nodes: Member[];
+  total: Figures;
+  paths: CostlyPath[];
+  problem: string | null;
+}
+
+export interface Entry {
+  state: "fresh" | "stale" | "purged" | "absent";
+  route: string;
+  bypassed: boolean;
+  purged: boolean;
+  warmed: boolean;
+  status: number | null;
+  age: number | null;
+  lifetime: number | null;
+  size: number | null;
+  variants: number;
+  vary: string[];
+}
+
+export type Tone = "quiet" | "good" | "warn" | "bad";
+
+export interface Verdict {
+  tone: Tone;
+  label: string;
+  /** A sentence on what is wrong. */
+  detail?: string;
+}
+
+/** A note goes on a line of its own, under the text. */
+export type Cell = string | { text: string; tone?: Tone; note?: string };
