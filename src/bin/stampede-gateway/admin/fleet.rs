@@ -27,6 +27,9 @@ const PATHS_IN_REPORT: usize = 20;
 
 pub const MOST_PATHS: usize = 100;
 
+/// Or why they cannot be read.
+type Reports = Result<Vec<Value>, String>;
+
 pub struct Reporter {
     cache: Cache,
     name: String,
@@ -38,7 +41,7 @@ pub struct Reporter {
     /// By the route's name.
     pulses: Mutex<BTreeMap<String, Pulse>>,
     /// Several pages that are open share one reading.
-    others: tokio::sync::Mutex<Option<(Instant, Result<Vec<Value>, String>)>>,
+    others: tokio::sync::Mutex<Option<(Instant, Reports)>>,
 }
 
 impl Reporter {
@@ -129,7 +132,7 @@ impl Reporter {
         json!({ "nodes": nodes, "total": total, "paths": paths, "problem": others.err() })
     }
 
-    async fn others(&self) -> Result<Vec<Value>, String> {
+    async fn others(&self) -> Reports {
         let mut last = self.others.lock().await;
         if let Some((_, others)) = last.as_ref().filter(|(at, _)| at.elapsed() < TICK / 4) {
             return others.clone();

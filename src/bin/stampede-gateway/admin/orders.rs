@@ -51,7 +51,8 @@ impl PurgeOrder {
         if self.all == Some(false) {
             return Err("\"all\" can only be true".into());
         }
-        let kinds: [(_, _, &dyn Fn(&str) -> Purge); 5] = [
+        type ToPurge<'a> = &'a dyn Fn(&str) -> Purge;
+        let kinds: [(_, _, ToPurge<'_>); 5] = [
             (&self.path, &self.paths, &|path| Purge::path(path)),
             (&self.prefix, &self.prefixes, &|prefix| Purge::prefix(prefix)),
             (&self.tag, &self.tags, &|tag| Purge::tag(tag)),
