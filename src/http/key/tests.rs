@@ -94,6 +94,11 @@ fn the_host_and_scheme_in_forwarded_count_and_the_client_does_not() {
     let lines =
         ["for=a", "host=a", "host=b", "proto=a", "for=a, host=a", "host=a, for=a", "for=\"a;host=a\""];
     assert_eq!(HashSet::from(lines.map(|line| with(&rules, line))).len(), lines.len());
+    assert_ne!(
+        with(&rules, "\"a;host=b\""),
+        key(&rules, "/", &[]),
+        "a quote before the first = hides a host"
+    );
 
     let rules = KeyRules { ignore_host: true, ..rules };
     assert_eq!(with(&rules, "host=a"), key(&rules, "/", &[]));

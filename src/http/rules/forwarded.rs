@@ -27,7 +27,7 @@ fn claim(parameter: &[u8]) -> Option<Claim<'_>> {
     let (name, value) = syntax::cut(parameter, b'=');
     let value = syntax::unquoted(value.unwrap_or_default().trim_ascii());
     match name.trim_ascii() {
-        _ if value.iter().any(|byte| b",;=".contains(byte)) => Some(Claim::Ambiguous(parameter)),
+        _ if name.iter().chain(value).any(|byte| b",;=".contains(byte)) => Some(Claim::Ambiguous(parameter)),
         name if name.eq_ignore_ascii_case(b"host") => Some(Claim::Host(value)),
         name if name.eq_ignore_ascii_case(b"proto") => Some(Claim::Proto(value)),
         _ => None,

@@ -85,13 +85,12 @@ impl fmt::Display for Pattern {
 }
 
 pub fn host(text: &str) -> Result<String, String> {
-    let host = url::Host::parse(text.trim()).ok().map(|host| host.to_string());
-    let is_plain =
-        |host: &String| host.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-_[]:".contains(&byte));
-    let host = host
-        .filter(is_plain)
-        .ok_or_else(|| format!("{text:?} is not one host such as shop.test, with no port or wildcard"))?;
-    Ok(host.trim_end_matches('.').into())
+    let host = url::Host::parse(text.trim()).ok().map(|host| host.to_string().trim_end_matches('.').into());
+    let is_plain = |host: &String| {
+        !host.is_empty() && host.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-_[]:".contains(&byte))
+    };
+    host.filter(is_plain)
+        .ok_or_else(|| format!("{text:?} is not one host such as shop.test, with no port or wildcard"))
 }
 
 pub fn extension(text: &str) -> Result<String, String> {
@@ -147,4 +146,15 @@ pub fn lowercase(mut text: Cow<'_, str>) -> Cow<'_, str> {
         text.to_mut().make_ascii_lowercase();
     }
     text
+}
+
+#[cfg(test)]
+mod tests {
+    use super::host;
+
+    #[test]
+    fn a_host_may_end_in_a_dot_but_is_more_than_dots() {
+        assert_eq!(host("Shop.test."), Ok("shop.test".into()));
+        assert!(host(".").is_err() && host("..").is_err());
+    }
 }
