@@ -82,6 +82,11 @@ impl Attendance {
         written
     }
 
+    /// No push comes for a follower that the list lacks, so that one soon reports again.
+    pub(super) fn next_report(&self, lease: Duration) -> Instant {
+        Instant::now() + if self.is_missing { RETRY_PAUSE.min(lease / 3) } else { lease / 3 }
+    }
+
     /// While the store was slow or away, the writer could not be heard.
     pub(super) fn excuse_writer(&mut self, delay: Duration) {
         if delay >= RETRY_PAUSE {

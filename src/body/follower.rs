@@ -60,7 +60,7 @@ pub(super) async fn follow(transit: Arc<Transit>) {
         let needed = needed.unwrap_or(0);
         if Instant::now() >= next_report || needed >= reported + REPORT_EVERY {
             written = attendance.report(&transit, needed).await.unwrap_or(written);
-            (next_report, reported) = (Instant::now() + bodies.lease / 3, needed);
+            (next_report, reported) = (attendance.next_report(bodies.lease), needed);
         }
     };
     let is_whole = matches!(end, End::Whole { .. }) && transit.spool.lock().has_declared_length();

@@ -1,33 +1,39 @@
 //! Fields that describe one connection, so that no proxy forwards them and no cache stores them
 //! (RFC 9110 7.6.1, RFC 9111 3.1).
 
-use http::header::{
-    CONNECTION, HeaderMap, HeaderName, PROXY_AUTHENTICATE, PROXY_AUTHORIZATION, TE, TRANSFER_ENCODING,
-    UPGRADE,
-};
+use http::header::{CONNECTION, HeaderMap, HeaderName};
+use smallvec::SmallVec;
 
 use super::lists;
 
 /// These are hop-by-hop whether or not `Connection` names them.
-pub(crate) static ALWAYS: [HeaderName; 10] = [
-    CONNECTION,
-    PROXY_AUTHENTICATE,
-    PROXY_AUTHORIZATION,
-    TE,
-    TRANSFER_ENCODING,
-    UPGRADE,
-    HeaderName::from_static("http2-settings"),
-    HeaderName::from_static("keep-alive"),
-    HeaderName::from_static("proxy-authentication-info"),
-    HeaderName::from_static("proxy-connection"),
-];
+pub(crate) fn is_always(name: &HeaderName) -> bool {
+    matches!(
+        name.as_str(),
+        "connection"
+            | "http2-settings"
+            | "keep-alive"
+            | "proxy-authenticate"
+            | "proxy-authentication-info"
+            | "proxy-authorization"
+            | "proxy-connection"
+            | "te"
+            | "transfer-encoding"
+            | "upgrade"
+    )
+}
 
-pub(crate) fn named_in_connection(headers: &HeaderMap) -> Vec<HeaderName> {
-    lists::tokens(headers, CONNECTION).filter_map(|name| HeaderName::from_bytes(name).ok()).collect()
+pub(crate) fn named_in_connection(headers: &HeaderMap) -> SmallVec<[HeaderName; 4]> {
+    let tokens = lists::tokens(headers, CONNECTION);
+    // Nearly every message says just this, which `is_always` covers.
+    let others = tokens.filter(|token| !token.eq_ignore_ascii_case(b"keep-alive"));
+    others.filter_map(|name| HeaderName::from_bytes(name).ok()).collect()
 }
 
 pub(crate) fn strip(headers: &mut HeaderMap) {
-    for name in named_in_connection(headers).iter().chain(&ALWAYS) {
+    let mut names = named_in_connection(headers);
+    names.extend(headers.keys().filter(|name| is_always(name)).cloned());
+    for name in names {
         headers.remove(name);
     }
 }

@@ -3,9 +3,11 @@
 use std::future::pending;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use tokio::time::{Instant, sleep_until};
 use uuid::Uuid;
 
+use super::fill::outcome::FlightLeader;
 use super::limits::{GroupMember, Held, QueuePlace};
 use super::node::Node;
 use super::source::Source;
@@ -74,6 +76,8 @@ pub(crate) struct Caller<S: Source> {
     pub(super) outlasted: Option<Uuid>,
     /// Why it went to the origin alone, if it did.
     pub(super) passed: Option<Reason>,
+    /// Its flight, and the record that was found in place of a lease.
+    pub(super) handed_back: Option<(FlightLeader<S::Content>, Bytes)>,
 }
 
 impl<S: Source> Caller<S> {
@@ -98,6 +102,7 @@ impl<S: Source> Caller<S> {
             split: None,
             outlasted: None,
             passed: None,
+            handed_back: None,
         })
     }
 

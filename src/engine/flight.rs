@@ -19,9 +19,16 @@ pub(crate) trait Progress: Default + Send + Sync + 'static {
 /// By name and by the type of the progress.
 type Table = Mutex<HashMap<(Digest, TypeId), Arc<dyn Any + Send + Sync>, foldhash::fast::RandomState>>;
 
+const SHARDS: usize = 64;
+
 /// Holds one flight for each leader that is alive.
-#[derive(Default)]
-pub(crate) struct Flights(Arc<Table>);
+pub(crate) struct Flights([Arc<Table>; SHARDS]);
+
+impl Default for Flights {
+    fn default() -> Self {
+        Self(std::array::from_fn(|_| Arc::default()))
+    }
+}
 
 pub(crate) struct Flight<P> {
     name: Digest,
@@ -40,14 +47,15 @@ impl Flights {
         name: Digest,
         failed: Option<&Flight<P>>,
     ) -> (Arc<Flight<P>>, Option<Leader<P>>) {
-        let (mut table, id) = (self.0.lock(), (name, TypeId::of::<P>()));
+        let shard = &self.0[usize::from(name.0[0]) % SHARDS];
+        let (mut table, id) = (shard.lock(), (name, TypeId::of::<P>()));
         let mut leader = None;
         let mut current = || {
             table.get(&id).and_then(|flight| Arc::clone(flight).downcast().ok()).unwrap_or_else(|| {
                 let (progress, retry, urged) = Default::default();
                 let flight = Arc::new(Flight { name, progress, retry, urged });
                 table.insert(id, Arc::clone(&flight) as _);
-                leader = Some(Leader { table: Arc::clone(&self.0), flight: Some(Arc::clone(&flight)) });
+                leader = Some(Leader { table: Arc::clone(shard), flight: Some(Arc::clone(&flight)) });
                 flight
             })
         };
@@ -62,6 +70,14 @@ impl Flights {
 impl<P> Flight<P> {
     pub(crate) fn watch(&self) -> watch::Receiver<P> {
         self.progress.subscribe()
+    }
+
+    /// Most flights have no waiter to wake. One that comes later reads the progress first.
+    fn update(&self, update: impl FnOnce(&mut P)) {
+        self.progress.send_if_modified(|progress| {
+            update(progress);
+            self.progress.receiver_count() > 0
+        });
     }
 
     /// Tells the leader to stop queueing.
@@ -79,7 +95,7 @@ pub(crate) struct Leader<P: Progress> {
 impl<P: Progress> Leader<P> {
     pub(crate) fn report(&self, update: impl FnOnce(&mut P)) {
         if let Some(flight) = &self.flight {
-            flight.progress.send_modify(update);
+            flight.update(update);
         }
     }
 
@@ -94,11 +110,7 @@ impl<P: Progress> Leader<P> {
     pub(crate) fn end(&mut self, update: impl FnOnce(&mut P)) {
         if let Some(flight) = self.flight.take() {
             self.table.lock().remove(&(flight.name, TypeId::of::<P>()));
-            // Most flights have no waiter to wake. One that comes later reads the progress first.
-            flight.progress.send_if_modified(|progress| {
-                update(progress);
-                flight.progress.receiver_count() > 0
-            });
+            flight.update(update);
         }
     }
 }

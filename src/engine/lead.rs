@@ -18,10 +18,26 @@ use crate::store::Known;
 /// its waiters do. The read runs in the caller's own future, so that a hit from the store spawns no task.
 pub(super) async fn lead<S: Source>(
     mut caller: Box<Caller<S>>,
-    origin: S::Origin,
+    mut origin: S::Origin,
     mut leader: FlightLeader<S::Content>,
 ) -> Handover<S> {
-    let Found { entry: found, record_id } = match look_up(&caller).await {
+    let (is_cold, mut record) = (is_cold(&caller), None);
+    if is_cold && caller.node().cold_keys.are_likely_absent() {
+        let job = Job { caller, origin, leader, known: Known::default(), warmed: false };
+        (caller, origin) = fill::unless_stored(job).await?;
+        let Some((handed_back, stored)) = caller.handed_back.take() else {
+            return Continue((caller, origin));
+        };
+        (leader, record) = (handed_back, Some(stored));
+    }
+    let found = match record {
+        Some(record) => Box::pin(read::weigh(&caller, Ok(Some(record)))).await,
+        None => look_up(&caller).await,
+    };
+    if is_cold {
+        caller.node().cold_keys.note(matches!(found, Ok(Found { entry: None, .. })));
+    }
+    let Found { entry: found, record_id } = match found {
         Ok(found) => found,
         Err(elsewhere) => {
             leader.end_with(elsewhere);
@@ -73,6 +89,18 @@ pub(super) async fn lead<S: Source>(
             Continue((caller, origin))
         }
     }
+}
+
+/// Whether this node knows nothing of the key, so that it will fill unless the store has a record.
+fn is_cold<S: Source>(caller: &Caller<S>) -> bool {
+    let node = caller.node();
+    !(caller.needs.warm || caller.lifetimes().strategy.is_warmed_only() || caller.key.is_varied())
+        && caller.group.is_none()
+        && caller.source.can_wait()
+        && node.log.was_read()
+        && node.hit_for_pass.reason(caller).is_none()
+        && !node.back_offs.is_backing_off(&caller.lease_name())
+        && !node.near.has(&caller.key)
 }
 
 async fn judge<S: Source>(caller: &Caller<S>, found: Option<&Entry<S::Content>>) -> Reuse {

@@ -5,6 +5,7 @@
 mod back_off;
 mod background;
 mod caller;
+mod cold_keys;
 mod collapse;
 pub(crate) mod fill;
 mod fleet;

@@ -13,6 +13,7 @@ use uuid::Uuid;
 
 use super::back_off::BackOffs;
 use super::background::Background;
+use super::cold_keys::ColdKeys;
 use super::flight::Flights;
 use super::hit_for_pass::HitForPass;
 use super::hot_keys::HotKeys;
@@ -53,6 +54,7 @@ pub(crate) struct Node {
     pub(crate) near: Arc<Near>,
     pub(crate) bodies: Arc<Bodies>,
     pub(super) back_offs: BackOffs,
+    pub(super) cold_keys: ColdKeys,
     pub(super) flights: Flights,
     pub(super) hit_for_pass: HitForPass,
     pub(super) hot_keys: HotKeys,
@@ -88,6 +90,7 @@ impl Node {
             near,
             bodies,
             back_offs: BackOffs::new(),
+            cold_keys: ColdKeys::default(),
             flights: Flights::default(),
             hit_for_pass: HitForPass::new(),
             hot_keys: HotKeys::new(),

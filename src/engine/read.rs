@@ -173,8 +173,15 @@ pub(super) async fn look_up<S: Source>(
     if caller.needs.warm || !node.log.was_read() {
         let _ = node.log.confirm().await;
     }
-    let record = read_record(node, caller.place).await;
-    let nearby = nearby(caller);
+    weigh(caller, read_record(node, caller.place).await).await
+}
+
+/// Weighs what the store has said against this node's own copy.
+pub(super) async fn weigh<S: Source>(
+    caller: &Caller<S>,
+    record: StoreResult<Option<Bytes>>,
+) -> Result<Found<S::Content>, FillOutcome<S::Content>> {
+    let (node, nearby) = (caller.node(), nearby(caller));
 
     let Ok(record) = record else {
         return match node.near.index(&caller.key) {

@@ -9,6 +9,7 @@ use bytes::Bytes;
 use futures_util::FutureExt;
 use http::HeaderMap;
 use http::response::Parts;
+use http_body::Body;
 use http_body_util::BodyExt;
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 use tracing::Instrument;
@@ -101,8 +102,8 @@ impl Fetch {
                         Ok(chunk) => data.extend_from_slice(&chunk),
                         Err(frame) => trailers = frame.into_trailers().ok(),
                     }
-                    // Nothing can follow trailers.
-                    if trailers.is_some() {
+                    // Nothing can follow trailers. A body that knows its end need not be asked for it.
+                    if trailers.is_some() || rest.is_end_stream() {
                         rest = Payload::empty();
                     }
                     continue;

@@ -13,8 +13,24 @@ impl Digest {
         Self(blake3::hash(bytes).into())
     }
 
-    pub(crate) fn hex(&self) -> impl Deref<Target = str> + use<> {
-        blake3::Hash::from(self.0).to_hex()
+    /// BLAKE3's own goes by characters, which shows in a profile of misses.
+    pub(crate) fn hex(&self) -> Hex {
+        let digit = |nibble: u8| nibble + if nibble < 10 { b'0' } else { b'a' - 10 };
+        let mut hex = [0; 64];
+        for (pair, byte) in hex.as_chunks_mut().0.iter_mut().zip(self.0) {
+            *pair = [digit(byte >> 4), digit(byte & 15)];
+        }
+        Hex(hex)
+    }
+}
+
+pub(crate) struct Hex([u8; 64]);
+
+impl Deref for Hex {
+    type Target = str;
+
+    fn deref(&self) -> &str {
+        str::from_utf8(&self.0).unwrap_or_default()
     }
 }
 

@@ -110,6 +110,10 @@ impl Near {
         self.items.as_ref()?.get(key.bytes())?.into_entry()
     }
 
+    pub(crate) fn has(&self, key: &Key) -> bool {
+        self.items.as_ref().is_some_and(|items| items.contains_key(key.bytes()))
+    }
+
     pub(crate) fn index(&self, key: &Key) -> Option<Vary> {
         if let Item::Index(vary) = self.items.as_ref()?.get(key.bytes())? { Some(vary) } else { None }
     }

@@ -82,7 +82,8 @@ pub(crate) trait Store: Send + Sync + 'static {
     async fn touch(&self, place: &Place) -> StoreResult<bool>;
 
     /// Tries, in this order: a record that the caller has not seen, a pause, the note of the fill that
-    /// it awaited, and the lease. Repeating a call that won wins again.
+    /// it awaited, and the lease. Repeating a call that won wins again. Only a caller that is left waiting
+    /// is sure of a push.
     async fn acquire(&self, lease: &Lease, known: &Known) -> StoreResult<Claim>;
 
     /// Extends the lease. Returns `false` if the token no longer holds it.
@@ -100,7 +101,8 @@ pub(crate) trait Store: Send + Sync + 'static {
     /// If the token still holds the lease: gives `head` to all who find it held, and wakes its waiters.
     async fn announce(&self, lease: &Lease, head: Bytes, keep_for: Duration) -> StoreResult<bool>;
 
-    /// Chunks queue behind each other for as long as the store works, and delay no other call.
+    /// Chunks queue behind each other for as long as the store works, and delay no other call. Only
+    /// followers that [attend](Store::attend) are sure to be woken.
     async fn put_chunk(
         &self,
         body: &BodyId,
@@ -191,6 +193,13 @@ pub(crate) struct Lease {
     pub(crate) length: Duration,
 }
 
+impl Lease {
+    /// Whether it is the one for a whole URL and for callers without credentials.
+    fn is_main(&self) -> bool {
+        self.place.variant.is_none() && self.name == self.place.key
+    }
+}
+
 /// What a node knows already when it asks for a lease.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Known {
@@ -200,8 +209,8 @@ pub(crate) struct Known {
     pub(crate) awaited: Option<Bytes>,
     /// On winning, records of this URL that would expire sooner are kept for this long.
     pub(crate) keep_for: Option<Duration>,
-    /// The node could not fill now, so it leaves a free lease to those that can.
-    pub(crate) only_looking: bool,
+    /// The node could not fill now, so it leaves a free lease to those that can. It awaits them for this long.
+    pub(crate) looks_for: Option<Duration>,
     /// The holder whose head it has seen, and cannot use.
     pub(crate) declined: Option<Bytes>,
 }

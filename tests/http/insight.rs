@@ -89,7 +89,11 @@ async fn looking_at_an_entry_fills_nothing(store: Store) {
     });
     let fleet = Fleet::new(store, origin, identity).await;
     let look = async || {
-        CacheLayer::new(fleet.caches.last().unwrap()).name("shop").inspect(get("/a").body(()).unwrap()).await.unwrap()
+        CacheLayer::new(fleet.caches.last().unwrap())
+            .name("shop")
+            .inspect(get("/a").body(()).unwrap())
+            .await
+            .unwrap()
     };
     assert_eq!(look().await.state, EntryState::Absent);
     for accept in ["a/a", "b/b"] {

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
 use futures_util::future::try_join_all;
 use http::header::{CONTENT_RANGE, HOST, RANGE};
-use http::{HeaderValue, Request, Response, Uri};
+use http::{HeaderValue, Method, Request, Response, Uri};
 use http_body::Body;
 use http_body_util::{BodyExt, Empty, Full};
 use hyper::client::conn::http1::{self, SendRequest};
@@ -24,6 +24,17 @@ use crate::page;
 
 /// Every request names this host, so that nodes on different ports share their entries.
 pub const SITE: &str = "bench.test";
+
+/// What a browser sends beside `Host`.
+pub const BROWSER_HEADERS: [&str; 7] = [
+    "User-Agent: Mozilla/5.0 (X11; Linux x86_64; rv:128.0) Gecko/20100101 Firefox/128.0",
+    "Accept: text/html,application/xhtml+xml,application/xml;q=0.9,*/*;q=0.8",
+    "Accept-Language: en-GB,en;q=0.5",
+    "Accept-Encoding: gzip, deflate, br, zstd",
+    "Referer: http://bench.test/",
+    "Sec-Fetch-Dest: document",
+    "Sec-Fetch-Mode: navigate",
+];
 
 /// A download that stalls for longer fails the run.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -57,6 +68,13 @@ impl Connection {
         request.headers_mut().insert(HOST, HeaderValue::from_static(host));
         self.0.ready().await?;
         read(path, self.0.send_request(request).await?).await
+    }
+
+    pub async fn put(&mut self, path: &str) -> Result<()> {
+        let mut request = request(path.parse()?);
+        *request.method_mut() = Method::PUT;
+        self.0.ready().await?;
+        read(path, self.0.send_request(request).await?).await.map(drop)
     }
 
     pub async fn check(&mut self, path: &str) -> Result<()> {

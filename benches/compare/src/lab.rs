@@ -8,9 +8,11 @@ use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
+use redis::aio::ConnectionManager;
 use tower_stampede::{Cache, CacheBuilder};
 
 use crate::process::{Cores, Server};
+use crate::report;
 use crate::serve::Stack;
 
 pub struct Lab {
@@ -31,13 +33,18 @@ impl Lab {
         redis: &Redis,
         flags: &[&str],
     ) -> Result<Server> {
+        self.lone_gateway(cores, origin, &[&["--redis", &redis.url()], flags].concat()).await
+    }
+
+    /// With the in-memory store, unless the flags name a Redis.
+    pub async fn lone_gateway(&self, cores: Cores, origin: SocketAddr, flags: &[&str]) -> Result<Server> {
         if self.gateway.get().is_none() {
             let _ = self.gateway.set(build_gateway()?);
         }
         Server::start(|address, _| {
             let mut command = cores.command(self.gateway.get().context("no gateway")?);
             command.args(["--listen", &address.to_string(), "--upstream", &format!("http://{origin}")]);
-            command.args(["--redis", &redis.url(), "--workers", "1"]).args(flags);
+            command.args(["--workers", "1"]).args(flags);
             Ok(command)
         })
         .await
@@ -54,7 +61,11 @@ fn build_gateway() -> Result<PathBuf> {
     Ok(target.join("release/stampede-gateway"))
 }
 
-pub struct Redis(Server);
+pub struct Redis {
+    server: Server,
+    /// Kept, so that no handshake adds to the figures that it reads.
+    observer: ConnectionManager,
+}
 
 impl Redis {
     pub async fn start(cores: Cores) -> Result<Self> {
@@ -64,14 +75,31 @@ impl Redis {
             command.current_dir(home);
             Ok(command)
         });
-        server.await.map(Self)
+        let server = server.await?;
+        let observer =
+            redis::Client::open(format!("redis://{}", server.address))?.get_connection_manager().await?;
+        Ok(Self { server, observer })
     }
 
     pub fn url(&self) -> String {
-        format!("redis://{}", self.0.address)
+        format!("redis://{}", self.server.address)
     }
 
-    pub async fn connect(&self) -> Result<redis::aio::ConnectionManager> {
+    pub fn address(&self) -> SocketAddr {
+        self.server.address
+    }
+
+    /// Numbers from `INFO`.
+    pub async fn figures<const N: usize>(&self, names: [&str; N]) -> Result<[f64; N]> {
+        let info: String = redis::cmd("INFO").query_async(&mut self.observer.clone()).await?;
+        let mut figures = [0.0; N];
+        for (figure, name) in figures.iter_mut().zip(names) {
+            *figure = report::number_after(&info, &format!("{name}:"))?;
+        }
+        Ok(figures)
+    }
+
+    pub async fn connect(&self) -> Result<ConnectionManager> {
         Ok(redis::Client::open(self.url())?.get_connection_manager().await?)
     }
 
@@ -84,9 +112,18 @@ impl Redis {
 }
 
 pub async fn hyper(stack: Stack, redis: &Redis) -> Result<Server> {
+    serve(Cores::Server, stack, redis).await
+}
+
+/// It is on the load's core, so that a cache's own is left to the cache and its store.
+pub async fn origin(redis: &Redis) -> Result<Server> {
+    serve(Cores::Load, Stack::Bare, redis).await
+}
+
+async fn serve(cores: Cores, stack: Stack, redis: &Redis) -> Result<Server> {
     let stack = stack.to_possible_value().context("a stack has no name")?;
     Server::start(|address, _| {
-        let mut command = Cores::Server.command(env::current_exe()?);
+        let mut command = cores.command(env::current_exe()?);
         command.args(["serve", stack.get_name(), &address.to_string(), &redis.url()]);
         Ok(command)
     })

@@ -16,6 +16,9 @@ pub const LARGE: usize = 100 << 10;
 /// Asks a server how many pages it has made.
 pub const CALLS: &str = "/calls";
 
+/// Pages below it say `no-store`.
+pub const PRIVATE: &str = "/private";
+
 static NOISE: LazyLock<Vec<u8>> = LazyLock::new(|| {
     let mut random = fastrand::Rng::with_seed(1);
     (0..1 << 20).map(|_| random.u8(b'a'..=b'z')).collect()
@@ -31,9 +34,10 @@ pub fn paths(size: usize, keys: usize) -> Vec<String> {
     (0..keys).map(|key| path(size, key)).collect()
 }
 
+/// Segments after the key make another URL for the same bytes.
 pub fn body(path: &str) -> Option<Bytes> {
-    let (size, key) = path.strip_prefix('/')?.split_once('/')?;
-    let (size, key): (usize, usize) = (size.parse().ok()?, key.parse().ok()?);
+    let mut segments = path.strip_prefix(PRIVATE).unwrap_or(path).strip_prefix('/')?.split('/');
+    let (size, key): (usize, usize) = (segments.next()?.parse().ok()?, segments.next()?.parse().ok()?);
     NOISE.get(key..key.checked_add(size)?).map(Bytes::from_static)
 }
 
@@ -47,10 +51,11 @@ pub fn unmarked(path: &str) -> Page {
     page
 }
 
-/// A page that stays fresh for longer than any run.
+/// A page that stays fresh for longer than any run, unless it is private.
 pub fn lasting(path: &str) -> Page {
     let mut page = unmarked(path);
-    page.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("max-age=3600"));
+    let terms = if path.starts_with(PRIVATE) { "no-store" } else { "max-age=3600" };
+    page.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static(terms));
     page
 }
 

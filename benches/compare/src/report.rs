@@ -28,16 +28,18 @@ pub fn ratio(label: &str, ours: &[f64], theirs: &[f64]) {
     line(label, format_args!("{middle:.2} (quartiles {low:.2} to {high:.2})"));
 }
 
-/// Measures each of `N` contestants once in every round. Each round starts with another.
+/// Each contestant has one turn in every round, and each round starts with another.
+pub fn turns(rounds: usize, contestants: usize) -> impl Iterator<Item = usize> {
+    (0..rounds).flat_map(move |round| (0..contestants).map(move |turn| (round + turn) % contestants))
+}
+
 pub fn interleave<const N: usize>(
     rounds: usize,
     mut measure: impl FnMut(usize) -> Result<f64>,
 ) -> Result<[Vec<f64>; N]> {
     let mut series = [const { Vec::new() }; N];
-    for round in 0..rounds {
-        for contestant in (0..N).map(|turn| (round + turn) % N) {
-            series[contestant].push(measure(contestant)?);
-        }
+    for contestant in turns(rounds, N) {
+        series[contestant].push(measure(contestant)?);
     }
     Ok(series)
 }

@@ -1,50 +1,119 @@
 //! A race under `wrk`: the servers on one core, the load on the other.
 
 use std::io::Write;
-use std::net::SocketAddr;
 
 use anyhow::{Context, Result, ensure};
 use tempfile::NamedTempFile;
 
-use crate::client::{self, Connection, SITE};
+use crate::client::{self, BROWSER_HEADERS, Connection, SITE};
 use crate::process::{Cores, Server};
 use crate::{page, report};
+
+#[derive(Clone, Copy)]
+pub enum Traffic {
+    /// At random over so many keys, all of which are stored.
+    Hits(usize),
+    /// The same over pages that say `no-store`.
+    Private(usize),
+    /// No URL comes twice.
+    New,
+}
 
 pub struct Contestant<'a> {
     pub name: &'a str,
     pub server: &'a Server,
-    /// For a cache, the server that makes its pages. It must stay idle during the race.
+    /// For a cache, the server that makes its pages.
     pub origin: Option<&'a Server>,
-    pub keys: usize,
+    pub traffic: Traffic,
 }
 
 impl<'a> Contestant<'a> {
     pub fn uncached(name: &'a str, server: &'a Server) -> Self {
-        Self { name, server, origin: None, keys: 1 }
+        Self { name, server, origin: None, traffic: Traffic::Hits(1) }
     }
 
     pub fn cache(name: &'a str, server: &'a Server, origin: &'a Server) -> Self {
-        Self { name, server, origin: Some(origin), keys: 1 }
+        Self { origin: Some(origin), ..Self::uncached(name, server) }
     }
 
-    pub fn over(self, keys: usize) -> Self {
-        Self { keys, ..self }
+    pub fn under(self, traffic: Traffic) -> Self {
+        Self { traffic, ..self }
     }
 
+    /// Checks the bodies, and that a new page is stored.
     async fn check(&self, size: usize) -> Result<()> {
-        let paths = page::paths(size, self.keys);
-        client::check_all(self.server.address, &paths).await.with_context(|| self.name.to_owned())
+        let paths: Vec<_> = match self.traffic {
+            Traffic::Hits(keys) => page::paths(size, keys),
+            Traffic::Private(keys) => {
+                page::paths(size, keys).iter().map(|path| [page::PRIVATE, path].concat()).collect()
+            }
+            Traffic::New => {
+                (0..100).map(|key| format!("{}/{}", page::path(size, key), fastrand::u64(..))).collect()
+            }
+        };
+        let check =
+            async || client::check_all(self.server.address, &paths).await.context(self.name.to_owned());
+        check().await?;
+        if matches!(self.traffic, Traffic::New) {
+            let calls = self.origin_calls().await?;
+            check().await?;
+            ensure!(self.origin_calls().await? == calls, "{} does not store new pages", self.name);
+        }
+        Ok(())
     }
 
-    async fn origin_calls(&self) -> Result<Option<bytes::Bytes>> {
-        let Some(origin) = self.origin else { return Ok(None) };
+    async fn origin_calls(&self) -> Result<f64> {
+        let Some(origin) = self.origin else { return Ok(0.0) };
         // Some origins are inside their cache, which must not have seen the path before.
         let path = format!("{}/{}", page::CALLS, fastrand::u64(..));
-        Connection::open(origin.address).await?.get(&path).await.map(Some)
+        Ok(str::from_utf8(&Connection::open(origin.address).await?.get(&path).await?)?.parse()?)
+    }
+
+    /// Returns the requests that were answered, and their rate.
+    fn run(&self, size: usize) -> Result<(f64, f64)> {
+        let mut wrk = Cores::Load.command("wrk");
+        wrk.args(["-t1", "-c64", "-d1s", "-H", &format!("Host: {SITE}")]);
+        wrk.args(BROWSER_HEADERS.iter().flat_map(|header| ["-H", header]));
+        let mut script = NamedTempFile::new()?;
+        if let Some(lua) = self.traffic.script(size) {
+            script.write_all(lua.as_bytes())?;
+            wrk.arg("--script").arg(script.path());
+        }
+        let output = wrk.arg(format!("http://{}{}", self.server.address, page::path(size, 0))).output()?;
+        let text = String::from_utf8([output.stdout, output.stderr].concat())?;
+        ensure!(!text.contains("Non-2xx") && !text.contains("Socket errors"), "requests failed:\n{text}");
+        let total = text.lines().find(|line| line.contains("requests in")).unwrap_or_default();
+        Ok((report::number_after(total, "")?, report::number_after(&text, "Requests/sec:")?))
     }
 }
 
-/// Each contestant's requests a second, round by round. Every body is checked before and after.
+impl Traffic {
+    fn script(self, size: usize) -> Option<String> {
+        let at_random = |prefix: &str, keys: usize| {
+            format!(
+                "local all = {{}}
+                 function init()
+                   for key = 1, {keys} do all[key] = wrk.format(nil, '{prefix}/{size}/' .. key - 1) end
+                 end
+                 function request() return all[math.random({keys})] end"
+            )
+        };
+        match self {
+            Self::Hits(1) => None,
+            Self::Hits(keys) => Some(at_random("", keys)),
+            Self::Private(keys) => Some(at_random(page::PRIVATE, keys)),
+            Self::New => Some(format!(
+                "local count, start, rest = 0
+                 function init() start, rest = wrk.format(nil, '/{size}/0/{}-@'):match('(.-)@(.*)') end
+                 function request() count = count + 1 return start .. count .. rest end",
+                fastrand::u32(..)
+            )),
+        }
+    }
+}
+
+/// Each contestant's requests a second, round by round. Every body is checked before and after. During the race,
+/// hits must never call the origin, and any other request must.
 pub async fn race<const N: usize>(
     rounds: usize,
     size: usize,
@@ -53,37 +122,19 @@ pub async fn race<const N: usize>(
     for contestant in &contestants {
         contestant.check(size).await?;
     }
-    let mut calls = Vec::new();
-    for contestant in &contestants {
-        calls.push(contestant.origin_calls().await?);
+    let mut rates = [const { Vec::new() }; N];
+    for turn in report::turns(rounds, N) {
+        let contestant @ Contestant { name, traffic, .. } = &contestants[turn];
+        let before = contestant.origin_calls().await?;
+        let (requests, rate) = contestant.run(size).context(name.to_string())?;
+        let calls = contestant.origin_calls().await? - before;
+        let is_as_meant = if matches!(traffic, Traffic::Hits(_)) { calls == 0.0 } else { calls >= requests };
+        ensure!(is_as_meant, "{name} called its origin {calls} times for {requests} requests");
+        rates[turn].push(rate);
     }
-    let rates = report::interleave(rounds, |turn| {
-        let Contestant { name, server, keys, .. } = contestants[turn];
-        rate(server.address, size, keys).context(name.to_owned())
-    })?;
-    for ((contestant, calls), rates) in contestants.iter().zip(calls).zip(&rates) {
+    for (contestant, rates) in contestants.iter().zip(&rates) {
         contestant.check(size).await?;
-        ensure!(contestant.origin_calls().await? == calls, "{} called its origin", contestant.name);
         report::line(contestant.name, format_args!("{:.0} requests a second", report::median(rates)));
     }
     Ok(rates)
-}
-
-fn rate(address: SocketAddr, size: usize, keys: usize) -> Result<f64> {
-    let mut wrk = Cores::Load.command("wrk");
-    wrk.args(["-t1", "-c64", "-d1s", "-H", &format!("Host: {SITE}")]);
-    let mut script = NamedTempFile::new()?;
-    if keys > 1 {
-        write!(
-            script,
-            "local all = {{}}
-             function init() for key = 1, {keys} do all[key] = wrk.format(nil, '/{size}/' .. key - 1) end end
-             function request() return all[math.random({keys})] end"
-        )?;
-        wrk.arg("--script").arg(script.path());
-    }
-    let output = wrk.arg(format!("http://{address}{}", page::path(size, 0))).output()?;
-    let text = String::from_utf8([output.stdout, output.stderr].concat())?;
-    ensure!(!text.contains("Non-2xx") && !text.contains("Socket errors"), "requests failed:\n{text}");
-    report::number_after(&text, "Requests/sec:")
 }

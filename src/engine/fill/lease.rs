@@ -11,6 +11,7 @@ use tokio::sync::SemaphorePermit;
 use tokio::time::{Instant, sleep_until};
 use uuid::Uuid;
 
+use super::Start;
 use super::outcome::{FillOutcome, FlightLeader};
 use crate::common::limits::LONGEST_WAIT;
 use crate::engine::caller::Caller;
@@ -36,8 +37,20 @@ pub(super) struct HeldLease {
     tried: Instant,
 }
 
-/// Returns the lease, or else how the fill of another node ended.
-///
+/// Why there is no lease.
+pub(super) enum Unclaimed<C> {
+    /// How another node's fill ended, or why there is to be none.
+    Ended(FillOutcome<C>),
+    /// For [`Start::Unread`], the record that its leader has yet to judge.
+    Stored(Bytes),
+}
+
+impl<C> From<FillOutcome<C>> for Unclaimed<C> {
+    fn from(outcome: FillOutcome<C>) -> Self {
+        Self::Ended(outcome)
+    }
+}
+
 /// A node asks for the lease only with a permit in hand, and gives that back while another node fills. So
 /// a busy node holds up no idle one. A refresh has a permit of its own kind, and nobody waits for it.
 pub(super) async fn claim<'a, S: Source>(
@@ -45,8 +58,9 @@ pub(super) async fn claim<'a, S: Source>(
     caller: &Caller<S>,
     leader: &FlightLeader<S::Content>,
     mut known: Known,
-    refreshing: bool,
-) -> Result<(HeldLease, Option<SemaphorePermit<'a>>), FillOutcome<S::Content>> {
+    start: Start,
+) -> Result<(HeldLease, Option<SemaphorePermit<'a>>), Unclaimed<S::Content>> {
+    let (refreshing, mut is_unread) = (start == Start::Refresh, start == Start::Unread);
     let lease = lease_for(caller);
     let push = node.signals.watch(lease.name);
     let mut abort = pin!(node.abort.notified());
@@ -56,11 +70,26 @@ pub(super) async fn claim<'a, S: Source>(
         if needs_permit && permit.is_none() {
             permit = node.permits.fills.try_acquire().ok();
         }
-        known.only_looking = needs_permit && permit.is_none();
         let asked = Instant::now();
-        let held_for = match node.store.acquire(&lease, &known).await {
+        known.looks_for = (needs_permit && permit.is_none()).then(|| caller.deadline.duration_since(asked));
+        let mut claim = node.store.acquire(&lease, &known).await;
+        if std::mem::take(&mut is_unread) {
+            // A store that holds back its writes, as in a planned failover, may still answer a read.
+            if claim.is_err() {
+                claim = match node.store.read(&lease.place).await {
+                    Ok(Some(record)) => Ok(Claim::Changed(record)),
+                    Ok(None) => node.store.acquire(&lease, &known).await,
+                    Err(error) => Err(error),
+                };
+            }
+            if let Ok(Claim::Changed(record)) = claim {
+                return Err(Unclaimed::Stored(record));
+            }
+            super::report_start(caller, leader);
+        }
+        let held_for = match claim {
             Ok(Claim::Won) => return Ok((HeldLease::new(node, lease, true, asked), permit)),
-            Err(error) if !known.only_looking => {
+            Err(error) if known.looks_for.is_none() => {
                 tracing::debug!(%error, "filling without a lease");
                 return Ok((HeldLease::new(node, lease, false, asked), permit));
             }
@@ -71,7 +100,7 @@ pub(super) async fn claim<'a, S: Source>(
                     announced = read_head(node, head.filter(|_| !refreshing)).await;
                 }
                 if let Some(outcome) = on_head(caller, announced.as_ref()).await {
-                    return Err(outcome);
+                    return Err(outcome.into());
                 }
                 (known.awaited, permit) = (Some(holder), None);
                 let patience = announced.as_ref().and_then(|head| caller.patience_for(head));
@@ -80,12 +109,12 @@ pub(super) async fn claim<'a, S: Source>(
             Ok(Claim::Changed(record)) => {
                 known.record_id = read::id_of(&record);
                 match read::interpret(caller, record).await {
-                    Some(outcome) => return Err(outcome),
+                    Some(outcome) => return Err(outcome.into()),
                     None => Some(Duration::ZERO),
                 }
             }
             Ok(Claim::Noted(note)) => match read_note(node, &note).await {
-                Some(outcome) => return Err(outcome),
+                Some(outcome) => return Err(outcome.into()),
                 None => {
                     known.awaited = None;
                     Some(Duration::ZERO)
@@ -93,7 +122,7 @@ pub(super) async fn claim<'a, S: Source>(
             },
             Ok(Claim::Paused { note, remaining }) => {
                 let failure = read_note(node, &note).await.unwrap_or_else(FillOutcome::failed);
-                return Err(failure.paused_for(Some(remaining.min(LONGEST_WAIT))));
+                return Err(failure.paused_for(Some(remaining.min(LONGEST_WAIT))).into());
             }
         };
         if held_for != Some(Duration::ZERO) {
@@ -105,7 +134,7 @@ pub(super) async fn claim<'a, S: Source>(
                 held_for.map_or(caller.deadline, |held_for| caller.deadline.min(Instant::now() + held_for));
             tokio::select! {
                 biased;
-                () = &mut abort => return Err(FillOutcome::failed()),
+                () = &mut abort => return Err(FillOutcome::failed().into()),
                 granted = node.permits.fills.acquire(), if held_for.is_none() => permit = granted.ok(),
                 () = leader.urged(), if held_for.is_none() => needs_permit = false,
                 () = push.rung() => {}
@@ -113,7 +142,9 @@ pub(super) async fn claim<'a, S: Source>(
             }
         }
         if Instant::now() >= caller.deadline {
-            return Err(if held_for.is_none() { FillOutcome::Saturated } else { FillOutcome::LeaderLeft });
+            return Err(
+                if held_for.is_none() { FillOutcome::Saturated } else { FillOutcome::LeaderLeft }.into()
+            );
         }
     }
 }

@@ -24,6 +24,7 @@ use tokio::time::Instant;
 use tracing::Instrument;
 
 pub(crate) use self::keep::Keeper;
+use self::lease::Unclaimed;
 use self::outcome::{FillOutcome, FlightLeader};
 use super::caller::Caller;
 use super::source::{Loaded, Source};
@@ -52,6 +53,15 @@ pub(super) struct Job<S: Source> {
     pub(super) known: Known,
     /// Whether the new entry is to count as warmed, judging by the entry that the caller found.
     pub(super) warmed: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Start {
+    /// The store had nothing usable.
+    Miss,
+    /// Asking for the lease is the first read too.
+    Unread,
+    Refresh,
 }
 
 /// A fill under way, as its source sees it.
@@ -114,23 +124,38 @@ impl<S: Source> Fill<S> {
     }
 }
 
-pub(super) async fn and_wait<S: Source>(job: Job<S>) -> Handover<S> {
+pub(super) fn and_wait<S: Source>(job: Job<S>) -> impl Future<Output = Handover<S>> {
     let (fill, handover) = Fill::for_client();
-    spawn(job, fill);
-    handover.await
+    spawn(job, fill, Start::Miss);
+    handover
+}
+
+/// The same before any read. If the store has a record after all, the caller comes back with
+/// [`Caller::handed_back`].
+pub(super) fn unless_stored<S: Source>(job: Job<S>) -> impl Future<Output = Handover<S>> {
+    let (fill, handover) = Fill::for_client();
+    spawn(job, fill, Start::Unread);
+    handover
 }
 
 /// The refresh takes over the caller that triggered it, which has been answered.
 pub(super) fn refresh_behind<S: Source>(job: Job<S>, permit: OwnedSemaphorePermit) {
-    spawn(job, Fill { client: Mutex::new(None), refresh_permit: Some(permit), head: None });
+    spawn(job, Fill { client: Mutex::new(None), refresh_permit: Some(permit), head: None }, Start::Refresh);
 }
 
-fn spawn<S: Source>(job: Job<S>, fill: Fill<S>) {
-    let caller = &job.caller;
-    job.leader.report(|progress| {
+/// From here on, waiters wait for a fill and not for a read.
+fn report_start<S: Source>(caller: &Caller<S>, leader: &FlightLeader<S::Content>) {
+    leader.report(|progress| {
         (progress.filling, progress.stale) = (Some(caller.known_purges), caller.stale.clone());
         (progress.was_shared, progress.was_purged) = (caller.was_shared, caller.was_purged);
     });
+}
+
+fn spawn<S: Source>(job: Job<S>, fill: Fill<S>, start: Start) {
+    let caller = &job.caller;
+    if start != Start::Unread {
+        report_start(caller, &job.leader);
+    }
     // Without a subscriber for this level, the handler still runs within its request's span.
     let span = tracing::debug_span!(
         "fill",
@@ -139,17 +164,25 @@ fn spawn<S: Source>(job: Job<S>, fill: Fill<S>) {
         refresh = fill.is_refresh()
     );
     let node = Arc::clone(caller.source.node());
-    node.fills.spawn(run(job, fill).instrument(span.or_current()));
+    node.fills.spawn(run(job, fill, start).instrument(span.or_current()));
 }
 
-async fn run<S: Source>(Job { mut caller, origin, mut leader, known, warmed }: Job<S>, mut fill: Fill<S>) {
+async fn run<S: Source>(
+    Job { mut caller, origin, mut leader, known, warmed }: Job<S>,
+    mut fill: Fill<S>,
+    start: Start,
+) {
     let node = Arc::clone(caller.source.node());
     let mut abort = pin!(node.abort.notified());
     let stay = known.keep_for;
-    let claiming = lease::claim(&node, &caller, &leader, known, fill.is_refresh());
+    let claiming = lease::claim(&node, &caller, &leader, known, start);
     let (mut lease, permit) = match with_soft_timeout(&caller, &fill, claiming).await {
         Ok(claimed) => claimed,
-        Err(outcome) => {
+        Err(Unclaimed::Stored(record)) => {
+            caller.handed_back = Some((leader, record));
+            return fill.hand_over(Ok(Continue((caller, origin))));
+        }
+        Err(Unclaimed::Ended(outcome)) => {
             commit::remember(&caller, &outcome, fill.is_refresh());
             leader.end_with(outcome);
             return fill.hand_over(Ok(Continue((caller, origin))));

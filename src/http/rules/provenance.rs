@@ -3,8 +3,6 @@
 //! Settings change while entries stay. An entry therefore keeps the names, and never the values, of all
 //! that its request had and its key left out, and of the response headers that were overruled.
 
-use std::collections::BTreeSet;
-
 use http::header::{COOKIE, HeaderMap, HeaderName, VARY};
 use http::response::Parts;
 
@@ -29,7 +27,8 @@ pub(crate) fn of<'a>(
     (response, rules): (&'a Parts, &'a ResponseRules),
     revalidated: Option<&'a Provenance>,
 ) -> Provenance {
-    let mut lines: BTreeSet<_> = revalidated.into_iter().flat_map(read).collect();
+    let mut lines = Vec::with_capacity(32);
+    lines.extend(revalidated.into_iter().flat_map(read));
     lines.extend(ignored_parameters.map(|name| (PARAMETER, name)));
     if let Some((headers, credentials)) = request {
         let unkeyed = || headers.get_all(COOKIE).iter().filter(|line| !credentials.are_all_keyed(line));
@@ -52,26 +51,36 @@ pub(crate) fn of<'a>(
     let stated: Vec<_> = stated.collect();
     lines.extend(stated.iter().map(|name| (LIFETIME_HEADER, name.as_ref())));
 
-    let mut text = Vec::new();
+    lines.sort_unstable();
+    lines.dedup();
+    let mut text = Vec::with_capacity(lines.iter().map(|(_, name)| name.len() + 2).sum());
     for (kind, name) in lines {
-        text.extend([&[kind], name, b"\n"].into_iter().flatten());
+        text.push(kind);
+        text.extend_from_slice(name);
+        text.push(b'\n');
     }
     Provenance(text.into_boxed_slice().into())
 }
 
 /// Whether the request had a header or a cookie that these settings count as a credential.
 pub(crate) fn had_credentials(provenance: &Provenance, credentials: &Credentials) -> bool {
-    let had_cookie = || read(provenance).any(|line| line == (HEADER, COOKIE.as_ref()));
-    had_named_credentials(provenance, credentials) || (credentials.cookies.is_empty() && had_cookie())
+    read(provenance).any(|line| {
+        is_named_credential(line, credentials)
+            || (credentials.cookies.is_empty() && line == (HEADER, COOKIE.as_ref()))
+    })
 }
 
 /// The same, leaving out cookies that count only because none is named.
 pub(crate) fn had_named_credentials(provenance: &Provenance, credentials: &Credentials) -> bool {
-    read(provenance).any(|(kind, name)| match kind {
+    read(provenance).any(|line| is_named_credential(line, credentials))
+}
+
+fn is_named_credential((kind, name): (u8, &[u8]), credentials: &Credentials) -> bool {
+    match kind {
         HEADER => credentials.counts_header(name),
         COOKIE_NAME => credentials.is_identity_cookie(name),
         _ => false,
-    })
+    }
 }
 
 /// Whether the key left out a parameter that this filter keeps.

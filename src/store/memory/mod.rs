@@ -141,7 +141,7 @@ impl Store for MemoryStore {
             let head = self.records.signed(Key::Head(lease.name), &holder, now).filter(|_| !is_declined);
             return Ok(Claim::Held { holder, remaining, head });
         }
-        if known.only_looking {
+        if known.looks_for.is_some() {
             return Ok(Claim::Free);
         }
         leases.grant(lease, now);

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use bytes::Bytes;
 use fred::clients::{Client, WithOptions};
 use fred::error::Error;
 use fred::interfaces::{ClientLike, HashesInterface};
@@ -15,6 +16,7 @@ use super::login::Login;
 use super::reply::Items;
 use super::script::Script;
 use super::transport;
+use super::word::Word;
 
 /// Commands awaiting a reply from one shard. A further one fails at once.
 pub(super) const MAX_IN_FLIGHT: usize = 32_768;
@@ -41,7 +43,7 @@ pub(super) struct Link {
 
 /// A command, with the key that chooses its shard.
 pub(super) enum Call {
-    Read { key: String, field: String },
+    Read { key: String, field: Bytes },
     Command { name: &'static str, key: String, args: Vec<Value> },
     Publish { beside: String, channel: String, message: String },
     Script { script: &'static Script, keys: Vec<String>, args: Vec<Value> },
@@ -103,7 +105,8 @@ impl Link {
         match call {
             // fred flushes the socket after each custom command. Its own HGETs share a write.
             Call::Read { key, field } => {
-                let record = Box::pin(self.client.hget::<Value, _, _>(key, field)).await?.into_bytes();
+                let record =
+                    Box::pin(self.client.hget::<Value, _, _>(key, field.clone())).await?.into_bytes();
                 Ok(record.map_or(Frame::Null, |data| Frame::BlobString { data, attributes: None }))
             }
             Call::Command { name, key, args } => {
@@ -114,15 +117,16 @@ impl Link {
             }
             Call::Script { script, keys, args } => {
                 let clock = match (script.reads_clock, self.dialect.scripts_lack_time) {
-                    (true, true) => Some(self.time().await?.to_string()),
-                    (reads_clock, _) => reads_clock.then(String::new),
+                    (true, true) => Some(Some(self.time().await?)),
+                    (reads_clock, _) => reads_clock.then_some(None),
                 };
-                let with = |code: &str| {
-                    let head = [code.into(), keys.len().to_string().into()].into_iter();
-                    head.chain(keys.iter().map(|key| key.as_str().into()))
-                        .chain(args.iter().cloned())
-                        .chain(clock.as_deref().map(Value::from))
-                        .collect()
+                let with = |code: &'static str| {
+                    let mut words = Vec::with_capacity(keys.len() + args.len() + 3);
+                    words.extend([code.into_word(), keys.len().into_word()]);
+                    words.extend(keys.iter().map(|key| key.clone().into_word()));
+                    words.extend_from_slice(args);
+                    words.extend(clock.map(Word::into_word));
+                    words
                 };
                 match self.send("EVALSHA", with(&script.sha1)).await {
                     Err(fault) if fault.kind == Kind::NoScript => {

@@ -24,6 +24,7 @@ mod transport;
 mod url;
 #[cfg(feature = "tls")]
 mod verifier;
+mod word;
 
 use std::ops::Range;
 use std::str::FromStr;
@@ -44,6 +45,7 @@ use self::reply::{Items, bytes_of, is_no_expiry};
 use self::router::Router;
 use self::script::Script;
 use self::shard::Lane;
+use self::word::{Word, words};
 use super::{
     CLOCK_SLACK, Change, Claim, Commit, FoundMarks, Keep, Known, LOG_AGE, LOG_CAP, LOG_LEAST, LOG_RING,
     Lease, MAX_VARIANTS, Place, Push, RECORD_ID_LEN, Report, SYNC_PAGE, Signals, Store, StoreResult,
@@ -52,10 +54,8 @@ use super::{
 use crate::error::BuildError;
 use crate::model::chunk::BodyId;
 use crate::model::ids::{Digest, LogPosition, Mark, Stamp};
+use crate::model::time::micros;
 use crate::stats::RedisHealth;
-
-/// About 2,000 years. Redis refuses an expiry that overflows its clock.
-const MAX_MILLIS: u128 = 1 << 46;
 
 /// Of a larger fleet, only so many nodes are listed.
 const MOST_REPORTS: usize = 10_000;
@@ -91,16 +91,6 @@ pub(crate) struct RedisStore {
     knew_list: AtomicBool,
 }
 
-/// The arguments of a command, each as text.
-macro_rules! words {
-    ($($word:expr),* $(,)?) => { vec![$(Value::from($word.to_string())),*] };
-}
-
-/// Redis refuses an expiry of 0. The scripts take an empty word for "without end".
-fn millis(duration: impl Into<Option<Duration>>) -> String {
-    duration.into().map(|duration| duration.as_millis().clamp(1, MAX_MILLIS).to_string()).unwrap_or_default()
-}
-
 impl RedisStore {
     /// Checks the URL and the certificates. Nothing connects before [`run`](Store::run).
     pub(crate) fn new(settings: RedisSettings) -> Result<Self, BuildError> {
@@ -126,18 +116,32 @@ impl RedisStore {
         Items::of(self.router.call(&Call::Script { script, keys, args }).await?)
     }
 
-    /// Goes by the shard of the key that it is about. A timer backs every push, so its failure is not the caller's.
-    async fn publish(&self, beside: String, push: Push) {
-        let call = Call::Publish { beside, channel: self.names.channel(), message: names::write_push(push) };
-        let _ = self.router.call(&call).await;
-    }
-
-    /// Sends the push of a script that has just run, if the server has kept it from doing so.
+    /// Sends the push of a script that has just run on the key `beside`, if the server has kept it from doing so.
+    /// A timer backs every push, so its failure is not the caller's.
     async fn publish_for_script(&self, beside: String, push: Push) {
         let link = self.router.shard_of(&beside).and_then(|shard| shard.breaker.closed_link());
         if link.is_some_and(|link| link.dialect.scripts_lack_publish) {
-            self.publish(beside, push).await;
+            let call =
+                Call::Publish { beside, channel: self.names.channel(), message: names::write_push(push) };
+            let _ = self.router.call(&call).await;
         }
+    }
+
+    /// Runs a script that says whether it has had its effect, and whether the lease was awaited.
+    async fn eval_and_wake(
+        &self,
+        script: &'static Script,
+        lease: &Lease,
+        keys: Vec<String>,
+        args: Vec<Value>,
+    ) -> Result<bool, Fault> {
+        let reply = self.eval(script, keys, args).await;
+        let reply = reply.and_then(|mut reply| Ok((reply.number()? == 1, reply.number()? == 1)));
+        // A refused write has freed the lease too.
+        if !matches!(reply, Ok((_, false))) {
+            Box::pin(self.publish_for_script(self.names.lease(lease), Push::Lease(lease.name))).await;
+        }
+        reply.map(|(is_done, _)| is_done)
     }
 
     /// The breaker sees only that the script ran, and not that its reply was of no use.
@@ -166,14 +170,14 @@ impl RedisStore {
             names::write_id(position.id),
             highest.epoch,
             highest.sequence,
-            u8::from(restart),
-            u8::from(self.knew_list.load(Ordering::Relaxed)),
+            restart,
+            self.knew_list.load(Ordering::Relaxed),
             names::write_id(request.append_id),
             LOG_CAP,
             LOG_LEAST,
-            LOG_AGE.as_micros(),
+            micros(LOG_AGE),
         ];
-        args.extend(request.append.iter().map(|&mark| names::write_mark(mark).into()));
+        args.extend(request.append.iter().map(|&mark| names::write_mark(mark).into_word()));
         let keys = ["head", "marks", "ids", "warmed"].map(|part| self.names.log(part));
         let reply = self.eval(&script::SYNC, keys.into(), args).await?;
         let Ok((reply, has_list)) = read_sync(reply) else { return Ok(None) };
@@ -230,20 +234,17 @@ fn read_marks(mut pairs: Items) -> Result<Vec<(Mark, u64)>, Fault> {
     Ok(marks)
 }
 
-/// The arguments that tell `commit.lua` what to write.
-fn change_args(place: &Place, change: &Change) -> Vec<Value> {
-    let put = |name: &str, variant, record: &Bytes, keep_for: &Option<Duration>| {
-        vec![name.into(), names::field(variant).into(), record.clone().into(), millis(*keep_for).into()]
-    };
-    match change {
+/// Adds the arguments that tell `commit.lua` what to write.
+fn add_change(args: &mut Vec<Value>, place: &Place, change: &Change) {
+    args.extend(match change {
         Change::Nothing => words!["nothing"],
         Change::Remove => words!["remove", names::field(place.variant)],
-        Change::Put { record, keep_for } => put("put", None, record, keep_for),
+        Change::Put { record, keep_for } => words!["put", names::field(None), record.clone(), *keep_for],
         Change::PutVariant { variant, record, index, keep_for } => {
-            let record = put("variant", Some(*variant), record, keep_for);
-            [record, vec![index.clone().into()], words![MAX_VARIANTS, fastrand::u32(..)]].concat()
+            let random = u64::from(fastrand::u32(..));
+            words!["variant", variant, record.clone(), *keep_for, index.clone(), MAX_VARIANTS, random]
         }
-    }
+    });
 }
 
 #[async_trait]
@@ -283,11 +284,18 @@ impl Store for RedisStore {
     }
 
     async fn acquire(&self, lease: &Lease, known: &Known) -> StoreResult<Claim> {
-        let mut args = vec![known.record_id.clone().into(), known.awaited.clone().unwrap_or_default().into()];
-        let field = names::field(lease.place.variant);
-        args.extend(words![field, RECORD_ID_LEN, lease.token, millis(lease.length), millis(known.keep_for)]);
-        args.extend(words![u8::from(known.only_looking)]);
-        args.push(known.declined.clone().unwrap_or_default().into());
+        let args = words![
+            known.record_id.clone(),
+            known.awaited.clone(),
+            names::field(lease.place.variant),
+            RECORD_ID_LEN,
+            lease.token,
+            lease.length,
+            known.keep_for,
+            known.looks_for,
+            known.declined.clone(),
+            lease.is_main(),
+        ];
         let mut keys = self.names.of_fill(lease);
         keys.push(self.names.head(lease));
         let mut reply = self.eval(&script::ACQUIRE, keys, args).await?;
@@ -306,32 +314,32 @@ impl Store for RedisStore {
     }
 
     async fn renew(&self, lease: &Lease) -> StoreResult<bool> {
-        let args = words![lease.token, millis(lease.length)];
+        let args = words![lease.token, lease.length];
         Ok(self.eval(&script::RENEW, vec![self.names.lease(lease)], args).await?.number()? == 1)
     }
 
     async fn commit(&self, lease: &Lease, commit: &Commit) -> StoreResult<bool> {
-        let push = names::write_push(Push::Lease(lease.name));
-        let has_note = u8::from(commit.note.is_some());
-        let mut args = words![lease.token, millis(lease.length), self.names.channel(), push, has_note];
-        args.push(commit.note.clone().unwrap_or_default().into());
-        args.extend(words![millis(commit.pause), CLOCK_SLACK.as_micros()]);
-        args.extend(change_args(&lease.place, &commit.change));
-        let reply = self.eval(&script::COMMIT, self.names.of_fill(lease), args).await;
-        // A refused write has freed the lease too.
-        self.publish_for_script(self.names.lease(lease), Push::Lease(lease.name)).await;
-        Ok(reply?.number()? == 1)
+        let mut args = words![
+            lease.token,
+            lease.length,
+            self.names.channel(),
+            names::write_push(Push::Lease(lease.name)),
+            commit.note.is_some(),
+            commit.note.clone(),
+            commit.pause,
+            micros(CLOCK_SLACK),
+        ];
+        add_change(&mut args, &lease.place, &commit.change);
+        let mut keys = self.names.of_fill(lease);
+        keys.extend((!lease.is_main()).then(|| self.names.lease(&Lease { name: lease.place.key, ..*lease })));
+        Ok(self.eval_and_wake(&script::COMMIT, lease, keys, args).await?)
     }
 
     async fn announce(&self, lease: &Lease, head: Bytes, keep_for: Duration) -> StoreResult<bool> {
-        let rest = words![millis(keep_for), self.names.channel(), names::write_push(Push::Lease(lease.name))];
-        let (keys, args) = (
-            vec![self.names.lease(lease), self.names.head(lease)],
-            [words![lease.token], vec![head.into()], rest],
-        );
-        let mut reply = self.eval(&script::ANNOUNCE, keys, args.concat()).await?;
-        self.publish_for_script(self.names.lease(lease), Push::Lease(lease.name)).await;
-        Ok(reply.number()? == 1)
+        let keys = vec![self.names.lease(lease), self.names.head(lease)];
+        let push = names::write_push(Push::Lease(lease.name));
+        let args = words![lease.token, head, keep_for, self.names.channel(), push];
+        Ok(self.eval_and_wake(&script::ANNOUNCE, lease, keys, args).await?)
     }
 
     async fn put_chunk(
@@ -342,12 +350,17 @@ impl Store for RedisStore {
         keep_for: Duration,
         wakes_followers: bool,
     ) -> StoreResult<()> {
-        let args = [vec![record.into()], words!["PX", millis(keep_for)]].concat();
+        let args = words![record, "PX", keep_for];
         self.router
             .call_on(Lane::Bulk, &Call::Command { name: "SET", key: self.names.chunk(body, index), args })
             .await?;
         if wakes_followers {
-            self.publish(self.names.chunk(body, index), Push::Chunk(body.digest())).await;
+            let (reports, push) = (self.names.attendance(body), Push::Chunk(body.digest()));
+            let args = words![self.names.channel(), names::write_push(push)];
+            let reply = self.eval(&script::WAKE_FOLLOWERS, vec![reports.clone()], args).await;
+            if reply.and_then(|mut reply| reply.number()).is_ok_and(|is_followed| is_followed == 1) {
+                self.publish_for_script(reports, push).await;
+            }
         }
         Ok(())
     }
@@ -363,9 +376,9 @@ impl Store for RedisStore {
 
     async fn keep_chunks(&self, body: &BodyId, indexes: Range<u32>, keep: Keep) -> StoreResult<bool> {
         let args = match keep {
-            Keep::Exactly(Duration::ZERO) => words![0, 0],
-            Keep::Exactly(stay) => words![millis(stay), 0],
-            Keep::AtLeast(stay) => words![millis(stay), 1],
+            Keep::Exactly(Duration::ZERO) => words!["0", false],
+            Keep::Exactly(stay) => words![stay, false],
+            Keep::AtLeast(stay) => words![stay, true],
         };
         let keys = indexes.clone().map(|index| self.names.chunk(body, index)).collect();
         Ok(self.eval(&script::KEEP_CHUNKS, keys, args).await?.number()? == indexes.len() as u64)
@@ -377,7 +390,7 @@ impl Store for RedisStore {
         report: Report,
         keep_for: Option<Duration>,
     ) -> StoreResult<Vec<Report>> {
-        let args = words![report.node, format!("{} {}", report.index, report.beat), millis(keep_for)];
+        let args = words![report.node, format!("{} {}", report.index, report.beat), keep_for];
         let mut reply = self.eval(&script::ATTEND, vec![self.names.attendance(body)], args).await?;
         reply.number()?;
         let mut reports = Vec::new();
@@ -397,14 +410,13 @@ impl Store for RedisStore {
 
     async fn find_marks(&self, marks: &[Mark]) -> StoreResult<FoundMarks> {
         let keys = ["head", "marks"].map(|part| self.names.log(part));
-        let args = marks.iter().map(|&mark| names::write_mark(mark).into()).collect();
+        let args = marks.iter().map(|&mark| names::write_mark(mark).into_word()).collect();
         let mut reply = self.eval(&script::FIND_MARKS, keys.into(), args).await?;
         Ok(FoundMarks { epoch: reply.number()?, floor: reply.number()?, marks: read_marks(reply.array()?)? })
     }
 
     async fn list_warmed(&self, url: &Digest, listing: Bytes) -> StoreResult<()> {
-        self.eval(&script::LIST_WARMED, self.warmed_keys(), vec![url.to_string().into(), listing.into()])
-            .await?;
+        self.eval(&script::LIST_WARMED, self.warmed_keys(), words![url, listing]).await?;
         self.knew_list.store(true, Ordering::Relaxed);
         Ok(())
     }
@@ -434,7 +446,7 @@ impl Store for RedisStore {
         report: Bytes,
         keep_for: Duration,
     ) -> StoreResult<()> {
-        let args = vec![node.to_string().into(), report.into(), millis(keep_for).into()];
+        let args = words![node, report, keep_for];
         self.eval(&script::REPORT, vec![self.names.reports(period)], args).await?;
         Ok(())
     }
@@ -459,7 +471,7 @@ impl Store for RedisStore {
             if is_no_expiry(&self.router.call(&command("PTTL")).await?) {
                 self.router.call(&command("DEL")).await?;
             }
-            let args = vec![url.to_string().into(), listing.into()];
+            let args = words![url, listing];
             self.eval(&script::UNLIST_WARMED, vec![self.names.log("warmed")], args).await?;
         }
         Ok(())

@@ -1,5 +1,7 @@
 //! The names of keys, fields and messages in Redis. Nodes of other versions read them too.
 
+use bytes::Bytes;
+
 use crate::model::chunk::BodyId;
 use crate::model::ids::{Digest, Mark, Target};
 use crate::store::{Lease, Push, Report};
@@ -17,7 +19,7 @@ impl Names {
     }
 
     pub(super) fn channel(&self) -> String {
-        format!("{}:events", self.namespace)
+        [&self.namespace, ":events"].concat()
     }
 
     pub(super) fn records(&self, url: &Digest) -> String {
@@ -25,17 +27,22 @@ impl Names {
     }
 
     pub(super) fn lease(&self, lease: &Lease) -> String {
-        format!("{}:{{{}}}:lease:{}", self.namespace, lease.place.key, lease.name)
+        self.of_lease("}:lease:", lease)
     }
 
     /// The records, the lease and the note.
     pub(super) fn of_fill(&self, lease: &Lease) -> Vec<String> {
-        let note = format!("{}:{{{}}}:note:{}", self.namespace, lease.place.key, lease.name);
-        vec![self.records(&lease.place.key), self.lease(lease), note]
+        let mut keys = Vec::with_capacity(4);
+        keys.extend([self.records(&lease.place.key), self.lease(lease), self.of_lease("}:note:", lease)]);
+        keys
     }
 
     pub(super) fn head(&self, lease: &Lease) -> String {
-        format!("{}:{{{}}}:head:{}", self.namespace, lease.place.key, lease.name)
+        self.of_lease("}:head:", lease)
+    }
+
+    fn of_lease(&self, kind: &str, lease: &Lease) -> String {
+        [&self.namespace, ":{", &lease.place.key.hex(), kind, &lease.name.hex()].concat()
     }
 
     pub(super) fn chunk(&self, body: &BodyId, index: u32) -> String {
@@ -64,13 +71,13 @@ pub(super) fn probe_beside(key: &str) -> String {
     format!("{}}}:probe", key.split_once('}').map_or(key, |(slot, _)| slot))
 }
 
-pub(super) fn field(variant: Option<Digest>) -> String {
-    variant.map_or_else(|| "main".to_owned(), |variant| variant.to_string())
+pub(super) fn field(variant: Option<Digest>) -> Bytes {
+    variant.map_or(Bytes::from_static(b"main"), |variant| Bytes::copy_from_slice(variant.hex().as_bytes()))
 }
 
 pub(super) fn write_push(push: Push) -> String {
     match push {
-        Push::Lease(name) => format!("lease {name}"),
+        Push::Lease(name) => ["lease ", &name.hex()].concat(),
         Push::Chunk(body) => format!("chunk {body}"),
         Push::LogChanged => "log".to_owned(),
     }

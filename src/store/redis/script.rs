@@ -29,6 +29,7 @@ scripts! {
     ANNOUNCE = "announce.lua";
     KEEP_CHUNKS = "keep_chunks.lua";
     ATTEND = "attend.lua";
+    WAKE_FOLLOWERS = "wake_followers.lua";
     TOUCH = "touch.lua";
     SYNC = "sync.lua";
     FIND_MARKS = "find_marks.lua";

@@ -25,6 +25,8 @@ async fn chunks_stay_as_long_as_they_are_kept(a: &Node, b: &Node) {
 async fn a_chunk_wakes_its_followers(a: &Node, b: &Node) {
     let body = BodyId::new(digest("/file"));
     let watch = b.signals.watch(body.digest());
+    a.attend(&body, Report { node: 0, index: 0, beat: 0 }, Some(LONG)).await.unwrap();
+    b.attend(&body, Report { node: 1, index: 0, beat: 0 }, None).await.unwrap();
     a.put_chunk(&body, 0, "chunk".into(), LONG, true).await.unwrap();
     soon(watch.rung()).await;
     assert_eq!(b.read_chunk(&body, 0).await.unwrap().unwrap(), "chunk");
@@ -40,6 +42,7 @@ async fn a_head_reaches_those_who_find_its_lease_held(a: &Node, b: &Node) {
     };
     let held = a.lead(main_place()).await;
     let watch = b.signals.watch(held.name);
+    assert_eq!(seen(None).await.1, None);
     assert!(a.announce(&held, "head".into(), LONG).await.unwrap());
     soon(watch.rung()).await;
     let (holder, head) = seen(None).await;

@@ -10,6 +10,8 @@ on_both_stores!(
     a_note_reaches_only_those_who_awaited_its_author,
     a_pause_answers_everyone_until_it_ends,
     a_node_that_only_looks_takes_no_lease,
+    a_node_that_only_looks_is_woken_by_the_next_fill,
+    a_first_fill_does_not_replace_a_later_one_under_another_lease,
 );
 
 async fn holder(node: &Node, lease: &Lease) -> (Bytes, Duration) {
@@ -53,6 +55,7 @@ async fn renewing_extends_a_lease(a: &Node, b: &Node) {
 async fn finishing_wakes_a_waiter_on_another_node(a: &Node, b: &Node) {
     let held = a.lead(main_place()).await;
     let (watch, other) = (b.signals.watch(held.name), b.signals.watch(digest("other")));
+    holder(b, &lease(main_place(), LONG)).await;
     assert!(watch.rung().now_or_never().is_none());
     a.commit(&held, &Commit::default()).await.unwrap();
     soon(watch.rung()).await;
@@ -105,8 +108,26 @@ async fn a_pause_answers_everyone_until_it_ends(a: &Node, b: &Node) {
 }
 
 async fn a_node_that_only_looks_takes_no_lease(a: &Node, b: &Node) {
-    let (lease, looking) = (lease(main_place(), LONG), Known { only_looking: true, ..Known::default() });
+    let (lease, looking) = (lease(main_place(), LONG), Known { looks_for: Some(LONG), ..Known::default() });
     assert_eq!(b.acquire(&lease, &looking).await.unwrap(), Claim::Free);
     a.lead(main_place()).await;
     assert!(matches!(b.acquire(&lease, &looking).await.unwrap(), Claim::Held { .. }));
+}
+
+async fn a_node_that_only_looks_is_woken_by_the_next_fill(a: &Node, b: &Node) {
+    let (lease, looking) = (lease(main_place(), LONG), Known { looks_for: Some(LONG), ..Known::default() });
+    let watch = b.signals.watch(lease.name);
+    assert_eq!(b.acquire(&lease, &looking).await.unwrap(), Claim::Free);
+    a.write(main_place(), put("page", None)).await;
+    soon(watch.rung()).await;
+}
+
+async fn a_first_fill_does_not_replace_a_later_one_under_another_lease(a: &Node, b: &Node) {
+    const LATER: &str = "TS1e\0\0\0\0\0\0\0\x02 later";
+    let first = a.lead(main_place()).await;
+    let other = Lease { name: digest("with credentials"), ..lease(main_place(), LONG) };
+    assert_eq!(b.acquire(&other, &Known::default()).await.unwrap(), Claim::Won);
+    assert!(b.commit(&other, &commit(put(LATER, Some(LONG)))).await.unwrap());
+    assert!(!a.commit(&first, &commit(put("TS1e\0\0\0\0\0\0\0\x01 earlier", Some(LONG)))).await.unwrap());
+    assert_eq!(a.record(main_place()).await.unwrap(), LATER);
 }

@@ -142,7 +142,7 @@ fn variant(name: usize) -> Place {
 }
 
 fn lease(place: Place, length: Duration) -> Lease {
-    Lease { place, name: digest(format!("{place:?}")), token: Uuid::new_v4(), length }
+    Lease { place, name: place.variant.unwrap_or(place.key), token: Uuid::new_v4(), length }
 }
 
 fn put(record: &'static str, keep_for: Option<Duration>) -> Change {

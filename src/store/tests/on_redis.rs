@@ -180,3 +180,46 @@ async fn a_call_waits_for_the_first_connection_and_fails_once_the_store_has_stop
     node.running.await.unwrap_err();
     assert!(store.read(&place).now_or_never().unwrap().is_err());
 }
+
+fn calls(redis: &Redis, command: &str) -> u64 {
+    let stats = redis.cli(&["info", "commandstats"]);
+    let calls = stats.lines().find_map(|line| line.strip_prefix(&format!("cmdstat_{command}:calls=")));
+    calls.map_or(0, |calls| calls.split(',').next().unwrap().parse().unwrap())
+}
+
+#[tokio::test]
+async fn a_first_fill_runs_six_commands_in_its_scripts() {
+    let (redis, node) = setup().await;
+    for change in [put("page", Some(LONG)), put_variant(1, Some(LONG))] {
+        redis.cli_with_input(&[], b"flushall\nconfig resetstat\n");
+        node.write(main_place(), change).await;
+        let commands = ["hget", "set", "get", "hset", "pexpire", "del", "hlen", "hkeys", "pttl"];
+        assert_eq!(commands.map(|command| calls(&redis, command)), [1, 1, 1, 1, 1, 1, 0, 0, 0]);
+    }
+}
+
+#[tokio::test]
+async fn a_fill_that_nobody_awaits_pushes_nothing() {
+    let (_redis, node) = setup().await;
+    let body = BodyId::new(main_place().key);
+    node.attend(&body, Report { node: 0, index: 0, beat: 0 }, Some(LONG)).await.unwrap();
+    let watches = [node.signals.watch(main_place().key), node.signals.watch(body.digest())];
+    for commit in
+        [commit(put("page", Some(LONG))), Commit { note: Some("private".into()), ..Commit::default() }]
+    {
+        let held = node.lead(main_place()).await;
+        assert!(node.announce(&held, "head".into(), LONG).await.unwrap() && node.renew(&held).await.unwrap());
+        node.put_chunk(&body, 0, "chunk".into(), LONG, true).await.unwrap();
+        assert!(node.commit(&held, &commit).await.unwrap());
+    }
+
+    // Pushes come in order, so this one shows that no other is on its way.
+    let awaited = node.lead(variant(1)).await;
+    let last = node.signals.watch(awaited.name);
+    node.acquire(&lease(variant(1), LONG), &Known { record_id: "page".into(), ..Known::default() })
+        .await
+        .unwrap();
+    node.commit(&awaited, &Commit::default()).await.unwrap();
+    soon(last.rung()).await;
+    assert!(watches.iter().all(|watch| watch.rung().now_or_never().is_none()));
+}

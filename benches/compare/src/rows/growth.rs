@@ -11,7 +11,7 @@ use crate::page::{self, SMALL};
 use crate::process::{Cores, Server, free_address};
 use crate::report;
 use crate::serve::Stack;
-use crate::wrk::{Contestant, race};
+use crate::wrk::{Contestant, Traffic, race};
 
 const FEW: usize = 1000;
 const MANY: usize = 10 * FEW;
@@ -46,8 +46,8 @@ pub async fn measure(lab: &Lab) -> Result<()> {
     memory("and 100,000 purges", &many).await?;
 
     let contestants = [
-        Contestant::cache("1,000 keys", &few, &origin).over(FEW),
-        Contestant::cache("10,000 keys and 100,000 purges", &many, &origin).over(MANY),
+        Contestant::cache("1,000 keys", &few, &origin).under(Traffic::Hits(FEW)),
+        Contestant::cache("10,000 keys and 100,000 purges", &many, &origin).under(Traffic::Hits(MANY)),
     ];
     let [small, large] = race(lab.rounds, SMALL, contestants).await?;
     report::ratio("hit time through the gateway, grown / small", &small, &large);

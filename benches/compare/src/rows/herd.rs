@@ -33,11 +33,8 @@ pub async fn measure(lab: &Lab) -> Result<()> {
     let serving = tokio::spawn(serve::accept(listener, handler));
     let nodes = try_join_all((0..NODES).map(|_| lab.gateway(Cores::Both, origin, &redis, &[]))).await?;
 
-    let mut observer = redis.connect().await?;
-    let mut commands_so_far = async || {
-        let info: String = redis::cmd("INFO").arg("stats").query_async(&mut observer).await?;
-        report::number_after(&info, "total_commands_processed:")
-    };
+    let commands_so_far =
+        async || redis.figures(["total_commands_processed"]).await.map(|[commands]| commands);
     let mut keys = 0..;
     for herd in [NODES, 300, 3000] {
         let mut clients = Vec::new();

@@ -6,6 +6,8 @@ mod growth;
 mod herd;
 mod hits;
 mod in_process;
+mod misses;
+mod redis_load;
 mod streaming;
 mod writes;
 
@@ -19,12 +21,22 @@ use crate::{page, report};
 pub enum Row {
     /// 1 KiB hits from the near cache
     Near,
+    /// The same over 10,000 keys
+    Keys,
     /// 100 KiB hits from the near cache
     Large,
     /// 1 KiB hits from Redis alone, on one key
     Redis,
     /// 1 KiB hits from Redis alone, on 10,000 keys
     Spread,
+    /// The origin says no-store
+    Private,
+    /// Every URL is new
+    Misses,
+    /// Redis's work for one miss
+    Cost,
+    /// Redis's load under 3, 12 and 48 nodes
+    Fleet,
     /// Requests that bypass the cache
     Bypass,
     /// Herds over three nodes
@@ -49,10 +61,15 @@ impl Row {
             report::heading(&help.to_string());
         }
         match self {
-            Self::Near => hits::near(lab, page::SMALL).await,
-            Self::Large => hits::near(lab, page::LARGE).await,
+            Self::Near => hits::near(lab, page::SMALL, 1).await,
+            Self::Keys => hits::near(lab, page::SMALL, 10_000).await,
+            Self::Large => hits::near(lab, page::LARGE, 1).await,
             Self::Redis => hits::from_redis(lab, 1).await,
             Self::Spread => hits::from_redis(lab, 10_000).await,
+            Self::Private => misses::private(lab).await,
+            Self::Misses => misses::new_urls(lab).await,
+            Self::Cost => redis_load::of_one_miss(lab).await,
+            Self::Fleet => redis_load::of_fleets(lab).await,
             Self::Bypass => hits::bypass(lab).await,
             Self::Herd => herd::measure(lab).await,
             Self::Streaming => streaming::measure(lab).await,

@@ -12,8 +12,8 @@ use pin_project::pin_project;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 
-use super::Place;
 use super::linger::Linger;
+use super::{Place, gather};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Phase {
@@ -129,7 +129,7 @@ impl AsyncWrite for Socket {
         cx: &mut Context<'_>,
         bufs: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        let outcome = Pin::new(&mut self.stream).poll_write_vectored(cx, bufs);
+        let outcome = gather::poll_write(Pin::new(&mut self.stream), cx, bufs);
         self.activity.note_write(outcome)
     }
 

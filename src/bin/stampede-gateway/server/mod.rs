@@ -1,6 +1,7 @@
 //! Accepts connections, speaks HTTP/1 and HTTP/2 on them, and ends those that stall.
 
 mod activity;
+pub mod gather;
 mod linger;
 pub mod logs;
 pub mod message;

@@ -2,6 +2,7 @@
 
 use std::net::IpAddr;
 
+use bytes::Bytes;
 use http::header::{
     CONNECTION, CONTENT_LENGTH, COOKIE, EXPECT, HOST, TE, TRANSFER_ENCODING, UPGRADE, VARY, VIA,
 };
@@ -9,7 +10,7 @@ use http::request::Parts;
 use http::{HeaderMap, HeaderName, HeaderValue, Version};
 
 use crate::common::header_names::{API_KEY, FORWARDED_HOST, FORWARDED_PROTO, METHOD_OVERRIDES, read_alike};
-use crate::common::hop_by_hop;
+use crate::common::{hop_by_hop, lists};
 use crate::server::message::has_token;
 
 const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
@@ -57,7 +58,8 @@ pub struct Peer {
 /// Those of `keyed` that only a trusted peer may send. Another's must go before the cache sees them, or
 /// a response made without them would be stored for the requests that have them.
 pub fn reserved(keyed: &[HeaderName]) -> Vec<HeaderName> {
-    keyed.iter().filter(|name| is_claim(name) && **name != FORWARDED_PROTO).cloned().collect()
+    let claims = keyed.iter().filter(|name| is_claim(&name.as_str().replace('_', "-")));
+    claims.filter(|name| **name != FORWARDED_PROTO).cloned().collect()
 }
 
 /// Makes a client's headers those for the upstream.
@@ -77,10 +79,11 @@ pub fn forward(request: &mut Parts, peer: Peer, keyed: &[HeaderName]) {
     };
     // hyper has answered `Expect` itself by the time that the body is read.
     let dropped = |name: &&HeaderName| {
-        hop_by_hop::ALWAYS.contains(name)
+        let alias = alias(name);
+        hop_by_hop::is_always(name)
             || *name == EXPECT
-            || is_claim(name) && !believed(name)
-            || is_disguised(name, keyed)
+            || is_claim(alias.as_deref().unwrap_or(name.as_str())) && !believed(name)
+            || alias.is_some_and(|alias| is_disguised(name, &alias, keyed))
     };
     for name in headers.keys().filter(dropped).cloned().collect::<Vec<_>>() {
         headers.remove(name);
@@ -89,19 +92,19 @@ pub fn forward(request: &mut Parts, peer: Peer, keyed: &[HeaderName]) {
         headers.insert(TE, HeaderValue::from_static("trailers"));
     }
 
-    if let Ok(address) = HeaderValue::try_from(peer.address.to_string()) {
+    // Room for all that is added, so that the map grows once.
+    let _ = headers.try_reserve(5);
+    if let Ok(address) = HeaderValue::from_maybe_shared(Bytes::from(peer.address.to_string())) {
         if !peer.trusted || !headers.contains_key(FORWARDED_FOR) {
             headers.entry(REAL_IP).or_insert(address.clone());
         }
-        headers.append(FORWARDED_FOR, address);
-        join_lines(headers, FORWARDED_FOR, b", ");
+        append_to_line(headers, FORWARDED_FOR, address);
     }
     if let Some(host) = headers.get(HOST).cloned() {
         headers.entry(&FORWARDED_HOST).or_insert(host);
     }
     headers.entry(&FORWARDED_PROTO).or_insert(HeaderValue::from_static("http"));
-    headers.append(VIA, via(request.version));
-    join_lines(headers, VIA, b", ");
+    append_to_line(headers, VIA, via(request.version));
     // RFC 9113 §8.2.3
     join_lines(headers, COOKIE, b"; ");
 }
@@ -123,7 +126,9 @@ pub fn relay(headers: &mut HeaderMap) {
     }
     hop_by_hop::strip(headers);
     // The client's address is added behind the cache, which could not tell these variants apart.
-    if ADDRESS_CLAIMS.iter().any(|name| has_token(headers, VARY, name)) {
+    let is_address =
+        |name: &[u8]| ADDRESS_CLAIMS.iter().any(|claim| name.eq_ignore_ascii_case(claim.as_bytes()));
+    if lists::tokens(headers, VARY).any(is_address) {
         headers.append(VARY, HeaderValue::from_static("*"));
     }
 }
@@ -148,25 +153,22 @@ pub fn upgrade_to(headers: &mut HeaderMap, protocol: HeaderValue) {
 
 /// CGI and its heirs read `_` as `-`.
 fn alias(name: &HeaderName) -> Option<String> {
-    name.as_str().contains('_').then(|| name.as_str().replace('_', "-"))
+    name.as_str().bytes().any(|byte| byte == b'_').then(|| name.as_str().replace('_', "-"))
 }
 
 /// Whether an upstream may take the header for one that the cache found absent.
 ///
 /// Credentials other than the API key pass, since clients do sign in with the likes of `Private_Token`.
 /// The cache counts those in either spelling.
-fn is_disguised(name: &HeaderName, keyed: &[HeaderName]) -> bool {
-    let is_heeded = |alias: String| {
-        let mut starts = OFTEN_VARIED_BY.iter().chain(&METHOD_OVERRIDES).chain(&[API_KEY]);
-        starts.any(|start| alias.starts_with(start))
-            || keyed.iter().any(|keyed| read_alike(keyed.as_ref(), name.as_ref()))
-    };
-    alias(name).is_some_and(is_heeded) && !keyed.contains(name)
+fn is_disguised(name: &HeaderName, alias: &str, keyed: &[HeaderName]) -> bool {
+    let mut starts = OFTEN_VARIED_BY.iter().chain(&METHOD_OVERRIDES).chain(&[API_KEY]);
+    let is_heeded = starts.any(|start| alias.starts_with(start))
+        || keyed.iter().any(|keyed| read_alike(keyed.as_ref(), name.as_ref()));
+    is_heeded && !keyed.contains(name)
 }
 
-fn is_claim(name: &HeaderName) -> bool {
-    let dashed = alias(name);
-    let name = dashed.as_deref().unwrap_or(name.as_str());
+/// The name has `-` for any `_`.
+fn is_claim(name: &str) -> bool {
     matches!(name, "proxy" | "x-host")
         || ADDRESS_CLAIMS.contains(&name)
         || URL_CLAIMS.iter().any(|start| name.starts_with(start))
@@ -178,6 +180,12 @@ fn via(version: Version) -> HeaderValue {
         Version::HTTP_2 => "2 stampede",
         _ => "1.1 stampede",
     })
+}
+
+fn append_to_line(headers: &mut HeaderMap, name: HeaderName, value: HeaderValue) {
+    if headers.append(&name, value) {
+        join_lines(headers, name, b", ");
+    }
 }
 
 /// Many apps read only one line of a header.

@@ -4,7 +4,9 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::HeaderMap;
+use http::{HeaderMap, Response};
+use http_body::Body;
+use hyper::body::Incoming;
 use hyper::client::conn::http1::SendRequest;
 use parking_lot::Mutex;
 use tokio::time::Instant;
@@ -13,6 +15,8 @@ use super::upload::Upload;
 use crate::common::lists;
 
 const MAX_IDLE: usize = 1024;
+/// Such a body mostly comes with its head, so its end is not worth a task that waits for it.
+const SHORT_BODY: u64 = 16 << 10;
 /// Time for a request to reach the app before the end that it announced.
 const MARGIN: Duration = Duration::from_secs(1);
 
@@ -31,7 +35,11 @@ impl Connection {
     }
 
     fn is_usable(&self, now: Instant) -> bool {
-        self.sender.is_ready() && self.expiry.is_none_or(|expiry| now < expiry)
+        self.sender.is_ready() && !self.has_expired(now)
+    }
+
+    fn has_expired(&self, now: Instant) -> bool {
+        self.expiry.is_some_and(|expiry| now >= expiry)
     }
 }
 
@@ -45,14 +53,17 @@ pub enum Kept {
 
 impl Kept {
     /// Takes a connection back once its response has a head. The body may still be arriving.
-    pub fn put(&self, sender: Sender, response: &HeaderMap) {
-        let announced = announced_limit(response);
+    pub fn put(&self, sender: Sender, response: &Response<Incoming>) {
+        let announced = announced_limit(response.headers());
         match self {
             Self::Shared { idle, idle_timeout } => {
                 let limit = announced.map_or(*idle_timeout, |announced| announced.min(*idle_timeout));
                 let mut connection = Connection::new(sender, Some(limit));
                 if connection.sender.is_ready() {
                     return idle.push(connection);
+                }
+                if response.body().size_hint().exact().is_some_and(|length| length <= SHORT_BODY) {
+                    return idle.expect(connection);
                 }
                 let idle = idle.clone();
                 tokio::spawn(async move { connection.sender.ready().await.map(|()| idle.push(connection)) });
@@ -75,8 +86,9 @@ impl Kept {
 
     pub fn close_expired(&self) {
         if let Self::Shared { idle, .. } = self {
-            let now = Instant::now();
-            idle.0.lock().retain(|connection| connection.is_usable(now));
+            let (mut idle, now) = (idle.0.lock(), Instant::now());
+            idle.collect_finished(now);
+            idle.ready.retain(|connection| connection.is_usable(now));
         }
     }
 }
@@ -92,26 +104,60 @@ fn announced_limit(response: &HeaderMap) -> Option<Duration> {
     Some(timeout.saturating_sub(MARGIN.min(timeout / 2)))
 }
 
-/// Oldest first.
 #[derive(Default)]
-pub struct Idle(Mutex<VecDeque<Connection>>);
+pub struct Idle(Mutex<Queues>);
+
+/// Each holds up to [`MAX_IDLE`], oldest first.
+#[derive(Default)]
+struct Queues {
+    ready: VecDeque<Connection>,
+    /// Their short bodies had not been read when they came.
+    finishing: VecDeque<Connection>,
+}
 
 impl Idle {
     fn push(&self, connection: Connection) {
-        if !connection.is_usable(Instant::now()) {
-            return;
+        if connection.is_usable(Instant::now()) {
+            enqueue(&mut self.0.lock().ready, connection);
         }
-        let mut idle = self.0.lock();
-        if idle.len() == MAX_IDLE {
-            idle.pop_front();
-        }
-        idle.push_back(connection);
+    }
+
+    fn expect(&self, connection: Connection) {
+        enqueue(&mut self.0.lock().finishing, connection);
     }
 
     /// The newest, which the upstream is the least likely to have closed.
     fn pop(&self) -> Option<Sender> {
         let (mut idle, now) = (self.0.lock(), Instant::now());
-        let newest = std::iter::from_fn(|| idle.pop_back()).find(|connection| connection.is_usable(now));
-        newest.map(|connection| connection.sender)
+        let newest = |ready: &mut VecDeque<Connection>| {
+            std::iter::from_fn(|| ready.pop_back()).find(|connection| connection.is_usable(now))
+        };
+        let connection = newest(&mut idle.ready).or_else(|| {
+            idle.collect_finished(now);
+            newest(&mut idle.ready)
+        });
+        connection.map(|connection| connection.sender)
     }
+}
+
+impl Queues {
+    fn collect_finished(&mut self, now: Instant) {
+        for _ in 0..self.finishing.len() {
+            match self.finishing.pop_front() {
+                Some(connection) if connection.is_usable(now) => enqueue(&mut self.ready, connection),
+                Some(connection) if !(connection.sender.is_closed() || connection.has_expired(now)) => {
+                    self.finishing.push_back(connection);
+                }
+                _ => {}
+            }
+        }
+    }
+}
+
+/// A connection that is dropped still finishes its response.
+fn enqueue(queue: &mut VecDeque<Connection>, connection: Connection) {
+    if queue.len() == MAX_IDLE {
+        queue.pop_front();
+    }
+    queue.push_back(connection);
 }

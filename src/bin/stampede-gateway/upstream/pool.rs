@@ -87,7 +87,7 @@ impl Pool {
 
     async fn exchange(&self, mut sender: http1::SendRequest<Upload>, request: Request<Upload>) -> Sent {
         let response = sender.try_send_request(request).await?;
-        self.kept.put(sender, response.headers());
+        self.kept.put(sender, &response);
         Ok(response.map(Either::Left))
     }
 

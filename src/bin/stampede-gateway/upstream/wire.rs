@@ -9,6 +9,8 @@ use std::task::{Context, Poll, ready};
 
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
 
+use crate::server::gather;
+
 /// hyper doubles its buffer whenever a read fills it, up to the limit for a head, and a stalled download
 /// holds several such buffers. A read of this size never fills one of 64 KiB.
 const MAX_READ: u64 = 63 << 10;
@@ -76,7 +78,7 @@ impl AsyncWrite for Wire {
         bufs: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
         let length = || bufs.iter().map(|buf| buf.len()).sum();
-        self.write_or_discard(length, |transport| transport.poll_write_vectored(cx, bufs))
+        self.write_or_discard(length, |transport| gather::poll_write(transport, cx, bufs))
     }
 
     fn is_write_vectored(&self) -> bool {

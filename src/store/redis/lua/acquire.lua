@@ -1,9 +1,14 @@
 -- Looks for a newer record, a pause and the awaited holder's note, and then takes the lease.
+--
+-- A lease holds its token, whose first hyphen gives way to a mark while nobody awaits it. The first release
+-- never marks its own, and takes a marked one for any other token.
 local records, lease, note, head = unpack(KEYS, 1, 4)
 local known_id, awaited, field, id_length = ARGV[1], ARGV[2], ARGV[3], tonumber(ARGV[4])
-local token, length, keep_for, only_looking = ARGV[5], ARGV[6], ARGV[7], ARGV[8] == '1'
-local declined = ARGV[9]
+local token, length, keep_for, looks_for = ARGV[5], ARGV[6], ARGV[7], ARGV[8]
+local declined, is_main_lease = ARGV[9], ARGV[10] == '1'
 local CHANGED, NOTED, WON, HELD, PAUSED, FREE = 0, 1, 2, 3, 4, 5
+-- BLANK also says that the URL has had no record since the lease was taken.
+local AWAITED, UNAWAITED, BLANK = '-', ':', '.'
 
 -- A key of another type counts as absent.
 ---@param ... string
@@ -13,9 +18,36 @@ local function read(...)
   return type(value) == 'string' and value
 end
 
-local record = read('HGET', records, field) or (field ~= 'main' and read('HGET', records, 'main'))
+---@param holder string
+---@param mark string
+---@return string
+local function marked(holder, mark)
+  return holder:sub(1, 8) .. mark .. holder:sub(10)
+end
+
+local found = redis.pcall('HGET', records, field)
+local record = (type(found) == 'string' and found) or (field ~= 'main' and read('HGET', records, 'main'))
 if record and record:sub(1, id_length) ~= known_id then
   return { CHANGED, record }
+end
+
+---@return integer[]
+local function won()
+  if record and keep_for ~= '' then
+    local left = redis.call('PTTL', records)
+    if left >= 0 and left < tonumber(keep_for) then
+      redis.call('PEXPIRE', records, keep_for)
+    end
+  end
+  return { WON }
+end
+
+if awaited == '' and looks_for == '' then
+  local mark = is_main_lease and not found and BLANK or UNAWAITED
+  local set = redis.pcall('SET', lease, marked(token, mark), 'NX', 'PX', length)
+  if set and not set.err then
+    return won()
+  end
 end
 
 local holder = redis.pcall('GET', lease)
@@ -29,24 +61,23 @@ if signed and signed:sub(1, #awaited) == awaited then
   return { NOTED, signed:sub(#awaited + 1) }
 end
 
-if remaining >= 0 and #holder == #token and holder ~= token then
+if remaining >= 0 and #holder == #token and marked(holder, AWAITED) ~= token then
+  if holder:sub(9, 9) ~= AWAITED then
+    redis.pcall('SETRANGE', lease, 8, AWAITED)
+    holder = marked(holder, AWAITED)
+  end
   local announced = holder ~= declined and read('GET', head) or ''
   local is_current = announced:sub(1, #holder) == holder
   return { HELD, holder, math.max(remaining, 1), is_current and announced:sub(#holder + 1) or '' }
 end
-if only_looking then
+-- Whoever takes the lease next must wake this caller. To every release, the word is a lease that is free.
+if looks_for ~= '' then
+  if remaining < tonumber(looks_for) then
+    redis.pcall('SET', lease, 'wanted', 'PX', looks_for)
+  end
   return { FREE }
 end
--- What is left is this caller's own lease, or damage that would never expire.
-if holder then
-  redis.call('DEL', lease)
-end
-redis.call('SET', lease, token, 'NX', 'PX', length)
-
-if record and keep_for ~= '' then
-  local left = redis.call('PTTL', records)
-  if left >= 0 and left < tonumber(keep_for) then
-    redis.call('PEXPIRE', records, keep_for)
-  end
-end
-return { WON }
+-- What is left is that word, this caller's own lease, or damage that would never expire. Others may have waited
+-- with this caller, so the lease counts as awaited.
+redis.call('SET', lease, token, 'PX', length)
+return won()

@@ -1,7 +1,26 @@
--- If the token still holds the lease: writes the fill's outcome, frees the lease and wakes its waiters.
-local records, lease, note = KEYS[1], KEYS[2], KEYS[3]
+-- If the token still holds the lease: writes the fill's outcome, frees the lease and wakes any waiters.
+-- acquire.lua explains the marks.
+local records, lease, note, main_lease = KEYS[1], KEYS[2], KEYS[3], KEYS[4]
 local token, length, channel, push, has_note, note_text, pause, clock_slack = unpack(ARGV, 1, 8)
 local change, field, record, keep_for, index, max_variants, random = unpack(ARGV, 9, #ARGV - 1)
+local AWAITED, UNAWAITED, BLANK = '-', ':', '.'
+
+local holder = redis.pcall('GET', lease)
+if type(holder) ~= 'string' or holder:sub(10) ~= token:sub(10) then
+  return { 0, 0 }
+end
+local mark = holder:sub(9, 9)
+
+-- A URL's first record has nothing to be compared with, and nothing to replace.
+if mark == BLANK and record and keep_for ~= '' and has_note == '0' then
+  local added = index and redis.pcall('HSET', records, 'main', index, field, record)
+    or redis.pcall('HSET', records, 'main', record)
+  if type(added) == 'number' then
+    redis.call('PEXPIRE', records, keep_for)
+    redis.call('DEL', lease)
+    return { 1, 0 }
+  end
+end
 
 -- Redis checks maxmemory only until a script's first write, so nothing is deleted before the HSET.
 ---@param ... string
@@ -79,17 +98,18 @@ function changes.variant()
   end
 end
 
-if redis.pcall('GET', lease) ~= token then
-  return { 0 }
-end
-
 -- A refused write must not end the script, or the lease would stay held.
 local outdated = false
 local written, refusal = pcall(function()
   outdated = is_outdated()
   changes[outdated and 'nothing' or change]()
+  local rival = main_lease and record and redis.pcall('GET', main_lease)
+  if type(rival) == 'string' and #rival == #token and rival:sub(9, 9) == BLANK then
+    redis.call('SETRANGE', main_lease, 8, UNAWAITED)
+  end
+  -- Even with no known waiter, since the first release's leave no mark.
   if has_note == '1' then
-    redis.call('SET', note, token .. note_text, 'PX', length)
+    redis.call('SET', note, holder .. note_text, 'PX', length)
   end
 end)
 redis.call('DEL', lease)
@@ -98,9 +118,11 @@ if written and pause ~= '' then
   redis.pcall('SET', lease, 'pause ' .. note_text, 'PX', pause)
 end
 -- Scripts do not roll back, so a user without the channel has still stored its record.
-redis.pcall('PUBLISH', channel, push)
+if mark == AWAITED then
+  redis.pcall('PUBLISH', channel, push)
+end
 
 if not written then
   return redis.error_reply(type(refusal) == 'table' and refusal.err or refusal)
 end
-return { outdated and 0 or 1 }
+return { outdated and 0 or 1, mark == AWAITED and 1 or 0 }

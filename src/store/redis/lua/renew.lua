@@ -1,7 +1,8 @@
--- Extends the lease if the token still holds it.
+-- Extends the lease if the token still holds it. acquire.lua explains why its start is not compared.
 local lease, token, length = KEYS[1], ARGV[1], ARGV[2]
 
-if redis.pcall('GET', lease) ~= token then
+local holder = redis.pcall('GET', lease)
+if type(holder) ~= 'string' or holder:sub(10) ~= token:sub(10) then
   return { 0 }
 end
 return { redis.call('PEXPIRE', lease, length) }
