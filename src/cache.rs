@@ -4,11 +4,9 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use bytes::Bytes;
-
 use crate::builder::CacheBuilder;
 use crate::common::defaults;
-use crate::engine::{Limits, Node};
+use crate::engine::{FleetReport, Limits, Node};
 use crate::error::{PurgeError, StoreError};
 use crate::model::clock::Clock;
 use crate::purge::Purge;
@@ -112,12 +110,12 @@ impl Cache {
         self.node.report(report).await
     }
 
-    /// The age and the bytes of each other node's last [report](Self::report_to_fleet), if that is at most 5 s old.
+    /// Each other node's last [report](Self::report_to_fleet), if that is at most 5 s old.
     ///
     /// # Errors
     ///
     /// If Redis cannot be asked.
-    pub async fn fleet_reports(&self) -> Result<Vec<(Duration, Bytes)>, StoreError> {
+    pub async fn fleet_reports(&self) -> Result<Vec<FleetReport>, StoreError> {
         self.node.reports_of_others().await
     }
 

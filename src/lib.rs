@@ -75,6 +75,7 @@ mod warm;
 pub use crate::body::{CacheBody, ReplayBody};
 pub use crate::builder::CacheBuilder;
 pub use crate::cache::Cache;
+pub use crate::engine::FleetReport;
 pub use crate::error::{BodyError, BuildError, PurgeError, StoreError};
 #[cfg(feature = "tonic")]
 pub use crate::grpc::{GrpcCacheLayer, GrpcCacheService, GrpcResponseFuture};

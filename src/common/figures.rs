@@ -140,7 +140,7 @@ pub(crate) fn gauges(stats: &Stats) -> [Family; 5] {
 
 pub(crate) fn codes(origin: &OriginStats) -> [(&'static str, u64); 5] {
     let counts =
-        [origin.successes, origin.redirects, origin.client_errors, origin.server_errors, origin.failures];
+        [origin.successes, origin.redirects, origin.client_errors, origin.server_errors, origin.unanswered];
     let mut counts = counts.into_iter();
     ORIGIN_CODES.map(|code| (code, counts.next().unwrap_or_default()))
 }

@@ -17,6 +17,16 @@ use crate::store::StoreResult;
 const PERIOD: Duration = Duration::from_secs(5);
 const LARGEST_REPORT: usize = 64 << 10;
 
+/// What another node last [reported](crate::Cache::report_to_fleet).
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct FleetReport {
+    /// At most 5 s.
+    pub age: Duration,
+    /// As that node gave them.
+    pub bytes: Bytes,
+}
+
 impl Node {
     pub(crate) async fn report(self: &Arc<Self>, report: &[u8]) -> StoreResult<()> {
         if report.len() > LARGEST_REPORT {
@@ -29,16 +39,17 @@ impl Node {
             .await
     }
 
-    pub(crate) async fn reports_of_others(self: &Arc<Self>) -> StoreResult<Vec<(Duration, Bytes)>> {
+    pub(crate) async fn reports_of_others(self: &Arc<Self>) -> StoreResult<Vec<FleetReport>> {
         self.start();
         let period = period_of(self.clock.now());
         let (earlier, later) =
             tokio::try_join!(self.store.reports(period.saturating_sub(1)), self.store.reports(period))?;
         let latest: BTreeMap<_, _> =
             earlier.into_iter().chain(later).filter(|(node, _)| *node != self.id).collect();
-        let dated =
-            |mut report: Bytes| Some((self.clock.now().since(Timestamp(report.try_get_u64().ok()?)), report));
-        Ok(latest.into_values().filter_map(dated).filter(|(age, _)| *age <= PERIOD).collect())
+        let dated = |mut bytes: Bytes| {
+            Some(FleetReport { age: self.clock.now().since(Timestamp(bytes.try_get_u64().ok()?)), bytes })
+        };
+        Ok(latest.into_values().filter_map(dated).filter(|report| report.age <= PERIOD).collect())
     }
 }
 

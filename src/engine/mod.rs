@@ -23,6 +23,7 @@ mod source;
 pub(crate) use self::caller::{Caller, Needs};
 pub(crate) use self::collapse::serve;
 pub(crate) use self::fill::outcome::{Failure, FillOutcome, Unshareable};
+pub use self::fleet::FleetReport;
 #[cfg(feature = "values")]
 pub(crate) use self::limits::GroupMember;
 pub(crate) use self::limits::{Held, Limits};

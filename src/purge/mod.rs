@@ -72,7 +72,7 @@ impl Purge {
     /// the order of parameters do not matter.
     ///
     /// If the URL may have parameters that a layer strips or leaves out of its key, use
-    /// [`CacheLayer::url_purge`](crate::CacheLayer::url_purge).
+    /// [`CacheLayer::purge_for_url`](crate::CacheLayer::purge_for_url).
     pub fn url(url: impl AsRef<str>) -> Self {
         Self::filtered_url(url.as_ref(), |query| query.split('&').collect())
     }

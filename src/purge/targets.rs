@@ -1,9 +1,11 @@
 //! The hashes that tie a purge to entries.
 
+use std::borrow::Cow;
 use std::sync::LazyLock;
 
 use http::uri::Authority;
 use percent_encoding::percent_decode_str;
+use smallvec::SmallVec;
 
 use crate::model::ids::{Digest, Target};
 
@@ -62,8 +64,10 @@ impl Host {
 
 /// It is the same for every order and encoding of the pairs.
 pub(crate) fn query_digest<'a>(pairs: impl Iterator<Item = &'a str>) -> Option<Digest> {
-    let mut pairs: Vec<_> =
-        pairs.filter(|pair| !pair.is_empty()).map(|pair| decode(&pair.replace('+', " "))).collect();
+    let mut pairs: Vec<_> = pairs
+        .filter(|pair| !pair.is_empty())
+        .map(|pair| decode(&pair.replace('+', " ")).into_owned())
+        .collect();
     pairs.sort_unstable();
     (!pairs.is_empty()).then(|| Digest::of(&pairs.join(&b'&')))
 }
@@ -92,12 +96,13 @@ fn prefixes(path: &[u8]) -> impl Iterator<Item = &[u8]> {
         .take(2 * MAX_PREFIX_DEPTH)
 }
 
-fn decode(path: &str) -> Vec<u8> {
-    percent_decode_str(path).collect()
+fn decode(path: &str) -> Cow<'_, [u8]> {
+    percent_decode_str(path).into()
 }
 
 fn target(kind: u8, name: &[u8]) -> Target {
-    let mut id = [0; 8];
-    blake3::Hasher::new().update(&[kind]).update(name).finalize_xof().fill(&mut id);
-    Target(u64::from_be_bytes(id))
+    let mut text = SmallVec::<[u8; 256]>::from_slice(&[kind]);
+    text.extend_from_slice(name);
+    let [a, b, c, d, e, f, g, h, ..] = Digest::of(&text).0;
+    Target(u64::from_be_bytes([a, b, c, d, e, f, g, h]))
 }

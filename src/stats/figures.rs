@@ -108,11 +108,11 @@ fn added(one: OriginStats, other: OriginStats) -> OriginStats {
         redirects: one.redirects + other.redirects,
         client_errors: one.client_errors + other.client_errors,
         server_errors: one.server_errors + other.server_errors,
-        failures: one.failures + other.failures,
-        within: one
-            .within
+        unanswered: one.unanswered + other.unanswered,
+        latency_buckets: one
+            .latency_buckets
             .into_iter()
-            .zip(other.within)
+            .zip(other.latency_buckets)
             .map(|((bound, one), (_, other))| (bound, one + other))
             .collect(),
         time: one.time.saturating_add(other.time),

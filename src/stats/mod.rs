@@ -122,9 +122,9 @@ pub struct OriginStats {
     /// 5xx.
     pub server_errors: u64,
     /// Calls with no response: an error, a panic, a timeout, or a caller that left after a second or more.
-    pub failures: u64,
+    pub unanswered: u64,
     /// A histogram: for each rising bound, the calls that ended or had their head within it.
-    pub within: Vec<(Duration, u64)>,
+    pub latency_buckets: Vec<(Duration, u64)>,
     /// The sum of those times, over all calls.
     pub time: Duration,
     /// Of the bodies.
@@ -136,7 +136,7 @@ pub struct OriginStats {
 impl OriginStats {
     /// All that have ended, in any of the five ways.
     pub fn calls(&self) -> u64 {
-        self.successes + self.redirects + self.client_errors + self.server_errors + self.failures
+        self.successes + self.redirects + self.client_errors + self.server_errors + self.unanswered
     }
 }
 

@@ -75,8 +75,8 @@ impl OriginCounters {
             so_far += sum(&|stripe| stripe.latencies.get(index));
             (*bound, so_far)
         });
-        let within = within.collect();
-        let [successes, redirects, client_errors, server_errors, failures] =
+        let latency_buckets = within.collect();
+        let [successes, redirects, client_errors, server_errors, unanswered] =
             [0, 1, 2, 3, 4].map(|index| sum(&|stripe| stripe.codes.get(index)));
         let under_way: i64 = self.stripes.iter().map(|stripe| stripe.under_way.load(Relaxed)).sum();
         OriginStats {
@@ -84,8 +84,8 @@ impl OriginCounters {
             redirects,
             client_errors,
             server_errors,
-            failures,
-            within,
+            unanswered,
+            latency_buckets,
             time: Duration::from_micros(sum(&|stripe| Some(&stripe.micros))),
             bytes: sum(&|stripe| Some(&stripe.bytes)),
             under_way: u64::try_from(under_way).unwrap_or_default(),

@@ -35,10 +35,10 @@ async fn every_call_counts_once_under_its_route() {
     let (shop, origin) = (&stats.routes[1], &stats.routes[1].origin);
     assert_eq!((shop.name.as_str(), shop.hits, origin.bytes), ("shop", 1, 20));
     assert_eq!(
-        [origin.successes, origin.redirects, origin.client_errors, origin.server_errors, origin.failures],
+        [origin.successes, origin.redirects, origin.client_errors, origin.server_errors, origin.unanswered],
         [2, 1, 1, 1, 1]
     );
-    let within = |time| origin.within.iter().find(|(bound, _)| *bound == time).unwrap().1;
+    let within = |time| origin.latency_buckets.iter().find(|(bound, _)| *bound == time).unwrap().1;
     assert_eq!([within(ms(2500)), within(secs(5))], [5, 6]);
     assert_eq!(shop.not_stored_by_reason, [(Reason::Status, 1), (Reason::OriginFailed, 1)]);
 }
@@ -145,7 +145,7 @@ async fn a_node_reads_the_others_reports_until_they_are_old() {
         fleet.caches[node].report_to_fleet(report.as_bytes()).await.unwrap();
     }
     let reports = fleet.caches[0].fleet_reports().await.unwrap();
-    assert!(matches!(&*reports, [(age, report)] if report == "new" && *age <= secs(5)), "{reports:?}");
+    assert!(matches!(&*reports, [report] if report.bytes == "new" && report.age <= secs(5)), "{reports:?}");
     assert!(fleet.caches[0].report_to_fleet(&vec![0; 70_000]).await.is_err());
     crate::support::until("they have expired", || {
         fleet.redis.as_ref().unwrap().keys().iter().all(|key| !key.contains("reports"))

@@ -54,7 +54,9 @@ async fn a_url_purge_follows_a_layers_key() {
     let fleet = Fleet::new(Store::Memory, Origin::versions(), policy).await;
     let requests = || ["http://a.test/x?p=1&utm_id=1", "http://a.test/x?p=2"].map(Request::get);
     missing(&fleet, requests()).await;
-    fleet.purge(policy(CacheLayer::new(&fleet.caches[0])).url_purge("http://b.test/x?utm_id=2&p=1")).await;
+    fleet
+        .purge(policy(CacheLayer::new(&fleet.caches[0])).purge_for_url("http://b.test/x?utm_id=2&p=1"))
+        .await;
     assert_eq!(missing(&fleet, requests()).await, "0");
 }
 

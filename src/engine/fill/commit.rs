@@ -1,5 +1,6 @@
 //! Ends a fill: tells the store, the near cache, the hit-for-pass marks and the back-offs what it brought.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
@@ -237,7 +238,7 @@ async fn put<C: Content>(
 ) -> Kept {
     let keep_for =
         expiry::keep_for(&entry.meta, entry.content.can_be_revalidated(), class, lifetimes, node.clock.now());
-    let kept = match lease.hold_during(record_for(node, entry, keep_for)).await {
+    let kept = match lease.hold_during(pin!(record_for(node, entry, keep_for))).await {
         Some(record) => {
             lease.commit(|| Commit { change: change(entry, record, keep_for), ..Commit::default() }).await
         }

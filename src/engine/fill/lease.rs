@@ -1,6 +1,6 @@
 //! Single flight across the fleet: win the lease, or wait for whoever holds it.
 
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -228,8 +228,7 @@ impl HeldLease {
     }
 
     /// Runs `work`, and renews the lease every third of its length meanwhile.
-    pub(super) async fn hold_during<T>(&mut self, work: impl Future<Output = T>) -> T {
-        let mut work = pin!(work);
+    pub(super) async fn hold_during<T>(&mut self, mut work: Pin<&mut impl Future<Output = T>>) -> T {
         tokio::select! {
             biased;
             done = &mut work => return done,

@@ -11,7 +11,7 @@ use std::convert::Infallible;
 use std::future::pending;
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::panic::AssertUnwindSafe;
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
@@ -175,8 +175,11 @@ async fn run<S: Source>(
     let node = Arc::clone(caller.source.node());
     let mut abort = pin!(node.abort.notified());
     let stay = known.keep_for;
-    let claiming = lease::claim(&node, &caller, &leader, known, start);
-    let (mut lease, permit) = match with_soft_timeout(&caller, &fill, claiming).await {
+    let claimed = {
+        let claiming = pin!(lease::claim(&node, &caller, &leader, known, start));
+        with_soft_timeout(&caller, &fill, claiming).await
+    };
+    let (mut lease, permit) = match claimed {
         Ok(claimed) => claimed,
         Err(Unclaimed::Stored(record)) => {
             caller.handed_back = Some((leader, record));
@@ -190,7 +193,7 @@ async fn run<S: Source>(
     };
     // A purge during the wait for the lease would otherwise leave a warmed entry that is newer than the purge.
     let admitted = if warmed {
-        lease.hold_during(caller.admit_to_fill(caller.found.as_deref())).await
+        lease.hold_during(pin!(caller.admit_to_fill(caller.found.as_deref()))).await
     } else {
         Some(false)
     };
@@ -212,12 +215,15 @@ async fn run<S: Source>(
     fill.head = Some(head);
     let announcing = announce(announced, &leader, lease.announcer(caller.source.policy().fill_timeout));
     let started = Instant::now();
-    let loading = node.permits.holding(&caller.held, load(&caller, origin, &fill));
-    let (mut loaded, panic) = tokio::select! {
-        biased;
-        () = &mut abort => (Loaded::new(FillOutcome::failed(), None), None),
-        loaded = lease.hold_during(with_soft_timeout(&caller, &fill, loading)) => loaded,
-        never = announcing => match never {},
+    let (mut loaded, panic) = {
+        let loading = pin!(node.permits.holding(&caller.held, load(&caller, origin, &fill)));
+        let loading = pin!(with_soft_timeout(&caller, &fill, loading));
+        tokio::select! {
+            biased;
+            () = &mut abort => (Loaded::new(FillOutcome::failed(), None), None),
+            loaded = lease.hold_during(loading) => loaded,
+            never = announcing => match never {},
+        }
     };
     node.figures.fill_time.record(started.elapsed());
     drop(permit);
@@ -258,11 +264,12 @@ async fn load<S: Source>(
     }
 }
 
-/// Gives the leader the stale entry if `work` is slow, and lets the work go on.
+/// Gives the leader the stale entry if `work` is slow, and lets the work go on. A future that was passed by value
+/// would lie twice in this one, and be copied with every fill.
 async fn with_soft_timeout<S: Source, T>(
     caller: &Caller<S>,
     fill: &Fill<S>,
-    work: impl Future<Output = T>,
+    work: Pin<&mut impl Future<Output = T>>,
 ) -> T {
     let answer_stale = async {
         caller.soft_timeout().await;

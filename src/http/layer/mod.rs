@@ -168,7 +168,7 @@ impl CacheLayer {
     }
 
     /// A [`Purge::url`] without the parameters that this layer strips or leaves out of its key.
-    pub fn url_purge(&self, url: &str) -> Purge {
+    pub fn purge_for_url(&self, url: &str) -> Purge {
         Purge::filtered_url(url, |query| self.route.policy.keyed_query(query))
     }
 }

@@ -62,7 +62,7 @@ pub fn origin(origin: &OriginStats) -> Value {
         "calls": origin.calls(),
         "codes": figures::codes(origin).into_iter().collect::<Value>(),
         "total_seconds": origin.time.as_secs_f64(),
-        "within_millis": origin.within.iter().map(|(bound, calls)| (bound.as_millis().to_string(), *calls)).collect::<Value>(),
+        "within_millis": origin.latency_buckets.iter().map(|(bound, calls)| (bound.as_millis().to_string(), *calls)).collect::<Value>(),
         "bytes": origin.bytes,
     })
 }

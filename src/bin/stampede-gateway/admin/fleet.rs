@@ -8,7 +8,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::time::{Instant, MissedTickBehavior, interval};
-use tower_stampede::{Cache, OriginStats, RedisState, RouteStats, Stats};
+use tower_stampede::{Cache, FleetReport, OriginStats, RedisState, RouteStats, Stats};
 
 use super::figures;
 use super::pulse::Pulse;
@@ -137,7 +137,7 @@ impl Reporter {
         if let Some((_, others)) = last.as_ref().filter(|(at, _)| at.elapsed() < TICK / 4) {
             return others.clone();
         }
-        let read = |(age, report): (Duration, bytes::Bytes)| {
+        let read = |FleetReport { age, bytes: report, .. }| {
             let report = serde_json::from_slice::<Value>(&report)
                 .ok()
                 .filter(|report| report.get("node").is_some())?;

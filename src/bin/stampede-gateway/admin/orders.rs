@@ -56,7 +56,7 @@ impl PurgeOrder {
             (&self.path, &self.paths, &|path| Purge::path(path)),
             (&self.prefix, &self.prefixes, &|prefix| Purge::prefix(prefix)),
             (&self.tag, &self.tags, &|tag| Purge::tag(tag)),
-            (&self.url, &self.urls, &|url| site.url_purge(url)),
+            (&self.url, &self.urls, &|url| site.purge_for_url(url)),
             (&self.host, &self.hosts, &|host| Purge::host(host)),
         ];
         let singles =

@@ -28,7 +28,8 @@ fn summary(metric: Metric, timing: Timing) -> String {
 
 fn latency(RouteStats { name, origin, .. }: &RouteStats) -> String {
     let (metric, route) = (ORIGIN_TIME.name, ("route", name.clone()));
-    let bounds = origin.within.iter().map(|(bound, calls)| (bound.as_secs_f64().to_string(), *calls));
+    let bounds =
+        origin.latency_buckets.iter().map(|(bound, calls)| (bound.as_secs_f64().to_string(), *calls));
     let bucket =
         |(bound, calls)| format!("{metric}_bucket{} {calls}\n", braced(&[route.clone(), ("le", bound)]));
     let buckets: String = bounds.chain([("+Inf".into(), origin.calls())]).map(bucket).collect();

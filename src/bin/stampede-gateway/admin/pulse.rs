@@ -70,10 +70,11 @@ impl Pulse {
 
 impl Tally {
     fn of(origin: &OriginStats) -> Self {
-        let quick = origin.within.iter().rfind(|(bound, _)| *bound <= SLOW).map_or(0, |(_, calls)| *calls);
+        let quick =
+            origin.latency_buckets.iter().rfind(|(bound, _)| *bound <= SLOW).map_or(0, |(_, calls)| *calls);
         Self {
             calls: origin.calls(),
-            failed: origin.server_errors + origin.failures,
+            failed: origin.server_errors + origin.unanswered,
             slow: origin.calls().saturating_sub(quick),
             time: origin.time,
         }
@@ -101,7 +102,8 @@ mod tests {
             seconds.clone().for_each(|second| pulse.take(origin, at(second)));
             pulse.report(origin, at(*seconds.end()))
         };
-        (origin.successes, origin.within, origin.time) = (100, vec![(SLOW, 100)], Duration::from_secs(1));
+        (origin.successes, origin.latency_buckets, origin.time) =
+            (100, vec![(SLOW, 100)], Duration::from_secs(1));
         origin.under_way = 1;
         assert_eq!(read(0..=2, &origin)["unanswered"], json!({ "calls": 1, "max_seconds": 2.0 }));
 

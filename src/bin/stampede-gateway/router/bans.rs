@@ -89,9 +89,10 @@ fn is_unknown_order(name: &HeaderName) -> bool {
     let name = name.as_str();
     let is_telling =
         |word| matches!(word, "ban" | "purge" | "softpurge" | "invalidate" | "surrogate" | "xkey");
-    let has_tags = name.split('-').any(|word| matches!(word, "tag" | "tags")) && name != "x-datadog-tags";
+    let has_tags = name.split('-').any(|word| matches!(word, "tag" | "tags"));
     (has_tags || name.split('-').any(is_telling))
-        && name != PURGE_METHOD
+        // Tracers and proxies add the last two to any request.
+        && !matches!(name, PURGE_METHOD | "x-datadog-tags" | "surrogate-capability")
         && READERS.iter().all(|(known, _)| *known != name)
 }
 
@@ -178,7 +179,7 @@ mod tests {
             "PURGEKEYS /\nxkey-purge: a.1 /b",
             "PURGE /\nxkey: a.1\nxkey: /b",
             "BAN /\nApiPlatform-Ban-Regex: (a\\.1|\\/b)($|\\,)",
-            "PURGE /\nSurrogate-Key: a.1, /b\nX-Datadog-Tags: trace",
+            "PURGE /\nSurrogate-Key: a.1, /b\nX-Datadog-Tags: trace\nSurrogate-Capability: edge=ESI/1.0",
         ] {
             assert_eq!(ask(request).ok(), tags(vec!["a.1".into(), "/b".into()]), "{request}");
         }

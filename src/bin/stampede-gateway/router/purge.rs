@@ -8,6 +8,7 @@ use tower_stampede::{Cache, Purge, PurgeError};
 use super::bans::{self, Ban};
 use super::client;
 use super::site::Site;
+use crate::common::throttle::Throttle;
 use crate::server::message::{BoxBody, plain};
 use crate::upstream::Peer;
 
@@ -20,6 +21,16 @@ pub fn answer<B>(
     let sender = client::address(request.headers(), peer, &site.trusted);
     let purges =
         sender.filter(|sender| client::is_in(&site.purge_from, *sender)).map(|_| read(site, peer, request));
+    if purges.is_some() && !peer.trusted && request.headers().contains_key("x-forwarded-for") {
+        static WARNINGS: Throttle = Throttle::new();
+        if let Some(purges) = WARNINGS.admit() {
+            tracing::warn!(
+                proxy = %peer.address,
+                purges,
+                "a proxy within purge-from lets all its clients purge; name it as a trusted-proxy"
+            );
+        }
+    }
     let (method, path) = (request.method().clone(), request.uri().path().to_owned());
     async move {
         let Some(purges) = purges else {
@@ -49,7 +60,7 @@ fn read<B>(site: &Site, peer: Peer, request: &Request<B>) -> Result<Vec<Purge>, 
     let (host, target) =
         (client::host(request, peer), request.uri().path_and_query().map_or("/", PathAndQuery::as_str));
     let purge = |ban| match ban {
-        Ban::Url => site.url_purge(&format!("http://{host}{target}")),
+        Ban::Url => site.purge_for_url(&format!("http://{host}{target}")),
         Ban::Host => Purge::host(host),
         Ban::Prefix(prefix) => Purge::prefix(prefix),
         Ban::Tag { name, soft: false } => Purge::tag(name),

@@ -63,10 +63,10 @@ impl Site {
     }
 
     /// Without the parameters that the URL's route leaves out of its keys.
-    pub fn url_purge(&self, url: &str) -> Purge {
+    pub fn purge_for_url(&self, url: &str) -> Purge {
         let uri =
             url::Url::parse(url).ok().and_then(|url| url.as_str().parse::<Uri>().ok()).unwrap_or_default();
-        self.route(|| uri.host().unwrap_or_default(), uri.path()).cached.http.url_purge(url)
+        self.route(|| uri.host().unwrap_or_default(), uri.path()).cached.http.purge_for_url(url)
     }
 }
 

@@ -118,7 +118,7 @@ impl Proxy {
         let is_upload = !head.method.is_safe() && !body.is_end_stream();
         let request = Request::from_parts(head, body);
         let mut response = if upgrade.is_none() && (grpc || *always_http2) {
-            pool.send_http2(request, *upstream_timeout).await?
+            Box::pin(pool.send_http2(request, *upstream_timeout)).await?
         } else {
             pool.send_http1(request).await?
         };

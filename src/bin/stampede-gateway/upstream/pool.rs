@@ -70,8 +70,8 @@ impl Pool {
                 Err(error) => request = second_try(error, spare)?,
             }
         }
-        let sender = self.connector.http1().await.map_err(Failure::Upstream)?;
-        self.exchange(sender, request).await.map_err(|error| Failure::upstream(error.into_error()))
+        let sender = Box::pin(self.connector.http1()).await.map_err(Failure::Upstream)?;
+        Box::pin(self.exchange(sender, request)).await.map_err(|error| Failure::upstream(error.into_error()))
     }
 
     /// `patience` is as for [`http2::send`].
