@@ -129,9 +129,12 @@ async fn a_lease_whose_reply_came_late_is_still_used_and_freed() {
     fleet.recovers().await;
     fleet.works_as_one("/teaches-redis-the-scripts").await;
     let (slow, other) = (&fleet.nodes[0], &fleet.nodes[1]);
+    for node in [other, slow] {
+        fleet.get(node, "/stored").await;
+    }
     let before = fleet.origin.calls();
     slow.ready().await.unwrap();
-    // The lookup is a read and passes. The lease script waits, and runs after its caller has given up.
+    // After a hit from Redis, the lookup is a plain read and passes. The lease script waits, and runs after its caller has given up.
     redis.cli(&["client", "pause", "60000", "write"]);
     fleet.origin.hold();
     let stall = async {

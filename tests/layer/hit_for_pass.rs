@@ -213,8 +213,10 @@ async fn a_redirect_does_not_go_to_a_waiter_that_came_after_its_purge(store: Sto
     fleet.purge(Purge::path("/shops/1")).await;
     let after = fleet.herd(3, |_| get("/shops/1"));
     fleet.until_waiting(6).await;
-    fleet.origin.release();
+    // A second fill's note would replace the first one's.
+    fleet.origin.release_through(1);
     before.all_get(301, "v1").await;
+    fleet.origin.release();
     assert!(after.answers().await.iter().all(|answer| answer.text() != "v1"));
 }
 

@@ -74,13 +74,9 @@ pub(super) async fn claim<'a, S: Source>(
         known.looks_for = (needs_permit && permit.is_none()).then(|| caller.deadline.duration_since(asked));
         let mut claim = node.store.acquire(&lease, &known).await;
         if std::mem::take(&mut is_unread) {
-            // A store that holds back its writes, as in a planned failover, may still answer a read.
+            // As after a read that failed, one slow reply is no leave to call the origin.
             if claim.is_err() {
-                claim = match node.store.read(&lease.place).await {
-                    Ok(Some(record)) => Ok(Claim::Changed(record)),
-                    Ok(None) => node.store.acquire(&lease, &known).await,
-                    Err(error) => Err(error),
-                };
+                claim = node.store.acquire(&lease, &known).await;
             }
             if let Ok(Claim::Changed(record)) = claim {
                 return Err(Unclaimed::Stored(record));

@@ -121,8 +121,9 @@ async fn a_node_tells_newer_ones_that_a_flush_lost_the_warmed_list() {
 #[tokio::test]
 async fn a_full_redis_refuses_a_record_but_frees_its_lease_and_takes_purges() {
     let (redis, node) = setup().await;
-    let lease = node.lead(main_place()).await;
+    let (lease, waiter) = (node.lead(main_place()).await, lease(main_place(), LONG));
     let watch = node.signals.watch(lease.name);
+    node.acquire(&waiter, &Known::default()).await.unwrap();
     redis.cli(&["config", "set", "maxmemory", "1"]);
     let refusal = node.commit(&lease, &commit(put("record", None))).await.unwrap_err();
     assert!(refusal.to_string().starts_with("Redis refuses writes"), "{refusal}");
