@@ -58,6 +58,9 @@ mod cache;
 mod common;
 mod engine;
 mod error;
+#[cfg(stampede_fuzzing)]
+#[path = "../fuzz/library/mod.rs"]
+pub mod fuzz;
 #[cfg(feature = "tonic")]
 mod grpc;
 mod http;

@@ -3,7 +3,7 @@
 //! A store moves opaque bytes and keeps each method atomic. It knows nothing of HTTP.
 
 mod memory;
-mod redis;
+pub(crate) mod redis;
 mod signals;
 #[cfg(test)]
 mod tests;

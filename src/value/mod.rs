@@ -5,7 +5,7 @@ mod cache;
 mod error;
 mod settings;
 mod source;
-mod stored;
+pub(crate) mod stored;
 
 pub use self::cache::ValueCache;
 pub use self::error::{LoadError, PutError};

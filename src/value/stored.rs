@@ -12,7 +12,7 @@ use crate::model::expiry::Class;
 /// A guess at how much larger a value is in memory than serialized.
 const GROWTH: usize = 2;
 
-pub(super) struct StoredValue<V> {
+pub(crate) struct StoredValue<V> {
     /// `None` is a missing item.
     pub(super) value: Option<Arc<V>>,
     /// It was made from a stale value, so whatever is made from it is stale too.

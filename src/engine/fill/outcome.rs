@@ -125,7 +125,7 @@ impl<C: Content> FillOutcome<C> {
         }
     }
 
-    pub(super) fn to_note(&self) -> Bytes {
+    pub(crate) fn to_note(&self) -> Bytes {
         match self {
             Self::Unshareable(Unshareable { reason, stray, variant }) => {
                 codec::seal(Version::One, UNSHAREABLE, |out| {
@@ -150,7 +150,7 @@ impl<C: Content> FillOutcome<C> {
         }
     }
 
-    pub(super) fn from_note(note: Bytes) -> Option<Self> {
+    pub(crate) fn from_note(note: Bytes) -> Option<Self> {
         match codec::unseal(note)? {
             (UNSHAREABLE, mut reader) => {
                 let label = reader.bytes()?;

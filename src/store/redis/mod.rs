@@ -21,7 +21,7 @@ mod supervisor;
 #[cfg(feature = "tls")]
 mod tls;
 mod transport;
-mod url;
+pub(crate) mod url;
 #[cfg(feature = "tls")]
 mod verifier;
 mod word;

@@ -33,7 +33,7 @@ fn refusal(why: impl std::fmt::Display) -> BuildError {
     BuildError(format!("the Redis URL {why}"))
 }
 
-pub(super) fn parse(text: &str, certificates: &Certificates) -> Result<Config, BuildError> {
+pub(crate) fn parse(text: &str, certificates: &Certificates) -> Result<Config, BuildError> {
     let text = text.trim_matches(|c: char| c.is_whitespace() || c == '\u{feff}');
     let (uses_tls, deployment) = scheme(text)?;
     let text = if deployment == Deployment::Socket { with_stand_in_host(text)? } else { text.to_owned() };
