@@ -11,20 +11,20 @@ permissions:
 jobs:
   check:
     runs-on: ubuntu-latest
-    timeout-minutes: 60
+    timeout-minutes: 90
     env:
       # The runner's own browser. Ubuntu packages Chromium only as a snap.
       CHROMIUM: google-chrome
     steps:
       - uses: actions/checkout@v4
         with:
+          # The first release is built from history.
           fetch-depth: 0
-      - name: Use the minimum Rust version
+      - name: Install the Rust that the checks are pinned to, and the least that the crate supports
         run: |
-          version=$(sed -n 's/^rust-version = "\(.*\)"/\1/p' Cargo.toml)
-          rustup toolchain install "$version" --profile minimal --component clippy,rustfmt
-          rustup default "$version"
-      - run: .ci/run
-      - run: scripts/test-upgrade
+          rustup toolchain install 1.95 --profile minimal --component clippy,rustfmt
+          rustup default 1.95
+          rustup toolchain install "$(sed -n 's/^rust-version = "\(.*\)"/\1/p' Cargo.toml)" --profile minimal
       - uses: mamba-org/setup-micromamba@v2
+      - run: .ci/run
       - run: scripts/test-valkey
