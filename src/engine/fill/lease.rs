@@ -74,9 +74,13 @@ pub(super) async fn claim<'a, S: Source>(
         known.looks_for = (needs_permit && permit.is_none()).then(|| caller.deadline.duration_since(asked));
         let mut claim = node.store.acquire(&lease, &known).await;
         if std::mem::take(&mut is_unread) {
-            // As after a read that failed, one slow reply is no leave to call the origin.
+            // One failure is no leave to call the origin. A read may work where a script does not, as in a moving slot.
             if claim.is_err() {
-                claim = node.store.acquire(&lease, &known).await;
+                claim = match node.store.read(&lease.place).await {
+                    Ok(Some(record)) => Ok(Claim::Changed(record)),
+                    Ok(None) => node.store.acquire(&lease, &known).await,
+                    Err(error) => Err(error),
+                };
             }
             if let Ok(Claim::Changed(record)) = claim {
                 return Err(Unclaimed::Stored(record));

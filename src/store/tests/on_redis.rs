@@ -224,3 +224,15 @@ async fn a_fill_that_nobody_awaits_pushes_nothing() {
     soon(last.rung()).await;
     assert!(watches.iter().all(|watch| watch.rung().now_or_never().is_none()));
 }
+
+#[tokio::test]
+async fn a_waiter_whose_mark_a_full_redis_refuses_soon_looks_again() {
+    let (redis, node) = setup().await;
+    node.lead(main_place()).await;
+    redis.cli(&["config", "set", "maxmemory", "1"]);
+    let claim = node.acquire(&lease(main_place(), LONG), &Known::default()).await.unwrap();
+    assert!(
+        matches!(claim, Claim::Held { remaining, .. } if remaining < Duration::from_secs(1)),
+        "{claim:?}"
+    );
+}

@@ -9,6 +9,7 @@ local declined, is_main_lease = ARGV[9], ARGV[10] == '1'
 local CHANGED, NOTED, WON, HELD, PAUSED, FREE = 0, 1, 2, 3, 4, 5
 -- BLANK also says that the URL has had no record since the lease was taken.
 local AWAITED, UNAWAITED, BLANK = '-', ':', '.'
+local POLL_MILLIS = 50
 
 -- A key of another type counts as absent.
 ---@param ... string
@@ -62,13 +63,16 @@ if signed and signed:sub(1, #awaited) == awaited then
 end
 
 if remaining >= 0 and #holder == #token and marked(holder, AWAITED) ~= token then
-  if holder:sub(9, 9) ~= AWAITED then
-    redis.pcall('SETRANGE', lease, 8, AWAITED)
-    holder = marked(holder, AWAITED)
+  local plain = marked(holder, AWAITED)
+  if holder == plain or type(redis.pcall('SETRANGE', lease, 8, AWAITED)) == 'number' then
+    holder = plain
+  else
+    -- A full Redis refuses the mark, so no push will come.
+    remaining = math.min(remaining, POLL_MILLIS)
   end
   local announced = holder ~= declined and read('GET', head) or ''
-  local is_current = announced:sub(1, #holder) == holder
-  return { HELD, holder, math.max(remaining, 1), is_current and announced:sub(#holder + 1) or '' }
+  local is_current = announced:sub(1, #plain) == plain
+  return { HELD, holder, math.max(remaining, 1), is_current and announced:sub(#plain + 1) or '' }
 end
 -- Whoever takes the lease next must wake this caller. To every release, the word is a lease that is free.
 if looks_for ~= '' then
