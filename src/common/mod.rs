@@ -13,4 +13,5 @@ pub(crate) mod hop_by_hop;
 pub(crate) mod limits;
 pub(crate) mod lists;
 pub(crate) mod name_pattern;
+pub(crate) mod redact;
 pub(crate) mod throttle;

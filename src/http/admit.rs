@@ -212,8 +212,7 @@ fn metadata(
     let CacheRequest { route, head: request, profile } = caller.source.request();
     let (uri, filter) = (key::full_uri(request), &route.policy.key.query);
     let ignored = filter.ignored(uri.query()).chain(filter.ignored(request.uri.query()));
-    let headers = Some((&request.headers, &route.policy.credentials))
-        .filter(|_| !admission.public && !profile.per_user);
+    let headers = Some((&request.headers, &route.policy.credentials)).filter(|_| !profile.per_user);
     let scope = Scope {
         stamp: fetch.start.known_purges.stamp,
         targets: verdict.targets.clone(),
@@ -225,6 +224,7 @@ fn metadata(
         public: admission.public,
         provenance: provenance::of(
             headers,
+            admission.public,
             ignored,
             (&fetch.head, &route.policy.responses),
             verdict.provenance.as_ref(),

@@ -12,7 +12,7 @@ use tokio::sync::Semaphore;
 
 use super::policy::{Route, WritePurge};
 use super::request::BodyDigest;
-use crate::common::grpc;
+use crate::common::{grpc, redact};
 use crate::http::rules::invalidation;
 use crate::http::{key, targets};
 use crate::model::ids::Mark;
@@ -85,7 +85,7 @@ impl Write {
         marks.dedup();
         (!marks.is_empty()).then_some(async move {
             if let Err(error) = self.route.node.purge(marks).await {
-                tracing::debug!(%error, path = self.uri.path(), "a write's purge is held until Redis is back");
+                tracing::debug!(%error, path = redact::path(self.uri.path()), "a write's purge is held until Redis is back");
             }
         })
     }

@@ -13,7 +13,7 @@ use super::rules::credentials::Credentials;
 use super::rules::failure::Pauses;
 use super::rules::response::ResponseRules;
 use super::rules::rewrite::Rewrites;
-use crate::common::defaults;
+use crate::common::{defaults, redact};
 use crate::engine::{FillPolicy, Node};
 use crate::model::reason::Reason;
 use crate::stats::counters::Counters;
@@ -30,7 +30,7 @@ impl Route {
     /// For a request that may not be cached at all.
     pub(crate) fn count_bypass(&self, path: &str, reason: Reason) {
         let name = &self.counters.name;
-        tracing::trace!(%reason, route = &**name, path, "bypassing the cache");
+        tracing::trace!(%reason, route = &**name, path = redact::path(path), "bypassing the cache");
         self.counters.count_bypass(reason);
         self.node.figures.costs.count(name, path, reason.as_str(), Vec::new);
     }
@@ -120,11 +120,19 @@ impl Policy {
     /// Call it before anything else looks at the request.
     #[inline]
     pub(crate) fn rewrite(&self, request: &mut Parts) {
-        let heeded = [&*self.bypass_cookies, &self.key.cookies, &self.credentials.cookies];
-        self.rewrites.apply_to_headers(&mut request.headers, heeded);
+        self.rewrites.apply_to_headers(&mut request.headers, self.heeded_cookies());
         if self.rewrites.changes_query() {
             key::for_each_uri(request, |uri| self.rewrites.apply_to_uri(uri));
         }
+    }
+
+    pub(crate) fn keeps_cookie(&self, name: &[u8]) -> bool {
+        self.rewrites.keeps_cookie(name, self.heeded_cookies())
+    }
+
+    #[inline]
+    fn heeded_cookies(&self) -> [&[String]; 3] {
+        [&self.bypass_cookies, &self.key.cookies, &self.credentials.cookies]
     }
 
     /// The pairs of a query that would be in the key.

@@ -76,6 +76,9 @@ fn was_shared_laxly(entry: &Entry<StoredResponse>, policy: &Policy, request: &Pa
         return false;
     }
     let was_lax = (heeds_credentials && provenance::had_credentials(provenance, &policy.credentials))
+        || provenance::had_cookie_among(provenance, &policy.bypass_cookies)
+        || provenance::had_cookie_among(provenance, &policy.key.cookies)
+        || provenance::cookie_names(provenance).any(|name| !policy.keeps_cookie(name))
         || provenance::ignored_too_much(provenance, &policy.key.query)
         || provenance::overruled_too_much(provenance, &policy.responses);
     if !was_lax {

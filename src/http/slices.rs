@@ -21,6 +21,7 @@ use super::request::{CacheRequest, Profile, ResponseSource};
 use super::rules::{failure, fields, slices, validation};
 use super::{admit, key, respond, stream::read_body};
 use crate::body::Payload;
+use crate::common::redact;
 use crate::engine::fill::Fill;
 use crate::engine::{self, Caller, FillOutcome, FillPolicy, Held, Loaded, Needs, Node, Source};
 use crate::error::BodyError;
@@ -207,7 +208,7 @@ impl<E: Send + 'static> Source for Slice<E> {
     }
 
     fn label(&self) -> &str {
-        key::full_uri(&self.request.head).path()
+        redact::path(key::full_uri(&self.request.head).path())
     }
 
     fn class(_: &StoredResponse) -> Class {

@@ -13,6 +13,7 @@ use super::rules::{slices, verdict};
 use super::slices::File;
 use super::{key, load, pass, respond, tally, targets, twin};
 use crate::body::Payload;
+use crate::common::redact;
 use crate::engine::fill::Fill;
 use crate::engine::{Caller, FillOutcome, FillPolicy, Loaded, Node, Source};
 use crate::model::entry::{Entry, Scope, Vary};
@@ -82,7 +83,7 @@ impl<E: Send + 'static> Source for Http<E> {
     }
 
     fn label(&self) -> &str {
-        key::full_uri(&self.request.head).path()
+        redact::path(key::full_uri(&self.request.head).path())
     }
 
     fn class(response: &StoredResponse) -> Class {

@@ -4,7 +4,7 @@ use http::header::{COOKIE, HeaderMap, SET_COOKIE};
 use http::{Response, StatusCode};
 
 use super::request::CacheRequest;
-use super::rules::{cookies, credentials};
+use super::rules::cookies;
 use crate::body::Metered;
 use crate::model::key::Key;
 use crate::model::reason::Reason;
@@ -42,7 +42,7 @@ pub(crate) fn culprits(
     let (headers, credentials) = (&request.head.headers, &request.route.policy.credentials);
     let text = |name: &[u8]| String::from_utf8_lossy(name).into_owned();
     let cookie = |name: &[u8]| format!("cookie:{}", text(name));
-    let sent = || headers.get_all(COOKIE).iter().flat_map(credentials::cookie_names);
+    let sent = || cookies::pairs(headers).filter_map(cookies::safe_name);
     match reason {
         None => {
             let cookies = sent().filter(|_| key.varies_by(COOKIE.as_ref())).map(cookie);

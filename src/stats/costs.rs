@@ -8,6 +8,8 @@ use parking_lot::Mutex;
 use smallvec::SmallVec;
 use tokio::time::Instant;
 
+use crate::common::redact;
+
 const SHARDS: usize = 16;
 const PATHS_IN_SHARD: usize = 64;
 const LONGEST_PATH: usize = 200;
@@ -71,8 +73,7 @@ impl Costs {
         label: &'static str,
         culprits: impl FnOnce() -> Vec<String>,
     ) {
-        // A session's id may follow a semicolon.
-        let path = shortened(path.split(';').next().unwrap_or_default(), LONGEST_PATH);
+        let path = shortened(redact::path(path), LONGEST_PATH);
         let hash = self.hasher.hash_one((path, Arc::as_ptr(route).cast::<u8>()));
         let Some(shard) = self.shards.get(hash as usize % SHARDS) else { return };
         let calls = shard.lock().count(hash, route, path, label);

@@ -66,6 +66,35 @@ async fn the_real_clients_address_decides() {
 }
 
 #[tokio::test]
+async fn a_visitor_cannot_pass_for_the_proxy_by_naming_its_header_in_connection() {
+    let origin = tagging().await;
+    let gateway = Gateway::start(&origin.url, "--purge-from 127.0.0.1 --trusted-proxy 127.0.0.1").await;
+    for (name, value) in
+        [("x-forwarded-for", "10.9.9.9"), ("x-real-ip", "10.9.9.9"), ("forwarded", "for=10.9.9.9")]
+    {
+        let purge = request("PURGE", "/a", &[(name, value), ("connection", name)], "");
+        assert_eq!(send(gateway.address, purge).await.status, 405, "{name}");
+    }
+}
+
+#[tokio::test]
+async fn tags_are_read_from_the_same_headers_in_a_page_and_in_a_purge() {
+    let origin =
+        Origin::start(async |request| ([(request.uri().path()[1..].to_owned(), "node:1")], "page")).await;
+    let gateway = Gateway::start(&origin.url, "--purge-from 127.0.0.1 --tag-header X-Cache-Keys").await;
+    for (page, order) in [
+        ("/purge-cache-tags", "purge-cache-tags"),
+        ("/x-drupal-cache-tags", "cache-tags"),
+        ("/x-cache-keys", "x-cache-keys"),
+    ] {
+        gateway.get(page, &[]).await;
+        assert!(gateway.get(page, &[]).await.is_hit());
+        assert_eq!(send(gateway.address, request("PURGE", "/", &[(order, "node:1")], "")).await.status, 200);
+        assert!(!gateway.get(page, &[]).await.is_hit(), "{page}");
+    }
+}
+
+#[tokio::test]
 async fn the_admin_port_takes_lists_urls_and_hosts() {
     let origin = tagging().await;
     let gateway = Gateway::start(&origin.url, "--tag-header X-Magento-Tags").await;

@@ -79,3 +79,18 @@ async fn every_sample_is_valid_and_draws_no_warning() {
         assert!(passed && !output.contains("warning"), "{name}: {output}");
     }
 }
+
+#[tokio::test]
+async fn a_path_parameter_escapes_no_bypass_and_reaches_no_log() {
+    let origin = Origin::plain().await;
+    let config = file("keep-cookie = 'a'\n[[route]]\nprefix = '/account'\nbypass = true\nkeep-cookie = []");
+    let flags = format!("--access-log --log-level trace --config {}", config.path().display());
+    let gateway = Gateway::start(&origin.url, &flags).await;
+    for _ in 0..2 {
+        assert!(!gateway.get("/account;jsessionid=hunter2", &[("cookie", "b=1")]).await.is_hit());
+        assert_eq!(origin.last().headers["cookie"], "b=1");
+    }
+    gateway.get("/page;jsessionid=hunter2", &[("host", "ann:hunter2@shop.test")]).await;
+    until(async || gateway.log().matches(r#""message":"request""#).count() == 3).await;
+    assert!(!gateway.log().contains("hunter2"), "{}", gateway.log());
+}

@@ -127,6 +127,29 @@ fn settings_without_effect_get_a_warning() {
 }
 
 #[test]
+fn a_likely_slip_gets_one_warning_that_names_its_line() {
+    for (text, warning) in [
+        ("trust-without-redis = '1m'", ":1: trust-without-redis: no effect"),
+        ("strip-cookie = 's*'\nbypass-cookie = 'Sid'\n[[route]]\npath = '/'", ":1: strip-cookie: it removes"),
+        ("hide-header = 'Content-Encoding'", ":1: hide-header: without"),
+        ("[[route]]\npath = '/'\nstale = '1m'", ":3: stale: no effect"),
+        ("[[route]]\npath = '/'\nforce-stale = true", ":3: force-stale: no effect"),
+        ("[[route]]\npath = '/'\nmax-body = 8", ":3: max-body: 8 is taken as bytes"),
+        ("[[route]]\nprefix = '/account, /cart'", "looks like several paths"),
+        ("[[route]]\nprefix = '/users/:id'", "looks like a template"),
+        ("[[route]]\nprefix = '/a/../b'", "matches nothing"),
+    ] {
+        let output = program(&format!("{CHECK} --config")).arg(file(text).path()).output().unwrap();
+        let said = String::from_utf8_lossy(&output.stderr);
+        assert!(
+            output.status.success() && said.contains(warning) && said.lines().count() == 1,
+            "{text}: {said}"
+        );
+    }
+    assert!(!program(&format!("{CHECK} --strip-response-header Vary")).output().unwrap().status.success());
+}
+
+#[test]
 fn a_repeated_flag_gets_a_warning_that_shows_no_value() {
     let config = file("");
     let path = config.path().display().to_string();

@@ -153,6 +153,55 @@ async fn what_a_lenient_setting_stored_is_refused_without_it() {
 }
 
 #[tokio::test]
+async fn a_page_made_for_a_cookie_is_refused_once_a_setting_deals_with_that_cookie() {
+    let corrections: [fn(CacheLayer) -> CacheLayer; 4] = [
+        |layer| layer.bypass_cookies(["user"]),
+        |layer| layer.partition_cookies(["user"]),
+        |layer| layer.strip_cookies(["user"]),
+        |layer| layer.keep_cookies(["theme"]),
+    ];
+    for (index, correct) in corrections.into_iter().enumerate() {
+        for control in ["max-age=60", "public, max-age=60"] {
+            let origin = Origin::new(move |call| {
+                Reply::ok(call.header("cookie").to_owned()).header("cache-control", control)
+            });
+            let lax =
+                CacheLayer::new(&Cache::in_memory()).identity_cookies(["id"]).partition_cookies(["lang"]);
+            let (lax, strict) = (lax.layer(origin.clone()), correct(lax).layer(origin));
+            send(lax.clone(), get("/").header("cookie", "user=ann")).await;
+            assert_eq!(send(strict.clone(), get("/")).await.text(), "", "{index} {control}");
+
+            // What the correction would have let through stays.
+            let other = || get("/other").header("cookie", "lang=de; theme=a=1,b=2");
+            send(lax, other()).await;
+            assert_eq!(send(strict, other()).await.outcome(), Outcome::Hit, "{index} {control}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_lifetime_header_does_not_share_a_page_that_was_to_be_validated() {
+    for (control, is_shared) in
+        [("public, max-age=0", false), ("max-age=0, s-maxage=0", false), ("public, max-age=1", true)]
+    {
+        let origin = Origin::new(move |call| {
+            Reply::version(call).header("cache-control", control).header("x-accel-expires", "60")
+        });
+        let fleet = fleet(origin, |layer| layer.lifetime_header(LifetimeHeader::XAccelExpires)).await;
+        fleet.with_cookies("session=ann").await;
+        assert_eq!(fleet.get(0, "/").await.text() == "v1", is_shared, "{control}");
+    }
+}
+
+#[tokio::test]
+async fn no_piece_of_a_cookies_value_is_named_as_a_culprit() {
+    let cache = Cache::in_memory();
+    let request = get("/").header("cookie", "c2VjcmV0==; c2VjcmV0cw=; prefs=a=1,user42=x");
+    send(CacheLayer::new(&cache).layer(Origin::versions()), request).await;
+    assert_eq!(cache.costliest_paths()[0].culprits, ["cookie:prefs"]);
+}
+
+#[tokio::test]
 async fn a_write_keeps_a_stripped_header_and_no_response_a_hidden_one() {
     let policy = |layer: CacheLayer| {
         layer.strip_response_header(SET_COOKIE).hide_header(HeaderName::from_static("x-tags"))

@@ -17,6 +17,19 @@ pub(crate) fn name(pair: &[u8]) -> &[u8] {
     syntax::cut(pair, b'=').0.trim_ascii()
 }
 
+/// The name, unless it may be a value: a token with no name has no `=`, or only those of its padding.
+pub(crate) fn safe_name(pair: &[u8]) -> Option<&[u8]> {
+    let (name, value) = syntax::cut(pair, b'=');
+    let has_value = value?.iter().any(|byte| *byte != b'=');
+    Some(name.trim_ascii()).filter(|name| has_value && !name.iter().any(|byte| b" \t\"".contains(byte)))
+}
+
+/// The further names that a server which also splits at commas finds in a pair.
+pub(super) fn inner_names(pair: &[u8]) -> impl Iterator<Item = &[u8]> {
+    let own = safe_name(pair);
+    pair.split(|byte| *byte == b',').filter_map(safe_name).filter(move |name| Some(*name) != own)
+}
+
 /// Whether any server could find one of these cookies in the text.
 ///
 /// Lenient parsers also split at commas and spaces, and trim Unicode spaces from a name. To see a cookie that is

@@ -2,7 +2,7 @@
 
 use http::header::{HeaderName, HeaderValue};
 
-use super::{cookies, syntax};
+use super::cookies;
 use crate::common::header_names::{API_KEY, read_alike};
 
 /// Headers that are credentials under every policy, beside `Cookie`.
@@ -76,12 +76,4 @@ impl Credentials {
         !self.keyed_cookies.is_empty()
             && cookies::pairs_in(line.as_bytes()).all(|pair| cookies::may_hold(&self.keyed_cookies, pair))
     }
-}
-
-/// The names in a `Cookie` line, and no piece of a value.
-pub(crate) fn cookie_names(line: &HeaderValue) -> impl Iterator<Item = &[u8]> {
-    line.as_bytes().split(|byte| b";,".contains(byte)).filter_map(|cookie| {
-        let (name, value) = syntax::cut(cookie, b'=');
-        value.map(|_| name.trim_ascii()).filter(|name| !name.iter().any(|byte| b" \t\"".contains(byte)))
-    })
 }

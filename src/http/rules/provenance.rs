@@ -6,7 +6,8 @@
 use http::header::{COOKIE, HeaderMap, HeaderName, VARY};
 use http::response::Parts;
 
-use super::credentials::{self, Credentials};
+use super::cookies;
+use super::credentials::Credentials;
 use super::query::QueryFilter;
 use super::response::{ResponseRules, Stripped};
 use crate::common::lists;
@@ -15,14 +16,16 @@ use crate::model::entry::Provenance;
 // Each line starts with one of these. They are part of the stored format.
 const HEADER: u8 = b'h';
 const COOKIE_NAME: u8 = b'c';
+const INNER_COOKIE_NAME: u8 = b'i';
 const PARAMETER: u8 = b'q';
 const STRIPPED: u8 = b's';
 const IGNORED_VARY: u8 = b'v';
 const LIFETIME_HEADER: u8 = b'l';
 
-/// `request` has its headers, unless its credentials could not matter under any setting.
+/// `request` has its headers, unless the entry is one user's.
 pub(crate) fn of<'a>(
     request: Option<(&'a HeaderMap, &Credentials)>,
+    is_public: bool,
     ignored_parameters: impl Iterator<Item = &'a [u8]>,
     (response, rules): (&'a Parts, &'a ResponseRules),
     revalidated: Option<&'a Provenance>,
@@ -33,8 +36,14 @@ pub(crate) fn of<'a>(
     if let Some((headers, credentials)) = request {
         let unkeyed = || headers.get_all(COOKIE).iter().filter(|line| !credentials.are_all_keyed(line));
         let names = headers.keys().filter(|name| **name != COOKIE || unkeyed().next().is_some());
-        lines.extend(names.map(|name| (HEADER, name.as_ref())));
-        lines.extend(unkeyed().flat_map(credentials::cookie_names).map(|name| (COOKIE_NAME, name)));
+        // No credential keeps a public response from being shared, but a bypass or partition cookie does.
+        lines.extend(names.filter(|_| !is_public).map(|name| (HEADER, name.as_ref())));
+        for pair in
+            cookies::pairs(headers).filter(|pair| !cookies::may_hold(&credentials.keyed_cookies, pair))
+        {
+            lines.extend(cookies::safe_name(pair).map(|name| (COOKIE_NAME, name)));
+            lines.extend(cookies::inner_names(pair).map(|name| (INNER_COOKIE_NAME, name)));
+        }
     }
 
     let stripped = response.extensions.get().into_iter().flat_map(|Stripped(names)| names);
@@ -78,9 +87,21 @@ pub(crate) fn had_named_credentials(provenance: &Provenance, credentials: &Crede
 fn is_named_credential((kind, name): (u8, &[u8]), credentials: &Credentials) -> bool {
     match kind {
         HEADER => credentials.counts_header(name),
-        COOKIE_NAME => credentials.is_identity_cookie(name),
+        COOKIE_NAME | INNER_COOKIE_NAME => credentials.is_identity_cookie(name),
         _ => false,
     }
+}
+
+/// Whether the key left out a cookie that is one of these.
+pub(crate) fn had_cookie_among(provenance: &Provenance, patterns: &[String]) -> bool {
+    read(provenance).any(|(kind, name)| {
+        matches!(kind, COOKIE_NAME | INNER_COOKIE_NAME) && cookies::may_be_one_of(patterns, name)
+    })
+}
+
+/// The cookies that the app got and the key left out, named as a filter names them.
+pub(crate) fn cookie_names(provenance: &Provenance) -> impl Iterator<Item = &[u8]> {
+    read(provenance).filter(|(kind, _)| *kind == COOKIE_NAME).map(|(_, name)| name)
 }
 
 /// Whether the key left out a parameter that this filter keeps.

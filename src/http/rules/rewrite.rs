@@ -30,12 +30,14 @@ impl Rewrites {
         }
     }
 
+    pub(crate) fn keeps_cookie(&self, name: &[u8], heeded: [&[String]; 3]) -> bool {
+        let is_in = |patterns: &[String]| pattern::may_be_listed(patterns, name);
+        !is_in(&self.stripped_cookies)
+            && self.kept_cookies.as_ref().is_none_or(|kept| is_in(kept) || heeded.into_iter().any(is_in))
+    }
+
     fn filter_cookies(&self, request: &mut HeaderMap, heeded: [&[String]; 3]) {
-        let stays = |pair: &&[u8]| {
-            let is_in = |patterns: &[String]| pattern::may_be_listed(patterns, cookies::name(pair));
-            !is_in(&self.stripped_cookies)
-                && self.kept_cookies.as_ref().is_none_or(|kept| is_in(kept) || heeded.into_iter().any(is_in))
-        };
+        let stays = |pair: &&[u8]| self.keeps_cookie(cookies::name(pair), heeded);
         let line = cookies::pairs(request).filter(stays).collect::<Vec<_>>().join(&b"; "[..]);
         request.remove(COOKIE);
         if let Some(line) =

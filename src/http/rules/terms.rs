@@ -59,7 +59,7 @@ pub(crate) fn read_as(
     if let Some(own) = rules.lifetime_headers.iter().find_map(|header| header.read(headers, received_at)) {
         // Only `Cache-Control` can say that signed-in users may share it.
         let is_banned = directives.private || directives.no_store || directives.no_cache;
-        let public = !is_banned && (directives.public || directives.s_maxage.is_some());
+        let public = !is_banned && is_public(&directives, stated);
         (stated, directives) = (own.max_age, Directives { public, ..own });
     }
     directives.private &= audience == Audience::Everyone;
@@ -69,19 +69,23 @@ pub(crate) fn read_as(
     let never_stale = directives.no_cache || directives.must_revalidate;
     let stale_while_revalidate = directives.stale_while_revalidate.filter(|_| !never_stale);
     let stale_if_error = directives.stale_if_error.filter(|_| !never_stale);
-    // Personal pages are sent with `public, max-age=0` or `s-maxage=0`, trusting that each use is validated.
-    let is_reusable = lifetime != Some(Duration::ZERO)
-        || stale_while_revalidate.max(stale_if_error).is_some_and(|window| !window.is_zero());
     Ok(Terms {
         lifetime,
         age: initial_age(headers, requested_at, received_at),
-        public: (directives.public || directives.s_maxage.is_some()) && is_reusable,
+        public: is_public(&directives, lifetime),
         stale_while_revalidate,
         stale_if_error,
         // `s-maxage` implies `proxy-revalidate` (RFC 9111 5.2.2.10), but a window stated beside it is meant.
         revalidate: never_stale || directives.s_maxage.is_some() || lifetime == Some(Duration::ZERO),
         vary: vary::names(headers, &rules.ignored_vary)?,
     })
+}
+
+/// Personal pages are sent with `public, max-age=0` or `s-maxage=0`, trusting that each use is validated.
+fn is_public(directives: &Directives, lifetime: Option<Duration>) -> bool {
+    let window = directives.stale_while_revalidate.max(directives.stale_if_error).unwrap_or_default();
+    let may_be_stale = !(window.is_zero() || directives.no_cache || directives.must_revalidate);
+    (directives.public || directives.s_maxage.is_some()) && (lifetime != Some(Duration::ZERO) || may_be_stale)
 }
 
 /// The directives in force, and the lifetime that they or `Expires` state.

@@ -15,12 +15,14 @@ pub fn of(path: &CostlyPath) -> Option<&'static str> {
             "Start sessions only where they are needed. If the page is the same for all, set strip-response-header = [\"Set-Cookie\"] on its route."
         }
         "private" | "no-store" | "no-lifetime" => {
-            "The app forbids it. If the page is the same for all, have it send max-age, or set lifetime-header or strip-response-header = [\"Cache-Control\"] on its route."
+            "The app forbids it. If the page is the same for all, have it send max-age, or set lifetime-header or strip-response-header = [\"Cache-Control\", \"Expires\", \"Pragma\"] on its route."
         }
         "vary-miss" if blames(|name| name == "cookie") => {
             "Remove the cookies that the app does not need with keep-cookie or strip-cookie."
         }
-        "vary-miss" if path.culprits == ["accept-encoding"] => "Set encodings, as in br,gzip.",
+        "vary-miss" if path.culprits == ["accept-encoding"] => {
+            "Set encodings, as in br,gzip. If it is set, each of them costs one fill, so list fewer."
+        }
         "vary-miss" => "If the page does not depend on that header, name it in ignore-vary.",
         "vary" => "Have the app name headers in Vary, and not * or the client's address.",
         "query" => {

@@ -33,6 +33,7 @@ pub use self::guard::Guard;
 use self::orders::{PurgeOrder, Purged, WarmOrder, WarmReport};
 pub use self::readiness::Readiness;
 use self::sitemap::Sitemap;
+use crate::common::redact;
 use crate::router::{self, Visit};
 
 const MAX_BODY: usize = 1 << 20;
@@ -135,7 +136,9 @@ async fn fetch_sitemap(
     let (name, failed) = (request.uri().path().to_owned(), |cause| Fault(StatusCode::BAD_GATEWAY, cause));
     let (head, body) = Visit::of_admin(&admin.router).fetch(request).await.into_parts();
     if head.status != StatusCode::OK {
-        return Err(failed(format!("the upstream answered {} for {name}", head.status)));
+        let location = head.headers.get(http::header::LOCATION).and_then(|location| location.to_str().ok());
+        let hint = location.map(|location| format!("; it points to {location}")).unwrap_or_default();
+        return Err(failed(format!("the upstream answered {} for {name}{hint}", head.status)));
     }
     let bytes = Limited::new(axum::body::Body::new(body), sitemap::LARGEST)
         .collect()
@@ -153,7 +156,7 @@ async fn purge(State(admin): State<Admin>, Order(order): Order<PurgeOrder>) -> R
     if let Err(PurgeError::Invalid(cause)) = outcome {
         return Err(Fault::malformed(cause));
     }
-    let [path, url] = [path, url].map(|target| target.as_deref().and_then(|target| target.split('?').next()));
+    let [path, url] = [path, url].map(|target| target.as_deref().map(redact::path));
     tracing::info!(path, prefix, tag, url, host, all, targets, soft, confirmed = outcome.is_ok(), "purged");
     outcome.map_err(|error| Fault(StatusCode::SERVICE_UNAVAILABLE, error.to_string()))?;
     Ok(Json(Purged { purged: true }))

@@ -1,12 +1,16 @@
 //! Reads a sitemap or an index of sitemaps (sitemaps.org), which may be gzipped.
 
 use flate2::read::MultiGzDecoder;
+use roxmltree::{Document, Error, ParsingOptions};
 use serde::{Deserialize, Serialize};
 
 use crate::cli::text;
 
 /// The protocol's own limit, before compression.
 pub const LARGEST: usize = 50 << 20;
+
+/// Elements and texts, which take about 80 bytes each. It leaves 50 for each of 50,000 URLs.
+const MOST_NODES: u32 = 2_500_000;
 
 #[derive(Default, Deserialize, Serialize)]
 pub struct Sitemap {
@@ -21,8 +25,11 @@ pub fn read(bytes: &[u8], name: &str) -> Result<Sitemap, String> {
     } else {
         text::read(bytes, name, LARGEST as u64)
     }?;
-    let document = roxmltree::Document::parse(xml.trim_start())
-        .map_err(|error| format!("{name} is not XML: {error}"))?;
+    let options = ParsingOptions { nodes_limit: MOST_NODES, ..ParsingOptions::default() };
+    let document = Document::parse_with_options(xml.trim_start(), options).map_err(|error| match error {
+        Error::NodesLimitReached => format!("{name} has over {MOST_NODES} elements and texts; split it"),
+        _ => format!("{name} is not XML: {error}"),
+    })?;
     let root = document.root_element();
     // An image's or a video's `loc` lies deeper, and in another namespace.
     let places = root.children().flat_map(|item| item.children());
@@ -46,5 +53,16 @@ pub fn read(bytes: &[u8], name: &str) -> Result<Sitemap, String> {
         other => Err(format!(
             "{name} is no sitemap: it starts with <{other}>, and not with <urlset> or <sitemapindex>"
         )),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_parsed_tree_is_bounded() {
+        let xml = format!("<urlset>{}</urlset>", "<a/>.".repeat(MOST_NODES as usize / 2));
+        assert!(read(xml.as_bytes(), "map").is_err_and(|error| error.contains("split it")));
     }
 }

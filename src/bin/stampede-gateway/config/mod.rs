@@ -7,6 +7,7 @@ mod redis_access;
 mod repeats;
 mod routes;
 mod setting;
+mod slips;
 mod values;
 mod written;
 
@@ -20,7 +21,6 @@ use tower_stampede::Cache;
 
 pub use self::flags::{Command, Flags, LogFormat, LogLevel, ProcessFlags, PurgeFlags, WarmFlags};
 pub use self::policy::Policy;
-use self::policy::StrategyName;
 use self::repeats::Repeats;
 pub use self::routes::Route;
 use self::routes::RouteReader;
@@ -73,10 +73,7 @@ impl Config {
         let warnings = strays.iter().map(|stray| stray.fault("no such setting"));
         let warnings = repeats.warnings.iter().cloned().chain(warnings).chain(reader.warnings).collect();
         let mut config = Self { flags, routes, warnings, repeats, settings, matches };
-        if is_flag(&given, "stale") || config.settings.iter().any(|setting| setting.key == "stale") {
-            config.warn_of_unused_window();
-        }
-        config.warn_of_likely_slips();
+        config.warnings.extend(config.likely_slips(&given));
         Ok(config)
     }
 
@@ -174,46 +171,33 @@ impl Config {
         setting.map_or_else(|| format!("--{key}: {cause}"), |setting| setting.fault(cause))
     }
 
-    fn policies(&self) -> impl Iterator<Item = &Policy> {
+    pub fn policies(&self) -> impl Iterator<Item = &Policy> {
         self.routes.iter().map(|route| &route.policy).chain([&self.flags.policy])
     }
 
-    fn warn_of_likely_slips(&mut self) {
-        for (id, least) in [
-            ("near_cache", 1 << 16),
-            ("memory_store", 1 << 16),
-            ("body_memory", 1 << 16),
-            ("max_body", 1 << 10),
-        ] {
-            let bare = self
-                .as_typed(id)
-                .find_map(|text| text.trim().parse::<u64>().ok())
-                .filter(|bytes| (1..least).contains(bytes));
-            let warning = bare.map(|bytes| {
-                self.fault(
-                    &id.replace('_', "-"),
-                    &format!("{bytes} is taken as bytes; did you mean {bytes}MiB?"),
-                )
-            });
-            self.warnings.extend(warning);
-        }
-        if self.policies().any(|policy| policy.force_stale)
-            && !self.policies().any(|policy| policy.force_stale && policy.has_stale_window())
-        {
-            self.warnings.push(self.fault(
-                "force-stale",
-                "no effect without stale-if-error or a strategy that serves stale entries",
-            ));
-        }
-        if self.flags.proxy.upstream_probe.is_some() && self.flags.admin.is_none() {
-            self.warnings.push(self.fault("upstream-probe", "no effect without --admin, which has /readyz"));
-        }
-    }
-
-    fn warn_of_unused_window(&mut self) {
-        if !self.policies().any(|policy| policy.strategy == Some(StrategyName::StaleWhileRevalidate)) {
-            self.warnings.push(self.fault("stale", "no effect without the strategy stale-while-revalidate"));
-        }
+    /// Those of the general settings. A route's are found as it is read.
+    fn likely_slips(&self, given: &ArgMatches) -> Vec<String> {
+        let flags = &self.flags;
+        let is_set = |key| is_flag(given, key) || self.settings.iter().any(|setting| setting.key == key);
+        let forces_a_window = |policy: &Policy| policy.force_stale && policy.has_stale_window();
+        let idle = [
+            (is_set("stale") && !self.policies().any(slips::uses_window), slips::UNUSED_WINDOW),
+            (flags.policy.force_stale && !self.policies().any(forces_a_window), slips::NOTHING_TO_FORCE),
+            (
+                flags.proxy.upstream_probe.is_some() && flags.admin.is_none(),
+                ("upstream-probe", "no effect without --admin, which has /readyz"),
+            ),
+            (
+                is_set("trust-without-redis") && (flags.redis.is_none() || flags.cache.near_cache == 0),
+                ("trust-without-redis", "no effect without --redis and a near cache"),
+            ),
+        ];
+        let idle = idle.into_iter().filter_map(|(applies, slip)| applies.then_some(slip));
+        let sizes = ["near-cache", "memory-store", "body-memory", "max-body"].into_iter().filter_map(|key| {
+            let cause = self.as_typed(&key.replace('-', "_")).find_map(|text| slips::bare_size(key, text))?;
+            Some(self.fault(key, &cause))
+        });
+        idle.chain(slips::of(&flags.policy)).map(|(key, cause)| self.fault(key, cause)).chain(sizes).collect()
     }
 }
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use clap::{Args, ValueEnum};
-use http::header::{CACHE_CONTROL, SET_COOKIE};
+use http::header::{CACHE_CONTROL, SET_COOKIE, VARY};
 use http::{HeaderMap, HeaderName};
 use tower_stampede::{Cache, CacheLayer, LifetimeHeader, Strategy, WritePurge};
 
@@ -139,7 +139,7 @@ pub struct Policy {
     /// A name in Vary that makes no variants (repeatable)
     #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = values::vary_name)]
     pub ignore_vary: Vec<HeaderName>,
-    /// A header to remove before a response is judged. Set-Cookie and Cache-Control only in a [[route]] (repeatable)
+    /// A header to remove before a response is judged. Set-Cookie, Cache-Control and Vary only in a [[route]] (repeatable)
     #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = values::header_name)]
     pub strip_response_header: Vec<HeaderName>,
     /// A response header that the cache reads and clients do not get (repeatable)
@@ -173,8 +173,8 @@ impl Policy {
     /// The same for the policy that holds outside every route.
     pub fn general_conflict(&self) -> Option<Conflict> {
         let is_risky =
-            self.strip_response_header.iter().any(|name| [SET_COOKIE, CACHE_CONTROL].contains(name));
-        let cause = "without Set-Cookie or Cache-Control a personal page may be shared, so strip them only in a [[route]] that has no such page";
+            self.strip_response_header.iter().any(|name| [SET_COOKIE, CACHE_CONTROL, VARY].contains(name));
+        let cause = "without Set-Cookie, Cache-Control or Vary a personal page may be shared, so strip them only in a [[route]] that has no such page";
         self.conflict().or(is_risky.then_some(("strip-response-header", cause)))
     }
 

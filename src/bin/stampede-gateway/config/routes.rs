@@ -7,6 +7,7 @@ use clap::{ArgAction, Args, Command, FromArgMatches};
 use super::file::RouteTable;
 use super::policy::Policy;
 use super::setting::{Setting, complaint, refuse_repeats, with_valued_switches};
+use super::slips;
 use crate::common::limits::MOST_ROUTE_NAMES;
 use crate::router::pattern::{self, Location, Pattern};
 
@@ -72,11 +73,26 @@ impl<'a> RouteReader<'a> {
             }
         }
         let patterns = self.patterns(conditions).map_err(|cause| format!("{}: {cause}", table.place))?;
-        let Some((key, cause)) = policy.conflict() else { return Ok(Route { name, patterns, policy }) };
-        Err(match table.settings.iter().find(|setting| setting.key == key) {
-            Some(setting) => setting.fault(cause),
-            None => format!("{}: {key}: {cause}", table.place),
-        })
+        if let Some((key, cause)) = policy.conflict() {
+            return Err(fault(table, key, cause));
+        }
+        self.warn_of_slips(table, &policy);
+        Ok(Route { name, patterns, policy })
+    }
+
+    /// It leaves out those that the route only inherits.
+    fn warn_of_slips(&mut self, table: &RouteTable, policy: &Policy) {
+        let idle = [
+            (!slips::uses_window(policy), slips::UNUSED_WINDOW),
+            (policy.force_stale && !policy.has_stale_window(), slips::NOTHING_TO_FORCE),
+        ];
+        let is_set = |key| table.settings.iter().any(|setting| setting.key == key);
+        let idle = idle.into_iter().filter_map(|(applies, slip)| (applies && is_set(slip.0)).then_some(slip));
+        let own = slips::of(policy).filter(|slip| !slips::of(self.general).any(|general| general == *slip));
+        self.warnings.extend(idle.chain(own).map(|(key, cause)| fault(table, key, cause)));
+        self.warnings.extend(table.settings.iter().filter_map(|setting| {
+            Some(setting.fault(&slips::bare_size(&setting.key, setting.values.first()?)?))
+        }));
     }
 
     fn name(&mut self, setting: &Setting) -> Result<String, String> {
@@ -97,12 +113,9 @@ impl<'a> RouteReader<'a> {
         setting: &Setting,
         parse: fn(&str) -> Result<Location, String>,
     ) -> Result<Vec<Location>, String> {
-        let pasted = setting.values.iter().filter(|text| pattern::is_regular_expression(text));
-        self.warnings.extend(pasted.map(|text| {
-            setting.fault(&format!(
-                "{text:?} looks like a regular expression, but matches only as it is written; use a list"
-            ))
-        }));
+        let warning =
+            |text: &String| Some(setting.fault(&format!("{text:?} {}", pattern::likely_slip(text)?)));
+        self.warnings.extend(setting.values.iter().filter_map(warning));
         each(setting, parse)
     }
 
@@ -153,6 +166,14 @@ impl<'a> RouteReader<'a> {
             Some(pattern) => Err(format!("an earlier route has the same {pattern}")),
             None => Ok(patterns),
         }
+    }
+}
+
+/// Names the line that set `key`, or else the route.
+fn fault(table: &RouteTable, key: &str, cause: &str) -> String {
+    match table.settings.iter().find(|setting| setting.key == key) {
+        Some(setting) => setting.fault(cause),
+        None => format!("{}: {key}: {cause}", table.place),
     }
 }
 

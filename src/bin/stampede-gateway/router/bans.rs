@@ -3,12 +3,14 @@
 //! Their patterns are lists of literals in a fixed wrapper. Anything else is refused, since a guess could report a
 //! success and purge nothing.
 
+use http::header::CONTENT_LENGTH;
 use http::{HeaderMap, HeaderName, Method};
 
 use crate::common::lists;
 
 /// Where those applications' responses carry their tags, beside `Surrogate-Key`.
-pub const TAG_HEADERS: [&str; 4] = ["cache-tags", "x-cache-tags", "x-magento-tags", "xkey"];
+pub const TAG_HEADERS: [&str; 6] =
+    ["cache-tags", "purge-cache-tags", "x-cache-tags", "x-drupal-cache-tags", "x-magento-tags", "xkey"];
 
 /// FOSHttpCache sends these with each ban.
 const FOS_FILTERS: [&str; 3] = ["x-host", "x-url", "x-content-type"];
@@ -41,7 +43,7 @@ const READERS: [(&str, Reader); 9] = [
     ("xkey", listed),
     ("xkey-purge", listed),
     ("xkey-softpurge", |list| {
-        Some(words(list).map(|name| Ban::Tag { name: name.into(), soft: true }).collect())
+        Some(words(list)?.into_iter().map(|name| Ban::Tag { name, soft: true }).collect())
     }),
 ];
 
@@ -49,9 +51,21 @@ pub fn is_purge(method: &Method) -> bool {
     ["PURGE", "BAN", "PURGEKEYS"].iter().any(|name| method.as_str().eq_ignore_ascii_case(name))
 }
 
-/// `target` is the path and query.
-pub fn read(method: &Method, target: &str, headers: &HeaderMap) -> Result<Vec<Ban>, String> {
-    if let Some(unknown) = headers.keys().find(|name| is_unknown_order(name)) {
+/// `target` is the path and query. `tag_headers` are those that the settings name for responses.
+pub fn read(
+    method: &Method,
+    target: &str,
+    headers: &HeaderMap,
+    tag_headers: &[HeaderName],
+) -> Result<Vec<Ban>, String> {
+    let further = tag_headers
+        .iter()
+        .map(HeaderName::as_str)
+        .filter(|name| READERS.iter().all(|(known, _)| known != name));
+    let readers: Vec<(&str, Reader)> =
+        READERS.into_iter().chain(further.map(|name| (name, listed as Reader))).collect();
+    let is_read = |name: &HeaderName| readers.iter().any(|(known, _)| name == known);
+    if let Some(unknown) = headers.keys().find(|name| looks_like_an_order(name) && !is_read(name)) {
         return Err(format!("the header {unknown} is not understood"));
     }
     if let Some(filter) =
@@ -60,7 +74,7 @@ pub fn read(method: &Method, target: &str, headers: &HeaderMap) -> Result<Vec<Ba
         return Err(format!("the only pattern for {filter} is {ANYTHING}"));
     }
     let mut bans = Vec::new();
-    for (name, reader) in READERS {
+    for (name, reader) in readers {
         for value in headers.get_all(name) {
             let read = str::from_utf8(value.as_bytes())
                 .ok()
@@ -76,7 +90,7 @@ pub fn read(method: &Method, target: &str, headers: &HeaderMap) -> Result<Vec<Ba
             Ok(vec![wordpress(target).ok_or("the only patterns for a path are /.* and /prefix/.*")?])
         }
         None | Some(b"default" | b"exact") if method.as_str().eq_ignore_ascii_case("PURGE") => {
-            Ok(vec![Ban::Url])
+            check_own_url(target, headers).map(|()| vec![Ban::Url])
         }
         None if FOS_FILTERS.iter().all(|name| headers.contains_key(*name)) => Ok(vec![Ban::All]),
         None => Err(format!("{method} needs a header that names tags")),
@@ -85,21 +99,40 @@ pub fn read(method: &Method, target: &str, headers: &HeaderMap) -> Result<Vec<Ba
 }
 
 /// Without it, `PURGE /` with tags in a header that is unknown here would pass for a purge of the home page.
-fn is_unknown_order(name: &HeaderName) -> bool {
+fn looks_like_an_order(name: &HeaderName) -> bool {
     let name = name.as_str();
-    let is_telling =
-        |word| matches!(word, "ban" | "purge" | "softpurge" | "invalidate" | "surrogate" | "xkey");
-    let has_tags = name.split('-').any(|word| matches!(word, "tag" | "tags"));
-    (has_tags || name.split('-').any(is_telling))
+    let is_telling = |word| {
+        matches!(word, "ban" | "purge" | "softpurge" | "invalidate" | "surrogate" | "regex" | "pattern")
+            || matches!(word, "tag" | "tags" | "xkey" | "ykey")
+    };
+    // As one word of several, `key` is mostly a credential.
+    let is_about_keys =
+        matches!(name.trim_start_matches("x-"), "key" | "keys" | "cache-key" | "cache-keys" | "pool");
+    (is_about_keys || name.split('-').any(is_telling))
         // Tracers and proxies add the last two to any request.
         && !matches!(name, PURGE_METHOD | "x-datadog-tags" | "surrogate-capability")
-        && READERS.iter().all(|(known, _)| *known != name)
+}
+
+/// Refuses a request that seems to mean more than its own URL.
+fn check_own_url(target: &str, headers: &HeaderMap) -> Result<(), String> {
+    let (path, query) = target.split_once('?').unwrap_or((target, ""));
+    // Within a path, `.+` is a dot and a space.
+    let ends_in_a_pattern = path.trim_end_matches([')', '$']).ends_with(".+");
+    if path.contains(ANYTHING) || ends_in_a_pattern || query == ANYTHING {
+        Err(format!("a pattern needs {PURGE_METHOD}: regex, and is /.* or /prefix/.*"))
+    } else if let Some(filter) = FOS_FILTERS.iter().find(|name| headers.contains_key(**name)) {
+        Err(format!("{filter} goes with BAN"))
+    } else if headers.get(CONTENT_LENGTH).is_some_and(|length| length != "0") {
+        Err("a body is not understood".into())
+    } else {
+        Ok(())
+    }
 }
 
 fn wordpress(pattern: &str) -> Option<Ban> {
     let prefix = pattern.strip_suffix(ANYTHING).filter(|prefix| prefix.ends_with('/'))?;
-    // A dot in a path is meant as itself.
-    let prefix = literal(prefix)?;
+    // A dot in a path is meant as itself. A home URL with a closing slash doubles the last one.
+    let prefix = literal(prefix)?.trim_end_matches('/').to_owned() + "/";
     Some(if prefix == "/" { Ban::Host } else { Ban::Prefix(prefix) })
 }
 
@@ -121,11 +154,19 @@ fn drupal(list: &str) -> Option<Vec<Ban>> {
 }
 
 fn listed(list: &str) -> Option<Vec<Ban>> {
-    tags(words(list).map(Into::into).collect()).filter(|_| list != ANYTHING)
+    tags(words(list)?)
 }
 
-fn words(list: &str) -> impl Iterator<Item = &str> {
-    list.split([' ', '\t', ',']).filter(|word| !word.is_empty())
+/// These lists have no escapes, so only what is plainly a pattern is refused.
+fn words(list: &str) -> Option<Vec<String>> {
+    let is_pattern = |word: &str| {
+        word.contains(['*', '|'])
+            || word.starts_with(['^', '('])
+            || word.ends_with('$')
+            || word.ends_with(".+")
+    };
+    let words = list.split([' ', '\t', ',']).filter(|word| !word.is_empty());
+    words.map(|word| (!is_pattern(word)).then(|| word.into())).collect()
 }
 
 fn tags(names: Vec<String>) -> Option<Vec<Ban>> {
@@ -166,7 +207,12 @@ mod tests {
         let headers = lines
             .filter_map(|line| line.split_once(": "))
             .filter_map(|(name, value)| Some((name.parse().ok()?, value.parse().ok()?)));
-        read(&method.parse().map_err(|_| "no method")?, target, &headers.collect::<HeaderMap>())
+        read(
+            &method.parse().map_err(|_| "no method")?,
+            target,
+            &headers.collect::<HeaderMap>(),
+            &[HeaderName::from_static("x-cache-keys"), HeaderName::from_static("cache-tags")],
+        )
     }
 
     #[test]
@@ -177,6 +223,7 @@ mod tests {
             "BAN /tags\nCache-Tags: a.1|/b",
             "BAN /\nX-Cache-Tags: (^|,)(a\\.1|/b)(,|$)\nX-Host: .*\nX-Url: .*\nX-Content-Type: .*",
             "PURGEKEYS /\nxkey-purge: a.1 /b",
+            "PURGE /\nX-Cache-Keys: a.1 /b",
             "PURGE /\nxkey: a.1\nxkey: /b",
             "BAN /\nApiPlatform-Ban-Regex: (a\\.1|\\/b)($|\\,)",
             "PURGE /\nSurrogate-Key: a.1, /b\nX-Datadog-Tags: trace\nSurrogate-Capability: edge=ESI/1.0",
@@ -190,7 +237,10 @@ mod tests {
         for (request, ban) in [
             ("PURGE /a?b", Ban::Url),
             ("PURGE /a\nX-Purge-Method: default", Ban::Url),
+            ("PURGE /St.+Louis_(city)\nX-Api-Key: k\nContent-Length: 0", Ban::Url),
             ("PURGE /.*\nX-Purge-Method: regex", Ban::Host),
+            ("PURGE //.*\nX-Purge-Method: regex", Ban::Host),
+            ("PURGE /blog//.*\nX-Purge-Method: regex", Ban::Prefix("/blog/".into())),
             ("PURGE /blog/.*\nX-Purge-Method: Regex", Ban::Prefix("/blog/".into())),
             ("PURGE /\nX-Magento-Tags-Pattern: .*", Ban::All),
             ("BAN /\nX-Host: .*\nX-Url: .*\nX-Content-Type: .*", Ban::All),
@@ -213,6 +263,20 @@ mod tests {
             "PURGE /\nX-Magento-Tags-Pattern: ((^|,)a\\d(,|$))",
             "PURGE /\nX-Purge-Regex: .*",
             "PURGE /\nX-Shop-Tags: a",
+            "PURGE /\nX-Key: a",
+            "PURGE /\nykey: a",
+            "PURGE /\nX-Regex: .*",
+            "PURGE /\nX-Pool: a",
+            "PURGE /\nContent-Length: 14",
+            "PURGE /\nX-Host: .*\nX-Url: .*\nX-Content-Type: .*",
+            "PURGE /\nX-Cache-Keys: (^|,)(a)(,|$)",
+            "PURGEKEYS /\nxkey-softpurge: .*",
+            "PURGEKEYS /\nxkey-purge: a k.*",
+            "PURGE /\nSurrogate-Key: *",
+            "PURGE /\nxkey: a|b",
+            "PURGE /blog/.+",
+            "PURGE /blog/(.*)",
+            "PURGE /.*$",
             "BAN /\nCache-Tags: node:.*",
             "BAN /\nX-Cache-Tags: (^|,)(a)(,|$)\nX-Url: ^/blog",
         ] {

@@ -11,6 +11,7 @@ use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, StatusCode, Uri,
 use crate::common::header_names::{FORWARDED_HOST, FORWARDED_PROTO};
 use crate::common::{hop_by_hop, lists};
 use crate::server::message::has_token;
+use crate::upstream::is_address_claim;
 
 pub type Refusal = (StatusCode, &'static str);
 
@@ -73,7 +74,9 @@ fn settle_hop_by_hop<B>(request: &mut Request<B>) -> Result<(), Refusal> {
     let named = hop_by_hop::named_in_connection(headers);
     let frames_the_request =
         |name: &HeaderName| matches!(*name, HOST | CONTENT_LENGTH | TRANSFER_ENCODING | TE | UPGRADE);
-    for name in named.into_iter().filter(|name| !frames_the_request(name)) {
+    // A proxy may pass on its visitor's `Connection`, who would then be taken for the proxy itself.
+    let names_the_client = |name: &HeaderName| name == FORWARDED || is_address_claim(name);
+    for name in named.into_iter().filter(|name| !frames_the_request(name) && !names_the_client(name)) {
         headers.remove(name);
     }
     if !upgrades {

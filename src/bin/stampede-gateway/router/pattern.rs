@@ -7,6 +7,9 @@ use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_enco
 
 const UNSENDABLE: &AsciiSet = &CONTROLS.add(b' ');
 
+/// Enough for `tar.gz`. A request with a name full of dots costs no more.
+pub const MOST_EXTENSION_PARTS: usize = 4;
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Pattern {
     /// In lower case, with no port.
@@ -38,7 +41,7 @@ impl Location {
         Self {
             is_exact,
             as_sent: as_sent.into(),
-            folded: Folded::of(as_sent).segments().map(Into::into).collect(),
+            folded: Folded::of(as_sent).names().map(Into::into).collect(),
         }
     }
 
@@ -98,15 +101,27 @@ pub fn extension(text: &str) -> Result<String, String> {
     let is_plain = extension.split('.').all(|part| {
         !part.is_empty() && part.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
     });
-    if is_plain {
+    if is_plain && extension.split('.').count() <= MOST_EXTENSION_PARTS {
         Ok(extension)
     } else {
         Err(format!("{text:?} is not one extension, such as css; use a list for several"))
     }
 }
 
-/// A path may hold each of these, so they draw only a warning.
-pub fn is_regular_expression(path: &str) -> bool {
+/// Why a path may not match what it is meant to. A path may hold each of these, so they draw only a warning.
+pub fn likely_slip(path: &str) -> Option<&'static str> {
+    if is_regular_expression(path) {
+        Some("looks like a regular expression, but matches only as it is written; use a list")
+    } else if path.trim().split([',', ' ', ';']).skip(1).any(|rest| rest.starts_with('/')) {
+        Some("looks like several paths, but is taken as one; use a list")
+    } else if path.contains("/:") || path.contains('<') {
+        Some("looks like a template, but matches only as it is written; use the prefix before the parameter")
+    } else {
+        Folded::of(path).may_climb().then_some("has a .. segment, so it matches nothing")
+    }
+}
+
+fn is_regular_expression(path: &str) -> bool {
     path.contains(['|', '^', '\\', '['])
         || path.contains(".+")
         || path.contains("/(")
@@ -138,6 +153,12 @@ impl<'a> Folded<'a> {
 
     pub fn segments(&self) -> impl Iterator<Item = &str> {
         self.0.split(['/', '\\']).filter(|segment| !matches!(*segment, "" | "."))
+    }
+
+    /// The segments without their parameters, which servlet containers drop, as in `/account;jsessionid=1`.
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        let names = self.segments().map(|segment| segment.split_once(';').map_or(segment, |(name, _)| name));
+        names.filter(|name| !matches!(*name, "" | "."))
     }
 }
 

@@ -8,6 +8,7 @@ use tower_stampede::{Cache, Purge, PurgeError};
 use super::bans::{self, Ban};
 use super::client;
 use super::site::Site;
+use crate::common::redact;
 use crate::common::throttle::Throttle;
 use crate::server::message::{BoxBody, plain};
 use crate::upstream::Peer;
@@ -31,7 +32,7 @@ pub fn answer<B>(
             );
         }
     }
-    let (method, path) = (request.method().clone(), request.uri().path().to_owned());
+    let (method, path) = (request.method().clone(), redact::path(request.uri().path()).to_owned());
     async move {
         let Some(purges) = purges else {
             let mut refusal = plain(StatusCode::METHOD_NOT_ALLOWED, "this address may not purge");
@@ -67,5 +68,8 @@ fn read<B>(site: &Site, peer: Peer, request: &Request<B>) -> Result<Vec<Purge>, 
         Ban::Tag { name, soft: true } => Purge::tag(name).soft(),
         Ban::All => Purge::all(),
     };
-    Ok(bans::read(request.method(), target, request.headers())?.into_iter().map(purge).collect())
+    Ok(bans::read(request.method(), target, request.headers(), &site.tag_headers)?
+        .into_iter()
+        .map(purge)
+        .collect())
 }

@@ -1,5 +1,6 @@
 //! The routes and their cache layers, as one reading of the settings has made them.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
@@ -45,6 +46,8 @@ pub struct Site {
     uncached: Route,
     pub trusted: Vec<IpNet>,
     pub purge_from: Vec<IpNet>,
+    /// Those that any policy names.
+    pub tag_headers: Vec<HeaderName>,
     pub generation: u64,
 }
 
@@ -145,6 +148,7 @@ fn build(config: &Config, cache: &Cache, upstream: &Upstream, generation: u64) -
     for (index, route) in config.routes.iter().enumerate() {
         route.patterns.iter().for_each(|pattern| table.insert(pattern, index, route.policy.bypass));
     }
+    let named: HashSet<_> = config.policies().flat_map(|policy| &policy.tag_header).collect();
     Site {
         table,
         routes: config
@@ -153,9 +157,14 @@ fn build(config: &Config, cache: &Cache, upstream: &Upstream, generation: u64) -
             .map(|it| route(it.name.as_deref().unwrap_or(ROUTE_NAME), &it.policy))
             .collect(),
         general: route(ROUTE_NAME, &flags.policy),
-        uncached: route(ROUTE_NAME, &Policy { bypass: true, ..flags.policy.clone() }),
+        // The path may be that of a route whose app needs other cookies.
+        uncached: route(
+            ROUTE_NAME,
+            &Policy { bypass: true, keep_cookie: Vec::new(), ..flags.policy.clone() },
+        ),
         trusted: flags.proxy.trusted_proxy.clone(),
         purge_from: flags.proxy.purge_from.clone(),
+        tag_headers: named.into_iter().cloned().collect(),
         generation,
     }
 }

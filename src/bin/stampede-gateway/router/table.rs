@@ -2,12 +2,9 @@
 
 use std::collections::HashMap;
 
-use super::pattern::{Folded, Pattern, lowercase};
+use super::pattern::{Folded, MOST_EXTENSION_PARTS, Pattern, lowercase};
 
 type Map<T> = HashMap<String, T, foldhash::fast::RandomState>;
-
-/// Enough for `tar.gz`. A request with a name full of dots costs no more.
-const MOST_EXTENSION_PARTS: usize = 4;
 
 #[derive(Debug, PartialEq)]
 pub enum Choice {
@@ -91,7 +88,7 @@ impl Table {
 
 impl Node {
     fn walk<'a>(&'a self, path: &str, folded: &Folded<'_>, found: &mut impl FnMut(Candidate<'a>)) {
-        let (mut node, mut segments) = (Some(self), folded.segments());
+        let (mut node, mut segments) = (Some(self), folded.names());
         while let Some(here) = node {
             let next = segments.next();
             let rules =
@@ -235,6 +232,10 @@ mod tests {
             "//account/me",
             "/./account",
             "/account%2Fme",
+            "/account;x/me",
+            "/account;jsessionid=1",
+            "/;x/account",
+            "/checkout;x",
             "/checkout/",
             "/a/../b",
             "/a/%2e%2E/b",

@@ -19,6 +19,7 @@ use tracing_subscriber::prelude::*;
 
 use super::message::{BoxBody, boxed};
 use crate::common::header_names::CACHE_STATUS;
+use crate::common::redact;
 use crate::config::{LogFormat, LogLevel, ProcessFlags};
 
 const ACCESS: &str = "access";
@@ -81,15 +82,15 @@ impl Access {
 }
 
 impl Drop for Access {
-    /// The query is left out, since it may hold a token.
+    /// The query, path parameters and a user before the host are left out, since they may hold a secret.
     fn drop(&mut self) {
         let head = self.head.as_ref();
         tracing::info!(
             target: ACCESS,
             client = %self.client,
             method = %self.method,
-            host = self.uri.host().or_else(|| self.host.as_ref()?.to_str().ok()),
-            path = self.uri.path(),
+            host = self.uri.host().or_else(|| self.host.as_ref()?.to_str().ok()?.rsplit('@').next()),
+            path = redact::path(self.uri.path()),
             route = &*self.route,
             status = head.map_or(CLIENT_LEFT, |head| head.status.as_u16()),
             cache = head.and_then(|head| head.cache.as_ref()?.to_str().ok()),

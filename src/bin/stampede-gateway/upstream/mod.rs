@@ -36,6 +36,7 @@ use self::pool::UpstreamBody;
 pub use self::tie::Tie;
 use self::upload::{Progress, Upload};
 use crate::cli::text::causes;
+use crate::common::redact;
 use crate::common::throttle::Throttle;
 use crate::common::{content_type, grpc};
 use crate::server::message::BoxBody;
@@ -99,7 +100,7 @@ impl Proxy {
         static WARNINGS: Throttle = Throttle::new();
         if let Some(failures) = WARNINGS.admit() {
             // The query is left out, since it may hold a token.
-            tracing::warn!(%method, path = uri.path(), cause = causes(&failure), failures, "a request got no response");
+            tracing::warn!(%method, path = redact::path(uri.path()), cause = causes(&failure), failures, "a request got no response");
         }
         if grpc { failure.grpc_response() } else { failure.response() }
     }

@@ -1,0 +1,52 @@
+//! Settings that are valid, but have no effect or probably not the one that was meant.
+
+use http::HeaderName;
+use http::header::CONTENT_ENCODING;
+
+use super::policy::{Policy, StrategyName};
+
+/// The key to blame, and why.
+pub type Slip = (&'static str, &'static str);
+
+pub const UNUSED_WINDOW: Slip = ("stale", "no effect without the strategy stale-while-revalidate");
+pub const NOTHING_TO_FORCE: Slip =
+    ("force-stale", "no effect without stale-if-error or a strategy that serves stale entries");
+
+/// Those that no route's other settings could make good.
+pub fn of(policy: &Policy) -> impl Iterator<Item = Slip> + use<> {
+    let is_stripped = |name: &String| policy.strip_cookie.iter().any(|stripped| covers(stripped, name));
+    let mut heeded =
+        policy.bypass_cookie.iter().chain(&policy.identity_cookie).chain(&policy.partition_cookie);
+    let drops_coding = |names: &[HeaderName]| names.contains(&CONTENT_ENCODING);
+    let unreadable = "without Content-Encoding, clients cannot read a compressed body";
+    [
+        (
+            heeded.any(is_stripped),
+            ("strip-cookie", "it removes a bypass, identity or partition cookie, which then has no effect"),
+        ),
+        (drops_coding(&policy.hide_header), ("hide-header", unreadable)),
+        (drops_coding(&policy.strip_response_header), ("strip-response-header", unreadable)),
+    ]
+    .into_iter()
+    .filter_map(|(applies, slip)| applies.then_some(slip))
+}
+
+pub fn uses_window(policy: &Policy) -> bool {
+    policy.strategy == Some(StrategyName::StaleWhileRevalidate)
+}
+
+/// For a size with no unit that is too small to be meant as bytes.
+pub fn bare_size(key: &str, text: &str) -> Option<String> {
+    let least = match key {
+        "near-cache" | "memory-store" | "body-memory" => 1 << 16,
+        "max-body" => 1 << 10,
+        _ => return None,
+    };
+    let bytes = text.trim().parse::<u64>().ok().filter(|bytes| (1..least).contains(bytes))?;
+    Some(format!("{bytes} is taken as bytes; did you mean {bytes}MiB?"))
+}
+
+fn covers(pattern: &str, name: &str) -> bool {
+    let (pattern, name) = (pattern.to_ascii_lowercase(), name.to_ascii_lowercase());
+    pattern.strip_suffix('*').map_or(pattern == name, |prefix| name.starts_with(prefix))
+}
