@@ -288,7 +288,10 @@ fn decode<S: Source>(caller: &Caller<S>, record: Bytes) -> Option<Result<FillOut
         Record::Entry(meta, _) if meta.key != caller.place.key => damaged(),
         Record::Entry(mut meta, content) => match meta.variant_digest() {
             variant if variant == caller.place.variant => {
-                caller.source.complete(&mut meta.scope);
+                // The first release wrote no provenance.
+                if meta.provenance.0.is_empty() {
+                    caller.source.complete(&mut meta.scope);
+                }
                 Some(FillOutcome::Entry(Arc::new(Entry::from_store(meta, content))))
             }
             None => Some(FillOutcome::Varies(Vary::default())),

@@ -8,7 +8,7 @@ use http::{HeaderName, HeaderValue, Response};
 use super::rules::vary;
 use crate::common::header_names::CACHE_STATUS;
 use crate::model::reason::Reason;
-use crate::model::status::{CacheStatus, Forward};
+use crate::model::status::{CacheStatus, Forward, Outcome};
 
 /// Above the sum of every part at its longest.
 const LONGEST_HEADER: usize = 128;
@@ -52,7 +52,14 @@ impl CacheStatus {
             return BYPASS_HEADERS.get(reason as usize).cloned();
         }
         let mut text = std::io::Cursor::new([0; LONGEST_HEADER]);
-        write!(text, "{self}").ok()?;
+        match self.ttl.filter(|_| Self { ttl: None, ..self } == Self::new(Outcome::Hit)) {
+            // The commonest, without the cost of formatting.
+            Some(ttl) => {
+                text.write_all(b"stampede; hit; ttl=").ok()?;
+                text.write_all(itoa::Buffer::new().format(ttl).as_bytes()).ok()?;
+            }
+            None => write!(text, "{self}").ok()?,
+        }
         HeaderValue::from_bytes(text.get_ref().get(..text.position() as usize)?).ok()
     }
 }

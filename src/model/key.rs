@@ -48,7 +48,9 @@ pub(crate) struct Key {
 
 impl Key {
     pub(crate) fn put(&mut self, field: Field, value: &[u8]) {
-        self.write(field, |out| out.extend_from_slice(value));
+        let [a, b, c, d] = u32::try_from(value.len()).unwrap_or(u32::MAX).to_be_bytes();
+        self.bytes.extend([field as u8, a, b, c, d]);
+        self.bytes.extend_from_slice(value);
     }
 
     pub(crate) fn write<T>(&mut self, field: Field, write_value: impl FnOnce(&mut Buffer) -> T) -> T {

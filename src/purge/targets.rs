@@ -97,7 +97,7 @@ fn prefixes(path: &[u8]) -> impl Iterator<Item = &[u8]> {
 }
 
 fn decode(path: &str) -> Cow<'_, [u8]> {
-    percent_decode_str(path).into()
+    if path.contains('%') { percent_decode_str(path).into() } else { path.as_bytes().into() }
 }
 
 fn target(kind: u8, name: &[u8]) -> Target {

@@ -201,7 +201,7 @@ impl Lease {
 }
 
 /// What a node knows already when it asks for a lease.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Known {
     /// The first [`RECORD_ID_LEN`] bytes of the record that it found and cannot use.
     pub(crate) record_id: Bytes,
@@ -260,7 +260,7 @@ pub(crate) struct Commit {
     pub(crate) change: Change,
     /// For those who awaited this holder. It lasts for one lease length.
     pub(crate) note: Option<Bytes>,
-    /// For this long, all who ask for the lease get the note.
+    /// For this long, all who ask for the lease get the note. It needs one.
     pub(crate) pause: Option<Duration>,
 }
 

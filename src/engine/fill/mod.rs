@@ -164,7 +164,8 @@ fn spawn<S: Source>(job: Job<S>, fill: Fill<S>, start: Start) {
         refresh = fill.is_refresh()
     );
     let node = Arc::clone(caller.source.node());
-    node.fills.spawn(run(job, fill, start).instrument(span.or_current()));
+    // Boxed, so that the wrappers round a task do not each copy it.
+    node.fills.spawn(Box::pin(run(job, fill, start)).instrument(span.or_current()));
 }
 
 async fn run<S: Source>(

@@ -130,7 +130,7 @@ impl Link {
                 };
                 match self.send("EVALSHA", with(&script.sha1)).await {
                     Err(fault) if fault.kind == Kind::NoScript => {
-                        self.send("EVAL", with(script.source)).await
+                        self.send("EVAL", with(&script.source)).await
                     }
                     reply => reply,
                 }

@@ -7,6 +7,7 @@ mod dialect;
 mod dialer;
 mod fault;
 mod health;
+mod leases;
 mod link;
 mod login;
 mod names;
@@ -47,9 +48,8 @@ use self::script::Script;
 use self::shard::Lane;
 use self::word::{Word, words};
 use super::{
-    CLOCK_SLACK, Change, Claim, Commit, FoundMarks, Keep, Known, LOG_AGE, LOG_CAP, LOG_LEAST, LOG_RING,
-    Lease, MAX_VARIANTS, Place, Push, RECORD_ID_LEN, Report, SYNC_PAGE, Signals, Store, StoreResult,
-    SyncReply, SyncRequest, WARMED_PAGE, Warmed,
+    Claim, Commit, FoundMarks, Keep, Known, LOG_AGE, LOG_CAP, LOG_LEAST, LOG_RING, Lease, Place, Push,
+    Report, SYNC_PAGE, Signals, Store, StoreResult, SyncReply, SyncRequest, WARMED_PAGE, Warmed,
 };
 use crate::error::BuildError;
 use crate::model::chunk::BodyId;
@@ -125,23 +125,6 @@ impl RedisStore {
                 Call::Publish { beside, channel: self.names.channel(), message: names::write_push(push) };
             let _ = self.router.call(&call).await;
         }
-    }
-
-    /// Runs a script that says whether it has had its effect, and whether the lease was awaited.
-    async fn eval_and_wake(
-        &self,
-        script: &'static Script,
-        lease: &Lease,
-        keys: Vec<String>,
-        args: Vec<Value>,
-    ) -> Result<bool, Fault> {
-        let reply = self.eval(script, keys, args).await;
-        let reply = reply.and_then(|mut reply| Ok((reply.number()? == 1, reply.number()? == 1)));
-        // A refused write has freed the lease too.
-        if !matches!(reply, Ok((_, false))) {
-            Box::pin(self.publish_for_script(self.names.lease(lease), Push::Lease(lease.name))).await;
-        }
-        reply.map(|(is_done, _)| is_done)
     }
 
     /// The breaker sees only that the script ran, and not that its reply was of no use.
@@ -234,19 +217,6 @@ fn read_marks(mut pairs: Items) -> Result<Vec<(Mark, u64)>, Fault> {
     Ok(marks)
 }
 
-/// Adds the arguments that tell `commit.lua` what to write.
-fn add_change(args: &mut Vec<Value>, place: &Place, change: &Change) {
-    args.extend(match change {
-        Change::Nothing => words!["nothing"],
-        Change::Remove => words!["remove", names::field(place.variant)],
-        Change::Put { record, keep_for } => words!["put", names::field(None), record.clone(), *keep_for],
-        Change::PutVariant { variant, record, index, keep_for } => {
-            let random = u64::from(fastrand::u32(..));
-            words!["variant", variant, record.clone(), *keep_for, index.clone(), MAX_VARIANTS, random]
-        }
-    });
-}
-
 #[async_trait]
 impl Store for RedisStore {
     async fn run(&self, signals: &Signals) {
@@ -284,33 +254,7 @@ impl Store for RedisStore {
     }
 
     async fn acquire(&self, lease: &Lease, known: &Known) -> StoreResult<Claim> {
-        let args = words![
-            known.record_id.clone(),
-            known.awaited.clone(),
-            names::field(lease.place.variant),
-            RECORD_ID_LEN,
-            lease.token,
-            lease.length,
-            known.keep_for,
-            known.looks_for,
-            known.declined.clone(),
-            lease.is_main(),
-        ];
-        let mut keys = self.names.of_fill(lease);
-        keys.push(self.names.head(lease));
-        let mut reply = self.eval(&script::ACQUIRE, keys, args).await?;
-        Ok(match reply.number()? {
-            0 => Claim::Changed(reply.bytes()?),
-            1 => Claim::Noted(reply.bytes()?),
-            2 => Claim::Won,
-            3 => Claim::Held {
-                holder: reply.bytes()?,
-                remaining: Duration::from_millis(reply.number()?),
-                head: Some(reply.bytes()?).filter(|head| !head.is_empty()),
-            },
-            4 => Claim::Paused { note: reply.bytes()?, remaining: Duration::from_millis(reply.number()?) },
-            _ => Claim::Free,
-        })
+        Ok(self.acquire_lease(lease, known).await?)
     }
 
     async fn renew(&self, lease: &Lease) -> StoreResult<bool> {
@@ -319,20 +263,7 @@ impl Store for RedisStore {
     }
 
     async fn commit(&self, lease: &Lease, commit: &Commit) -> StoreResult<bool> {
-        let mut args = words![
-            lease.token,
-            lease.length,
-            self.names.channel(),
-            names::write_push(Push::Lease(lease.name)),
-            commit.note.is_some(),
-            commit.note.clone(),
-            commit.pause,
-            micros(CLOCK_SLACK),
-        ];
-        add_change(&mut args, &lease.place, &commit.change);
-        let mut keys = self.names.of_fill(lease);
-        keys.extend((!lease.is_main()).then(|| self.names.lease(&Lease { name: lease.place.key, ..*lease })));
-        Ok(self.eval_and_wake(&script::COMMIT, lease, keys, args).await?)
+        Ok(self.commit_lease(lease, commit).await?)
     }
 
     async fn announce(&self, lease: &Lease, head: Bytes, keep_for: Duration) -> StoreResult<bool> {

@@ -18,6 +18,7 @@ impl Names {
         Self { namespace }
     }
 
+    /// `commit.lua` makes this name too, and a lease's push.
     pub(super) fn channel(&self) -> String {
         [&self.namespace, ":events"].concat()
     }
@@ -30,11 +31,8 @@ impl Names {
         self.of_lease("}:lease:", lease)
     }
 
-    /// The records, the lease and the note.
-    pub(super) fn of_fill(&self, lease: &Lease) -> Vec<String> {
-        let mut keys = Vec::with_capacity(4);
-        keys.extend([self.records(&lease.place.key), self.lease(lease), self.of_lease("}:note:", lease)]);
-        keys
+    pub(super) fn note(&self, lease: &Lease) -> String {
+        self.of_lease("}:note:", lease)
     }
 
     pub(super) fn head(&self, lease: &Lease) -> String {

@@ -29,7 +29,7 @@ pub struct Route {
 
 impl Route {
     pub fn proxy(&self, peer: Peer, tied: Option<Arc<Pool>>) -> Proxy {
-        Proxy { forwarding: self.forwarding.clone(), peer, tied }
+        Proxy::new(self.forwarding.clone(), peer, tied)
     }
 }
 

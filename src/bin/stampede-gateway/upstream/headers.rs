@@ -2,7 +2,6 @@
 
 use std::net::IpAddr;
 
-use bytes::Bytes;
 use http::header::{
     CONNECTION, CONTENT_LENGTH, COOKIE, EXPECT, HOST, TE, TRANSFER_ENCODING, UPGRADE, VARY, VIA,
 };
@@ -55,6 +54,19 @@ pub struct Peer {
     pub trusted: bool,
 }
 
+/// A peer with its address in writing, which all its requests share.
+pub struct Client {
+    peer: Peer,
+    address: HeaderValue,
+}
+
+impl From<Peer> for Client {
+    fn from(peer: Peer) -> Self {
+        let address = peer.address.to_string().try_into().unwrap_or(HeaderValue::from_static("unknown"));
+        Self { peer, address }
+    }
+}
+
 /// Those of `keyed` that only a trusted peer may send. Another's must go before the cache sees them, or
 /// a response made without them would be stored for the requests that have them.
 pub fn reserved(keyed: &[HeaderName]) -> Vec<HeaderName> {
@@ -65,7 +77,10 @@ pub fn reserved(keyed: &[HeaderName]) -> Vec<HeaderName> {
 /// Makes a client's headers those for the upstream.
 ///
 /// `keyed` lists the headers that the route's cache tells apart, so that they cannot poison it.
-pub fn forward(request: &mut Parts, peer: Peer, keyed: &[HeaderName]) {
+///
+/// Returns the names that an upstream may read in headers spelled with `_`, unknown to the cache.
+pub fn forward(request: &mut Parts, client: &Client, keyed: &[HeaderName]) -> Vec<String> {
+    let Client { peer, address } = client;
     let headers = &mut request.headers;
     let authority = request.uri.authority().and_then(|authority| authority.as_str().parse().ok());
     if let Some(authority) = authority {
@@ -77,15 +92,21 @@ pub fn forward(request: &mut Parts, peer: Peer, keyed: &[HeaderName]) {
         *name == FORWARDED_PROTO
             || peer.trusted && (ADDRESS_CLAIMS.contains(&name.as_str()) || keyed.contains(name))
     };
-    // hyper has answered `Expect` itself by the time that the body is read.
-    let dropped = |name: &&HeaderName| {
+    let (mut dropped, mut aliases) = (Vec::new(), Vec::new());
+    for name in headers.keys() {
         let alias = alias(name);
-        hop_by_hop::is_always(name)
+        // hyper has answered `Expect` itself by the time that the body is read.
+        let is_dropped = hop_by_hop::is_always(name)
             || *name == EXPECT
             || is_claim(alias.as_deref().unwrap_or(name.as_str())) && !believed(name)
-            || alias.is_some_and(|alias| is_disguised(name, &alias, keyed))
-    };
-    for name in headers.keys().filter(dropped).cloned().collect::<Vec<_>>() {
+            || alias.as_ref().is_some_and(|alias| is_disguised(name, alias, keyed));
+        if is_dropped {
+            dropped.push(name.clone());
+        } else {
+            aliases.extend(alias);
+        }
+    }
+    for name in dropped {
         headers.remove(name);
     }
     if takes_trailers {
@@ -94,12 +115,10 @@ pub fn forward(request: &mut Parts, peer: Peer, keyed: &[HeaderName]) {
 
     // Room for all that is added, so that the map grows once.
     let _ = headers.try_reserve(5);
-    if let Ok(address) = HeaderValue::from_maybe_shared(Bytes::from(peer.address.to_string())) {
-        if !peer.trusted || !headers.contains_key(FORWARDED_FOR) {
-            headers.entry(REAL_IP).or_insert(address.clone());
-        }
-        append_to_line(headers, FORWARDED_FOR, address);
+    if !peer.trusted || !headers.contains_key(FORWARDED_FOR) {
+        headers.entry(REAL_IP).or_insert(address.clone());
     }
+    append_to_line(headers, FORWARDED_FOR, address.clone());
     if let Some(host) = headers.get(HOST).cloned() {
         headers.entry(&FORWARDED_HOST).or_insert(host);
     }
@@ -107,6 +126,7 @@ pub fn forward(request: &mut Parts, peer: Peer, keyed: &[HeaderName]) {
     append_to_line(headers, VIA, via(request.version));
     // RFC 9113 §8.2.3
     join_lines(headers, COOKIE, b"; ");
+    aliases
 }
 
 pub fn is_address_claim(name: &HeaderName) -> bool {
@@ -133,11 +153,6 @@ pub fn relay(headers: &mut HeaderMap) {
     }
 }
 
-/// The names that an upstream may read in headers spelled with `_`, unknown to the cache.
-pub fn aliases(request: &HeaderMap) -> Vec<String> {
-    request.keys().filter_map(alias).collect()
-}
-
 /// Keeps a response from being shared if `X_Device`, say, may have chosen its variant.
 pub fn distrust_aliases(response: &mut HeaderMap, aliases: &[String]) {
     if aliases.iter().any(|alias| has_token(response, VARY, alias)) {
@@ -153,7 +168,10 @@ pub fn upgrade_to(headers: &mut HeaderMap, protocol: HeaderValue) {
 
 /// CGI and its heirs read `_` as `-`.
 fn alias(name: &HeaderName) -> Option<String> {
-    name.as_str().bytes().any(|byte| byte == b'_').then(|| name.as_str().replace('_', "-"))
+    name.as_str()
+        .bytes()
+        .fold(false, |any, byte| any | (byte == b'_'))
+        .then(|| name.as_str().replace('_', "-"))
 }
 
 /// Whether an upstream may take the header for one that the cache found absent.

@@ -30,6 +30,7 @@ pub use self::address::Address;
 pub use self::connector::Connector;
 use self::download::{Download, Kind};
 use self::failure::Failure;
+use self::headers::Client;
 pub use self::headers::{Peer, is_address_claim, keyed_by_default, reserved};
 pub use self::pool::Pool;
 use self::pool::UpstreamBody;
@@ -54,11 +55,20 @@ pub struct Forwarding {
 /// Never fails. A 502 or 504 is a response, which the cache shares with every waiter, whereas an
 /// error would make one of them try again.
 #[derive(Clone)]
-pub struct Proxy {
-    pub forwarding: Arc<Forwarding>,
-    pub peer: Peer,
-    /// The client's own pool, in place of the route's.
-    pub tied: Option<Arc<Pool>>,
+pub struct Proxy(Arc<Way>);
+
+/// One client's way to the upstream, on one route.
+struct Way {
+    forwarding: Arc<Forwarding>,
+    client: Client,
+    tied: Option<Arc<Pool>>,
+}
+
+impl Proxy {
+    /// `tied` is the client's own pool, in place of the route's.
+    pub fn new(forwarding: Arc<Forwarding>, peer: Peer, tied: Option<Arc<Pool>>) -> Self {
+        Self(Arc::new(Way { forwarding, client: peer.into(), tied }))
+    }
 }
 
 impl Service<Request<BoxBody>> for Proxy {
@@ -71,14 +81,14 @@ impl Service<Request<BoxBody>> for Proxy {
     }
 
     fn call(&mut self, request: Request<BoxBody>) -> Self::Future {
-        let (proxy, progress) = (self.clone(), Progress::start());
+        let (way, progress) = (self.0.clone(), Progress::start());
         let request = request.map(|body| Upload::new(body, &progress));
-        Box::pin(async move { Ok(proxy.answer(request, progress).await) })
+        Box::pin(async move { Ok(way.answer(request, progress).await) })
     }
 }
 
-impl Proxy {
-    async fn answer(self, request: Request<Upload>, progress: Progress) -> Response<BoxBody> {
+impl Way {
+    async fn answer(&self, request: Request<Upload>, progress: Progress) -> Response<BoxBody> {
         let grpc = grpc::is_call(request.method(), request.headers());
         let (method, uri) = (request.method().clone(), request.uri().clone());
         // A gRPC client may stream its messages at any pace.
@@ -110,12 +120,11 @@ impl Proxy {
         let pool = self.tied.as_ref().unwrap_or(pool);
         let (mut head, body) = request.into_parts();
         let upgrade = head.headers.get(UPGRADE).cloned().zip(head.extensions.remove::<OnUpgrade>());
-        headers::forward(&mut head, self.peer, keyed);
+        let aliases = headers::forward(&mut head, &self.client, keyed);
         if let Some((protocol, _)) = &upgrade {
             headers::upgrade_to(&mut head.headers, protocol.clone());
         }
 
-        let aliases = headers::aliases(&head.headers);
         let is_upload = !head.method.is_safe() && !body.is_end_stream();
         let request = Request::from_parts(head, body);
         let mut response = if upgrade.is_none() && (grpc || *always_http2) {

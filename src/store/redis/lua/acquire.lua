@@ -1,14 +1,7 @@
 -- Looks for a newer record, a pause and the awaited holder's note, and then takes the lease.
---
--- A lease holds its token, whose first hyphen gives way to a mark while nobody awaits it. The first release
--- never marks its own, and takes a marked one for any other token.
 local records, lease, note, head = unpack(KEYS, 1, 4)
-local known_id, awaited, field, id_length = ARGV[1], ARGV[2], ARGV[3], tonumber(ARGV[4])
-local token, length, keep_for, looks_for = ARGV[5], ARGV[6], ARGV[7], ARGV[8]
-local declined, is_main_lease = ARGV[9], ARGV[10] == '1'
+local known_id, awaited, field, token, length, keep_for, looks_for, declined = unpack(ARGV, 1, 8)
 local CHANGED, NOTED, WON, HELD, PAUSED, FREE = 0, 1, 2, 3, 4, 5
--- BLANK also says that the URL has had no record since the lease was taken.
-local AWAITED, UNAWAITED, BLANK = '-', ':', '.'
 local POLL_MILLIS = 50
 
 -- A key of another type counts as absent.
@@ -26,9 +19,8 @@ local function marked(holder, mark)
   return holder:sub(1, 8) .. mark .. holder:sub(10)
 end
 
-local found = redis.pcall('HGET', records, field)
-local record = (type(found) == 'string' and found) or (field ~= 'main' and read('HGET', records, 'main'))
-if record and record:sub(1, id_length) ~= known_id then
+local record = read('HGET', records, field) or (field ~= 'main' and read('HGET', records, 'main'))
+if record and record:sub(1, RECORD_ID_LEN) ~= known_id then
   return { CHANGED, record }
 end
 
@@ -44,8 +36,7 @@ local function won()
 end
 
 if awaited == '' and looks_for == '' then
-  local mark = is_main_lease and not found and BLANK or UNAWAITED
-  local set = redis.pcall('SET', lease, marked(token, mark), 'NX', 'PX', length)
+  local set = redis.pcall('SET', lease, marked(token, UNAWAITED), 'NX', 'PX', length)
   if set and not set.err then
     return won()
   end

@@ -1,5 +1,4 @@
 -- If the token still holds the lease: leaves the head of its response for its waiters, and wakes any.
--- acquire.lua explains the marks.
 local lease, head = KEYS[1], KEYS[2]
 local token, record, keep_for, channel, push = unpack(ARGV, 1, 5)
 

@@ -1,9 +1,11 @@
 -- If the token still holds the lease: writes the fill's outcome, frees the lease and wakes any waiters.
--- acquire.lua explains the marks.
-local records, lease, note, main_lease = KEYS[1], KEYS[2], KEYS[3], KEYS[4]
-local token, length, channel, push, has_note, note_text, pause, clock_slack = unpack(ARGV, 1, 8)
-local change, field, record, keep_for, index, max_variants, random = unpack(ARGV, 9, #ARGV - 1)
-local AWAITED, UNAWAITED, BLANK = '-', ':', '.'
+-- Each argument costs time, so those that most fills lack come last, and are left out.
+local records, lease = KEYS[1], KEYS[2]
+local token, record, keep_for, change, field, index, random, note_text, note_for, pause =
+  unpack(ARGV, 1, #ARGV - 1)
+local note, main_lease = note_for and KEYS[3], KEYS[note_for and 4 or 3]
+change, field = change or 'put', field or 'main'
+local stores = change == 'put' or change == 'variant'
 
 local holder = redis.pcall('GET', lease)
 if type(holder) ~= 'string' or holder:sub(10) ~= token:sub(10) then
@@ -12,9 +14,9 @@ end
 local mark = holder:sub(9, 9)
 
 -- A URL's first record has nothing to be compared with, and nothing to replace.
-if mark == BLANK and record and keep_for ~= '' and has_note == '0' then
-  local added = index and redis.pcall('HSET', records, 'main', index, field, record)
-    or redis.pcall('HSET', records, 'main', record)
+if mark == BLANK and stores and keep_for ~= '' and not note then
+  local added = change == 'variant' and redis.pcall('HSET', records, 'main', index, field, record)
+    or change == 'put' and redis.pcall('HSET', records, 'main', record)
   if type(added) == 'number' then
     redis.call('PEXPIRE', records, keep_for)
     redis.call('DEL', lease)
@@ -66,7 +68,7 @@ local function is_outdated()
   end
   -- The last argument is the time, on a server that keeps it from scripts.
   local time = ARGV[#ARGV] == '' and redis.call('TIME') or { 0, ARGV[#ARGV] }
-  return present <= time[1] * 1000000 + time[2] + clock_slack
+  return present <= time[1] * 1000000 + time[2] + CLOCK_SLACK_MICROS
 end
 
 ---@type table<string, fun()>
@@ -89,7 +91,7 @@ end
 function changes.variant()
   set_fields('main', index, field, record)
   local others = other_variants()
-  if #others >= tonumber(max_variants) then
+  if #others >= MAX_VARIANTS then
     redis.call('HDEL', records, others[tonumber(random) % #others + 1])
   end
   local left = redis.call('PTTL', records)
@@ -103,23 +105,23 @@ local outdated = false
 local written, refusal = pcall(function()
   outdated = is_outdated()
   changes[outdated and 'nothing' or change]()
-  local rival = main_lease and record and redis.pcall('GET', main_lease)
+  local rival = main_lease and stores and redis.pcall('GET', main_lease)
   if type(rival) == 'string' and #rival == #token and rival:sub(9, 9) == BLANK then
     redis.call('SETRANGE', main_lease, 8, UNAWAITED)
   end
   -- Even with no known waiter, since the first release's leave no mark.
-  if has_note == '1' then
-    redis.call('SET', note, holder .. note_text, 'PX', length)
+  if note then
+    redis.call('SET', note, holder .. note_text, 'PX', note_for)
   end
 end)
 redis.call('DEL', lease)
 -- A pause takes the lease's place, so that it costs `acquire` no further read.
-if written and pause ~= '' then
+if written and pause then
   redis.pcall('SET', lease, 'pause ' .. note_text, 'PX', pause)
 end
 -- Scripts do not roll back, so a user without the channel has still stored its record.
 if mark == AWAITED then
-  redis.pcall('PUBLISH', channel, push)
+  redis.pcall('PUBLISH', records:match('^(.*):{') .. ':events', 'lease ' .. lease:sub(-64))
 end
 
 if not written then

@@ -1,4 +1,4 @@
--- Extends the lease if the token still holds it. acquire.lua explains why its start is not compared.
+-- Extends the lease if the token still holds it. A mark may have replaced its ninth character.
 local lease, token, length = KEYS[1], ARGV[1], ARGV[2]
 
 local holder = redis.pcall('GET', lease)
