@@ -161,7 +161,7 @@ impl RedisStore {
             micros(LOG_AGE),
         ];
         args.extend(request.append.iter().map(|&mark| names::write_mark(mark).into_word()));
-        let keys = ["head", "marks", "ids", "warmed"].map(|part| self.names.log(part));
+        let keys = ["head", "marks", "ids", "warmed", "canary"].map(|part| self.names.log(part));
         let reply = self.eval(&script::SYNC, keys.into(), args).await?;
         let Ok((reply, has_list)) = read_sync(reply) else { return Ok(None) };
         if !request.append.is_empty() || reply.position.stamp.epoch != position.stamp.epoch {

@@ -162,6 +162,17 @@ async fn the_log_gives_way_in_a_full_redis_and_stays_short() {
 }
 
 #[tokio::test]
+async fn the_log_gives_way_in_a_redis_that_evicts() {
+    let (redis, node, head) = with_a_long_log().await;
+    assert_eq!(floor_after_a_while(&node, head).await, 0);
+    redis.cli_with_input(
+        &[],
+        b"config set maxmemory-policy volatile-lru\nconfig set maxmemory 1\nping\nconfig set maxmemory 0\n",
+    );
+    assert_eq!(floor_after_a_while(&node, head).await, 12_000);
+}
+
+#[tokio::test]
 async fn the_log_shrinks_with_age() {
     let (redis, node, head) = with_a_long_log().await;
     redis.cli(&["hincrby", "ns:{log}:head", "aging_since", &format!("-{}", LOG_AGE.as_micros())]);

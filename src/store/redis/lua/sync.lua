@@ -1,5 +1,5 @@
 -- Checks the purge log, appends to it and returns what the caller lacks.
-local head_key, marks, ids, warmed = KEYS[1], KEYS[2], KEYS[3], KEYS[4]
+local head_key, marks, ids, warmed, canary = unpack(KEYS, 1, 5)
 local channel, push, ring, page = ARGV[1], ARGV[2], tonumber(ARGV[3]), ARGV[4]
 local at = { epoch = tonumber(ARGV[5]), sequence = tonumber(ARGV[6]), id = ARGV[7] }
 local seen = { epoch = tonumber(ARGV[8]), sequence = tonumber(ARGV[9]) }
@@ -120,6 +120,18 @@ local function append()
   head.id = append_id
 end
 
+-- A Redis that evicts refuses nothing. It shows that it is full by dropping a key that nobody uses, before its time.
+---@return boolean
+local function has_evicted_canary()
+  if redis.call('PTTL', canary) > 0 then
+    return false
+  end
+  local was_due = whole_number(redis.call('HGET', head_key, 'canary_until')) or 0
+  redis.call('SET', canary, '', 'PX', digits(age / 1000))
+  redis.call('HSET', head_key, 'canary_until', digits(now + age / 2))
+  return now < was_due
+end
+
 -- Returns whether the head has changed, or nil if it cannot. It must come before any deletion, which would hide
 -- that Redis is full.
 ---@return boolean?
@@ -129,6 +141,7 @@ local function review_size()
   if is_full and not answer.err:find('OOM') then
     return nil
   end
+  is_full = is_full or has_evicted_canary()
   if is_due then
     head.limit, head.old, head.aging, head.aging_since = cap, head.aging, head.sequence, now
   end
