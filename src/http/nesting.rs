@@ -83,8 +83,9 @@ impl Nesting {
     }
 
     pub(super) fn finds_credentials_in(&self, provenance: &Provenance) -> bool {
-        self.outer
-            .iter()
-            .any(|layer| provenance::had_named_credentials(provenance, &layer.route.policy.credentials))
+        self.outer.iter().any(|layer| {
+            provenance::allowances(provenance)
+                .any(|it| it.is_named_credential(&layer.route.policy.credentials))
+        })
     }
 }

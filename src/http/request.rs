@@ -3,12 +3,13 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use http::StatusCode;
 use http::request::Parts;
+use http::{HeaderName, StatusCode};
 
 use super::nesting::Nesting;
 use super::policy::{Policy, Route};
-use super::rules::provenance;
+use super::rules::cookies;
+use super::rules::provenance::{self, Allowance};
 use crate::engine::Source;
 use crate::model::entry::{Entry, Metadata};
 use crate::model::ids::Digest;
@@ -75,14 +76,30 @@ fn was_shared_laxly(entry: &Entry<StoredResponse>, policy: &Policy, request: &Pa
     if entry.local.vetted_by.load(Relaxed) == policy.id {
         return false;
     }
-    let was_lax = (heeds_credentials && provenance::had_credentials(provenance, &policy.credentials))
-        || provenance::had_cookie_among(provenance, &policy.bypass_cookies)
-        || provenance::had_cookie_among(provenance, &policy.key.cookies)
-        || provenance::cookie_names(provenance).any(|name| !policy.keeps_cookie(name))
-        || provenance::ignored_too_much(provenance, &policy.key.query)
-        || provenance::overruled_too_much(provenance, &policy.responses);
+    let was_lax = provenance::allowances(provenance)
+        .any(|it| (heeds_credentials && it.is_credential(&policy.credentials)) || !is_allowed(it, policy));
     if !was_lax {
         entry.local.vetted_by.store(policy.id, Relaxed);
     }
     was_lax
+}
+
+/// Credentials apart, whether this policy would have let it pass too.
+fn is_allowed(allowance: Allowance<'_>, policy: &Policy) -> bool {
+    let rules = &policy.responses;
+    let is = |listed: &HeaderName, name: &[u8]| listed.as_str().as_bytes() == name;
+    let is_heeded = |name| {
+        [&policy.bypass_cookies, &policy.key.cookies].iter().any(|it| cookies::may_be_one_of(it, name))
+    };
+    match allowance {
+        Allowance::Header(_) => true,
+        Allowance::Cookie(name) => policy.keeps_cookie(name) && !is_heeded(name),
+        Allowance::InnerCookie(name) => !is_heeded(name),
+        Allowance::Parameter(name) => !policy.key.query.keeps_name(name),
+        Allowance::Stripped(name) => rules.stripped.iter().any(|listed| is(listed, name)),
+        Allowance::IgnoredVary(name) => rules.ignored_vary.iter().any(|listed| is(listed, name)),
+        Allowance::LifetimeHeader(name) => {
+            rules.lifetime_headers.iter().any(|header| is(&header.name(), name))
+        }
+    }
 }

@@ -92,7 +92,9 @@ async fn a_record_under_another_key_is_not_served() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_script_that_keeps_failing_is_never_healthy_though_the_probe_passes() {
     // Each is known by its keys and arguments.
-    for (script, shape) in [("sync.lua", "KEYS[1]:find('head$')"), ("commit.lua", "#KEYS == 2 and #ARGV == 4")] {
+    for (script, shape) in
+        [("sync.lua", "KEYS[1]:find('head$')"), ("commit.lua", "#KEYS == 2 and #ARGV == 4")]
+    {
         let redis = Redis::start();
         let prelude = format!("if {shape} and redis.call('GET', 'broken') then error('odd') end ");
         let fleet = Fleet::healthy(&relay(&redis, &prelude).await).await;

@@ -38,7 +38,7 @@ pub(crate) fn may_hold(patterns: &[String], text: &[u8]) -> bool {
     text.split(|byte| b";, \t\"".contains(byte)).any(|cookie| may_be_one_of(patterns, name(cookie)))
 }
 
-pub(super) fn may_be_one_of(patterns: &[String], name: &[u8]) -> bool {
+pub(crate) fn may_be_one_of(patterns: &[String], name: &[u8]) -> bool {
     !patterns.is_empty() && (!name.is_ascii() || pattern::may_be_listed(patterns, name))
 }
 

@@ -8,7 +8,6 @@ use http::response::Parts;
 
 use super::cookies;
 use super::credentials::Credentials;
-use super::query::QueryFilter;
 use super::response::{ResponseRules, Stripped};
 use crate::common::lists;
 use crate::model::entry::Provenance;
@@ -71,55 +70,47 @@ pub(crate) fn of<'a>(
     Provenance(text.into_boxed_slice().into())
 }
 
-/// Whether the request had a header or a cookie that these settings count as a credential.
-pub(crate) fn had_credentials(provenance: &Provenance, credentials: &Credentials) -> bool {
-    read(provenance).any(|line| {
-        is_named_credential(line, credentials)
-            || (credentials.cookies.is_empty() && line == (HEADER, COOKIE.as_ref()))
+/// One thing that was let pass, by its name.
+#[derive(Clone, Copy)]
+pub(crate) enum Allowance<'a> {
+    Header(&'a [u8]),
+    /// As a filter of cookies names it.
+    Cookie(&'a [u8]),
+    /// As only a lenient server would, within another cookie.
+    InnerCookie(&'a [u8]),
+    Parameter(&'a [u8]),
+    Stripped(&'a [u8]),
+    IgnoredVary(&'a [u8]),
+    LifetimeHeader(&'a [u8]),
+}
+
+pub(crate) fn allowances(provenance: &Provenance) -> impl Iterator<Item = Allowance<'_>> {
+    read(provenance).filter_map(|(kind, name)| match kind {
+        HEADER => Some(Allowance::Header(name)),
+        COOKIE_NAME => Some(Allowance::Cookie(name)),
+        INNER_COOKIE_NAME => Some(Allowance::InnerCookie(name)),
+        PARAMETER => Some(Allowance::Parameter(name)),
+        STRIPPED => Some(Allowance::Stripped(name)),
+        IGNORED_VARY => Some(Allowance::IgnoredVary(name)),
+        LIFETIME_HEADER => Some(Allowance::LifetimeHeader(name)),
+        _ => None,
     })
 }
 
-/// The same, leaving out cookies that count only because none is named.
-pub(crate) fn had_named_credentials(provenance: &Provenance, credentials: &Credentials) -> bool {
-    read(provenance).any(|line| is_named_credential(line, credentials))
-}
-
-fn is_named_credential((kind, name): (u8, &[u8]), credentials: &Credentials) -> bool {
-    match kind {
-        HEADER => credentials.counts_header(name),
-        COOKIE_NAME | INNER_COOKIE_NAME => credentials.is_identity_cookie(name),
-        _ => false,
+impl Allowance<'_> {
+    pub(crate) fn is_credential(self, credentials: &Credentials) -> bool {
+        let is_any_cookie = matches!(self, Self::Header(b"cookie")) && credentials.cookies.is_empty();
+        is_any_cookie || self.is_named_credential(credentials)
     }
-}
 
-/// Whether the key left out a cookie that is one of these.
-pub(crate) fn had_cookie_among(provenance: &Provenance, patterns: &[String]) -> bool {
-    read(provenance).any(|(kind, name)| {
-        matches!(kind, COOKIE_NAME | INNER_COOKIE_NAME) && cookies::may_be_one_of(patterns, name)
-    })
-}
-
-/// The cookies that the app got and the key left out, named as a filter names them.
-pub(crate) fn cookie_names(provenance: &Provenance) -> impl Iterator<Item = &[u8]> {
-    read(provenance).filter(|(kind, _)| *kind == COOKIE_NAME).map(|(_, name)| name)
-}
-
-/// Whether the key left out a parameter that this filter keeps.
-pub(crate) fn ignored_too_much(provenance: &Provenance, filter: &QueryFilter) -> bool {
-    read(provenance).any(|(kind, name)| kind == PARAMETER && filter.keeps_name(name))
-}
-
-/// Whether the response was read more leniently than these rules would read it.
-pub(crate) fn overruled_too_much(provenance: &Provenance, rules: &ResponseRules) -> bool {
-    read(provenance).any(|(kind, name)| {
-        let is_it = |listed: &HeaderName| listed.as_str().as_bytes() == name;
-        match kind {
-            STRIPPED => !rules.stripped.iter().any(is_it),
-            IGNORED_VARY => !rules.ignored_vary.iter().any(is_it),
-            LIFETIME_HEADER => !rules.lifetime_headers.iter().any(|header| is_it(&header.name())),
+    /// The same, leaving out cookies that count only because none is named.
+    pub(crate) fn is_named_credential(self, credentials: &Credentials) -> bool {
+        match self {
+            Self::Header(name) => credentials.counts_header(name),
+            Self::Cookie(name) | Self::InnerCookie(name) => credentials.is_identity_cookie(name),
             _ => false,
         }
-    })
+    }
 }
 
 fn read(provenance: &Provenance) -> impl Iterator<Item = (u8, &[u8])> {

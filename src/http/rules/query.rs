@@ -19,7 +19,7 @@ impl QueryFilter {
         matches!(self, Self::All) || names(pair).any(|name| self.keeps_name(name))
     }
 
-    pub(super) fn keeps_name(&self, name: &[u8]) -> bool {
+    pub(crate) fn keeps_name(&self, name: &[u8]) -> bool {
         match self {
             Self::All => true,
             Self::Except(dropped) => !pattern::is_listed(dropped, name),
