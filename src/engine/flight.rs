@@ -47,7 +47,8 @@ impl Flights {
         name: Digest,
         failed: Option<&Flight<P>>,
     ) -> (Arc<Flight<P>>, Option<Leader<P>>) {
-        let shard = &self.0[usize::from(name.0[0]) % SHARDS];
+        let [first, ..] = &self.0;
+        let shard = self.0.get(usize::from(name.0[0]) % SHARDS).unwrap_or(first);
         let (mut table, id) = (shard.lock(), (name, TypeId::of::<P>()));
         let mut leader = None;
         let mut current = || {

@@ -21,6 +21,9 @@ pub(super) enum Push {
     LogChanged,
 }
 
+/// Picks keys by their first byte.
+pub(super) type Slots = fn(u8) -> bool;
+
 pub(super) struct World {
     pub(super) store: MemoryStore,
     pub(super) history: Mutex<History>,
@@ -38,8 +41,8 @@ pub(super) struct World {
     pub(super) chunks: Mutex<Vec<(BodyId, u32)>>,
     /// How long the origin takes, unless that is left to chance.
     pub(super) origin_latency: Mutex<Option<Duration>>,
-    /// The keys, by their first byte, that the store gives no lease for and does not write.
-    pub(super) refused_slots: Mutex<Option<fn(u8) -> bool>>,
+    /// The keys that the store gives no lease for and does not write.
+    pub(super) refused_slots: Mutex<Option<Slots>>,
     /// One page in so many sets a cookie.
     pub(super) cookie_odds: Mutex<Option<u32>>,
     /// The origin cuts one file in so many.

@@ -185,7 +185,7 @@ async fn by_default_a_lost_log_costs_one_call_for_each_key() {
 
 #[tokio::test(start_paused = true)]
 async fn a_lost_shard_or_a_full_store_costs_one_call_a_node_for_its_new_keys_alone() {
-    let refusals: [(fn(u8) -> bool, Range<usize>); 2] =
+    let refusals: [(crate::simulation::world::Slots, Range<usize>); 2] =
         [(|slot| slot % 3 == 0, 140..200), (|_| true, 300..301)];
     for (refuses, cost) in refusals {
         let fleet = Fleet::new().await;
