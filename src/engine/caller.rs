@@ -253,7 +253,7 @@ impl<S: Source> Caller<S> {
         }
         reason.inspect(|reason| self.source.counters().count_not_stored(*reason));
         let cause = reason.or(self.passed).map_or_else(|| self.cause_of_miss(), Reason::as_str);
-        let is_split = reason.is_some() || self.forward() == Forward::VaryMiss;
+        let is_split = reason.is_some() || self.forward() == Forward::VaryMiss || cause == "partition";
         self.count_cost(cause, || {
             if is_split { self.source.culprits(&self.key, reason, fetched) } else { Vec::new() }
         });
@@ -275,6 +275,7 @@ impl<S: Source> Caller<S> {
         match self.forward() {
             _ if self.was_purged => "purged",
             Forward::UriMiss if self.key.has_query() => "query",
+            Forward::UriMiss if self.key.cookies().next().is_some() => "partition",
             forward => forward.as_str(),
         }
     }

@@ -32,7 +32,7 @@ pub(crate) fn end_call<B, E>(
     Ok(Response::from_parts(head, Metered { body, counters }))
 }
 
-/// Names, and never values. Without a reason, the response was stored as one more variant.
+/// Names, and never values. Without a reason, the response was stored as one more variant or partition.
 pub(crate) fn culprits(
     request: &CacheRequest,
     key: &Key,
@@ -44,6 +44,9 @@ pub(crate) fn culprits(
     let cookie = |name: &[u8]| format!("cookie:{}", text(name));
     let sent = || cookies::pairs(headers).filter_map(cookies::safe_name);
     match reason {
+        None if !key.is_varied() => {
+            key.cookies().flat_map(cookies::pairs_in).filter_map(cookies::safe_name).map(cookie).collect()
+        }
         None => {
             let cookies = sent().filter(|_| key.varies_by(COOKIE.as_ref())).map(cookie);
             key.vary_names().map(text).chain(cookies).collect()

@@ -88,6 +88,13 @@ impl Key {
         fields(self.base()).any(|(label, _)| label == Field::Query as u8)
     }
 
+    /// The pairs of its partition cookies, with `;` between them, for each layer that has found any.
+    pub(crate) fn cookies(&self) -> impl Iterator<Item = &[u8]> {
+        let fields =
+            fields(self.base()).filter(|(label, pairs)| *label == Field::Cookies as u8 && !pairs.is_empty());
+        fields.map(|(_, pairs)| pairs)
+    }
+
     pub(crate) fn vary_names(&self) -> impl Iterator<Item = &[u8]> {
         let fields = fields(self.bytes.get(self.base_len..).unwrap_or_default());
         fields.filter(|(label, _)| *label == Field::VaryName as u8).map(|(_, name)| name)

@@ -30,7 +30,7 @@ pub struct CostlyPath {
     /// At least this many. The count is halved every ten minutes.
     pub origin_calls: u64,
     /// Its commonest cause: the label of a [`Reason`](crate::Reason) or, for responses that were stored, `uri-miss`, `query`,
-    /// `vary-miss`, `stale`, `purged` or `request`.
+    /// `partition`, `vary-miss`, `stale`, `purged` or `request`.
     pub reason: &'static str,
     /// The names of the cookies or headers behind that cause, if it has any. A cookie is `cookie:NAME`.
     pub culprits: Vec<String>,

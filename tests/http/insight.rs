@@ -50,12 +50,14 @@ async fn the_costliest_paths_name_their_cause_and_keep_no_secret() {
         "/varied" => Reply::ok("").header("vary", "user-agent"),
         _ => Reply::ok(""),
     });
-    let fleet = Fleet::new(Store::Memory, origin, |layer| layer.name("site")).await;
+    let fleet =
+        Fleet::new(Store::Memory, origin, |layer| layer.name("site").partition_cookies(["shop"])).await;
     for (count, request) in [
         (9, &(|_| get("/blog?secret")) as &dyn Fn(usize) -> _),
         (8, &|_| get("/me").header("cookie", "_ga=secret")),
         (7, &|number| get("/varied").header("user-agent", number)),
         (6, &|number| get(&format!("/list?secret={number}"))),
+        (5, &|number| get("/prices").header("cookie", format!("shop=secret{number}"))),
     ] {
         for number in 0..count {
             fleet.send(0, request(number)).await;
@@ -74,7 +76,8 @@ async fn the_costliest_paths_name_their_cause_and_keep_no_secret() {
             "site /blog 9 set-cookie cookie:visit",
             "site /me 8 credentials cookie:_ga",
             "site /varied 7 vary-miss user-agent",
-            "site /list 6 query "
+            "site /list 6 query ",
+            "site /prices 5 partition cookie:shop",
         ]
     );
     assert_eq!(

@@ -28,6 +28,9 @@ pub fn of(path: &CostlyPath) -> Option<&'static str> {
         "query" => {
             "Its queries differ. Set strip-query-param or only-query-param for those that change nothing, and sort-query."
         }
+        "partition" => {
+            "Each value of that cookie has its own entry. If the page does not depend on it, set partition-cookie = [] on its route."
+        }
         "uri-miss" => {
             "It is new, has expired or was evicted. Raise ttl, or negative-ttl for a 404; or give Redis more memory."
         }
