@@ -4,7 +4,7 @@ use http::header::COOKIE;
 use http::{HeaderMap, HeaderValue};
 
 use super::input;
-use crate::http::rules::credentials::{self, Credential, Credentials};
+use crate::http::rules::credentials::{Credential, Credentials};
 use crate::http::rules::rewrite::Rewrites;
 use crate::http::rules::{cookies, request, vary};
 
@@ -15,7 +15,7 @@ pub fn check(input: &[u8]) {
 
     no_server_finds_a_session_that_we_miss(&headers, &joined);
     stripping_takes_the_named_and_no_other(&headers);
-    assert!(lines.iter().flat_map(credentials::cookie_names).all(|name| !name.contains(&b'=')));
+    assert!(cookies::pairs(&headers).filter_map(cookies::safe_name).all(|name| !name.contains(&b'=')));
 
     // HTTP/2 may send them on several lines, and HTTP/1.1 on one.
     if lines.iter().all(|line| !line.is_empty()) && !lines.is_empty() {
