@@ -41,6 +41,9 @@ struct Flags {
     /// Each gateway's near cache
     #[arg(long, default_value = "16MiB")]
     near_cache: String,
+    /// Redis's `maxmemory`. The default is less than the items need, so that it evicts all the time
+    #[arg(long, default_value = "32mb")]
+    redis_memory: String,
     /// Passed by `cargo bench`
     #[arg(long, hide = true)]
     bench: bool,
@@ -48,12 +51,14 @@ struct Flags {
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
-    let Flags { minutes, keys, rate, near_cache, .. } = Flags::parse();
+    let Flags { minutes, keys, rate, near_cache, redis_memory, .. } = Flags::parse();
     let binary =
         env::var_os("STAMPEDE_GATEWAY").unwrap_or(env!("CARGO_BIN_EXE_stampede-gateway").into()).into();
-    println!("{minutes} min, {keys} keys, {rate} requests a second, near cache {near_cache}\n");
+    println!(
+        "{minutes} min, {keys} keys, {rate} requests a second, near cache {near_cache}, Redis {redis_memory}\n"
+    );
 
-    let redis = Redis::start_with(&["--maxmemory", "32mb", "--maxmemory-policy", "allkeys-lru"]);
+    let redis = Redis::start_with(&["--maxmemory", &redis_memory, "--maxmemory-policy", "allkeys-lru"]);
     let ledger = Arc::new(Ledger::new());
     let upstream = origin::start(Arc::clone(&ledger)).await;
     let fleet = Fleet::start(Recipe { binary, upstream, redis: redis.url(), near_cache }).await;
