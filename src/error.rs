@@ -16,15 +16,21 @@ pub struct StoreError {
     cause: Arc<str>,
     /// The store has answered that it will not take a write, so trying again soon is of no use.
     pub(crate) is_refusal: bool,
+    /// The command was sent and got no answer, so it may have its effect all the same.
+    pub(crate) is_in_doubt: bool,
 }
 
 impl StoreError {
     pub(crate) fn new(cause: impl Into<Arc<str>>) -> Self {
-        Self { cause: cause.into(), is_refusal: false }
+        Self { cause: cause.into(), is_refusal: false, is_in_doubt: false }
     }
 
     pub(crate) fn refusal(cause: impl Into<Arc<str>>) -> Self {
-        Self { cause: cause.into(), is_refusal: true }
+        Self { is_refusal: true, ..Self::new(cause) }
+    }
+
+    pub(crate) fn in_doubt(cause: impl Into<Arc<str>>) -> Self {
+        Self { is_in_doubt: true, ..Self::new(cause) }
     }
 }
 

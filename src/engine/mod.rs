@@ -19,6 +19,7 @@ mod node;
 mod pass;
 mod read;
 mod source;
+mod stranded_leases;
 
 pub(crate) use self::caller::{Caller, Needs};
 pub(crate) use self::collapse::serve;

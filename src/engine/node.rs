@@ -18,6 +18,7 @@ use super::flight::Flights;
 use super::hit_for_pass::HitForPass;
 use super::hot_keys::HotKeys;
 use super::limits::{Limits, Permits};
+use super::stranded_leases::StrandedLeases;
 use crate::body::Bodies;
 use crate::model::clock::Clock;
 use crate::model::ids::Mark;
@@ -58,6 +59,7 @@ pub(crate) struct Node {
     pub(super) flights: Flights,
     pub(super) hit_for_pass: HitForPass,
     pub(super) hot_keys: HotKeys,
+    pub(super) stranded_leases: Arc<StrandedLeases>,
     pub(crate) permits: Permits,
     pub(crate) fills: TaskTracker,
     /// Tells the fills under way to give up.
@@ -94,6 +96,7 @@ impl Node {
             flights: Flights::default(),
             hit_for_pass: HitForPass::new(),
             hot_keys: HotKeys::new(),
+            stranded_leases: Arc::default(),
             permits: Permits::new(&limits),
             fills: TaskTracker::new(),
             abort: Notify::new(),
@@ -114,9 +117,14 @@ impl Node {
     fn background_work(self: &Arc<Self>) -> BoxFuture<'static, ()> {
         let (store, signals, log) =
             (Arc::clone(&self.store), Arc::clone(&self.signals), Arc::clone(&self.log));
-        let bodies = Arc::clone(&self.bodies);
+        let (bodies, stranded_leases) = (Arc::clone(&self.bodies), Arc::clone(&self.stranded_leases));
         let work = async move {
-            tokio::join!(store.run(&signals), log.run(&signals), sweep::after_purges(&*store, &log, &bodies));
+            tokio::join!(
+                store.run(&signals),
+                log.run(&signals),
+                sweep::after_purges(&*store, &log, &bodies),
+                stranded_leases.keep_freeing(&*store),
+            );
         };
         #[cfg(feature = "metrics")]
         let work = {

@@ -56,7 +56,7 @@ impl Link {
     async fn travel(&self) -> StoreResult<()> {
         let lost = self.loses_message();
         sleep(if lost { TIMEOUT } else { self.latency() }).await;
-        if lost { Err(StoreError::new("timed out")) } else { Ok(()) }
+        if lost { Err(StoreError::in_doubt("timed out")) } else { Ok(()) }
     }
 
     /// A command whose reply is lost has still been carried out.

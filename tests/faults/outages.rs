@@ -147,3 +147,17 @@ async fn a_lease_whose_reply_came_late_is_still_used_and_freed() {
     assert_eq!(fleet.get(other, "/shop").await, fleet.current_body("/shop"));
     assert_eq!(fleet.origin.calls(), before + 1);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_lease_that_is_granted_after_its_fill_has_ended_is_freed() {
+    let redis = Redis::start();
+    let fleet = Fleet::healthy(&redis.url()).await;
+    let (first, other) = (&fleet.nodes[0], &fleet.nodes[1]);
+    // After a miss, a request's first command asks for the lease. Redis runs that when it thaws.
+    fleet.get(first, "/missed").await;
+    redis.freeze();
+    fleet.get(first, "/shop").await;
+    redis.thaw();
+    fleet.recovers().await;
+    assert_eq!(fleet.get(other, "/shop").await, fleet.current_body("/shop"));
+}

@@ -118,3 +118,12 @@ async fn a_script_that_keeps_failing_is_never_healthy_though_the_probe_passes() 
         fleet.works_as_one("/after").await;
     }
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_lease_whose_commit_fails_is_freed_when_redis_lets_it() {
+    let redis = Redis::start();
+    let is_commit = "KEYS[1]:find('records$') and #KEYS == 2 and #ARGV >= 4";
+    let prelude = format!("if {is_commit} and redis.call('INCR', 'commits') <= 3 then error('odd') end ");
+    let fleet = Fleet::healthy(&relay(&redis, &prelude).await).await;
+    assert_eq!(fleet.herd("/shop").await, 2);
+}

@@ -18,6 +18,8 @@ use crate::engine::caller::Caller;
 use crate::engine::node::Node;
 use crate::engine::read;
 use crate::engine::source::Source;
+use crate::engine::stranded_leases::StrandedLeases;
+use crate::error::StoreError;
 use crate::model::codec::{Content, Record};
 use crate::model::entry::Entry;
 use crate::model::status::Kept;
@@ -30,11 +32,27 @@ const ROUNDING: Duration = Duration::from_millis(2);
 /// The right to call the origin: a lease, or no more than this node's flight if the store is away.
 pub(super) struct HeldLease {
     store: Arc<dyn Store>,
+    stranded: Arc<StrandedLeases>,
     lease: Lease,
-    /// Otherwise the store did not answer. It may have granted the lease all the same, only late.
-    won: bool,
+    grant: Grant,
     renewed: Instant,
     tried: Instant,
+}
+
+/// What came of asking the store for a lease.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Grant {
+    /// It was out of reach, or refused the command.
+    Failed,
+    /// It did not answer. It may have granted the lease all the same, only late.
+    InDoubt,
+    Won,
+}
+
+impl Grant {
+    fn after(error: &StoreError) -> Self {
+        if error.is_in_doubt { Self::InDoubt } else { Self::Failed }
+    }
 }
 
 /// Why there is no lease.
@@ -66,6 +84,7 @@ pub(super) async fn claim<'a, S: Source>(
     let mut abort = pin!(node.abort.notified());
     let mut needs_permit = !(refreshing || caller.holds_permit() || caller.group.is_some());
     let (mut permit, mut place_in_queue, mut announced) = (None, None, None);
+    let mut grant = Grant::Failed;
     loop {
         if needs_permit && permit.is_none() {
             permit = node.permits.fills.try_acquire().ok();
@@ -75,7 +94,8 @@ pub(super) async fn claim<'a, S: Source>(
         let mut claim = node.store.acquire(&lease, &known).await;
         if std::mem::take(&mut is_unread) {
             // One failure is no leave to call the origin. A read may work where a script does not, as in a moving slot.
-            if claim.is_err() {
+            if let Err(error) = &claim {
+                grant = Grant::after(error);
                 claim = match node.store.read(&lease.place).await {
                     Ok(Some(record)) => Ok(Claim::Changed(record)),
                     Ok(None) => node.store.acquire(&lease, &known).await,
@@ -88,10 +108,10 @@ pub(super) async fn claim<'a, S: Source>(
             super::report_start(caller, leader);
         }
         let held_for = match claim {
-            Ok(Claim::Won) => return Ok((HeldLease::new(node, lease, true, asked), permit)),
+            Ok(Claim::Won) => return Ok((HeldLease::new(node, lease, Grant::Won, asked), permit)),
             Err(error) if known.looks_for.is_none() => {
                 tracing::debug!(%error, "filling without a lease");
-                return Ok((HeldLease::new(node, lease, false, asked), permit));
+                return Ok((HeldLease::new(node, lease, grant.max(Grant::after(&error)), asked), permit));
             }
             Ok(Claim::Free) | Err(_) => None,
             Ok(Claim::Held { holder, remaining, head }) => {
@@ -153,9 +173,9 @@ pub(super) async fn claim<'a, S: Source>(
 pub(super) async fn claim_at_once(node: &Node, lease: Lease, record_id: Bytes) -> Option<HeldLease> {
     let asked = Instant::now();
     match node.store.acquire(&lease, &Known { record_id, ..Known::default() }).await {
-        Ok(Claim::Won) => Some(HeldLease::new(node, lease, true, asked)),
+        Ok(Claim::Won) => Some(HeldLease::new(node, lease, Grant::Won, asked)),
         Ok(_) => None,
-        Err(_) => Some(HeldLease::new(node, lease, false, asked)),
+        Err(error) => Some(HeldLease::new(node, lease, Grant::after(&error), asked)),
     }
 }
 
@@ -166,7 +186,8 @@ pub(super) async fn claim_over_any_record(node: &Node, lease: Lease) -> Option<H
         let asked = Instant::now();
         match node.store.acquire(&lease, &known).await {
             Ok(Claim::Changed(record)) => known.record_id = read::id_of(&record),
-            claim => return Some(HeldLease::new(node, lease, claim.is_ok(), asked)),
+            Ok(_) => return Some(HeldLease::new(node, lease, Grant::Won, asked)),
+            Err(error) => return Some(HeldLease::new(node, lease, Grant::after(&error), asked)),
         }
     }
     None
@@ -214,8 +235,9 @@ async fn read_note<C: Content>(node: &Node, note: &[u8]) -> Option<FillOutcome<C
 }
 
 impl HeldLease {
-    fn new(node: &Node, lease: Lease, won: bool, asked: Instant) -> Self {
-        Self { store: Arc::clone(&node.store), lease, won, renewed: asked, tried: asked }
+    fn new(node: &Node, lease: Lease, grant: Grant, asked: Instant) -> Self {
+        let (store, stranded) = (Arc::clone(&node.store), Arc::clone(&node.stranded_leases));
+        Self { store, stranded, lease, grant, renewed: asked, tried: asked }
     }
 
     /// Gives a function that tells waiters on other nodes of a head, and says whether the store took it.
@@ -253,18 +275,25 @@ impl HeldLease {
     /// `commit` is called only if there is a store to tell. An entry may be kept on this node if the store
     /// could not be told and nothing shows that another node has taken over.
     pub(super) async fn commit(self, commit: impl FnOnce() -> Commit) -> Kept {
-        let lease = &self.lease;
-        if !self.won && self.store.health().state != RedisState::Healthy {
+        let (lease, won) = (&self.lease, self.grant == Grant::Won);
+        if !won && self.store.health().state != RedisState::Healthy {
+            self.free_later();
             return Kept::OnThisNode;
         }
-        match self.store.commit(lease, &commit()).await {
+        match self.store.commit(lease, &commit()).await.inspect_err(|_| self.free_later()) {
             Ok(true) => Kept::InStore,
-            _ if !self.won => Kept::OnThisNode,
+            _ if !won => Kept::OnThisNode,
             Err(error) if self.renewed.elapsed() < lease.length => {
                 tracing::debug!(%error, "the store did not take the fill");
                 Kept::OnThisNode
             }
             Ok(false) | Err(_) => Kept::Nowhere,
+        }
+    }
+
+    fn free_later(&self) {
+        if self.grant != Grant::Failed {
+            self.stranded.add(self.lease.clone());
         }
     }
 }

@@ -121,7 +121,7 @@ impl Breaker {
         }
         self.health.report_failure(&self.address, call.name(), &fault);
         let is_about_connection = matches!(fault.kind, Kind::Lost | Kind::Unavailable);
-        Err(if is_about_connection { fault.within(&self.address) } else { fault })
+        Err(if is_about_connection { fault.within(&self.address).in_doubt() } else { fault })
     }
 
     pub(super) fn doubt(&self, probe_key: String) {

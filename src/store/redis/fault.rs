@@ -33,15 +33,21 @@ pub(super) enum Kind {
 pub(super) struct Fault {
     pub(super) kind: Kind,
     message: String,
+    is_in_doubt: bool,
 }
 
 impl Fault {
     pub(super) fn new(kind: Kind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into() }
+        Self { kind, message: message.into(), is_in_doubt: false }
+    }
+
+    /// For a command that was sent, and that Redis may yet run.
+    pub(super) fn in_doubt(self) -> Self {
+        Self { is_in_doubt: true, ..self }
     }
 
     pub(super) fn within(self, context: &str) -> Self {
-        Self::new(self.kind, format!("{context}: {self}"))
+        Self { message: format!("{context}: {self}"), ..self }
     }
 
     pub(super) fn still_connecting() -> Self {
@@ -133,6 +139,10 @@ impl From<Error> for Fault {
 
 impl From<Fault> for StoreError {
     fn from(fault: Fault) -> Self {
-        if fault.kind == Kind::WriteRefused { Self::refusal(fault.message) } else { Self::new(fault.message) }
+        match fault.kind {
+            Kind::WriteRefused => Self::refusal(fault.message),
+            _ if fault.is_in_doubt => Self::in_doubt(fault.message),
+            _ => Self::new(fault.message),
+        }
     }
 }
