@@ -39,6 +39,11 @@ impl RedisStore {
 
     pub(super) async fn commit_lease(&self, lease: &Lease, commit: &Commit) -> Result<bool, Fault> {
         let names = &self.names;
+        // Health goes by script, and a lease that was freed must not hide that commits keep failing.
+        if matches!(commit, Commit { change: Change::Nothing, note: None, .. }) {
+            let args = words![lease.token, names.channel(), names::write_push(Push::Lease(lease.name))];
+            return self.eval_and_wake(&script::RELEASE, lease, vec![names.lease(lease)], args).await;
+        }
         let mut keys = vec![names.records(&lease.place.key), names.lease(lease)];
         keys.extend(commit.note.as_ref().map(|_| names.note(lease)));
         keys.extend((!lease.is_main()).then(|| names.lease(&Lease { name: lease.place.key, ..*lease })));

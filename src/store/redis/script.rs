@@ -42,6 +42,7 @@ scripts! {
     ACQUIRE = "acquire.lua";
     RENEW = "renew.lua";
     COMMIT = "commit.lua";
+    RELEASE = "release.lua";
     ANNOUNCE = "announce.lua";
     KEEP_CHUNKS = "keep_chunks.lua";
     ATTEND = "attend.lua";
