@@ -101,6 +101,9 @@ impl Fleet {
         let calls = self.origin.calls();
         self.origin.release_through(calls);
         self.origin.called(calls + 1).await;
+        // The other nodes have yet to read the last leader's note, and then to find the new one's lease.
+        self.sync().await;
+        self.sync().await;
         self.until_waiting(waiters).await;
     }
 
