@@ -18,7 +18,7 @@ use crate::model::expiry::{self, Lifetimes, Reuse};
 use crate::model::time::Timestamp;
 use crate::purge::mirror::Validity;
 use crate::stats::RedisState;
-use crate::store::{Place, RECORD_ID_LEN, StoreResult};
+use crate::store::{CLOCK_SLACK, Place, RECORD_ID_LEN, StoreResult};
 
 /// Nobody waits for the end of a body whose head is older than this.
 const SLOW_BODY: Duration = Duration::from_secs(5);
@@ -138,11 +138,13 @@ impl<S: Source> Caller<S> {
     }
 
     fn validity(&self, entry: &Entry<S::Content>, is_waiter: bool) -> Validity {
-        let node = self.node();
-        if is_waiter && self.known_purges.precedes(entry, node.clock.at(self.arrived)) {
+        let (node, now) = (self.node(), self.node().clock.now());
+        // A time from before the clock was set back says nothing of when the fill began.
+        let is_well_timed = entry.meta.life.requested_at <= now + CLOCK_SLACK;
+        if is_waiter && is_well_timed && self.known_purges.precedes(entry, node.clock.at(self.arrived)) {
             Validity::Current
         } else {
-            node.log.mirror.judge(entry, node.clock.now())
+            node.log.mirror.judge(entry, now)
         }
     }
 

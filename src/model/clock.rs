@@ -30,11 +30,13 @@ impl Clock {
     }
 
     /// The store read `told` at some point between `asked` and now. Moving only as far as that
-    /// proves necessary keeps one slow reply from shaking the clock.
-    pub(crate) fn align(&self, told: Duration, asked: Instant) {
+    /// proves necessary keeps one slow reply from shaking the clock. Returns how far it was set back.
+    pub(crate) fn align(&self, told: Duration, asked: Instant) -> Duration {
         let earliest = micros(told.saturating_sub(self.start.elapsed()));
         let latest = micros(told.saturating_sub(asked.saturating_duration_since(self.start)));
-        self.shared_start.store(self.shared_start.load(Relaxed).max(earliest).min(latest), Relaxed);
+        let before = self.shared_start.load(Relaxed);
+        self.shared_start.store(before.max(earliest).min(latest), Relaxed);
+        Duration::from_micros(before.saturating_sub(latest))
     }
 }
 

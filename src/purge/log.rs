@@ -123,6 +123,8 @@ pub(super) struct Log {
     pub(super) gap: Option<Gap>,
     /// Oldest first.
     pub(super) past: Vec<PastEpoch>,
+    /// The present epoch is not to join them.
+    pub(super) is_distrusted: bool,
     pub(super) unsent: Table,
     /// The version at which unsent purges overflowed, until the log has been restarted for it.
     pub(super) overflowed: Option<u64>,

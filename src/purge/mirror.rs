@@ -247,9 +247,14 @@ impl Mirror {
         self.confirmed_at.store(asked_at.0, SeqCst);
     }
 
+    /// For a node whose clock was fast until its first sync. What it has fetched would look fresh for too long.
+    pub(super) fn distrust_this_epoch(&self) {
+        self.log.write().is_distrusted = true;
+    }
+
     fn end_epoch(&self, log: &mut Log, now: Timestamp) {
         let (marks, gap) = (std::mem::take(&mut log.marks), log.gap.take());
-        if self.trust > USUAL_TRUST {
+        if !std::mem::take(&mut log.is_distrusted) && self.trust > USUAL_TRUST {
             let (epoch, floor) = (log.position.stamp.epoch, gap.map_or(log.floor, |gap| gap.until));
             log.past.push(PastEpoch {
                 epoch,

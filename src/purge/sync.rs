@@ -16,16 +16,16 @@ use crate::model::clock::Clock;
 use crate::model::ids::{Mark, Stamp};
 use crate::model::time::Timestamp;
 use crate::purge::mirror::{Backlog, Mirror};
-use crate::store::{SYNC_PAGE, Signals, Store, StoreResult, SyncReply, SyncRequest};
+use crate::store::{CLOCK_SLACK, SYNC_PAGE, Signals, Store, StoreResult, SyncReply, SyncRequest};
 
 /// The timer behind the push.
-const SYNC_INTERVAL: Duration = Duration::from_secs(1);
+pub(crate) const SYNC_INTERVAL: Duration = Duration::from_secs(1);
 
 /// A node that is further behind than this skips to the end, so that no caller waits for the whole log.
 const LONGEST_CATCH_UP: u64 = 2 * SYNC_PAGE as u64;
 
 /// After so many new epochs within this time, a node syncs only once in each interval.
-const EPOCH_STORM: (usize, Duration) = (8, Duration::from_secs(10));
+pub(crate) const EPOCH_STORM: (usize, Duration) = (8, Duration::from_secs(10));
 
 /// Callers waiting for a sync. One more fails at once, and its purge is held for later.
 const MAX_PENDING: usize = 65_536;
@@ -193,7 +193,9 @@ impl PurgeLog {
         let synced = loop {
             let asked = Instant::now();
             let mut page = self.store.sync(&request).await?;
-            self.clock.align(page.now, asked);
+            if self.clock.align(page.now, asked) > CLOCK_SLACK && position.stamp.epoch == 0 {
+                self.mirror.distrust_this_epoch();
+            }
             if page.head.stamp.epoch != request.position.stamp.epoch {
                 unread.clear();
             }

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use super::{MOMENTARY, Run, TRUST};
 use crate::simulation::history::{Answer, Call, Under};
+use crate::simulation::site::Form;
 
 pub(super) fn second_fill(run: &Run) -> Option<String> {
     let calls = &run.history.calls;
@@ -30,20 +31,29 @@ fn is_needless(run: &Run, first: &Call, second: &Call) -> bool {
     } else {
         return false;
     };
-    let may_refill =
-        second.ask.warm || run.settings.early_refresh > 0.0 || run.may_be_purged(page, &span, true);
+    let may_refill = second.ask.warm
+        || run.settings.early_refresh > 0.0
+        || run.may_be_purged(page, &span, true)
+        || run.may_be_withdrawn(page, &span);
     if second.under == Under::Nothing {
         // It may go beside a fill, but not past an entry.
         first.answer == Answer::Page
             && first.during.end + MOMENTARY < began
             && began < good_until
             && !may_refill
+            && !follows_its_own_cookie(run, second)
     } else if began < first.during.end {
         // Until a URL is known to vary, nobody can tell which variant its fill will turn out to be.
         first.under == second.under || !page.varies()
     } else {
         first.answer == Answer::Page && began < good_until && !may_refill
     }
+}
+
+/// A range whose own fill set a cookie asks again by itself.
+fn follows_its_own_cookie(run: &Run, call: &Call) -> bool {
+    let mut own = run.history.calls.iter().filter(|it| it.visit == call.visit && it.under != Under::Nothing);
+    call.ask.form == Form::Range && own.any(|fill| fill.answer == Answer::PageWithCookie)
 }
 
 /// Calls are numbered as they begin, and one lease has one holder at a time.

@@ -16,6 +16,7 @@ use super::history::{Answer, Call, Moment, NEVER, Pid, Trouble};
 use super::script::Run;
 use super::site::{Ask, Page};
 use super::{ms, secs};
+use crate::purge::sync::{EPOCH_STORM, SYNC_INTERVAL};
 
 /// A push and the few round trips that follow it, on healthy links.
 const MOMENTARY: Duration = ms(60);
@@ -64,6 +65,14 @@ impl Run {
         let earliest = span.start.saturating_sub(settling);
         let under_way = fills.filter(|fill| earliest < fill.end && fill.start < earliest);
         under_way.map(|fill| fill.start).min().unwrap_or(earliest)..span.end
+    }
+
+    /// How long a sync may be put off within `span`, because the log is lost again and again.
+    fn sync_delay(&self, span: Range<Moment>) -> Duration {
+        let (count, within) = EPOCH_STORM;
+        let lately = span.start.saturating_sub(within + 2 * SYNC_INTERVAL)..span.end;
+        let epochs = self.history.epochs.iter().filter(|began| lately.contains(began));
+        if epochs.count() >= count { SYNC_INTERVAL } else { Duration::ZERO }
     }
 
     fn is_calm(&self, page: Page, span: Range<Moment>) -> bool {

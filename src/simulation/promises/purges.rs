@@ -52,9 +52,7 @@ pub(super) fn binds(run: &Run, purge: &Purged, arrival: Arrival) -> bool {
     let heard_within = |time: Duration| history.is_connected(pid, told.saturating_sub(secs(1))..told + time);
     let is_deaf =
         history.faults_in(purge.during.start..told + MOMENTARY).any(|it| it.trouble == Trouble::Deaf(pid));
-    let is_lost = |fault: &Fault| matches!(fault.trouble, Trouble::LogEvicted | Trouble::LogRolledBack(_));
-    let may_be_lost = history.faults_in(purge.during.start.saturating_sub(TIMER)..arrived).any(is_lost);
-    let bound = if may_be_lost && run.settings.limits.trust > TRUST {
+    let bound = if run.may_be_lost_to_trust(purge, arrived) {
         if covers_a_failure {
             return false;
         }
@@ -69,7 +67,7 @@ pub(super) fn binds(run: &Run, purge: &Purged, arrival: Arrival) -> bool {
         // A node's clock is true to within one round trip.
         trust + MOMENTARY
     };
-    told + bound < arrived
+    told + bound + run.sync_delay(told..told) < arrived
 }
 
 /// Under `warmed_only`.
@@ -95,6 +93,14 @@ impl Run {
 
     pub(super) fn may_land_in(&self, purge: &Purged, span: &Range<Moment>) -> bool {
         purge.during.start < span.end && span.start < self.in_log_by(purge) + MOMENTARY
+    }
+
+    /// Whether the log may have lost the purge by then, and nodes trust their entries all the same.
+    pub(super) fn may_be_lost_to_trust(&self, purge: &Purged, by: Moment) -> bool {
+        let is_loss =
+            |fault: &Fault| matches!(fault.trouble, Trouble::LogEvicted | Trouble::LogRolledBack(_));
+        self.settings.limits.trust > TRUST
+            && self.history.faults_in(purge.during.start.saturating_sub(TIMER)..by).any(is_loss)
     }
 
     /// A purge that the store did not confirm is sent again, if its process lives to do so.

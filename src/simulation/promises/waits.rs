@@ -52,7 +52,13 @@ fn longest_wait(run: &Run, id: usize, visit: &Visit) -> Duration {
         Trouble::CutOff(_) => lost_leader + TIMEOUT * TIMEOUTS,
         Trouble::Deaf(_) | Trouble::Flaky(_) => 2 * lost_leader + TIMEOUT * TIMEOUTS,
     };
-    fills + 2 * MOMENTARY + run.history.faults_in(lead_up.clone()).map(cost).sum::<Duration>()
+    // Under `warmed_only`, a warm-up and its waiters await a sync.
+    let sync = if run.settings.strategy.is_warmed_only() {
+        run.sync_delay(visit.during.clone())
+    } else {
+        Duration::ZERO
+    };
+    fills + sync + 2 * MOMENTARY + run.history.faults_in(lead_up.clone()).map(cost).sum::<Duration>()
 }
 
 pub(super) fn needless_wait(run: &Run) -> Option<String> {
@@ -72,6 +78,14 @@ fn is_on_hand(run: &Run, call: &Call, visit: &Visit) -> bool {
         && visit.during.start < run.surely_fresh_until(call).saturating_add(window)
         && run.is_calm(page, span.clone())
         && !run.may_be_withdrawn(page, &span)
+        && !may_join_a_first_fill(run, visit)
         // A softly purged entry is on hand for as long as the window lasts.
         && !run.may_be_purged(page, &span, span.end - span.start + MOMENTARY > window)
+}
+
+/// A node that does not know that a URL varies joins its own fill of it, and looks for no variant first.
+fn may_join_a_first_fill(run: &Run, visit: &Visit) -> bool {
+    let is_under_way = |call: &Call| call.pid == visit.pid && call.during.contains(&visit.during.start);
+    visit.ask.page.varies()
+        && run.calls_in_lane(visit.ask).any(|call| call.under == Under::Url && is_under_way(call))
 }

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 use tower::{Layer, ServiceExt, service_fn};
 
-use super::SOON;
+use super::{PAGE, SOON};
 use crate::engine::Limits;
 use crate::model::ids::{Mark, Target};
 use crate::simulation::history::{NEVER, Trouble};
@@ -240,4 +240,35 @@ async fn a_log_that_is_lost_again_and_again_starts_few_epochs_and_is_not_healthy
     }
     assert!(fleet.world.history.lock().epochs.len() < 60);
     assert_eq!(fleet.nodes[0].cache.stats().redis.state, RedisState::Degraded);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_node_that_starts_without_the_store_keeps_its_entries_unless_its_clock_was_fast() {
+    for (minutes_ahead, calls) in [(0, 1), (10, 2)] {
+        fastrand::seed(1);
+        let world = World::new();
+        world.set_origin_latency(SOON);
+        world.inflict(Trouble::CutOff(0), secs(5));
+        let limits = Limits { trust: TRUST, ..Limits::default() };
+        let node =
+            Process::start(&world, &Settings { ttl: secs(60), limits, ..Settings::default() }, minutes_ahead);
+        assert_eq!(node.serves().await, 0);
+        sleep(secs(7)).await;
+        assert_eq!(node.serves().await + 1, calls, "{minutes_ahead} minutes ahead");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_fast_clock_gives_no_waiter_a_fill_that_began_beyond_the_trust() {
+    for minutes_ahead in [0, 10] {
+        fastrand::seed(1);
+        let world = World::new();
+        world.set_origin_latency(secs(10));
+        world.inflict(Trouble::CutOff(0), secs(8));
+        let node = Process::start(&world, &Settings::default(), minutes_ahead);
+        let _leader = node.begin(PAGE.anonymously());
+        sleep(secs(7)).await;
+        world.set_origin_latency(SOON);
+        assert_eq!(node.serves().await, 1, "{minutes_ahead} minutes ahead");
+    }
 }

@@ -30,7 +30,10 @@ fn is_needless(run: &Run, first: &Fetch, second: &Fetch) -> bool {
     // Setbacks send waiters to the origin alone, and one body that cannot be shared marks its key.
     let since = if second.under == Under::Nothing { Moment::ZERO } else { first.during.start };
     let mut earlier = run.history.files.fetches_of(file).filter(|it| it.during.start < began);
-    (brought_it && second.file == file && first.under != Under::Nothing)
+    // Those who gave up on a slow body have a lease of their own.
+    let is_beside = began < first.during.end
+        && matches!((first.under, second.under), (Under::Url, Under::Variant) | (Under::Variant, Under::Url));
+    (brought_it && !is_beside && second.file == file && first.under != Under::Nothing)
         && matches!(first.sent, Sent::Whole | Sent::NotModified)
         && earlier.all(|fetch| fetch.during.start < since || can_be_stored(fetch))
         && is_undisturbed(run, file, since..began)

@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use super::Run;
-use crate::simulation::history::{Moment, NEVER, overlap};
+use crate::simulation::history::{Moment, NEVER, Trouble, overlap};
 use crate::simulation::link::TIMEOUT;
+use crate::simulation::promises::MOMENTARY;
 use crate::simulation::values::{Got, Load, Loaded, Read};
 
 pub(super) fn foreign_value(run: &Run) -> Option<String> {
@@ -24,6 +25,11 @@ pub(super) fn expired_value(run: &Run) -> Option<String> {
             window if run.may_cover_a_failure(read) => window.max(settings.stale_if_error),
             window => window,
         };
+        // A caller joins its node's wait, which a lost push draws out by a lease.
+        let is_deaf =
+            run.history.faults_in(read.during.clone()).any(|it| it.trouble == Trouble::Deaf(read.pid));
+        let waited = read.during.end - read.during.start;
+        let window = if is_deaf && waited > MOMENTARY { window.max(settings.limits.lease) } else { window };
         let sources = ledger.sources_of(read);
         let newest = sources.last()?;
         let is_expired = |load: &&Load| stale_by(run, load).saturating_add(window) < read.during.start;

@@ -65,5 +65,7 @@ fn surely_fresh_until(run: &Run, load: &Load) -> Moment {
     if load.during.end == NEVER || ledger.parts_of(load).iter().any(may_be_stale) {
         return Moment::ZERO;
     }
-    (load.during.end + run.ttl_of(load).mul_f64(1.0 - run.settings.jitter)).saturating_sub(MOMENTARY)
+    // A put's life begins with its purge.
+    let began = if load.is_put() { load.during.start } else { load.during.end };
+    (began + run.ttl_of(load).mul_f64(1.0 - run.settings.jitter)).saturating_sub(MOMENTARY)
 }

@@ -47,7 +47,7 @@ fn precedes(load: &Load, purge: &Purged) -> bool {
 
 fn purge_of_a_part<'a>(run: &'a Run, made: &Load, arrival: Arrival) -> Option<&'a Purged> {
     let ledger = &run.history.values;
-    ledger.parts_of(made).iter().find_map(|part| {
+    let purge = ledger.parts_of(made).iter().find_map(|part| {
         let covers_a_failure = arrival.covers_a_failure || run.may_cover_a_failure(part);
         // A node that is cut off trusts what it has made from the time that it began to, however old the parts.
         let arrival = Arrival { covers_a_failure, trust: arrival.trust * 2, ..arrival };
@@ -62,7 +62,9 @@ fn purge_of_a_part<'a>(run: &'a Run, made: &Load, arrival: Arrival) -> Option<&'
                 !purge.soft && part.during.end < purge.during.start && binds(run, purge, arrival)
             })
         }
-    })
+    })?;
+    // A node that never heard of a lost purge trusts the part, and the purge's own node gets what is made of it.
+    (made.pid == arrival.pid || !run.may_be_lost_to_trust(purge, arrival.at)).then_some(purge)
 }
 
 pub(super) fn wrongly_missing(run: &Run) -> Option<String> {
@@ -83,10 +85,13 @@ pub(super) fn wrongly_missing(run: &Run) -> Option<String> {
                 }
             };
             let span = load.during.start.saturating_sub(TRUST)..read.during.end;
-            // A later load takes its place, and may be made from other parts.
-            let mut successors = ledger.loads_of(read.item).filter(|it| it.during.start >= load.during.start);
+            // A later load takes its place, and may be made from other parts. A node that is cut off may
+            // know only an earlier one.
+            let has_heard = run.history.is_connected(read.pid, load.during.start..read.during.end);
+            let mut others =
+                ledger.loads_of(read.item).filter(|it| !has_heard || it.during.start >= load.during.start);
             stored_by.is_some_and(|at| at < read.during.start)
-                && !successors.any(|it| run.may_be_undone(it, &span, false) && it.during.start < span.end)
+                && !others.any(|it| run.may_be_undone(it, &span, false) && it.during.start < span.end)
         })?;
         Some(format!("{read:?} came after {warmed:?}"))
     })
