@@ -9,8 +9,9 @@ use crate::input::{self, mentions};
 pub fn check(input: &[u8]) {
     let first_line = input.split(|byte| *byte == b'\n').next().unwrap_or_default();
     let Ok(first_line) = str::from_utf8(first_line) else { return };
+    let (headers, tag_headers) = (input::headers(input), [HeaderName::from_static("x-shop-tags")]);
     for method in ["PURGE", "BAN"] {
-        let read = bans::read(&method.parse().unwrap(), &format!("/{first_line}"), &input::headers(input));
+        let read = bans::read(&method.parse().unwrap(), &format!("/{first_line}"), &headers, &tag_headers);
         let Ok(read) = read else { continue };
         assert!(!read.is_empty(), "a success that purges nothing");
         for ban in read {
@@ -40,7 +41,10 @@ fn quoted_tags_are_read_back(tags: &[&str]) {
     ] {
         let Ok(pattern) = HeaderValue::from_bytes(pattern.as_bytes()) else { return };
         let headers = HeaderMap::from_iter([(HeaderName::from_static(name), pattern)]);
-        assert_eq!(bans::read(&Method::from_bytes(b"BAN").unwrap(), "/", &headers).as_ref(), Ok(&expected));
+        assert_eq!(
+            bans::read(&Method::from_bytes(b"BAN").unwrap(), "/", &headers, &[]).as_ref(),
+            Ok(&expected)
+        );
     }
 }
 
