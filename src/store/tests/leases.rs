@@ -42,6 +42,7 @@ async fn a_lease_runs_out_and_its_late_holder_changes_nothing(a: &Node, b: &Node
 
     let current = b.lead(main_place()).await;
     assert!(!a.commit(&late, &commit(put("late", None))).await.unwrap());
+    assert!(!a.commit(&late, &Commit::default()).await.unwrap());
     assert_eq!(b.record(main_place()).await, None);
     assert!(b.renew(&current).await.unwrap());
 }
