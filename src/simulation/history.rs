@@ -162,6 +162,11 @@ impl History {
         !self.faults_in(span).any(|fault| troubles.contains(&fault.trouble))
     }
 
+    /// Whether the process lost its pushes at any time in `span`.
+    pub(super) fn is_deaf(&self, pid: Pid, span: Range<Moment>) -> bool {
+        self.faults_in(span).any(|fault| fault.trouble == Trouble::Deaf(pid))
+    }
+
     pub(super) fn survives(&self, pid: Pid) -> bool {
         self.faults.iter().all(|fault| fault.trouble != Trouble::Dead(pid))
     }

@@ -50,8 +50,7 @@ pub(super) fn binds(run: &Run, purge: &Purged, arrival: Arrival) -> bool {
     }
     let told = run.in_log_by(purge).max(rollback.map_or(Duration::ZERO, |blind| blind.end));
     let heard_within = |time: Duration| history.is_connected(pid, told.saturating_sub(secs(1))..told + time);
-    let is_deaf =
-        history.faults_in(purge.during.start..told + MOMENTARY).any(|it| it.trouble == Trouble::Deaf(pid));
+    let is_deaf = history.is_deaf(pid, purge.during.start..told + MOMENTARY);
     let bound = if run.may_be_lost_to_trust(purge, arrived) {
         if covers_a_failure {
             return false;

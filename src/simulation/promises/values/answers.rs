@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::Run;
-use crate::simulation::history::{Moment, NEVER, Trouble, overlap};
+use crate::simulation::history::{Moment, NEVER, overlap};
 use crate::simulation::link::TIMEOUT;
 use crate::simulation::promises::MOMENTARY;
 use crate::simulation::values::{Got, Load, Loaded, Read};
@@ -26,8 +26,7 @@ pub(super) fn expired_value(run: &Run) -> Option<String> {
             window => window,
         };
         // A caller joins its node's wait, which a lost push draws out by a lease.
-        let is_deaf =
-            run.history.faults_in(read.during.clone()).any(|it| it.trouble == Trouble::Deaf(read.pid));
+        let is_deaf = run.history.is_deaf(read.pid, read.during.clone());
         let waited = read.during.end - read.during.start;
         let window = if is_deaf && waited > MOMENTARY { window.max(settings.limits.lease) } else { window };
         let sources = ledger.sources_of(read);
