@@ -6,7 +6,7 @@ use std::sync::Arc;
 use http::header::{AsHeaderName, COOKIE, FORWARDED, HOST};
 use http::request::Parts;
 use http::uri::Scheme;
-use http::{HeaderMap, Uri};
+use http::{HeaderMap, HeaderName, Uri};
 
 use super::extensions::FullUri;
 use super::rules::forwarded::{self, Claim};
@@ -25,6 +25,8 @@ pub(crate) struct KeyRules {
     pub(crate) query: QueryFilter,
     pub(crate) partitions: Vec<Partition>,
     pub(crate) cookies: Vec<String>,
+    /// The names of the headers that `partitions` write.
+    pub(crate) headers: Vec<HeaderName>,
 }
 
 /// Writes a request's partition into the key, and says whether it has one.
@@ -53,6 +55,24 @@ impl Partition {
         };
         Self { write: Arc::new(write), identifies_user }
     }
+
+    /// No header value holds a line feed or a NUL, so different values never give the same bytes.
+    pub(crate) fn of_headers(names: Vec<HeaderName>) -> Self {
+        let write = move |request: &Parts, key: &mut Key| {
+            key.write(Field::Partition, |out| {
+                out.push(false.into());
+                for name in &names {
+                    for value in request.headers.get_all(name) {
+                        out.extend_from_slice(value.as_bytes());
+                        out.push(b'\n');
+                    }
+                    out.push(0);
+                }
+            });
+            true
+        };
+        Self { write: Arc::new(write), identifies_user: false }
+    }
 }
 
 impl fmt::Debug for Partition {
@@ -72,6 +92,10 @@ pub(super) fn of_url(request: &Parts, rules: &KeyRules) -> Key {
     }
     if request.headers.contains_key(FORWARDED) {
         put_forwarded(&mut key, &request.headers, rules.ignore_host);
+    }
+    for name in forwarded::keyed_names(&request.headers, uri, rules.ignore_host) {
+        key.put(Field::ForwardedName, name.as_ref());
+        put_header(&mut key, Field::ForwardedValue, request, name);
     }
     key.put(Field::Path, uri.path().as_bytes());
     put_query(&mut key, uri, &rules.query);

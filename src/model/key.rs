@@ -31,6 +31,8 @@ pub(crate) enum Field {
     Chunk = 19,
     Slice = 20,
     Cookies = 21,
+    ForwardedName = 22,
+    ForwardedValue = 23,
     ValueName = 32,
     ValueKey = 33,
     ValueKeyDigest = 34,

@@ -39,7 +39,8 @@ reasons! {
     Precondition => "precondition",
     /// The URL and the other parts of the key are over 16 KiB.
     KeyTooLong => "key-too-long",
-    /// A HEAD with credentials or inside an axum router, or a range that cannot fill, found no entry.
+    /// A HEAD with credentials or inside an axum router, or a range that cannot fill, found no entry. Or a `Range` is
+    /// not one range of bytes.
     Partial => "partial",
     /// The request has credentials, and the response is not marked `public` or `s-maxage`.
     Credentials => "credentials",

@@ -104,3 +104,45 @@ fn the_host_and_scheme_in_forwarded_count_and_the_client_does_not() {
     assert_eq!(with(&rules, "host=a"), key(&rules, "/", &[]));
     assert_ne!(with(&rules, "host=a;proto=https"), key(&rules, "/", &[]));
 }
+
+#[test]
+fn partition_headers_write_each_value_and_the_end_of_each_header() {
+    let names = ["x-a", "x-b", "x-c"].map(HeaderName::from_static).to_vec();
+    let rules = KeyRules { partitions: vec![Partition::of_headers(names)], ..KeyRules::default() };
+    let key = key(&rules, "/", &[("x-a", "1"), ("x-a", "2"), ("x-c", "3")]);
+    assert!(key.ends_with(b"\x07\0\0\0\x0a\x001\n2\n\0\x003\n\0"), "{key:?}");
+}
+
+#[test]
+fn a_forwarding_header_is_in_the_key_unless_the_url_implies_it() {
+    let with = |host, proto, more: &[(&str, &str)]| {
+        let usual = [("host", "app:3000"), ("x-forwarded-host", host), ("x-forwarded-proto", proto)];
+        key(&KeyRules::default(), "/", &[&usual, more].concat())
+    };
+    for (host, proto, name, value, is_implied) in [
+        ("shop.test", "https", "x-forwarded-port", "443", true),
+        ("shop.test", "http", "x-forwarded-port", "80", true),
+        ("shop.test:8443", "https", "x-forwarded-port", "8443", true),
+        ("[::1]", "https", "x-forwarded-port", "443", true),
+        ("shop.test", "https", "x-forwarded-scheme", "https", true),
+        ("shop.test", "https", "x-forwarded-ssl", "on", true),
+        ("shop.test", "https", "x-forwarded-server", "proxy-7", true),
+        ("shop.test", "https", "x-forwarded-for", "192.0.2.1", true),
+        ("shop.test", "https", "x-forwarded-port", "80", false),
+        ("shop.test:8443", "https", "x-forwarded-port", "443", false),
+        ("shop.test", "https", "x-forwarded-scheme", "http", false),
+        ("shop.test", "https", "x-forwarded-ssl", "off", false),
+        ("shop.test", "https", "x-forwarded-prefix", "/shop", false),
+        ("shop.test", "https", "x_forwarded_host", "other.test", false),
+        ("shop.test", "https", "x-forwarded-user", "", false),
+    ] {
+        let is_same = with(host, proto, &[(name, value)]) == with(host, proto, &[]);
+        assert_eq!(is_same, is_implied, "{name}: {value} for {proto}://{host}");
+    }
+
+    let [user, prefix] = [("x-forwarded-user", "a"), ("x-forwarded-prefix", "a")];
+    assert_eq!(with("h", "http", &[user, prefix]), with("h", "http", &[prefix, user]));
+    assert_ne!(with("h", "http", &[user]), with("h", "http", &[prefix]));
+    let rules = KeyRules::default();
+    assert_ne!(key(&rules, "/", &[("x-forwarded-server", "other.test")]), key(&rules, "/", &[]));
+}

@@ -238,6 +238,24 @@ impl CacheLayer {
         self.with(|policy| policy.key.partitions.push(Partition::new(false, of)))
     }
 
+    /// Adds the values of these headers to the key, such as a tenant's name. Several calls combine.
+    ///
+    /// ```
+    /// # use http::HeaderName;
+    /// # use tower_stampede::{Cache, CacheLayer};
+    /// let layer = CacheLayer::new(&Cache::in_memory()).partition_headers([HeaderName::from_static("x-tenant")]);
+    /// ```
+    pub fn partition_headers(self, names: impl IntoIterator<Item = HeaderName>) -> Self {
+        let names = Vec::from_iter(names);
+        if names.is_empty() {
+            return self;
+        }
+        self.with(|policy| {
+            policy.key.headers.extend_from_slice(&names);
+            policy.key.partitions.push(Partition::of_headers(names));
+        })
+    }
+
     /// Adds these cookies to the key, such as a currency; `pref_*` names all with that prefix. They then do not count as
     /// credentials, unless they are [`identity_cookies`](Self::identity_cookies). Several calls combine.
     pub fn partition_cookies(self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {

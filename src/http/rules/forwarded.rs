@@ -1,8 +1,11 @@
-//! The host and scheme that proxies report in `Forwarded` (RFC 7239).
+//! What proxies report of a request, in `Forwarded` (RFC 7239) and in the `X-Forwarded-*` headers.
 
-use http::header::{FORWARDED, HeaderMap};
+use http::Uri;
+use http::header::{FORWARDED, HOST, HeaderMap, HeaderName};
+use smallvec::SmallVec;
 
 use super::syntax;
+use crate::common::header_names::{FORWARDED_HOST, FORWARDED_PROTO, read_alike};
 use crate::common::lists;
 
 /// A part of the field that an origin may build links from.
@@ -32,4 +35,69 @@ fn claim(parameter: &[u8]) -> Option<Claim<'_>> {
         name if name.eq_ignore_ascii_case(b"proto") => Some(Claim::Proto(value)),
         _ => None,
     }
+}
+
+/// Whether this is an `X-Forwarded-*` header, however an origin may read it.
+pub(crate) fn is_x_forwarded(name: &[u8]) -> bool {
+    const PREFIX: &[u8] = b"x-forwarded-";
+    name.get(..PREFIX.len()).is_some_and(|start| read_alike(start, PREFIX))
+}
+
+/// The `X-Forwarded-*` headers that say more than the scheme and the host do, sorted by name.
+///
+/// Load balancers send some with every request, and a warm-up sends none. Both must get one key.
+pub(crate) fn keyed_names<'a>(
+    request: &'a HeaderMap,
+    uri: &Uri,
+    ignore_host: bool,
+) -> SmallVec<[&'a HeaderName; 8]> {
+    let says_more = |name: &&HeaderName| match name.as_str() {
+        // The first differs for each client, and the others have fields of their own.
+        "x-forwarded-for" | "x-forwarded-host" | "x-forwarded-proto" => false,
+        // It names the proxy. The few servers that take it for the host prefer `X-Forwarded-Host`.
+        "x-forwarded-server" => !(ignore_host || request.contains_key(&FORWARDED_HOST)),
+        "x-forwarded-port" => !(ignore_host || agree(syntax::single(request, *name), port(request, uri))),
+        "x-forwarded-scheme" | "x-forwarded-protocol" => {
+            !agree(syntax::single(request, *name), scheme(request, uri))
+        }
+        "x-forwarded-ssl" => !agree(syntax::single(request, *name), by_scheme(request, uri, [b"off", b"on"])),
+        other => is_x_forwarded(other.as_bytes()),
+    };
+    let mut names: SmallVec<[&HeaderName; 8]> = request.keys().filter(says_more).collect();
+    names.sort_unstable_by_key(|name| name.as_str());
+    names
+}
+
+fn agree(stated: Option<&[u8]>, implied: Option<&[u8]>) -> bool {
+    stated.is_some() && stated == implied
+}
+
+/// The scheme that the visitor used.
+fn scheme<'a>(request: &'a HeaderMap, uri: &'a Uri) -> Option<&'a [u8]> {
+    if request.contains_key(&FORWARDED_PROTO) {
+        return syntax::single(request, &FORWARDED_PROTO);
+    }
+    Some(uri.scheme_str().unwrap_or("http").as_bytes())
+}
+
+fn by_scheme(request: &HeaderMap, uri: &Uri, [plain, secure]: [&'static [u8]; 2]) -> Option<&'static [u8]> {
+    match scheme(request, uri)? {
+        b"http" => Some(plain),
+        b"https" => Some(secure),
+        _ => None,
+    }
+}
+
+/// The port in the visitor's host, or else that of the scheme.
+fn port<'a>(request: &'a HeaderMap, uri: &'a Uri) -> Option<&'a [u8]> {
+    let host = if request.contains_key(&FORWARDED_HOST) {
+        syntax::single(request, &FORWARDED_HOST)?
+    } else {
+        let authority = uri.authority().map(|authority| authority.as_str().as_bytes());
+        authority.or_else(|| syntax::single(request, HOST)).unwrap_or_default()
+    };
+    // The last piece of an IPv6 address ends in a bracket, so it is no number.
+    let stated = host.rsplit(|byte| *byte == b':').next().filter(|last| last.len() < host.len());
+    let stated = stated.filter(|last| syntax::number(last).is_some());
+    stated.or_else(|| by_scheme(request, uri, [b"80", b"443"]))
 }

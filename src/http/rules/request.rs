@@ -5,6 +5,7 @@ use http::header::{HeaderMap, HeaderValue};
 use super::credentials::{Credential, Credentials};
 use super::{cache_control, syntax};
 use crate::common::header_names::{METHOD_OVERRIDES, read_alike};
+use crate::common::lists;
 use crate::model::reason::Reason;
 
 /// All that the cache needs to know of a request's headers, apart from its key.
@@ -28,9 +29,15 @@ pub(crate) fn traits(headers: &HeaderMap, credentials: &Credentials) -> Traits {
         traits.credential = traits.credential.max(credentials.in_header(name, value));
         match name.as_str() {
             "if-none-match" | "if-modified-since" => traits.conditional = true,
+            // The cache can cut one range of bytes from a whole response. Any other may choose the response.
+            "range" if traits.range || !is_one_byte_range(value) => {
+                let earlier = traits.bypass.filter(|reason| *reason != Reason::RequestBody);
+                traits.bypass = earlier.or(Some(Reason::Partial));
+            }
             "range" => traits.range = true,
             "cache-control" => *cache_control_reloads.get_or_insert(false) |= asks_for_reload(value),
             "pragma" => pragma_reloads |= cache_control::says_no_cache(value),
+            "upgrade" if only_offers_transport(value) => {}
             "upgrade" => traits.bypass = Some(Reason::Upgrade),
             "content-length" if syntax::number(value.as_bytes().trim_ascii()) == Some(0) => {}
             // The body is not in the key, and some origins read it.
@@ -46,6 +53,29 @@ pub(crate) fn traits(headers: &HeaderMap, credentials: &Credentials) -> Traits {
     }
     traits.reload = cache_control_reloads.unwrap_or(pragma_reloads);
     traits
+}
+
+/// Whether a line of `Upgrade` only offers another way to carry the same response, which a server may decline
+/// (RFC 9110 7.8).
+pub(crate) fn only_offers_transport(line: &HeaderValue) -> bool {
+    lists::members(line.as_bytes()).all(|offer| {
+        let protocol = syntax::cut(offer, b'/').0;
+        [&b"tls"[..], b"h2c", b"h2"].iter().any(|known| known.eq_ignore_ascii_case(protocol))
+    })
+}
+
+/// RFC 9110 14.1.2.
+fn is_one_byte_range(line: &HeaderValue) -> bool {
+    let (unit, ranges) = syntax::cut(line.as_bytes().trim_ascii(), b'=');
+    let mut ranges = lists::members(ranges.unwrap_or_default());
+    let is_valid = match syntax::cut(ranges.next().unwrap_or_default(), b'-') {
+        (_, None) => false,
+        ([], Some(offset)) | (offset, Some([])) => syntax::number(offset).is_some(),
+        (first, Some(last)) => {
+            syntax::number(first).zip(syntax::number(last)).is_some_and(|(first, last)| first <= last)
+        }
+    };
+    is_valid && unit.eq_ignore_ascii_case(b"bytes") && ranges.next().is_none()
 }
 
 fn overrides_method(name: &str) -> bool {

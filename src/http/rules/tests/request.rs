@@ -20,6 +20,15 @@ fn an_ordinary_request_has_no_traits() {
 fn some_requests_are_for_the_origin_alone() {
     for (lines, reason) in [
         ("upgrade: websocket", Reason::Upgrade),
+        ("upgrade: h2c, websocket", Reason::Upgrade),
+        ("upgrade: websocket\nupgrade: TLS/1.2", Reason::Upgrade),
+        ("range: items=10-19", Reason::Partial),
+        ("range: 20-29", Reason::Partial),
+        ("range: bytes=0-1,4-5", Reason::Partial),
+        ("range: bytes=5-2", Reason::Partial),
+        ("range: bytes=-", Reason::Partial),
+        ("range: bytes=0-1\nrange: bytes=4-5", Reason::Partial),
+        ("content-length: 1\nrange: items=0-9", Reason::Partial),
         ("content-length: 1", Reason::RequestBody),
         ("content-length: some", Reason::RequestBody),
         ("transfer-encoding: chunked", Reason::RequestBody),
@@ -31,6 +40,21 @@ fn some_requests_are_for_the_origin_alone() {
         ("x_http_method_override: DELETE", Reason::Method),
     ] {
         assert_eq!(plain(lines).bypass, Some(reason), "{lines}");
+    }
+}
+
+#[test]
+fn an_offer_of_another_transport_or_one_range_of_bytes_may_use_the_cache() {
+    for lines in [
+        "upgrade: TLS/1.2",
+        "upgrade: tls/1.3, TLS/1.2",
+        "upgrade: h2c",
+        "upgrade: H2",
+        "range: bytes=0-",
+        "range: Bytes=-5",
+        "range: bytes=3-3",
+    ] {
+        assert_eq!(plain(lines).bypass, None, "{lines}");
     }
 }
 
