@@ -17,9 +17,6 @@ jobs:
       CHROMIUM: google-chrome
     steps:
       - uses: actions/checkout@v4
-        with:
-          # The first release is built from history.
-          fetch-depth: 0
       - name: Install the Rust that the checks are pinned to, and the least that the crate supports
         run: |
           rustup toolchain install 1.95 --profile minimal --component clippy,rustfmt
