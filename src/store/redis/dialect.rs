@@ -1,5 +1,7 @@
 //! Finds out what a server lets its scripts do. What it does not is sent as a plain command.
 
+use std::sync::Once;
+
 use super::fault::{Fault, Kind};
 use super::link::{Call, Link};
 use super::names::HEARTBEAT;
@@ -15,8 +17,14 @@ impl Dialect {
     /// `key` is any that the server holds. Fails if the time cannot be had in either way.
     pub(super) async fn of(link: &Link, key: &str, channel: &str) -> Result<Self, Fault> {
         let (time, publish) = (["TIME"], ["PUBLISH", channel, HEARTBEAT]);
-        let (scripts_lack_time, scripts_lack_publish) =
-            tokio::try_join!(is_refused(link, key, &time), is_refused(link, key, &publish))?;
+        let (scripts_lack_time, scripts_lack_publish, scripts_lack_info) = tokio::try_join!(
+            is_refused(link, key, &time),
+            is_refused(link, key, &publish),
+            is_refused(link, key, &["INFO", "server"]),
+        )?;
+        if scripts_lack_info {
+            warn_of_unseen_restarts();
+        }
         if scripts_lack_time {
             link.time().await?;
         }
@@ -31,4 +39,14 @@ async fn is_refused(link: &Link, key: &str, command: &[&str]) -> Result<bool, Fa
         Err(fault) if matches!(fault.kind, Kind::Lost | Kind::Unavailable) => Err(fault),
         reply => Ok(reply.is_err()),
     }
+}
+
+fn warn_of_unseen_restarts() {
+    static WARNING: Once = Once::new();
+    WARNING.call_once(|| {
+        tracing::warn!(
+            "Redis refuses INFO, so a restart from a snapshot is noticed only by nodes that stay up; \
+             allow +info, or turn persistence off"
+        );
+    });
 }

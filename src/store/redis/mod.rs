@@ -35,11 +35,12 @@ use std::time::Duration;
 use async_trait::async_trait;
 use bytes::Bytes;
 use fred::types::Value;
+use parking_lot::Mutex;
 use uuid::Uuid;
 
 use self::dialer::Dialer;
 use self::fault::{Fault, Kind};
-use self::link::Call;
+use self::link::{Call, Link};
 pub(crate) use self::login::LoginSource;
 use self::names::Names;
 use self::reply::{Items, bytes_of, is_no_expiry};
@@ -89,6 +90,8 @@ pub(crate) struct RedisStore {
     names: Names,
     /// Outlives a flush of Redis, so that a lost warmed list is not taken for an empty one.
     knew_list: AtomicBool,
+    /// The connection of the last sync. Any other may lead to a server that has restarted.
+    synced_over: Mutex<Option<Link>>,
 }
 
 impl RedisStore {
@@ -104,7 +107,7 @@ impl RedisStore {
         let timeout = settings.timeout.max(Duration::from_millis(1));
         let names = Names::new(settings.namespace);
         let router = Router::new(Dialer::new(config, settings.login, timeout), &names);
-        Ok(Self { router, names, knew_list: AtomicBool::new(false) })
+        Ok(Self { router, names, knew_list: AtomicBool::new(false), synced_over: Mutex::default() })
     }
 
     async fn eval(
@@ -116,11 +119,15 @@ impl RedisStore {
         Items::of(self.router.call(&Call::Script { script, keys, args }).await?)
     }
 
+    /// The open connection to the shard that holds the key.
+    fn link_beside(&self, key: &str) -> Option<Link> {
+        self.router.shard_of(key)?.breaker.closed_link()
+    }
+
     /// Sends the push of a script that has just run on the key `beside`, if the server has kept it from doing so.
     /// A timer backs every push, so its failure is not the caller's.
     async fn publish_for_script(&self, beside: String, push: Push) {
-        let link = self.router.shard_of(&beside).and_then(|shard| shard.breaker.closed_link());
-        if link.is_some_and(|link| link.dialect.scripts_lack_publish) {
+        if self.link_beside(&beside).is_some_and(|link| link.dialect.scripts_lack_publish) {
             let call =
                 Call::Publish { beside, channel: self.names.channel(), message: names::write_push(push) };
             let _ = self.router.call(&call).await;
@@ -143,6 +150,9 @@ impl RedisStore {
     /// Returns nothing if the log holds marks that cannot be read.
     async fn sync_once(&self, request: &SyncRequest, restart: bool) -> Result<Option<SyncReply>, Fault> {
         let (position, highest) = (request.position, request.highest());
+        let link = self.link_beside(&self.names.log("head"));
+        let is_same_connection =
+            link.as_ref().zip(self.synced_over.lock().as_ref()).is_some_and(|(now, then)| now.is(then));
         let mut args = words![
             self.names.channel(),
             names::write_push(Push::LogChanged),
@@ -159,10 +169,12 @@ impl RedisStore {
             LOG_CAP,
             LOG_LEAST,
             micros(LOG_AGE),
+            !is_same_connection,
         ];
         args.extend(request.append.iter().map(|&mark| names::write_mark(mark).into_word()));
         let keys = ["head", "marks", "ids", "warmed", "canary"].map(|part| self.names.log(part));
         let reply = self.eval(&script::SYNC, keys.into(), args).await?;
+        *self.synced_over.lock() = link;
         let Ok((reply, has_list)) = read_sync(reply) else { return Ok(None) };
         if !request.append.is_empty() || reply.position.stamp.epoch != position.stamp.epoch {
             self.publish_for_script(self.names.log("head"), Push::LogChanged).await;

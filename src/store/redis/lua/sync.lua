@@ -5,7 +5,8 @@ local at = { epoch = tonumber(ARGV[5]), sequence = tonumber(ARGV[6]), id = ARGV[
 local seen = { epoch = tonumber(ARGV[8]), sequence = tonumber(ARGV[9]) }
 local restart, knew_list, append_id = ARGV[10] == '1', ARGV[11] == '1', ARGV[12]
 local cap, least, age = tonumber(ARGV[13]), tonumber(ARGV[14]), tonumber(ARGV[15])
-local FIXED_ARGUMENTS, NO_ID, MOST_DROPPED = 15, '00000000', 5000
+local is_new_connection = ARGV[16] == '1'
+local FIXED_ARGUMENTS, NO_ID, MOST_DROPPED = 16, '00000000', 5000
 local appends = #ARGV - FIXED_ARGUMENTS - 1
 
 -- Lua's own conversion keeps only 14 digits, and an epoch has 16.
@@ -26,7 +27,7 @@ end
 local time = ARGV[#ARGV] == '' and redis.call('TIME') or { 0, ARGV[#ARGV] }
 local now = time[1] * 1000000 + time[2]
 local fields = redis.pcall('HMGET', head_key,
-  'epoch', 'sequence', 'floor', 'count', 'id', 'warmed', 'limit', 'old', 'aging', 'aging_since')
+  'epoch', 'sequence', 'floor', 'count', 'id', 'warmed', 'limit', 'old', 'aging', 'aging_since', 'server')
 local head = {
   epoch = whole_number(fields[1]),
   sequence = whole_number(fields[2]),
@@ -42,6 +43,16 @@ local head = {
   aging_since = whole_number(fields[10]) or 0,
 }
 
+-- Names this run of the server, if it lets a script ask.
+---@return string?
+local function run_id()
+  local info = redis.pcall('INFO', 'server')
+  return type(info) == 'string' and info:match('run_id:(%x+)') or nil
+end
+
+local server = is_new_connection and run_id()
+local is_other_server = server and server ~= fields[11]
+
 -- A ring slot that has been reused still vouches for all that came before it.
 ---@param sequence number
 ---@return string
@@ -53,9 +64,11 @@ local function id_at(sequence)
   return redis.call('GETRANGE', ids, digits(offset), digits(offset + #NO_ID - 1))
 end
 
+-- A server that has restarted or taken over may lack the last purges. Only a node that was following the log can tell.
 ---@return boolean?
 local function head_is_usable()
   return not restart
+    and not (is_other_server and fields[11] and at.epoch ~= head.epoch)
     and head.epoch and head.sequence and head.floor and head.count and head.id
     and head.epoch > 0
     and (head.epoch > seen.epoch or (head.epoch == seen.epoch and head.sequence >= seen.sequence))
@@ -82,6 +95,7 @@ end
 -- Each writer begins by deleting, which lets the rest through at maxmemory.
 local function start_epoch()
   redis.call('DEL', head_key, marks, ids)
+  server = server or run_id()
   head.epoch = math.max(now, seen.epoch + 1, (head.epoch or 0) + 1)
   head.sequence, head.floor, head.count, head.id = 0, 0, 0, NO_ID
   head.limit, head.old, head.aging, head.aging_since = cap, 0, 0, 0
@@ -188,7 +202,7 @@ local function reply(sequence, id, later)
 end
 
 local usable = head_is_usable()
-if usable and head.count <= least and caller_is_up_to_date() then
+if usable and not is_other_server and head.count <= least and caller_is_up_to_date() then
   return reply(head.sequence, head.id, {})
 end
 
@@ -208,6 +222,10 @@ local had_list = head.has_list
 head.has_list = check_list()
 if started or appends > 0 or count > 0 or was_reviewed or head.has_list ~= had_list then
   save_head()
+end
+if server and (started or is_other_server) then
+  redis.pcall('HDEL', head_key, 'server')
+  redis.pcall('HSET', head_key, 'server', server)
 end
 if started or appends > 0 then
   redis.pcall('PUBLISH', channel, push)
