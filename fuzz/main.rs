@@ -26,6 +26,7 @@ static TARGET: LazyLock<fn(&[u8])> = LazyLock::new(|| match std::env::var("FUZZ_
     Ok("ranges") => library::ranges::check,
     Ok("records-v1") => |input| library::records::check(1, input),
     Ok("records-v2") => |input| library::records::check(2, input),
+    Ok("records-v3") => |input| library::records::check(3, input),
     Ok("redis-url") => library::redis_url::check,
     Ok("routes") => gateway::routes::check,
     other => panic!("FUZZ_TARGET names no target: {other:?}"),

@@ -18,7 +18,7 @@ use crate::store::{Keep, Store, StoreResult};
 pub(super) const GRACE: Duration = Duration::from_secs(15);
 
 /// For the chunks of an entry that never expires, from the last time that it was read or refreshed. They
-/// always have an end, since a node of an earlier release may replace their entry and know nothing of them.
+/// always have an end, since their entry may be evicted or purged with nobody left to delete them.
 const LONGEST_STAY: Duration = Duration::from_secs(7 * 24 * 60 * 60);
 
 /// Chunks of one body that are on their way to or from the store at once.

@@ -31,6 +31,8 @@ pub(crate) struct Needs {
     pub(crate) warm: bool,
     /// It is a part of a request that has been counted.
     pub(crate) uncounted: bool,
+    /// Something will be made from its entry and shared as proven, so an entry that is only trusted will not do.
+    pub(crate) proof: bool,
     /// It drew the lot to refresh this entry before it expires.
     pub(crate) refresh_early: Option<Uuid>,
 }

@@ -65,6 +65,9 @@ pub(crate) struct Node {
     /// Tells the fills under way to give up.
     pub(super) abort: Notify,
     background: Background,
+    /// The types whose faults have been logged, so the program's own types bound it.
+    #[cfg(feature = "values")]
+    reported_types: parking_lot::Mutex<std::collections::HashSet<&'static str>>,
     #[cfg(feature = "metrics")]
     exported: Arc<crate::stats::exporter::Sent>,
 }
@@ -101,6 +104,8 @@ impl Node {
             fills: TaskTracker::new(),
             abort: Notify::new(),
             background: Background::new(),
+            #[cfg(feature = "values")]
+            reported_types: Default::default(),
             #[cfg(feature = "metrics")]
             exported: Arc::default(),
         });
@@ -135,6 +140,11 @@ impl Node {
             futures_util::future::join(work, export).map(drop)
         };
         work.boxed()
+    }
+
+    #[cfg(feature = "values")]
+    pub(crate) fn is_first_report_of(&self, type_name: &'static str) -> bool {
+        self.reported_types.lock().insert(type_name)
     }
 
     pub(crate) fn start_fetch(&self) -> FetchStart {

@@ -37,6 +37,7 @@ pub(crate) fn is_hit<C: Content>(
     let is_usable = now < entry.meta.life.fresh_until
         && !(needs.reload || needs.warm)
         && node.log.mirror.judge(entry, now) == Validity::Current
+        && !(needs.proof && entry.local.orphaned.get().is_some())
         && is_all_nearby(node, &entry.content);
     if !is_usable {
         return false;
@@ -110,15 +111,24 @@ impl<S: Source> Caller<S> {
         };
         let wants_newer = (self.needs.reload && !fetched_for_it)
             || (self.needs.warm && !(reuse == Reuse::Fresh && self.counts_as_warmed(entry)));
-        if wants_newer { reuse.min(Reuse::AfterRevalidation) } else { reuse }
+        let is_unproven = self.needs.proof && entry.local.orphaned.get().is_some();
+        // The store drops an entry when a refresh finds its page gone.
+        let may_be_gone = reuse < Reuse::Fresh && entry.local.was_dropped();
+        match reuse {
+            _ if wants_newer => reuse.min(Reuse::AfterRevalidation),
+            _ if is_unproven => reuse.min(expiry::reuse_when_unconfirmed(life, lifetimes, now)),
+            _ if may_be_gone => reuse.min(Reuse::OnError),
+            _ => reuse,
+        }
     }
 
     /// The same for an entry that has no lifetime, and so is good for its waiters alone.
     pub(super) fn may_share(&self, entry: &Entry<S::Content>) -> bool {
         let wants_newer = self.needs.warm || (self.needs.reload && !self.was_here_before(&entry.meta));
+        let ended_before_it_came = entry.meta.life.received_at < self.node().clock.at(self.arrived);
         self.source.may_use(entry)
             && self.validity(entry, true) == Validity::Current
-            && (self.is_failure(entry) || !wants_newer)
+            && (self.is_failure(entry) || !(wants_newer || ended_before_it_came))
     }
 
     /// The stale entry, if it is good for at least `least` at this moment.
@@ -203,7 +213,12 @@ pub(super) async fn weigh<S: Source>(
             !(own.local.is_in_store()
                 && expiry::was_left_idle(&own.meta, caller.lifetimes(), node.clock.now()))
         });
-        own.iter().for_each(|own| own.local.in_store.store(false, SeqCst));
+        if let Some(own) = &own
+            && own.local.in_store.swap(false, SeqCst)
+        {
+            // A store that has lost its log has lost its records for the same reason.
+            own.local.dropped.store(own.local.orphaned.get().is_none(), SeqCst);
+        }
         if own.is_none() && caller.key.is_varied() && !caller.vary_confirmed {
             return Err(FillOutcome::IndexGone);
         }
@@ -290,7 +305,7 @@ fn decode<S: Source>(caller: &Caller<S>, record: Bytes) -> Option<Result<FillOut
         Record::Entry(meta, _) if meta.key != caller.place.key => damaged(),
         Record::Entry(mut meta, content) => match meta.variant_digest() {
             variant if variant == caller.place.variant => {
-                // The first release wrote no provenance.
+                // An entry with no provenance may be of format 1.
                 if meta.provenance.0.is_empty() {
                     caller.source.complete(&mut meta.scope);
                 }

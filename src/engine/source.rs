@@ -116,7 +116,7 @@ pub(crate) trait Source: Sized + Send + Sync + 'static {
         true
     }
 
-    /// Adds the purge targets that an earlier release did not store.
+    /// Adds the purge targets that an entry of format 1 lacks.
     fn complete(&self, _scope: &mut Scope) {}
 
     /// Narrows the key to this caller's variant.

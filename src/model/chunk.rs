@@ -7,7 +7,7 @@ use bytes::{BufMut, Bytes};
 use http::HeaderMap;
 use uuid::Uuid;
 
-use super::codec::{self, Reader, Version, put_headers, put_length, put_option};
+use super::codec::{self, Reader, put_headers, put_length, put_option};
 use super::ids::Digest;
 
 /// The most bytes of a body in one chunk. A body of up to this size stays in its entry's own record.
@@ -89,7 +89,7 @@ pub(crate) enum Chunk {
 impl Chunk {
     /// The record, and the same bytes as a part of it.
     pub(crate) fn seal_data(data: &[u8]) -> (Bytes, Bytes) {
-        let record = codec::seal(Version::Two, DATA, |out| {
+        let record = codec::seal(DATA, |out| {
             out.reserve_exact(data.len() + 4);
             out.put_slice(data);
         });
@@ -99,10 +99,8 @@ impl Chunk {
     pub(crate) fn encode(&self) -> Bytes {
         match self {
             Self::Data(data) => Self::seal_data(data).0,
-            Self::End { trailers } => {
-                codec::seal(Version::Two, END, |out| put_option(out, trailers.as_ref(), put_headers))
-            }
-            Self::Cut => codec::seal(Version::Two, CUT, |_| ()),
+            Self::End { trailers } => codec::seal(END, |out| put_option(out, trailers.as_ref(), put_headers)),
+            Self::Cut => codec::seal(CUT, |_| ()),
         }
     }
 

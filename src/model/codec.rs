@@ -15,12 +15,8 @@ use super::time::{Timestamp, micros};
 
 const MAGIC: [u8; 2] = *b"TS";
 
-/// A record has the lowest that can say all that is needed, so that earlier releases can read it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Version {
-    One = 1,
-    Two = 2,
-}
+/// The version that is written. Every earlier one is read too.
+const VERSION: u8 = 3;
 
 const INDEX: u8 = b'i';
 const LISTING: u8 = b'l';
@@ -37,10 +33,6 @@ pub(crate) trait Content: Sized + Send + Sync + 'static {
 
     /// About how many bytes of memory it takes.
     fn weight(&self) -> usize;
-
-    fn version(&self) -> Version {
-        Version::One
-    }
 
     /// The part of it that lies outside its record.
     fn chunks(&self) -> Option<&Chunks> {
@@ -102,12 +94,12 @@ pub(crate) fn encode_entry<C: Content>(entry: &Entry<C>) -> Bytes {
 }
 
 pub(crate) fn encode_with<C: Content>(meta: &Metadata, content: &C) -> Bytes {
-    seal(content.version(), C::KIND, |out| put_entry(out, (meta, content)))
+    seal(C::KIND, |out| put_entry(out, (meta, content)))
 }
 
 /// It has the entry's id, so that a store orders it as it would the entry.
 pub(crate) fn encode_spilled(id: Uuid, chunks: &Chunks) -> Bytes {
-    seal(Version::Two, SPILLED, |out| {
+    seal(SPILLED, |out| {
         out.put_slice(id.as_bytes());
         chunks.encode(out);
     })
@@ -122,7 +114,7 @@ pub(crate) fn is_record_of(record: &[u8], id: Uuid) -> bool {
 pub(crate) fn encode_index(vary: &Vary) -> Bytes {
     let mut names = Vec::new();
     put_vary(&mut names, vary);
-    seal(Version::One, INDEX, |out| {
+    seal(INDEX, |out| {
         out.put_slice(&Digest::of(&names).0);
         out.put_slice(&names);
     })
@@ -131,7 +123,7 @@ pub(crate) fn encode_index(vary: &Vary) -> Bytes {
 impl Scope {
     /// As a line in the list of warmed URLs.
     pub(crate) fn encode(&self) -> Bytes {
-        seal(Version::One, LISTING, |out| put_scope(out, self))
+        seal(LISTING, |out| put_scope(out, self))
     }
 
     pub(crate) fn decode(bytes: Bytes) -> Option<Self> {
@@ -139,10 +131,10 @@ impl Scope {
     }
 }
 
-pub(crate) fn seal(version: Version, kind: u8, put_fields: impl FnOnce(&mut Vec<u8>)) -> Bytes {
+pub(crate) fn seal(kind: u8, put_fields: impl FnOnce(&mut Vec<u8>)) -> Bytes {
     let mut out = Vec::with_capacity(256);
     out.put_slice(&MAGIC);
-    out.put_slice(&[version as u8, kind]);
+    out.put_slice(&[VERSION, kind]);
     put_fields(&mut out);
     out.put_u32(crc32fast::hash(&out));
     out.into_boxed_slice().into()
@@ -155,8 +147,8 @@ pub(crate) fn unseal(mut bytes: Bytes) -> Option<(u8, Reader)> {
     }
     bytes.truncate(content.len());
     let [magic @ .., version, kind] = *bytes.first_chunk::<4>()?;
-    let version = [Version::One, Version::Two].into_iter().find(|known| *known as u8 == version)?;
-    (magic == MAGIC).then(|| (kind, Reader { version, unread: bytes.split_off(4) }))
+    (magic == MAGIC && (1..=VERSION).contains(&version))
+        .then(|| (kind, Reader { version, unread: bytes.split_off(4) }))
 }
 
 pub(crate) fn put_entry<C: Content>(out: &mut Vec<u8>, (meta, content): (&Metadata, &C)) {
@@ -167,10 +159,7 @@ pub(crate) fn put_entry<C: Content>(out: &mut Vec<u8>, (meta, content): (&Metada
     put_scope(out, &meta.scope);
     out.put_slice(&[meta.public.into(), meta.warmed.into()]);
     content.encode(out);
-    // The first release stops reading here, so it opens what follows it too.
-    if !meta.provenance.0.is_empty() {
-        put_bytes(out, &meta.provenance.0);
-    }
+    put_bytes(out, &meta.provenance.0);
 }
 
 pub(crate) fn put_variant(out: &mut Vec<u8>, variant: &Variant) {
@@ -229,7 +218,7 @@ pub(crate) fn put_length(out: &mut Vec<u8>, length: usize) {
 }
 
 pub(crate) struct Reader {
-    pub(crate) version: Version,
+    pub(crate) version: u8,
     unread: Bytes,
 }
 
@@ -246,6 +235,7 @@ impl Reader {
             provenance: Provenance::default(),
         };
         let content = C::decode(self)?;
+        // Before version 3, it may be left out.
         if !self.is_empty() {
             meta.provenance = Provenance(self.bytes()?);
         }

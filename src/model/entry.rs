@@ -94,6 +94,8 @@ impl Metadata {
 pub(crate) struct LocalState {
     /// False until the store has taken it. Other nodes may then have a newer one.
     pub(crate) in_store: AtomicBool,
+    /// The store had it, and was later found without it.
+    pub(crate) dropped: AtomicBool,
     /// The purge mirror's version when this node began the fill, or 0 for another node's.
     pub(crate) born: u64,
     /// The entry's stamp, moved up each time that it passes the mirror.
@@ -120,6 +122,10 @@ pub(crate) struct LocalState {
 impl LocalState {
     pub(crate) fn is_in_store(&self) -> bool {
         self.in_store.load(SeqCst)
+    }
+
+    pub(crate) fn was_dropped(&self) -> bool {
+        self.dropped.load(SeqCst) && !self.is_in_store()
     }
 }
 

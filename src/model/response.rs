@@ -5,12 +5,13 @@ use http::header::{ETAG, LAST_MODIFIED};
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 
 use super::chunk::{BodyId, Chunks};
-use super::codec::{Content, Reader, Version, put_bytes, put_headers, put_option};
+use super::codec::{Content, Reader, put_bytes, put_headers, put_option};
 
 /// What a header costs in memory beyond its text.
 const HEADER_OVERHEAD: usize = 160;
 
-// The kinds of body in version 2. They are part of the stored format.
+// The kinds of body. They are part of the stored format.
+const WHOLE: u8 = b'w';
 const CHUNKED: u8 = b'c';
 const ARRIVING: u8 = b'a';
 const SLICED: u8 = b's';
@@ -57,7 +58,10 @@ impl StoredBody {
 
     fn encode(&self, out: &mut Vec<u8>) {
         match self {
-            Self::Whole(bytes) => put_bytes(out, bytes),
+            Self::Whole(bytes) => {
+                out.put_u8(WHOLE);
+                put_bytes(out, bytes);
+            }
             Self::Chunked(chunks) => {
                 out.put_u8(CHUNKED);
                 chunks.encode(out);
@@ -75,10 +79,12 @@ impl StoredBody {
     }
 
     fn decode(reader: &mut Reader) -> Option<Self> {
-        if reader.version == Version::One {
+        // Version 1 has only whole bodies, and names no kind.
+        if reader.version == 1 {
             return reader.bytes().map(Self::Whole);
         }
         match reader.array()? {
+            [WHOLE] => reader.bytes().map(Self::Whole),
             [CHUNKED] => Chunks::decode(reader).map(Self::Chunked),
             [ARRIVING] => {
                 Some(Self::Arriving { id: BodyId::decode(reader)?, length: reader.option(Reader::number)? })
@@ -116,10 +122,6 @@ impl Content for StoredResponse {
         let fields = self.headers.iter().chain(self.trailers.iter().flatten());
         let fields = fields.map(|(name, value)| name.as_str().len() + value.len() + HEADER_OVERHEAD);
         self.body.bytes().len() + fields.sum::<usize>()
-    }
-
-    fn version(&self) -> Version {
-        if matches!(self.body, StoredBody::Whole(_)) { Version::One } else { Version::Two }
     }
 
     fn chunks(&self) -> Option<&Chunks> {

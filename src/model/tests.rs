@@ -106,48 +106,68 @@ fn the_records_of_version_1_open() {
     assert_eq!(Scope::decode(fixture!("listing")), Some(plain().meta.scope));
 }
 
-#[test]
-fn version_1_is_written_wherever_it_will_do() {
-    assert_eq!(encode_entry(&plain()), fixture!("entry"));
-    assert_eq!(encode_entry(&variant()), fixture!("variant"));
-    assert_eq!(encode_index(&vary()), fixture!("index"));
-    assert_eq!(plain().meta.scope.encode(), fixture!("listing"));
+fn body_id() -> BodyId {
+    BodyId { key: Digest([2; 32]), fetch: Uuid::from_bytes([9; 16]) }
+}
+
+fn chunks() -> Chunks {
+    Chunks { body: body_id(), lengths: [262_144, 6].into() }
+}
+
+/// In chunks, arriving and in slices.
+fn large_entries() -> [Entry; 3] {
+    let bodies = [
+        StoredBody::Chunked(chunks()),
+        StoredBody::Arriving { id: body_id(), length: Some(262_150) },
+        StoredBody::Sliced { length: 200_000_000, slice: 1 << 20 },
+    ];
+    bodies.map(|body| Entry::from_store(plain().meta, StoredResponse { body, ..plain().content }))
+}
+
+/// Data, an end and a cut.
+fn chunk_kinds() -> [Chunk; 3] {
+    [
+        Chunk::Data(plain().content.body.bytes().clone()),
+        Chunk::End { trailers: variant().content.trailers },
+        Chunk::Cut,
+    ]
 }
 
 #[test]
-fn the_records_of_version_2_are_written_and_opened() {
-    let id = BodyId { key: Digest([2; 32]), fetch: Uuid::from_bytes([9; 16]) };
-    let chunks = Chunks { body: id, lengths: [262_144, 6].into() };
-    for (body, bytes) in [
-        (StoredBody::Chunked(chunks.clone()), fixture!(2, "entry-chunked")),
-        (StoredBody::Arriving { id, length: Some(262_150) }, fixture!(2, "entry-arriving")),
-        (StoredBody::Sliced { length: 200_000_000, slice: 1 << 20 }, fixture!(2, "entry-sliced")),
-    ] {
-        let entry = Entry::from_store(plain().meta, StoredResponse { body, ..plain().content });
+fn the_records_of_version_2_open() {
+    let entries = [fixture!(2, "entry-chunked"), fixture!(2, "entry-arriving"), fixture!(2, "entry-sliced")];
+    assert_eq!(entries.map(Record::decode), large_entries().map(record));
+    assert_eq!(Record::decode(fixture!(2, "spilled")), Some(Record::Spilled(chunks())));
+    let chunk_records = [fixture!(2, "chunk"), fixture!(2, "chunk-end"), fixture!(2, "chunk-cut")];
+    assert_eq!(chunk_records.map(Chunk::decode), chunk_kinds().map(Some));
+}
+
+#[test]
+fn the_records_of_version_3_are_written_and_opened() {
+    let mut with_provenance = plain();
+    with_provenance.meta.provenance = Provenance("cga\nhcookie\n".into());
+    let entries = [
+        fixture!(3, "entry"),
+        fixture!(3, "variant"),
+        fixture!(3, "entry-chunked"),
+        fixture!(3, "entry-arriving"),
+        fixture!(3, "entry-sliced"),
+    ];
+    for (entry, bytes) in [with_provenance, variant()].into_iter().chain(large_entries()).zip(entries) {
         assert_eq!(encode_entry(&entry), bytes);
         assert_eq!(Record::decode(bytes), record(entry));
     }
-    assert_eq!(encode_spilled(plain().meta.id, &chunks), fixture!(2, "spilled"));
-    assert_eq!(Record::decode(fixture!(2, "spilled")), Some(Record::Spilled(chunks)));
-    for (chunk, bytes) in [
-        (Chunk::Data(plain().content.body.bytes().clone()), fixture!(2, "chunk")),
-        (Chunk::End { trailers: variant().content.trailers }, fixture!(2, "chunk-end")),
-        (Chunk::Cut, fixture!(2, "chunk-cut")),
-    ] {
-        assert_eq!((chunk.encode(), Chunk::decode(bytes.clone())), (bytes, Some(chunk)));
+    let chunk_records = [fixture!(3, "chunk"), fixture!(3, "chunk-end"), fixture!(3, "chunk-cut")];
+    for (chunk, bytes) in chunk_kinds().into_iter().zip(chunk_records) {
+        assert_eq!(chunk.encode(), bytes);
+        assert_eq!(Chunk::decode(bytes), Some(chunk));
     }
-}
-
-#[test]
-fn additions_follow_all_that_the_first_release_reads() {
-    let content = |record: Bytes| record[..record.len() - 4].to_vec();
-    let mut entry = plain();
-    entry.meta.provenance = Provenance("cga\nhcookie\n".into());
-    assert_eq!(
-        content(encode_entry(&entry)),
-        [&content(fixture!("entry"))[..], b"\0\0\0\x0ccga\nhcookie\n"].concat()
-    );
-    assert_eq!(Record::decode(encode_entry(&entry)), record(entry));
+    assert_eq!(encode_index(&vary()), fixture!(3, "index"));
+    assert_eq!(Record::decode(fixture!(3, "index")), Some(Record::Index(vary())));
+    assert_eq!(encode_spilled(plain().meta.id, &chunks()), fixture!(3, "spilled"));
+    assert_eq!(Record::decode(fixture!(3, "spilled")), Some(Record::Spilled(chunks())));
+    assert_eq!(plain().meta.scope.encode(), fixture!(3, "listing"));
+    assert_eq!(Scope::decode(fixture!(3, "listing")), Some(plain().meta.scope));
 }
 
 #[test]
@@ -168,7 +188,7 @@ fn resealed(record: &[u8], edit: impl FnOnce(&mut Vec<u8>)) -> Bytes {
 
 #[test]
 fn an_unknown_version_is_a_miss() {
-    assert_eq!(Record::decode(resealed(&encode_entry(&plain()), |bytes| bytes[2] = 3)), None);
+    assert_eq!(Record::decode(resealed(&encode_entry(&plain()), |bytes| bytes[2] = 4)), None);
 }
 
 #[test]

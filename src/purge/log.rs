@@ -44,7 +44,9 @@ pub(super) struct Purges {
     pub(super) hard: u64,
     pub(super) soft: u64,
     /// When this node heard of the later one.
-    heard_at: Timestamp,
+    pub(super) heard_at: Timestamp,
+    /// When it heard of the one before that, or 0.
+    pub(super) heard_before: Timestamp,
 }
 
 #[derive(Debug, Default)]
@@ -56,7 +58,8 @@ impl Table {
         let purges = self.0.entry(mark.target).or_default();
         let last = if mark.soft { &mut purges.soft } else { &mut purges.hard };
         if number > *last {
-            (*last, purges.heard_at) = (number, now);
+            *last = number;
+            purges.heard_before = std::mem::replace(&mut purges.heard_at, now);
         }
     }
 

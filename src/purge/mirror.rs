@@ -168,6 +168,17 @@ impl Mirror {
         log.overflowed.is_some() || log.unsent.judge(scope, 0) == Validity::Purged
     }
 
+    /// When this node heard of the target's last purge but one.
+    #[cfg(feature = "values")]
+    pub(crate) fn purged_before(&self, target: Target) -> Option<Timestamp> {
+        let log = self.log.read();
+        let logged = log.marks.0.get(&target);
+        match log.unsent.0.get(&target) {
+            Some(unsent) => logged.map(|logged| logged.heard_at).max(Some(unsent.heard_before)),
+            None => logged.map(|logged| logged.heard_before),
+        }
+    }
+
     pub(crate) fn has_purged_since(&self, target: Target, then: Snapshot) -> bool {
         let scope = Scope { stamp: then.stamp, targets: Vec::new(), written: target, writes_are_soft: false };
         self.log.read().judge(&scope, then.stamp, then.version, 0) == Validity::Purged

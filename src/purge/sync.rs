@@ -39,6 +39,8 @@ const BATCH: usize = SYNC_PAGE / 4;
 pub(crate) struct Synced {
     pub(crate) stamp: Stamp,
     pub(crate) at: Timestamp,
+    /// A purge that this node had yet to read has been replaced by a later one of the same target.
+    pub(crate) hid_a_purge: bool,
 }
 
 struct PendingSync {
@@ -199,8 +201,11 @@ impl PurgeLog {
             if page.head.stamp.epoch != request.position.stamp.epoch {
                 unread.clear();
             }
-            let synced =
-                *first.get_or_insert(Synced { stamp: page.head.stamp, at: Timestamp::default() + page.now });
+            let synced = *first.get_or_insert(Synced {
+                stamp: page.head.stamp,
+                at: Timestamp::default() + page.now,
+                hid_a_purge: hides_a_purge(position.stamp, &page),
+            });
             unread.append(&mut page.marks);
             let behind = page.head.stamp.sequence.saturating_sub(page.position.stamp.sequence);
             if behind == 0 || behind > LONGEST_CATCH_UP || unread.len() as u64 > LONGEST_CATCH_UP {
@@ -233,4 +238,11 @@ impl PurgeLog {
             new_epochs.pop_front();
         }
     }
+}
+
+/// The log keeps only the last purge of each target, so one that was replaced leaves a sequence number unused.
+fn hides_a_purge(known: Stamp, reply: &SyncReply) -> bool {
+    let head = reply.head.stamp;
+    let read = if head.epoch == known.epoch { known.sequence } else { 0 };
+    (reply.marks.len() as u64) < head.sequence.saturating_sub(read)
 }

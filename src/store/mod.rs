@@ -46,8 +46,7 @@ const LOG_LEAST: usize = 30_000;
 /// Beyond the least, a mark is dropped when it is this old, or up to twice as old.
 const LOG_AGE: Duration = Duration::from_secs(12 * 60 * 60);
 
-/// How many appends a mirror may fall behind and still have its position confirmed. Nodes of every release
-/// must agree on it.
+/// How many appends a mirror may fall behind and still have its position confirmed. It is part of the stored format.
 pub(crate) const LOG_RING: usize = 250_000;
 
 /// The most marks that one sync sends, and the most that it returns.

@@ -77,7 +77,7 @@ impl<K: Id, V: Sendable, E: Sendable> Batch<K, V, E> {
             asking.batch.state.lock().wanted.push((id, sender));
             asking.set_undecided(false);
             let (value, inherited) = share.await.map_err(|_the_loader_panicked| LoadError::Failed)?;
-            inherit::hand_down(inherited.targets(), inherited.is_stale);
+            inherit::hand_down(inherited.targets(), inherited.fresh_until);
             value
         };
         (member, Box::new(|| load.boxed()))

@@ -27,6 +27,7 @@ use crate::model::ids::Mark;
 use crate::model::key::Key;
 use crate::model::status::{Kept, Outcome};
 use crate::model::strategy::Strategy;
+use crate::model::time::Timestamp;
 use crate::purge::inherit::{self, Inherited};
 use crate::purge::tags::Tags;
 use crate::purge::targets::value_target;
@@ -36,13 +37,19 @@ use crate::warm::{self, WarmOutcome};
 /// A longer list is handled in parts of this many keys, which keeps it within the limit on Redis commands.
 const MOST_KEYS_AT_ONCE: usize = 4096;
 
+/// A put that comes this soon after another write of its key may hold the older of the two values.
+const TOO_CLOSE_TO_ORDER: Duration = Duration::from_secs(2);
+
+/// How long such a put's value lives before a load settles it.
+const CONTESTED_TTL: Duration = Duration::from_secs(1);
+
 /// Caches a function's results, with one call for the whole fleet.
 ///
 /// Keys and values go through serde. Clones share everything, and so do all that have the same name and
 /// namespace, on any node. Put a version in the name, and change it when the value's meaning changes.
 ///
-/// A page or a value that uses a cached value takes on its tags, so one purge reaches both. If that value was
-/// stale, it is stored as expired. This holds within the handler's or the loader's own future: not in a task
+/// A page or a value that uses a cached value takes on its tags, so one purge reaches both, and it expires no
+/// later than that value. This holds within the handler's or the loader's own future: not in a task
 /// that it spawns, nor in a body that streams after the headers.
 ///
 /// ```
@@ -61,7 +68,7 @@ const MOST_KEYS_AT_ONCE: usize = 4096;
 ///
 /// let name = names.get_or_load(&1, || shop_name(1)).await?;
 /// assert_eq!(name.as_deref().map(String::as_str), Some("Corner shop"));
-/// names.put(&1, "Market hall".to_owned()).await?;
+/// names.purge(&1).await?; // after a write to the shop has been committed
 /// # Ok(()) }
 /// ```
 pub struct ValueCache<K, V>(Arc<Settings<K, V>>);
@@ -247,6 +254,10 @@ where
     /// Replaces the key's value on every node, and purges the pages and values that were made from it.
     /// A load that is under way cannot undo it.
     ///
+    /// Two writers may put their values in another order than they committed them. So a value that is put within
+    /// 2 s of another put or purge of its key lives for 1 s, and is then loaded. After a write to a database,
+    /// [`purge`](Self::purge) is safer, since it needs no order.
+    ///
     /// # Errors
     ///
     /// If the key or the value cannot be stored, or if Redis cannot be told.
@@ -260,7 +271,17 @@ where
             (start.known_purges.stamp, start.at) = (synced.stamp, synced.at);
         }
         let mut entry = self.0.entry(id, &key, Some(Arc::new(value)), start, &Inherited::default());
-        entry.content.size.clone().map_err(PutError::Invalid)?;
+        if let Err(cause) = &entry.content.size {
+            return Err(PutError::Invalid(cause.to_string()));
+        }
+        let life = &mut entry.meta.life;
+        let earlier_write = node.log.mirror.purged_before(entry.meta.scope.written);
+        if purged.as_ref().is_ok_and(|synced| synced.hid_a_purge)
+            || earlier_write.is_some_and(|at| life.received_at < at + TOO_CLOSE_TO_ORDER)
+        {
+            life.fresh_until = life.fresh_until.min(life.received_at + CONTESTED_TTL);
+            life.strict = true;
+        }
         entry.meta.warmed = lifetimes.strategy.is_warmed_only();
         let kept = put_without_fill(node, &key, &Arc::new(entry), Class::Found, lifetimes).await;
         match purged {
@@ -302,7 +323,7 @@ where
                 let (entry, cache) = engine::serve(caller, loader(move || load(id))).await?;
                 let stored = entry.as_ref().map(|entry| &entry.content);
                 if let Some(Err(cause)) = stored.map(|stored| &stored.size) {
-                    return Ok(WarmOutcome::Failed(cause.clone()));
+                    return Ok(WarmOutcome::Failed(cause.to_string()));
                 }
                 let is_found = stored.is_some_and(|stored| stored.value.is_some());
                 Ok(WarmOutcome::of(if is_found { StatusCode::OK } else { StatusCode::NOT_FOUND }, cache))
@@ -322,8 +343,11 @@ where
     ) -> Result<Lookup<K, V, E>, LoadError<E>> {
         let Settings { node, policy, .. } = &*self.0;
         let (key, arrived) = (self.0.key(id).map_err(LoadError::InvalidKey)?, Instant::now());
+        let now = node.clock.at(arrived);
+        needs.proof = inherit::is_collecting();
         if let Some(entry) = node.near.get(&key)
-            && engine::is_hit(node, &policy.lifetimes, &entry, &mut needs, node.clock.at(arrived))
+            && !self.0.has_outlived_ttl(&entry, || now)
+            && engine::is_hit(node, &policy.lifetimes, &entry, &mut needs, now)
         {
             self.0.counters.count(Event::NearHit);
             return Ok(Lookup::Hit(value_of(&entry, false)));
@@ -351,19 +375,18 @@ where
     E: Send + Sync + 'static,
 {
     // What is made without the value, after an error say, is out of date too once the key is written.
-    inherit::hand_down(std::iter::once(caller.source.target), false);
+    inherit::hand_down(std::iter::once(caller.source.target), None);
     let (entry, status) = engine::serve(caller, loader).await?;
     Ok(entry.and_then(|entry| value_of(&entry, status.outcome() == Outcome::Stale)))
 }
 
-/// Each use of an entry goes through here, so that the page or value being made takes on its tags.
+/// Each use of an entry goes through here, so that the page or value being made takes on its tags and its life.
 #[inline]
 fn value_of<V>(entry: &ValueEntry<V>, is_stale: bool) -> Option<Arc<V>> {
     let scope = &entry.meta.scope;
-    inherit::hand_down(
-        scope.targets.iter().copied().chain([scope.written]),
-        is_stale || entry.content.is_from_stale,
-    );
+    // A soft purge makes a value stale before its time.
+    let fresh_until = if is_stale { Timestamp::default() } else { entry.meta.life.fresh_until };
+    inherit::hand_down(scope.targets.iter().copied().chain([scope.written]), Some(fresh_until));
     entry.content.value.clone()
 }
 

@@ -3,6 +3,7 @@
 mod batch;
 mod cache;
 mod error;
+mod fields;
 mod settings;
 mod source;
 pub(crate) mod stored;

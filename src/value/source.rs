@@ -1,6 +1,6 @@
 //! One call of a cached function, as a source.
 
-use std::any::Any;
+use std::any::{Any, type_name};
 use std::marker::PhantomData;
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,7 +12,7 @@ use tokio::time::timeout;
 
 use super::error::LoadError;
 use super::settings::Settings;
-use super::stored::StoredValue;
+use super::stored::{StoredValue, Unstorable};
 use crate::engine::fill::Fill;
 use crate::engine::{
     Caller, Failure, FetchStart, FillOutcome, FillPolicy, Loaded, Node, Source, Unshareable,
@@ -23,6 +23,7 @@ use crate::model::ids::{Digest, Target};
 use crate::model::key::Key;
 use crate::model::reason::Reason;
 use crate::model::status::CacheStatus;
+use crate::model::time::Timestamp;
 use crate::purge::inherit::{self, Inherited, MAX_INHERITED};
 use crate::purge::targets::{tag_target, value_target};
 use crate::stats::counters::Counters;
@@ -94,7 +95,7 @@ where
             }
         };
         if let Err(cause) = &entry.content.size {
-            tracing::warn!(name = caller.source.label(), cause, "a value is not shared with other nodes");
+            caller.source.report(cause);
         }
         let (outcome, fetched) = if entry.meta.scope.targets.len() > MAX_INHERITED {
             let answer = Unshareable { reason: Reason::TooManyTags, stray: false, variant: None };
@@ -149,12 +150,24 @@ where
         Some(Err(LoadError::Load(Arc::clone(error).downcast().ok()?)))
     }
 
+    fn may_use(&self, entry: &Entry<StoredValue<V>>) -> bool {
+        !self.settings.has_outlived_ttl(entry, || self.settings.node.clock.now())
+    }
+
     fn put_target(&self) -> Option<Target> {
         Some(self.target)
     }
 }
 
-impl<K, V: Serialize, E> Call<K, V, E> {
+impl<K, V: Serialize + DeserializeOwned, E> Call<K, V, E> {
+    /// A fault of the type would come with every load, so it is reported once.
+    fn report(&self, cause: &Unstorable) {
+        let Settings { node, name, .. } = &*self.settings;
+        if matches!(cause, Unstorable::TooLarge { .. }) || node.is_first_report_of(type_name::<V>()) {
+            tracing::warn!(name, %cause, "a value is not shared with other nodes");
+        }
+    }
+
     async fn run(
         &self,
         loader: Loader<V, E>,
@@ -173,7 +186,7 @@ impl<K, V: Serialize, E> Call<K, V, E> {
     }
 }
 
-impl<K, V: Serialize> Settings<K, V> {
+impl<K, V: Serialize + DeserializeOwned> Settings<K, V> {
     pub(super) fn entry(
         &self,
         id: &K,
@@ -189,8 +202,8 @@ impl<K, V: Serialize> Settings<K, V> {
         let written = value_target(key.bytes());
         let scope = Scope { stamp: start.known_purges.stamp, targets, written, writes_are_soft: false };
 
-        let (stored, now) =
-            (StoredValue::new(value, inherited.is_stale, self.max_size), self.node.clock.now());
+        let stored = StoredValue::new(value, self.max_size);
+        let now = self.node.clock.now();
         let mut life = Life {
             requested_at: start.at,
             received_at: now,
@@ -200,6 +213,18 @@ impl<K, V: Serialize> Settings<K, V> {
         };
         inherited.shorten(&mut life);
         Entry::filled(Metadata::new(Digest::of(key.base()), life, scope), stored, start.known_purges.version)
+    }
+
+    /// Whether it was stored under a longer TTL than this cache's, and is past this one.
+    #[inline]
+    pub(super) fn has_outlived_ttl(
+        &self,
+        entry: &Entry<StoredValue<V>>,
+        now: impl FnOnce() -> Timestamp,
+    ) -> bool {
+        let life = &entry.meta.life;
+        let latest = life.received_at + self.ttl_of(&entry.content);
+        latest < life.fresh_until && latest <= now()
     }
 
     fn ttl_of(&self, stored: &StoredValue<V>) -> Duration {

@@ -6,6 +6,7 @@ use bytes::BufMut;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::fields;
 use crate::model::codec::{Content, Reader, put_bytes, put_option};
 use crate::model::expiry::Class;
 
@@ -15,22 +16,45 @@ const GROWTH: usize = 2;
 pub(crate) struct StoredValue<V> {
     /// `None` is a missing item.
     pub(super) value: Option<Arc<V>>,
-    /// It was made from a stale value, so whatever is made from it is stale too.
-    pub(super) is_from_stale: bool,
     /// Serialized, or else why it cannot be stored.
-    pub(super) size: Result<usize, String>,
+    pub(super) size: Result<usize, Unstorable>,
     weight: usize,
 }
 
-impl<V: Serialize> StoredValue<V> {
-    pub(super) fn new(value: Option<Arc<V>>, is_from_stale: bool, max_size: usize) -> Self {
-        let size = value.as_deref().map_or(Ok(0), |value| serialize(value).map(|bytes| bytes.len()));
-        let weight = size_of::<V>() + GROWTH * size.as_ref().unwrap_or(&max_size);
-        let size = size.and_then(|size| match size {
-            size if size <= max_size => Ok(size),
-            size => Err(format!("the value takes {size} bytes, and max_size is {max_size}")),
-        });
-        Self { value, is_from_stale, size, weight }
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub(super) enum Unstorable {
+    #[error("the value takes {size} bytes, and max_size is {max_size}")]
+    TooLarge { size: usize, max_size: usize },
+    #[error("the value cannot be serialized: {0}")]
+    Unwritable(String),
+    #[error("the value cannot be read back once it is serialized: {0}")]
+    Unreadable(String),
+}
+
+impl<V: Serialize + DeserializeOwned> StoredValue<V> {
+    /// It holds the value as other nodes will decode it, so that a field that serde skips is the same on all.
+    pub(super) fn new(value: Option<Arc<V>>, max_size: usize) -> Self {
+        let Some(value) = value else { return Self::sized(None, 0) };
+        match round_trip(&*value) {
+            Ok((copy, size)) if size <= max_size => Self::sized(Some(Arc::new(copy)), size),
+            Ok((copy, size)) => {
+                Self::sized(Some(Arc::new(copy)), size).but(Unstorable::TooLarge { size, max_size })
+            }
+            Err(cause) => {
+                let size = serialize(&*value).map_or(max_size, |bytes| bytes.len());
+                Self::sized(Some(value), size).but(cause)
+            }
+        }
+    }
+}
+
+impl<V> StoredValue<V> {
+    fn sized(value: Option<Arc<V>>, size: usize) -> Self {
+        Self { value, size: Ok(size), weight: size_of::<V>() + GROWTH * size }
+    }
+
+    fn but(self, cause: Unstorable) -> Self {
+        Self { size: Err(cause), ..self }
     }
 
     pub(super) fn class(&self) -> Class {
@@ -38,30 +62,52 @@ impl<V: Serialize> StoredValue<V> {
     }
 }
 
-fn serialize(value: &impl Serialize) -> Result<Vec<u8>, String> {
+/// The copy, and its size when serialized.
+fn round_trip<V: Serialize + DeserializeOwned>(value: &V) -> Result<(V, usize), Unstorable> {
+    let bytes = serialize(value)?;
+    Ok((deserialize(&bytes)?, bytes.len()))
+}
+
+fn serialize(value: &impl Serialize) -> Result<Vec<u8>, Unstorable> {
     let mut bytes = Vec::new();
-    ciborium::into_writer(value, &mut bytes)
-        .map_err(|error| format!("the value cannot be serialized: {error}"))?;
+    ciborium::into_writer(value, &mut bytes).map_err(|error| Unstorable::Unwritable(error.to_string()))?;
     Ok(bytes)
+}
+
+/// CBOR names its fields and types, so most changes to `V` fail to decode. serde passes over a field that has gone
+/// and makes up an `Option` that is new, but either changes the size.
+fn deserialize<V: Serialize + DeserializeOwned>(bytes: &[u8]) -> Result<V, Unstorable> {
+    // A type that borrows its text, as a URL does, needs all of it in this buffer.
+    let value = ciborium::de::from_reader_with_buffer(bytes, &mut vec![0; bytes.len()])
+        .map_err(|error| Unstorable::Unreadable(error.to_string()))?;
+    if serialize(&value)?.len() == bytes.len() {
+        Ok(value)
+    } else {
+        Err(Unstorable::Unreadable("it comes back with other fields or contents".into()))
+    }
 }
 
 impl<V: Serialize + DeserializeOwned + Send + Sync + 'static> Content for StoredValue<V> {
     const KIND: u8 = b'v';
 
     fn encode(&self, out: &mut Vec<u8>) {
-        out.put_u8(self.is_from_stale.into());
         put_option(out, self.value.as_deref(), |out, value| {
-            put_bytes(out, &serialize(value).unwrap_or_default())
+            put_bytes(out, &serialize(value).unwrap_or_default());
+            out.put_u32(fields::fingerprint(value));
         });
     }
 
-    /// CBOR names its fields and types, so most changes to `V` fail here. serde passes over a field that has
-    /// gone and makes up an `Option` that is new, but either changes the size.
     fn decode(reader: &mut Reader) -> Option<Self> {
-        let (is_from_stale, bytes) = (reader.flag()?, reader.option(Reader::bytes)?);
-        let value = bytes.as_deref().map(ciborium::from_reader).transpose().ok()?;
-        let stored = Self::new(value.map(Arc::new), is_from_stale, usize::MAX / (2 * GROWTH));
-        (stored.size == Ok(bytes.map_or(0, |bytes| bytes.len()))).then_some(stored)
+        // Before version 3, a byte repeats what the entry's life says, and there is no fingerprint.
+        let has_fingerprint = reader.version >= 3;
+        if !has_fingerprint {
+            reader.flag()?;
+        }
+        let Some(bytes) = reader.option(Reader::bytes)? else { return Some(Self::sized(None, 0)) };
+        let value = deserialize(&bytes).ok()?;
+        let is_same_type =
+            !has_fingerprint || u32::from_be_bytes(reader.array()?) == fields::fingerprint(&value);
+        is_same_type.then(|| Self::sized(Some(Arc::new(value)), bytes.len()))
     }
 
     fn weight(&self) -> usize {
@@ -75,6 +121,7 @@ impl<V: Serialize + DeserializeOwned + Send + Sync + 'static> Content for Stored
 
 #[cfg(test)]
 mod tests {
+    use bytes::Bytes;
     use serde::Deserialize;
 
     use super::*;
@@ -88,29 +135,30 @@ mod tests {
         name: String,
     }
 
-    /// The fixture's value, as `V`.
-    fn opened<V: Serialize + DeserializeOwned + Send + Sync + 'static>() -> Option<Arc<V>> {
-        let Record::<StoredValue<V>>::Entry(_, stored) = Record::decode(fixture!("value"))? else {
+    fn opened<V: Serialize + DeserializeOwned + Send + Sync + 'static>(record: Bytes) -> Option<Arc<V>> {
+        let Record::<StoredValue<V>>::Entry(_, stored) = Record::decode(record)? else {
             return None;
         };
         stored.value
     }
 
     #[test]
-    fn a_value_of_version_1_is_written_and_opened() {
+    fn a_value_of_each_version_opens_and_the_latest_is_written() {
         let shop = Arc::new(Shop { id: 7, name: "Café".into() });
-        let entry = Entry::from_store(plain().meta, StoredValue::new(Some(Arc::clone(&shop)), false, 99));
-        assert_eq!(encode_entry(&entry), fixture!("value"));
-        assert_eq!(opened(), Some(shop));
+        let entry = Entry::from_store(plain().meta, StoredValue::new(Some(Arc::clone(&shop)), 99));
+        assert_eq!(encode_entry(&entry), fixture!(3, "value"));
+        for record in [fixture!(1, "value"), fixture!(3, "value")] {
+            assert_eq!(opened(record).as_ref(), Some(&shop));
+        }
     }
 
     #[test]
     fn a_changed_type_is_a_miss() {
         macro_rules! opens_as {
-            ($($field:ident: $type:ty),+) => {{
+            ($($(#[$attribute:meta])? $field:ident: $type:ty),+) => {{
                 #[derive(Serialize, Deserialize)]
-                struct Shop { $($field: $type),+ }
-                opened::<Shop>().is_some()
+                struct Shop { $($(#[$attribute])? $field: $type),+ }
+                opened::<Shop>(fixture!(3, "value")).is_some()
             }};
         }
         assert!(opens_as!(name: String, id: u64));
@@ -118,6 +166,41 @@ mod tests {
         assert!(!opens_as!(id: u32, town: String));
         assert!(!opens_as!(id: u32));
         assert!(!opens_as!(id: u32, name: String, town: Option<String>));
-        assert!(opened::<(u32, String)>().is_none() && opened::<String>().is_none());
+        assert!(
+            !opens_as!(id: u32, name: String, #[serde(skip_serializing_if = "Option::is_none")] town: Option<String>)
+        );
+        assert!(opened::<(u32, String)>(fixture!(3, "value")).is_none());
+        assert!(opened::<String>(fixture!(3, "value")).is_none());
+    }
+
+    #[test]
+    fn a_type_that_borrows_a_long_text_is_read_back() {
+        struct Borrowing(usize);
+
+        impl Serialize for Borrowing {
+            fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                serializer.serialize_str(&"a".repeat(self.0))
+            }
+        }
+
+        impl<'de> Deserialize<'de> for Borrowing {
+            fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                deserializer.deserialize_str(Self(0))
+            }
+        }
+
+        impl serde::de::Visitor<'_> for Borrowing {
+            type Value = Self;
+
+            fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.write_str("a text")
+            }
+
+            fn visit_str<E>(self, text: &str) -> Result<Self, E> {
+                Ok(Self(text.len()))
+            }
+        }
+
+        assert_eq!(StoredValue::new(Some(Arc::new(Borrowing(5_000))), 9_000).size, Ok(5_003));
     }
 }

@@ -11,6 +11,7 @@ mod pushes;
 mod quirk;
 mod races;
 mod refusals;
+mod restarts;
 mod sentinel;
 #[path = "../support/mod.rs"]
 mod support;

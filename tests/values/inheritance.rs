@@ -73,3 +73,15 @@ async fn what_is_made_from_a_stale_value_is_not_fresh() {
     assert_eq!(page(&shops, 0).await.text(), "shop v2");
     assert_eq!(page(&shops, 0).await.outcome(), Outcome::Hit);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_page_expires_with_the_first_value_in_it() {
+    let shops = Shops::new(Store::Memory, |names| names.ttl(secs(10))).await;
+    shops.get(0, 1).await;
+    sleep(secs(4)).await;
+    assert_eq!(page(&shops, 0).await.text(), "shop v1");
+    sleep(secs(5)).await;
+    assert_eq!(page(&shops, 0).await.outcome(), Outcome::Hit);
+    sleep(secs(1)).await;
+    assert_eq!(page(&shops, 0).await.text(), "shop v2");
+}

@@ -210,3 +210,14 @@ async fn a_map_comes_back_from_redis_whatever_its_order() {
     }
     assert_eq!(fleet.total(|stats| stats.origin_calls), 1);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_shorter_ttl_holds_for_a_value_that_is_stored_already() {
+    let mut shops = Shops::new(Store::Memory, std::convert::identity).await;
+    shops.get(0, 1).await;
+    shops.nodes[0] = shops.nodes[0].clone().ttl(secs(5));
+    sleep(secs(4)).await;
+    assert_eq!(shops.get(0, 1).await, "v1");
+    sleep(secs(1)).await;
+    assert_eq!(shops.get(0, 1).await, "v2");
+}

@@ -7,4 +7,5 @@ mod inheritance;
 mod lists;
 mod loads;
 mod rig;
+mod types;
 mod writes;

@@ -2,10 +2,11 @@
 
 use std::convert::identity;
 
-use tower_stampede::{Purge, PutError};
+use tokio::time::sleep;
+use tower_stampede::{Purge, PutError, Strategy};
 
 use crate::rig::{Shops, texts};
-use crate::support::{Store, on_both_stores};
+use crate::support::{Store, ms, on_both_stores, secs};
 
 on_both_stores!(
     a_put_replaces_every_nodes_copy,
@@ -14,6 +15,7 @@ on_both_stores!(
     a_purge_keeps_to_its_key_or_tag,
     a_put_that_is_too_large_still_purges,
     puts_at_once_leave_all_nodes_agreed,
+    puts_that_are_too_close_to_order_heal_and_a_lone_one_stays,
 );
 
 async fn a_put_replaces_every_nodes_copy(store: Store) {
@@ -79,6 +81,25 @@ async fn puts_at_once_leave_all_nodes_agreed(store: Store) {
         shops.fleet.sync().await;
         let [first, second, third] = shops.everywhere(1).await;
         assert!(first == second && second == third, "{first}, {second}, {third}");
+    }
+}
+
+async fn puts_that_are_too_close_to_order_heal_and_a_lone_one_stays(store: Store) {
+    let strategy = Strategy::stale_while_revalidate(secs(60));
+    let shops = Shops::new(store, |names| names.strategy(strategy)).await;
+    let put = async |node: usize, id| shops.nodes[node].put(&id, "put".into()).await.unwrap();
+    put(0, 0).await;
+    for id in 1..=3 {
+        match id {
+            1 => _ = tokio::join!(put(0, id), put(1, id)),
+            2 => _ = (put(0, id).await, put(0, id).await),
+            _ => _ = (shops.nodes[0].purge(&id).await, put(1, id).await),
+        }
+    }
+    shops.fleet.sync().await;
+    sleep(ms(1_100)).await;
+    for (id, expected) in ["put", "v1", "v2", "v3"].into_iter().enumerate() {
+        assert_eq!(shops.everywhere(id as u32).await, [expected; 3], "key {id}");
     }
 }
 

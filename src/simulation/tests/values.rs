@@ -5,6 +5,7 @@ use tokio::time::{Instant, sleep};
 
 use super::{FILL, SOON, two_nodes};
 use crate::Strategy;
+use crate::engine::Limits;
 use crate::simulation::history::{NEVER, Trouble};
 use crate::simulation::process::{Process, Settings};
 use crate::simulation::values::Got::{self, Value};
@@ -90,4 +91,32 @@ async fn a_node_that_is_cut_off_serves_what_it_made_from_a_purged_value_for_10_s
     assert_eq!(b.gives(Total).await, Value(2));
     sleep(secs(2)).await;
     assert_eq!(b.gives(Total).await, Value(3));
+}
+
+#[tokio::test(start_paused = true)]
+async fn nothing_is_made_from_a_value_whose_purge_was_lost_with_the_log() {
+    let limits = Limits { trust: secs(100), ..Limits::default() };
+    let (world, a, b) = two_nodes(Settings { limits, ..Settings::default() }).await;
+    assert_eq!(b.begin_read(Price, &[0, 1], How::Many).await, [Value(0), Value(1)]);
+    world.inflict(Trouble::CutOff(b.pid), secs(1));
+    assert!(a.purge_key(Item(Price, 0)).await);
+    world.store.evict_log();
+    sleep(secs(3)).await;
+
+    assert_eq!(b.gives(Price).await, Value(0), "its own callers trust it");
+    let Value(total) = b.gives(Total).await else { panic!("the total is not made") };
+    let ledger = &world.history.lock().values;
+    assert!(ledger.parts_of(&ledger.loads[total]).iter().all(|part| part.got != Some(Value(0))));
+}
+
+#[tokio::test(start_paused = true)]
+async fn with_no_ttl_a_caller_gets_no_result_that_ended_before_it_came() {
+    let (world, a, b) = two_nodes(Settings { ttl: secs(0), ..Settings::default() }).await;
+    world.inflict(Trouble::Deaf(b.pid), NEVER);
+    let _leader = a.begin_read(Price, &[0], How::One);
+    sleep(SOON).await;
+    let early = b.begin_read(Price, &[0], How::One);
+    sleep(2 * FILL).await;
+    assert_eq!(b.gives(Price).await, Value(1));
+    assert_eq!(early.await, [Value(0)]);
 }

@@ -1,4 +1,4 @@
-//! The names of keys, fields and messages in Redis. Nodes of other versions read them too.
+//! The names of keys, fields and messages in Redis.
 
 use bytes::Bytes;
 

@@ -5,8 +5,7 @@ use std::time::Duration;
 use super::Run;
 use crate::simulation::history::{Moment, NEVER, overlap};
 use crate::simulation::link::TIMEOUT;
-use crate::simulation::promises::MOMENTARY;
-use crate::simulation::values::{Got, Load, Loaded, Read};
+use crate::simulation::values::{Got, Load, Loaded};
 
 pub(super) fn foreign_value(run: &Run) -> Option<String> {
     let ledger = &run.history.values;
@@ -25,10 +24,6 @@ pub(super) fn expired_value(run: &Run) -> Option<String> {
             window if run.may_cover_a_failure(read) => window.max(settings.stale_if_error),
             window => window,
         };
-        // A caller joins its node's wait, which a lost push draws out by a lease.
-        let is_deaf = run.history.is_deaf(read.pid, read.during.clone());
-        let waited = read.during.end - read.during.start;
-        let window = if is_deaf && waited > MOMENTARY { window.max(settings.limits.lease) } else { window };
         let sources = ledger.sources_of(read);
         let newest = sources.last()?;
         let is_expired = |load: &&Load| stale_by(run, load).saturating_add(window) < read.during.start;
@@ -36,12 +31,15 @@ pub(super) fn expired_value(run: &Run) -> Option<String> {
     })
 }
 
-/// What was made from a stale value is stale from the start.
+/// What was made from a value expires with it, or as it arrives if that was stale by then.
 fn stale_by(run: &Run, load: &Load) -> Moment {
     let ledger = &run.history.values;
-    let is_stale = |part: &Read| matches!(part.got, Some(Got::Value(source)) if stale_by(run, &ledger.loads[source]) < part.during.start);
-    let ttl = if ledger.parts_of(load).iter().any(is_stale) { Duration::ZERO } else { run.ttl_of(load) };
-    load.during.end + ttl + TIMEOUT
+    let parts = ledger.parts_of(load).iter().filter_map(|part| match part.got {
+        Some(Got::Value(source)) => Some(stale_by(run, &ledger.loads[source])),
+        _ => None,
+    });
+    let arrived = load.during.end + TIMEOUT;
+    parts.fold(arrived + run.ttl_of(load), Moment::min).max(arrived)
 }
 
 pub(super) fn unexplained_failure(run: &Run) -> Option<String> {

@@ -1,8 +1,10 @@
 //! While all is calm, the fleet loads a value once, and not at all after a `put`.
 
 use super::Run;
+use crate::purge::sync::SYNC_INTERVAL;
 use crate::simulation::history::{Moment, NEVER, overlap};
 use crate::simulation::promises::MOMENTARY;
+use crate::simulation::secs;
 use crate::simulation::values::{How, Load, Loaded, Maker, Read};
 
 pub(super) fn second_load(run: &Run) -> Option<String> {
@@ -54,18 +56,28 @@ fn may_be_replaced(run: &Run, first: &Load, second: &Load) -> bool {
 
 fn surely_fresh_until(run: &Run, load: &Load) -> Moment {
     let ledger = &run.history.values;
-    let may_be_stale = |part: &Read| {
-        ledger.sources_of(part).iter().any(|source| {
-            let span = source.during.start.saturating_sub(MOMENTARY)..part.during.end;
-            surely_fresh_until(run, source) < part.during.end
-                || run.may_be_undone(source, &span, true)
-                || run.may_cover_a_failure(part)
-        })
-    };
-    if load.during.end == NEVER || ledger.parts_of(load).iter().any(may_be_stale) {
+    if load.during.end == NEVER {
         return Moment::ZERO;
     }
+    let fresh_until = |part: &Read| {
+        let of_source = |source: &&Load| {
+            let span = source.during.start.saturating_sub(MOMENTARY)..part.during.end;
+            let may_be_stale = run.may_be_undone(source, &span, true) || run.may_cover_a_failure(part);
+            if may_be_stale { Moment::ZERO } else { surely_fresh_until(run, source) }
+        };
+        ledger.sources_of(part).iter().map(of_source).fold(NEVER, Moment::min)
+    };
     // A put's life begins with its purge.
     let began = if load.is_put() { load.during.start } else { load.during.end };
-    (began + run.ttl_of(load).mul_f64(1.0 - run.settings.jitter)).saturating_sub(MOMENTARY)
+    let ttl = run.ttl_of(load).mul_f64(1.0 - run.settings.jitter);
+    let ttl = if may_be_contested(run, load) { ttl.min(secs(1)) } else { ttl };
+    ledger.parts_of(load).iter().map(fresh_until).fold((began + ttl).saturating_sub(MOMENTARY), Moment::min)
+}
+
+/// Whether it is a put that its node may have found too close to another purge of its key, or to one that it never read.
+fn may_be_contested(run: &Run, load: &Load) -> bool {
+    let Maker::Put { purge } = load.by else { return false };
+    let lead_up = load.during.start.saturating_sub(secs(2) + SYNC_INTERVAL)..load.during.end;
+    let mut others = run.history.purges.iter().enumerate().filter(|(id, _)| *id != purge);
+    others.any(|(_, other)| run.may_land_in(other, &lead_up))
 }

@@ -47,7 +47,7 @@ fn precedes(load: &Load, purge: &Purged) -> bool {
 
 fn purge_of_a_part<'a>(run: &'a Run, made: &Load, arrival: Arrival) -> Option<&'a Purged> {
     let ledger = &run.history.values;
-    let purge = ledger.parts_of(made).iter().find_map(|part| {
+    ledger.parts_of(made).iter().find_map(|part| {
         let covers_a_failure = arrival.covers_a_failure || run.may_cover_a_failure(part);
         // A node that is cut off trusts what it has made from the time that it began to, however old the parts.
         let arrival = Arrival { covers_a_failure, trust: arrival.trust * 2, ..arrival };
@@ -62,9 +62,7 @@ fn purge_of_a_part<'a>(run: &'a Run, made: &Load, arrival: Arrival) -> Option<&'
                 !purge.soft && part.during.end < purge.during.start && binds(run, purge, arrival)
             })
         }
-    })?;
-    // A node that never heard of a lost purge trusts the part, and the purge's own node gets what is made of it.
-    (made.pid == arrival.pid || !run.may_be_lost_to_trust(purge, arrival.at)).then_some(purge)
+    })
 }
 
 pub(super) fn wrongly_missing(run: &Run) -> Option<String> {

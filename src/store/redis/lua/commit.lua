@@ -109,7 +109,6 @@ local written, refusal = pcall(function()
   if type(rival) == 'string' and #rival == #token and rival:sub(9, 9) == BLANK then
     redis.call('SETRANGE', main_lease, 8, UNAWAITED)
   end
-  -- Even with no known waiter, since the first release's leave no mark.
   if note then
     redis.call('SET', note, holder .. note_text, 'PX', note_for)
   end

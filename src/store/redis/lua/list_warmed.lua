@@ -6,7 +6,7 @@ if type(redis.pcall('HLEN', warmed)) == 'table' then
 end
 -- A listing has 12 bytes that end in its epoch, and then its sequence number. The later one stays.
 local present = redis.call('HGET', warmed, url)
-if present and #present >= 20 and #listing >= 20 and present:sub(1, 12) == listing:sub(1, 12)
+if present and #present >= 20 and #listing >= 20 and present:sub(5, 12) == listing:sub(5, 12)
   and struct.unpack('>I8', present, 13) > struct.unpack('>I8', listing, 13) then
   listing = present
 end
