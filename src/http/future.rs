@@ -45,7 +45,7 @@ enum State<S: Service<Request<B>>, B> {
     },
     Purging {
         purge: BoxFuture<'static, ()>,
-        response: Option<S::Response>,
+        answer: Option<Result<S::Response, S::Error>>,
         counters: Option<Arc<Counters>>,
     },
 }
@@ -91,24 +91,25 @@ where
                     break Some(ready!(answer.poll_unpin(cx))?.map(CacheBody::handled));
                 }
                 StateProjection::Bypass { call, reason, write, tally } => {
-                    write.iter_mut().for_each(|write| write.begin());
-                    let answer = end_call(tally, ready!(call.poll(cx)), own_status);
+                    if let Some(write) = write {
+                        write.begin();
+                    }
+                    let mut answer = end_call(tally, ready!(call.poll(cx)), own_status);
                     let head = answer.as_ref().ok().map(|response| (response.status(), response.headers()));
                     let purge = write.take().and_then(|write| write.end(head));
-                    let mut response = answer?;
-                    CacheStatus::bypass(*reason).attach_to(&mut response);
-                    let Some(purge) = purge else { break Some(response.map(CacheBody::untouched)) };
-                    let (head, Metered { body, counters }) = response.into_parts();
-                    state.set(State::Purging {
-                        purge: purge.boxed(),
-                        response: Some(Response::from_parts(head, body)),
-                        counters,
-                    });
+                    if let Ok(response) = &mut answer {
+                        CacheStatus::bypass(*reason).attach_to(response);
+                    }
+                    let Some(purge) = purge else { break Some(answer?.map(CacheBody::untouched)) };
+                    let counters =
+                        answer.as_mut().ok().and_then(|response| response.body_mut().counters.take());
+                    let answer = Some(answer.map(|response| response.map(|metered| metered.body)));
+                    state.set(State::Purging { purge: purge.boxed(), answer, counters });
                 }
-                StateProjection::Purging { purge, response, counters } => {
+                StateProjection::Purging { purge, answer, counters } => {
                     ready!(purge.poll_unpin(cx));
                     let metered = |body| CacheBody::untouched(Metered { body, counters: counters.take() });
-                    break response.take().map(|response| response.map(metered));
+                    break answer.take().transpose()?.map(|response| response.map(metered));
                 }
             }
         };

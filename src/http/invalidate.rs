@@ -1,11 +1,11 @@
-//! A successful write purges what it changed, before its client is answered (RFC 9111 §4.4).
+//! A write purges what it changed or may have changed, before its client is answered (RFC 9111 §4.4).
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
 use http::request::Parts;
-use http::uri::{Authority, PathAndQuery};
+use http::uri::Authority;
 use http::{HeaderMap, StatusCode, Uri};
 use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
@@ -13,16 +13,17 @@ use tokio::sync::Semaphore;
 use super::policy::{Route, WritePurge};
 use super::request::BodyDigest;
 use crate::common::{grpc, redact};
-use crate::http::rules::invalidation;
+use crate::http::rules::invalidation::{self, Transfer};
 use crate::http::{key, targets};
 use crate::model::ids::Mark;
 use crate::model::key::Key;
+use crate::purge::Purge;
 use crate::purge::targets::{Host, query_digest, write_target};
 
-/// A write that was cancelled may still commit, so its path is purged once more after this long.
+/// A write that was cancelled or has failed may still commit, so its path is purged once more after this long.
 const TIME_TO_COMMIT: Duration = Duration::from_secs(5);
 
-/// The process's cancelled writes that await their second purge. One more gets only the first.
+/// The process's writes that await their second purge. One more gets only the first.
 static SECOND_PURGES: Semaphore = Semaphore::const_new(16_384);
 
 /// A request extension by which a layer further in tells a [`Write`] that its request changes nothing.
@@ -44,6 +45,7 @@ pub(super) struct Write {
     route: Arc<Route>,
     uri: Uri,
     hosts: Vec<Authority>,
+    transfer: Transfer,
     /// Under [`WritePurge::Url`], the host and the partition.
     place: Option<(Host, Key)>,
     is_under_way: bool,
@@ -55,16 +57,25 @@ impl Write {
     pub(super) fn of(route: &Arc<Route>, request: &mut Parts) -> Option<Box<Self>> {
         let Parts { method, headers, .. } = &*request;
         let is_grpc = || grpc::is_call(method, headers) || grpc::is_web_call(method, headers);
-        let is_read = || method.is_safe() || request.extensions.get::<BodyDigest>().is_some();
+        let is_read = || invalidation::is_safe(method) || request.extensions.get::<BodyDigest>().is_some();
         (route.policy.purge_on_write && !is_read() && !is_grpc()).then(|| {
             let uri = key::full_uri(request).clone();
             let hosts = invalidation::hosts(&uri, &request.headers);
+            let transfer = invalidation::transfer(&request.method, &uri, &hosts, &request.headers);
             let place = (route.policy.write_purge == WritePurge::Url).then(|| {
                 let host = targets::hosts(request, &route.policy).pop().unwrap_or(Host::ANY);
                 (host, targets::partition(request, &route.policy))
             });
             let is_harmless = request.extensions.get_or_insert_default::<IsHarmless>().clone();
-            Box::new(Self { route: Arc::clone(route), uri, hosts, place, is_under_way: false, is_harmless })
+            Box::new(Self {
+                route: Arc::clone(route),
+                uri,
+                hosts,
+                transfer,
+                place,
+                is_under_way: false,
+                is_harmless,
+            })
         })
     }
 
@@ -72,15 +83,25 @@ impl Write {
         self.is_under_way = true;
     }
 
-    /// `None` if the write changed nothing. A purge that cannot reach Redis does not fail the write.
+    /// `response` is `None` after an error. Returns `None` if the write changed nothing.
+    ///
+    /// A purge that cannot reach Redis does not fail the write.
     pub(super) fn end(
         mut self,
         response: Option<(StatusCode, &HeaderMap)>,
     ) -> Option<impl Future<Output = ()> + use<>> {
         self.is_under_way = false;
-        let (status, headers) = response.filter(|_| !self.is_harmless.get())?;
-        let changed = invalidation::changed_targets(&self.uri, &self.hosts, status, headers);
-        let mut marks: Vec<Mark> = changed.iter().map(|target| self.mark(target)).collect();
+        if self.is_harmless.get() {
+            return None;
+        }
+        let mut marks = match response.filter(|(status, _)| !invalidation::leaves_in_doubt(*status)) {
+            Some((status, headers)) => self.marks_after_answer(status, headers),
+            None => {
+                let marks = self.marks_after_failure(response.map(|(status, _)| status));
+                self.purge_later(marks.clone());
+                marks
+            }
+        };
         marks.sort_unstable_by_key(|mark| mark.target.0);
         marks.dedup();
         (!marks.is_empty()).then_some(async move {
@@ -88,6 +109,55 @@ impl Write {
                 tracing::debug!(%error, path = redact::path(self.uri.path()), "a write's purge is held until Redis is back");
             }
         })
+    }
+
+    fn marks_after_answer(&self, status: StatusCode, headers: &HeaderMap) -> Vec<Mark> {
+        let changed = invalidation::changed_targets(&self.uri, &self.hosts, status, headers);
+        if changed.is_empty() {
+            return Vec::new();
+        }
+        let targets = changed.iter().chain(&self.transfer.destination);
+        let mut marks: Vec<Mark> = targets.map(|target| self.mark(target)).collect();
+        if invalidation::may_have_transferred(status) {
+            let policy = &self.route.policy;
+            let soft =
+                policy.write_purge == WritePurge::SoftPath || policy.fill.lifetimes.strategy.is_warmed_only();
+            marks.extend(self.collection_marks(soft));
+        }
+        marks
+    }
+
+    /// They are soft, so that the old pages can still cover for an origin that is failing.
+    fn marks_after_failure(&self, status: Option<StatusCode>) -> Vec<Mark> {
+        let mut marks: Vec<Mark> = self.requested_marks().map(|mark| Mark { soft: true, ..mark }).collect();
+        if status.is_none_or(invalidation::may_have_transferred) {
+            marks.extend(self.collection_marks(true));
+        }
+        marks
+    }
+
+    /// The marks of what the request itself names.
+    fn requested_marks(&self) -> impl Iterator<Item = Mark> {
+        let own = std::iter::once(invalidation::own_target(&self.uri));
+        own.chain(self.transfer.destination.as_deref()).map(|target| self.mark(target))
+    }
+
+    fn collection_marks(&self, soft: bool) -> impl Iterator<Item = Mark> {
+        // A star in a request's path is no wildcard.
+        let purges = self.transfer.collections.iter().map(|path| Purge::prefix(path.replace('*', "%2A")));
+        purges.flat_map(|purge| purge.marks().unwrap_or_default()).map(move |mark| Mark { soft, ..mark })
+    }
+
+    fn purge_later(&self, marks: Vec<Mark>) {
+        let (Ok(runtime), Ok(place)) = (Handle::try_current(), SECOND_PURGES.try_acquire()) else { return };
+        let node = Arc::downgrade(&self.route.node);
+        runtime.spawn(async move {
+            tokio::time::sleep(TIME_TO_COMMIT).await;
+            if let Some(node) = node.upgrade() {
+                node.purge_unawaited(&marks);
+            }
+            drop(place);
+        });
     }
 
     fn mark(&self, path_and_query: &str) -> Mark {
@@ -109,15 +179,8 @@ impl Drop for Write {
         if !self.is_under_way || self.is_harmless.get() {
             return;
         }
-        let own = self.uri.path_and_query().map_or("/", PathAndQuery::as_str);
-        let (marks, node) = ([self.mark(own)], Arc::downgrade(&self.route.node));
+        let marks: Vec<Mark> = self.requested_marks().chain(self.collection_marks(true)).collect();
         self.route.node.purge_unawaited(&marks);
-        if let (Ok(runtime), Ok(place)) = (Handle::try_current(), SECOND_PURGES.try_acquire()) {
-            runtime.spawn(async move {
-                tokio::time::sleep(TIME_TO_COMMIT).await;
-                node.upgrade().inspect(|node| node.purge_unawaited(&marks));
-                drop(place);
-            });
-        }
+        self.purge_later(marks);
     }
 }

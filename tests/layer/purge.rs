@@ -3,7 +3,7 @@
 use std::convert::identity;
 
 use http::Request;
-use tower::Layer;
+use tower::{Layer, Service};
 use tower_stampede::{Cache, CacheLayer, Outcome, Purge, PurgeError, Strategy, Tags};
 
 use crate::support::{Call, Fleet, Origin, Reply, Store, get, ms, on_both_stores, secs, send, until};
@@ -18,7 +18,8 @@ on_both_stores!(
     a_waiter_is_not_starved_by_purges_after_it_arrived,
     a_soft_purge_blocks_nobody,
     a_successful_write_purges_its_path_and_locations,
-    failed_writes_grpc_calls_and_opted_out_layers_purge_nothing,
+    refused_writes_reads_and_opted_out_layers_purge_nothing,
+    a_move_or_a_copy_purges_its_destination_and_what_lies_under_it,
     writes_to_other_paths_leave_an_entry_alone,
 );
 
@@ -207,13 +208,13 @@ async fn a_successful_write_purges_its_path_and_locations(store: Store) {
     assert_eq!(purged_by(&fleet, get("/shops/1").method("POST"), 303).await, [true, true, false, false]);
 }
 
-async fn failed_writes_grpc_calls_and_opted_out_layers_purge_nothing(store: Store) {
+async fn refused_writes_reads_and_opted_out_layers_purge_nothing(store: Store) {
     let fleet = Fleet::new(store, Origin::versions(), identity).await;
     let post = || get("/shops/1").method("POST");
     let grpc = post().header("content-type", "application/grpc+proto");
-    for (request, status) in
-        [(post(), 403), (post(), 500), (grpc, 200), (get("/shops/1").method("OPTIONS"), 200)]
-    {
+    let reads = ["OPTIONS", "TRACE", "PROPFIND", "REPORT", "SEARCH", "QUERY"]
+        .map(|method| (get("/shops/1").method(method), 207));
+    for (request, status) in [(post(), 403), (grpc, 200)].into_iter().chain(reads) {
         assert_eq!(purged_by(&fleet, request, status).await, [false; 4]);
     }
     let opted_out = Fleet::new(store, Origin::versions(), |layer| layer.purge_on_write(false)).await;
@@ -344,4 +345,73 @@ async fn a_write_whose_client_hangs_up_purges_at_once_and_again_when_it_may_have
     assert_eq!(fleet.get(0, "/shops/1").await.text(), "v3");
     tokio::time::sleep(secs(6)).await;
     assert_eq!(fleet.everywhere("/shops/1").await, ["v4"; 3]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_write_that_fails_purges_softly_at_once_and_again_when_it_may_have_committed() {
+    // A limit on passes sends writes down another path.
+    for max_passes in [None, Some(8)] {
+        for status in [None, Some(408), Some(500), Some(504)] {
+            let fleet = Fleet::with(
+                Store::Memory,
+                Origin::versions(),
+                |cache| if let Some(limit) = max_passes { cache.max_passes(limit) } else { cache },
+                |layer| layer.stale_if_error(secs(60)),
+            )
+            .await;
+            fleet.get(0, "/shops/1").await;
+            fleet.origin.set(move |_| status.map_or(Reply::Error, |status| Reply::ok("").status(status)));
+            let write = get("/shops/1").method("PUT").body(String::new()).unwrap();
+            let answer = fleet.nodes[0].clone().call(write).await;
+            assert_eq!(answer.ok().map(|response| response.status().as_u16()), status);
+
+            let covered = fleet.get(0, "/shops/1").await;
+            assert_eq!((covered.outcome(), covered.text()), (Outcome::Stale, "v1".into()), "{status:?}");
+            fleet.origin.set(|_| Reply::ok("before the commit"));
+            tokio::time::sleep(secs(3)).await;
+            assert_eq!(fleet.get(0, "/shops/1").await.text(), "before the commit");
+            fleet.origin.set(|_| Reply::ok("after it"));
+            tokio::time::sleep(secs(3)).await;
+            assert_eq!(fleet.everywhere("/shops/1").await, ["after it"; 3], "{status:?}");
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_write_that_is_never_polled_does_nothing() {
+    let fleet = Fleet::new(Store::Memory, Origin::versions(), identity).await;
+    fleet.get(0, "/shops/1").await;
+    drop(fleet.nodes[0].clone().call(get("/shops/1").method("PUT").body(String::new()).unwrap()));
+    tokio::time::sleep(secs(6)).await;
+    assert_eq!(fleet.everywhere("/shops/1").await, ["v1"; 3]);
+    assert_eq!((fleet.origin.calls(), fleet.total(|stats| stats.purges)), (1, 0));
+}
+
+async fn a_move_or_a_copy_purges_its_destination_and_what_lies_under_it(store: Store) {
+    let paths = ["/a/1", "/b*", "/b*/", "/b*/deep/1", "/b*-old"];
+    for (method, destination, status, expected) in [
+        ("MOVE", "https://shop.test/b*/", 201, [true, true, true, true, false]),
+        ("COPY", "/b%2A", 204, [false, true, true, true, false]),
+        ("COPY", "/b*", 504, [false, true, true, true, false]),
+        ("MOVE", "http://other.test/b*", 201, [true, false, false, false, false]),
+        ("MOVE", "/b*", 412, [false; 5]),
+        ("POST", "/b*", 201, [false; 5]),
+        ("COPY", "/", 204, [false; 5]),
+        // These come from an app that knows no WebDAV.
+        ("MOVE", "/b*", 200, [false, true, false, false, false]),
+        ("MOVE", "/b*", 501, [false, true, false, false, false]),
+    ] {
+        let origin = Origin::new(move |call| {
+            Reply::version(call).status(if call.head.method == "GET" { 200 } else { status })
+        });
+        let fleet = Fleet::new(store, origin, identity).await;
+        for path in paths {
+            fleet.get(0, path).await;
+        }
+        fleet.send(0, get("/a").method(method).header("destination", destination)).await;
+        for (path, expected) in paths.into_iter().zip(expected) {
+            let is_purged = fleet.get(0, path).await.outcome() == Outcome::Miss;
+            assert_eq!(is_purged, expected, "{path} after {method} to {destination} got {status}");
+        }
+    }
 }

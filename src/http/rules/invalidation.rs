@@ -2,7 +2,7 @@
 
 use http::header::{CONTENT_LOCATION, HOST, HeaderMap, HeaderValue, LOCATION};
 use http::uri::{Authority, PathAndQuery};
-use http::{StatusCode, Uri};
+use http::{Method, StatusCode, Uri};
 use url::{Position, Url};
 
 use super::forwarded::{self, Claim};
@@ -25,7 +25,18 @@ pub(crate) fn hosts(uri: &Uri, request: &HeaderMap) -> Vec<Authority> {
         .collect()
 }
 
-/// The path and query to purge after an unsafe request: its own, and those that the response names on the same host.
+/// Whether IANA's registry of methods lists it as safe, so that it changes nothing (RFC 9110 9.2.1).
+pub(crate) fn is_safe(method: &Method) -> bool {
+    method.is_safe() || matches!(method.as_str(), "PRI" | "PROPFIND" | "QUERY" | "REPORT" | "SEARCH")
+}
+
+/// Whether the status leaves it open if a write took effect. A timeout layer answers 408 while its handler may run on.
+pub(crate) fn leaves_in_doubt(status: StatusCode) -> bool {
+    status.is_server_error() || status == StatusCode::REQUEST_TIMEOUT
+}
+
+/// The path and query to purge after a write that succeeded: its own, and those that the response names on the
+/// same host.
 pub(crate) fn changed_targets(
     uri: &Uri,
     hosts: &[Authority],
@@ -35,14 +46,48 @@ pub(crate) fn changed_targets(
     if !status.is_success() && !status.is_redirection() {
         return Vec::new();
     }
-    let own = uri.path_and_query().map_or("/", PathAndQuery::as_str);
-    let mut targets = vec![own.to_owned()];
-    for reference in [LOCATION, CONTENT_LOCATION].iter().filter_map(|name| response.get(name)) {
-        // Without a host, only relative references can be ours.
-        let mut hosts = hosts.iter().map(Authority::as_str).chain(["unknown.invalid"]);
-        targets.extend(hosts.find_map(|host| resolve(own, host, reference)));
+    let references = [LOCATION, CONTENT_LOCATION].into_iter().filter_map(|name| response.get(name));
+    let named = references.filter_map(|reference| on_same_site(uri, hosts, reference));
+    std::iter::once(own_target(uri).to_owned()).chain(named).collect()
+}
+
+pub(crate) fn own_target(uri: &Uri) -> &str {
+    uri.path_and_query().map_or("/", PathAndQuery::as_str)
+}
+
+/// What a MOVE or a COPY changes beside its own path (RFC 4918 9.8, 9.9). It is empty for any other method.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub(crate) struct Transfer {
+    /// Its path and query, if it is on the same site.
+    pub destination: Option<String>,
+    /// The paths under which all changes, if they are collections. A request does not tell whether they are.
+    pub collections: Vec<String>,
+}
+
+pub(crate) fn transfer(method: &Method, uri: &Uri, hosts: &[Authority], request: &HeaderMap) -> Transfer {
+    let is_move = method == "MOVE";
+    if !is_move && method != "COPY" {
+        return Transfer::default();
     }
-    targets
+    let destination = request.get("destination").and_then(|reference| on_same_site(uri, hosts, reference));
+    let written = destination.as_deref().and_then(|target| target.split('?').next());
+    let paths = is_move.then(|| uri.path()).into_iter().chain(written);
+    // The root can be neither moved nor replaced, and its prefix would purge every page.
+    let collections = paths.map(|path| path.trim_end_matches('/')).filter(|path| !path.is_empty());
+    Transfer { collections: collections.map(str::to_owned).collect(), destination }
+}
+
+/// Whether the status can come from a server that has carried out a MOVE or a COPY. Many apps answer every method
+/// with a page or a 501, and their visitors must not be able to purge whole prefixes.
+pub(crate) fn may_have_transferred(status: StatusCode) -> bool {
+    matches!(status.as_u16(), 201 | 204 | 207)
+        || (leaves_in_doubt(status) && status != StatusCode::NOT_IMPLEMENTED)
+}
+
+fn on_same_site(uri: &Uri, hosts: &[Authority], reference: &HeaderValue) -> Option<String> {
+    // Without a host, only relative references can be ours.
+    let mut hosts = hosts.iter().map(Authority::as_str).chain(["unknown.invalid"]);
+    hosts.find_map(|host| resolve(own_target(uri), host, reference))
 }
 
 /// The path and query of a reference, unless it leads to another site.
