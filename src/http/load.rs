@@ -1,49 +1,60 @@
 //! A fill's call to the origin: for the whole resource, for a change to the stale entry, or for a first slice.
+//!
+//! Each of these may differ from what the client asked. If the answer then cannot be shared, the client's own
+//! request is sent after it.
 
+use http::Method;
 use http::request::Parts;
-use http::{Method, StatusCode};
 use http_body_util::BodyExt;
 use tokio::time::Instant;
 
+use super::admit::{self, Verdict};
 use super::fetch::{Fetch, Received};
 use super::origin::{Origin, Reply};
 use super::request::{CacheRequest, ResponseSource};
-use super::rules::{slices, validation};
+use super::rules::{own_answer, slices, validation};
 use super::slices::File;
-use super::{admit, stream};
+use super::source::Http;
+use super::stream;
 use crate::body::Payload;
 use crate::common::hop_by_hop;
 use crate::engine::fill::Fill;
-use crate::engine::{Caller, FillOutcome, Loaded};
+use crate::engine::{Caller, FillOutcome, Loaded, Source};
 use crate::model::entry::Entry;
 use crate::model::expiry::Reuse;
-use crate::model::response::{StoredBody, StoredResponse};
+use crate::model::reason::Reason;
+use crate::model::response::{StoredBody, StoredResponse, has_validator};
 
 /// Each 304 adds to an entry's provenance. Past this many bytes, the entry is fetched whole.
 const LONGEST_RENEWABLE_PROVENANCE: usize = 8 << 10;
 
-pub(super) async fn load<E, S>(caller: &Caller<S>, origin: Origin<E>, fill: &Fill<S>) -> Loaded<S>
-where
-    E: Send + 'static,
-    S: ResponseSource<Origin = Origin<E>, Fetched = Result<Fetch, E>, Answer = super::origin::Answer<E>>,
-{
-    let (request, deadline) = (caller.source.request(), Instant::now() + caller.source.policy().fill_timeout);
-    let spare = (request.profile.range || request.route.policy.slice > 0).then(|| origin.spare()).flatten();
-    let Head { mut fetch, confirmed, first_slice } = match fetch_head(caller, origin, deadline).await {
+pub(super) async fn load<E: Send + 'static>(
+    caller: &Caller<Http<E>>,
+    origin: Origin<E>,
+    fill: &Fill<Http<E>>,
+) -> Loaded<Http<E>> {
+    let request = caller.source.request();
+    let deadline = Instant::now() + caller.source.policy().fill_timeout;
+    let spare = will_change(caller).then(|| origin.spare()).flatten();
+    let asking = fetch_head(caller, origin, spare.as_ref().and_then(Origin::spare), deadline);
+    let Head { mut fetch, confirmed, first_slice } = match asking.await {
         Ok(head) => head,
         Err(no_response) => return no_response,
     };
     let mut verdict = admit::judge(caller, &fetch, &fetch.head, confirmed.map(|stale| &stale.meta));
+    if verdict.admission.is_ok() && slices::is_partial(fetch.head.status, &fetch.head.headers) {
+        verdict.admission = Err(Reason::Status);
+    }
     // Here, so that the leader's client sees the same headers as everyone after it.
     if verdict.admission.is_ok() {
         hop_by_hop::strip(&mut fetch.head.headers);
     }
     stream::read_body(caller, fill, &mut fetch, &mut verdict, deadline).await;
 
-    let needs_own_call = needs_own_call(request, &fetch);
+    let needs_own_call = needs_own_call(request, &fetch, &verdict);
     let mut loaded = admit::conclude(caller, fetch, &verdict);
     let FillOutcome::Entry(entry) = &loaded.outcome else {
-        loaded.second_call = spare.filter(|_| needs_own_call);
+        loaded.second_call = spare.filter(|_| needs_own_call && !spares_origin(caller, &loaded.outcome));
         return loaded;
     };
     if let Some(file) = File::of(request, entry) {
@@ -59,6 +70,24 @@ where
     loaded
 }
 
+/// Whether the fill sends another request than its client's, and could send the client's after it.
+fn will_change<E: Send + 'static>(caller: &Caller<Http<E>>) -> bool {
+    let CacheRequest { route, head, .. } = caller.source.request();
+    let adds_validators = || renewable(caller).is_some_and(|stale| has_validator(&stale.content.headers));
+    caller.source.may_be_changed()
+        && matches!(head.method, Method::GET | Method::HEAD)
+        && (caller.source.is_partial() || route.policy.slice > 0 || adds_validators())
+}
+
+/// The stale entry, if a 304 may renew it.
+fn renewable<E: Send + 'static>(caller: &Caller<Http<E>>) -> Option<&Entry<StoredResponse>> {
+    caller.stale_to_revalidate().filter(|stale| {
+        matches!(caller.source.request().head.method, Method::GET | Method::HEAD)
+            && stale.content.status.is_success()
+            && stale.meta.provenance.0.len() <= LONGEST_RENEWABLE_PROVENANCE
+    })
+}
+
 struct Head<'a> {
     fetch: Fetch,
     /// The stale entry, if a 304 has confirmed it.
@@ -66,24 +95,19 @@ struct Head<'a> {
     first_slice: Option<Reply>,
 }
 
-async fn fetch_head<'a, E, S>(
-    caller: &'a Caller<S>,
+/// Validators and a slice's range are added only with a `spare` call, since their answer may be of no use.
+async fn fetch_head<E: Send + 'static>(
+    caller: &Caller<Http<E>>,
     origin: Origin<E>,
+    spare: Option<Origin<E>>,
     deadline: Instant,
-) -> Result<Head<'a>, Loaded<S>>
-where
-    S: ResponseSource<Fetched = Result<Fetch, E>>,
-{
-    let (request, policy) = (caller.source.request(), &caller.source.request().route.policy);
-    let is_get = matches!(request.head.method, Method::GET | Method::HEAD);
+) -> Result<Head<'_>, Loaded<Http<E>>> {
+    let source = &caller.source;
+    let policy = &source.request().route.policy;
     // The stamp comes first. A purge after it fails the new entry; one before it fails the stale one.
     let start = caller.node().start_fetch();
-    let stale = caller.stale_to_revalidate().filter(|stale| {
-        is_get
-            && stale.content.status.is_success()
-            && stale.meta.provenance.0.len() <= LONGEST_RENEWABLE_PROVENANCE
-    });
-    let spare = (is_get && (stale.is_some() || policy.slice > 0)).then(|| origin.spare()).flatten();
+    let stale = renewable(caller);
+    let asked_about = stale.filter(|stale| spare.is_some() && has_validator(&stale.content.headers));
     // A body that is longer than a slice, and yet was stored in one piece, probably still fits in one.
     let was_in_one_piece = caller.stale_for(Reuse::AfterRevalidation).is_some_and(|stale| {
         let body = &stale.content.body;
@@ -91,50 +115,57 @@ where
     });
     let slice = Some(policy.slice as u64).filter(|slice| *slice > 0 && spare.is_some() && !was_in_one_piece);
 
-    let mut head = fill_request(&request.head, stale);
-    slice.iter().for_each(|slice| slices::ask_for(&mut head.headers, &(0..*slice)));
-    let mut reply = origin.call_within(deadline, &caller.source, head, start).await?;
+    let mut head = fill_request(source, asked_about);
+    if let Some(slice) = slice {
+        slices::ask_for(&mut head.headers, &(0..slice));
+    }
+    let mut reply = origin.call_within(deadline, source, head, start).await?;
     let whole = |reply| Ok(Head { fetch: Fetch::new(reply), confirmed: None, first_slice: None });
-    match (reply.head.status.as_u16(), stale, slice) {
-        (304, Some(stale), _) if validation::confirms(&stale.content.headers, &reply.head.headers) => {
+    let speaks_of = if asked_about.is_some() { validation::confirms } else { validation::names };
+    let is_useless = match (reply.head.status.as_u16(), stale, slice) {
+        (304, Some(stale), _) if speaks_of(&stale.content.headers, &reply.head.headers) => {
             return Ok(Head {
                 fetch: revalidated(caller, reply, &stale.content),
                 confirmed: Some(stale),
                 first_slice: None,
             });
         }
-        (206, _, Some(slice)) => match slices::part(reply.head.status, &reply.head.headers) {
-            Some((bytes, length)) if bytes == (0..length) => {
-                slices::as_whole(&mut reply.head.status, &mut reply.head.headers, length);
-                return whole(reply);
+        (304, ..) => asked_about.is_some(),
+        (416, ..) => slice.is_some(),
+        (.., Some(slice)) if slices::answers_range(reply.head.status, &reply.head.headers) => {
+            match slices::part(reply.head.status, &reply.head.headers) {
+                Some((bytes, length)) if bytes == (0..length) => {
+                    slices::as_whole(&mut reply.head.status, &mut reply.head.headers, length);
+                    false
+                }
+                Some((bytes, length))
+                    if bytes == (0..slice)
+                        && length > policy.max_body as u64
+                        && slices::strong_validator(&reply.head.headers).is_some() =>
+                {
+                    return Ok(Head {
+                        fetch: sliced(&reply, length, slice),
+                        confirmed: None,
+                        first_slice: Some(reply),
+                    });
+                }
+                _ => true,
             }
-            Some((bytes, length))
-                if bytes == (0..slice)
-                    && length > policy.max_body as u64
-                    && slices::strong_validator(&reply.head.headers).is_some() =>
-            {
-                return Ok(Head {
-                    fetch: sliced(&reply, length, slice),
-                    confirmed: None,
-                    first_slice: Some(reply),
-                });
-            }
-            _ => {}
-        },
-        (304, Some(_), _) | (416, _, Some(_)) => {}
-        _ => return whole(reply),
-    }
-
-    // A 304 for another representation, or a part of a file that is not to be sliced.
-    drop(reply);
-    let Some(spare) = spare else {
-        return Err(Loaded { supersedes_stale: true, ..Loaded::new(FillOutcome::failed(), None) });
+        }
+        _ => false,
     };
-    whole(spare.call_within(deadline, &caller.source, fill_request(&request.head, None), start).await?)
+    let Some(spare) = spare.filter(|_| is_useless) else { return whole(reply) };
+
+    // It is a 304 for another representation, or a part of a file that is not to be sliced.
+    drop(reply);
+    whole(spare.call_within(deadline, source, fill_request(source, None), start).await?)
 }
 
-fn fill_request(client: &Parts, stale: Option<&Entry<StoredResponse>>) -> Parts {
-    let mut request = client.clone();
+fn fill_request<E: Send + 'static>(source: &Http<E>, stale: Option<&Entry<StoredResponse>>) -> Parts {
+    let mut request = source.request().head.clone();
+    if source.is_signed() {
+        return request;
+    }
     if request.method == Method::HEAD {
         request.method = Method::GET;
     }
@@ -167,16 +198,24 @@ fn sliced(Reply { head, start, inherited, .. }: &Reply, length: u64, slice: u64)
     Fetch::with_body(reply, StoredBody::Sliced { length, slice }, None)
 }
 
-/// Whether the leader's client could not be served from this response, if it were not stored.
-fn needs_own_call(CacheRequest { head, profile, .. }: &CacheRequest, fetch: &Fetch) -> bool {
+/// Whether the answer to a changed request is of no use to the leader's client, unless it is stored.
+fn needs_own_call(CacheRequest { head, .. }: &CacheRequest, fetch: &Fetch, verdict: &Verdict) -> bool {
     match &fetch.received {
-        Received::Whole { body, .. } => matches!(body, StoredBody::Sliced { .. }),
         Received::Cut | Received::TimedOut => false,
-        // The bytes before its range may be many.
-        Received::Start | Received::Released => {
-            let is_seek = profile.range && !(fetch.length.is_some() && slices::starts_at_zero(&head.headers));
-            is_seek && head.method == Method::GET && fetch.head.status == StatusCode::OK
-        }
+        Received::Whole { body: StoredBody::Sliced { .. }, .. } => true,
+        Received::Whole { .. } if verdict.admission.is_ok() => false,
+        // A 304 that is for one caller does not show that the stored body is that caller's.
+        _ if fetch.was_confirmed => true,
+        _ => !own_answer::follows_from(&head.method, &head.headers, fetch.head.status, &fetch.head.headers),
+    }
+}
+
+/// Whether a failing origin is left alone, since it has asked for a pause or the stale entry covers for it.
+fn spares_origin<S: Source>(caller: &Caller<S>, outcome: &FillOutcome<S::Content>) -> bool {
+    match outcome {
+        FillOutcome::Paused(_) => true,
+        FillOutcome::Failed(_) => caller.stale_for(Reuse::OnError).is_some(),
+        _ => false,
     }
 }
 

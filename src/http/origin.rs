@@ -62,6 +62,8 @@ trait Call<E>: Send {
     ) -> BoxFuture<'static, Answer<E>>;
 
     fn spare(&self) -> Option<Origin<E>>;
+
+    fn has_spare(&self) -> bool;
 }
 
 /// The service is readied only when it is called, so a waiter holds none of its permits.
@@ -93,6 +95,10 @@ where
 
     fn spare(&self) -> Option<Origin<S::Error>> {
         Some(origin(self.0.clone(), empty_body::<ReqB>()?))
+    }
+
+    fn has_spare(&self) -> bool {
+        empty_body::<ReqB>().is_some()
     }
 }
 
@@ -147,6 +153,11 @@ impl<E> Origin<E> {
     /// One more call, with an empty body, if the body's type lets one be made.
     pub(super) fn spare(&self) -> Option<Self> {
         if let State::Uncalled(service) = &self.0 { service.spare() } else { None }
+    }
+
+    /// Whether [`spare`](Self::spare) would give one. It does not clone the service.
+    pub(super) fn has_spare(&self) -> bool {
+        matches!(&self.0, State::Uncalled(service) if service.has_spare())
     }
 }
 

@@ -11,7 +11,7 @@ use super::nesting::Nesting;
 use super::origin::{Answer, Origin, Reply};
 use super::policy::Route;
 use super::request::{CacheRequest, ResponseSource};
-use super::rules::{failure, verdict};
+use super::rules::{failure, upgrade, verdict};
 use super::{admit, key, respond, tally};
 use crate::engine::Caller;
 use crate::engine::fill::Keeper;
@@ -28,22 +28,26 @@ pub(super) async fn bypass<E>(
     reason: Reason,
 ) -> Answer<E> {
     let call = async |mut head: Parts| {
+        upgrade::decline_offer(&mut head.headers);
         route.count_bypass(key::full_uri(&head).path(), reason);
         let mut write = Write::of(&route, &mut head);
         Nesting::hand_down(&route, &mut head);
-        write.iter_mut().for_each(|write| write.begin());
+        if let Some(write) = &mut write {
+            write.begin();
+        }
         let answer = origin.call_as_it_is(head, &route.counters).await;
         let response = answer.as_ref().ok().map(|response| (response.status(), response.headers()));
         let purge = write.and_then(|write| write.end(response));
         (answer, purge)
     };
-    let (mut response, purge) = match within_max_passes(&route, head, call).await {
-        Ok((answer, purge)) => (answer?, purge),
+    let (answer, purge) = match within_max_passes(&route, head, call).await {
+        Ok(called) => called,
         Err(refusal) => return Ok(respond::refusal(refusal, None)),
     };
     if let Some(purge) = purge {
         purge.await;
     }
+    let mut response = answer?;
     CacheStatus::bypass(reason).attach_to(&mut response);
     Ok(response)
 }

@@ -16,6 +16,7 @@ use super::invalidate::Write;
 use super::nesting::Nesting;
 use super::origin::origin;
 use super::policy::Route;
+use super::rules::upgrade;
 use super::source::Http;
 use super::{encodings, key, pass, respond};
 use crate::body::CacheBody;
@@ -79,6 +80,7 @@ where
                 ResponseFuture::slow(pass::bypass(Arc::clone(&self.route), head, origin, reason))
             }
             Arrival::Bypass(mut head, reason) => {
+                upgrade::decline_offer(&mut head.headers);
                 self.route.count_bypass(key::full_uri(&head).path(), reason);
                 let write = Write::of(&self.route, &mut head);
                 Nesting::hand_down(&self.route, &mut head);

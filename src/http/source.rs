@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use super::fetch::Fetch;
 use super::origin::{Answer, Origin};
 use super::request::{CacheRequest, ResponseSource};
-use super::rules::{slices, verdict};
+use super::rules::{own_answer, upgrade, verdict};
 use super::slices::File;
 use super::{key, load, pass, respond, tally, targets, twin};
 use crate::body::Payload;
@@ -27,23 +27,47 @@ use crate::stats::counters::Counters;
 /// `E` is the inner service's error.
 pub(super) struct Http<E> {
     request: CacheRequest,
-    /// For a request that may need further calls. The lock is never contended, and makes it `Sync`.
+    /// It has a signature, in a header or in its query, so it reaches the origin only as it came.
+    is_signed: bool,
+    /// Its type of body lets it be sent a second time.
+    can_repeat: bool,
+    /// For fetching slices. The lock is never contended, and makes it `Sync`.
     spare: Option<Mutex<Origin<E>>>,
 }
 
 impl<E: Send + 'static> Http<E> {
-    pub(super) fn new(request: CacheRequest, origin: &Origin<E>) -> Self {
+    pub(super) fn new(mut request: CacheRequest, origin: &Origin<E>) -> Self {
         static WARNING: Once = Once::new();
+        upgrade::decline_offer(&mut request.head.headers);
+        let query = key::full_uri(&request.head).query();
+        let is_signed = request.profile.signed || query.is_some_and(own_answer::is_presigned);
+        let can_repeat = origin.has_spare();
         let slices = request.route.policy.slice > 0;
-        let spare = (slices || request.profile.range).then(|| origin.spare()).flatten();
-        if slices && spare.is_none() {
+        if slices && !can_repeat {
             WARNING.call_once(|| {
                 tracing::warn!(
                     "nothing is sliced, since this type of request body cannot be made empty; box it"
                 )
             });
         }
-        Self { request, spare: spare.map(Mutex::new) }
+        let spare = (!is_signed && (slices || request.profile.range)).then(|| origin.spare()).flatten();
+        Self { request, is_signed, can_repeat, spare: spare.map(Mutex::new) }
+    }
+
+    pub(super) fn is_signed(&self) -> bool {
+        self.is_signed
+    }
+
+    /// Whether a fill may send another request in its place. If the answer to that cannot be shared, the client
+    /// needs the answer to its own, so it must be possible to send that too.
+    pub(super) fn may_be_changed(&self) -> bool {
+        !self.is_signed && self.can_repeat
+    }
+
+    /// Whether it asks for less than the whole response.
+    pub(super) fn is_partial(&self) -> bool {
+        let CacheRequest { head, profile, .. } = &self.request;
+        head.method == Method::HEAD || profile.range || profile.conditional
     }
 
     /// Gives the response from a sliced file's entry its body.
@@ -155,18 +179,19 @@ impl<E: Send + 'static> Source for Http<E> {
         key::vary_by(key, vary, &self.request.head);
     }
 
-    /// Inside an axum router a HEAD may have a handler of its own, whose empty answer would be stored
-    /// as the GET's. And a signature for a HEAD does not hold for a GET.
+    /// A refresh has no client to answer, so it may change any request that is not signed. A signed one
+    /// refreshes with its own conditions, which bring the whole response or a 304.
     fn can_fill(&self) -> bool {
         let CacheRequest { head, profile, .. } = &self.request;
-        head.method != Method::HEAD
-            || !(profile.signed || profile.credentials || key::uri_before_routing(head).is_some())
+        if head.method != Method::HEAD {
+            return !(self.is_signed && profile.range);
+        }
+        // Inside an axum router a HEAD may have a handler of its own, whose empty answer would be stored as the GET's.
+        !(self.is_signed || profile.credentials || key::uri_before_routing(head).is_some())
     }
 
-    /// The whole may prove too large to store, and a range far into it then needs a call of its own.
     fn can_wait(&self) -> bool {
-        let CacheRequest { head, profile, .. } = &self.request;
-        self.can_fill() && (!profile.range || self.spare.is_some() || slices::starts_at_zero(&head.headers))
+        self.can_fill() && (self.may_be_changed() || !self.is_partial())
     }
 
     async fn warm_aliases(caller: &Caller<Self>, entry: &Entry<StoredResponse>) -> bool {

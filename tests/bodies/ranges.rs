@@ -39,17 +39,17 @@ async fn a_range_is_served_before_the_body_ends(store: Store) {
 
 async fn ranges_of_a_file_that_is_too_large_go_side_by_side(store: Store) {
     let huge = file(2000, 1);
-    for (first, calls) in [(0, 10), (1500, 11)] {
+    for first in [0, 1500] {
         let fleet = Fleet::new(store, serving(&huge), |layer| layer.max_body(1000)).await;
         let (leader, herd) =
             fleet.gather_as(range(&format!("{first}-1599")), 9, |at| range(&format!("{at}-{at}"))).await;
         fleet.origin.release_through(1);
-        fleet.origin.called(calls).await;
+        fleet.origin.called(11).await;
         fleet.origin.release();
         let leader = leader.await.unwrap();
         assert!(leader.status == 206 && leader.body == huge[first..1600]);
         assert!(herd.answers().await.iter().enumerate().all(|(at, answer)| answer.body == huge[at..=at]));
-        assert_eq!(fleet.origin.calls(), calls);
+        assert_eq!(fleet.origin.calls(), 11);
     }
 }
 

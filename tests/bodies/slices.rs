@@ -20,6 +20,8 @@ on_both_stores!(
     a_private_file_is_shared_with_nobody,
     a_slice_that_may_not_be_shared_reaches_only_its_own_caller,
     a_warm_up_fetches_every_slice,
+    a_200_with_a_part_is_not_the_whole_file,
+    a_signed_request_gets_no_slice_range,
 );
 
 fn sliced(layer: CacheLayer) -> CacheLayer {
@@ -125,6 +127,39 @@ async fn files_that_are_not_sliced_still_work(store: Store) {
         }
         assert_eq!(fleet.origin.calls(), calls, "{length}");
     }
+}
+
+async fn a_200_with_a_part_is_not_the_whole_file(store: Store) {
+    // With a length the parts serve as slices. Without one, or for a small file, the whole is fetched.
+    for (length, states_length, calls) in
+        [(9500, true, 10), (9500, false, 4), (2000, true, 2), (500, true, 1)]
+    {
+        let origin = Origin::new(move |call| {
+            let reply = serve(call, &file(length, 1), "\"a\"").status(200);
+            reply.edit(|response| {
+                if let Some(length) =
+                    http_body::Body::size_hint(response.body()).exact().filter(|_| states_length)
+                {
+                    response.headers_mut().insert("content-length", length.into());
+                }
+            })
+        });
+        let fleet = Fleet::new(store, origin, sliced).await;
+        for node in [0, 1] {
+            let answer = fleet.get(node, "/file").await;
+            assert!(answer.body == file(length, 1) && answer.header("content-range").is_empty(), "{length}");
+        }
+        assert_eq!(fleet.origin.calls(), calls, "{length}");
+    }
+}
+
+async fn a_signed_request_gets_no_slice_range(store: Store) {
+    let fleet = Fleet::new(store, serving(&video()), |layer| sliced(layer).ignore_credentials(true)).await;
+    fleet.send(0, range("0-9")).await;
+    for request in [get("/file").header("authorization", "a"), get("/file?X-Amz-Signature=a")] {
+        assert!(fleet.send(0, request).await.body == video());
+    }
+    assert_eq!(ranges_asked(&fleet.origin).await, ["0-999", "", ""]);
 }
 
 async fn a_private_file_is_shared_with_nobody(store: Store) {

@@ -7,6 +7,7 @@ mod freshness;
 mod insight;
 mod keys;
 mod message;
+mod own_answer;
 mod partial;
 mod private;
 mod purge_targets;

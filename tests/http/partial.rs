@@ -47,7 +47,6 @@ async fn ranges_are_served_from_the_entry(store: Store) {
         ("range: bytes=-2", (206, "89"), "bytes 8-9/10"),
         ("range: bytes=7-\nif-range: \"a\"", (206, "789"), "bytes 7-9/10"),
         ("range: bytes=7-\nif-range: \"old\"", (200, DIGITS), ""),
-        ("range: bytes=0-1,4-5", (200, DIGITS), ""),
         ("range: bytes=10-", (416, ""), "bytes */10"),
         ("", (200, DIGITS), ""),
     ] {

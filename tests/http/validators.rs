@@ -85,12 +85,15 @@ async fn a_changed_response_replaces_the_entry(store: Store) {
 }
 
 async fn a_cookie_on_a_304_reaches_one_caller(store: Store) {
-    let site = store
-        .site(|call: &Call| renewable(call, &format!("set-cookie: s={}", call.header("x-caller"))))
-        .await;
+    let script = |call: &Call| {
+        let cookie = format!("set-cookie: s={}", call.header("x-caller"));
+        let is_own_call = call.number > 1 && call.header("if-none-match").is_empty();
+        if is_own_call { reply(200, &cookie, "own") } else { renewable(call, &cookie) }
+    };
+    let site = store.site(script).await;
     site.get("").await;
     let answers = site.herd(["x-caller: a", "x-caller: b", "x-caller: c"]).await;
-    assert_eq!((answers[0].gist(), answers[0].header("set-cookie")), ((200, "v1"), "s=a"));
+    assert_eq!((answers[0].gist(), answers[0].header("set-cookie")), ((200, "own"), "s=a"));
     for other in answers.iter().skip(1).chain([&site.get("x-caller: d").await]) {
         assert_eq!(other.gist().0, 200);
         assert_ne!(other.header("set-cookie"), "s=a");
@@ -121,22 +124,26 @@ async fn a_304_for_another_strong_tag_renews_nothing(store: Store) {
     assert_eq!(site.calls(), 3);
 }
 
-/// No second request can be made with such a body, as with hyper's.
-#[tokio::test(start_paused = true)]
-async fn a_304_for_another_strong_tag_drops_the_entry_where_the_request_cannot_be_repeated() {
-    let script = |call: &Call| match call.header("if-none-match") {
-        "" => call.versioned("etag: \"a\""),
-        _ => reply(304, "etag: \"other\"", ""),
-    };
-    let site = Store::Memory.site(script).await;
-    site.get("").await;
-    site.fleet.purge(tower_stampede::Purge::all().soft()).await;
-    let request = http::Request::new(http_body_util::Limited::new(String::new(), 0));
-    assert_eq!(tower::ServiceExt::oneshot(site.fleet.nodes[0].clone(), request).await.unwrap().status(), 503);
-    assert_eq!(site.get("").await.page(), "v3");
+async fn a_rollback_reaches_visitors_although_the_origin_says_304(store: Store) {
+    for (new, old) in [
+        ("last-modified: Tue, 02 Jan 2001 00:00:00 GMT", "last-modified: Mon, 01 Jan 2001 00:00:00 GMT"),
+        ("etag: W/\"new\"", "etag: W/\"old\""),
+    ] {
+        let script = move |call: &Call| match [call.header("if-none-match"), call.header("if-modified-since")]
+        {
+            _ if call.number == 1 => reply(200, new, "new"),
+            ["", ""] => reply(200, old, "old"),
+            _ => reply(304, old, ""),
+        };
+        let site = store.site(script).await;
+        site.get("").await;
+        site.fleet.purge(tower_stampede::Purge::all().soft()).await;
+        assert_eq!(texts(&site.herd([""; 3]).await), ["old"; 3], "{old}");
+    }
 }
 
 on_both_stores!(
+    a_rollback_reaches_visitors_although_the_origin_says_304,
     a_304_for_another_strong_tag_renews_nothing,
     conditions_are_answered_from_the_cache,
     a_conditional_leader_fills_for_everyone,

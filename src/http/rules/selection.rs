@@ -98,7 +98,7 @@ fn client_has_it(request: &HeaderMap, stored: &HeaderMap) -> bool {
     })
 }
 
-fn opaque_tag(tag: &[u8]) -> &[u8] {
+pub(super) fn opaque_tag(tag: &[u8]) -> &[u8] {
     tag.strip_prefix(b"W/").unwrap_or(tag)
 }
 

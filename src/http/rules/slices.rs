@@ -7,7 +7,7 @@ use http::header::{
     CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_RANGE, DATE, ETAG, HeaderMap, HeaderValue, LAST_MODIFIED, RANGE,
 };
 
-use super::{date, syntax};
+use super::{date, fields, syntax};
 
 /// `bytes` is not empty.
 pub(crate) fn ask_for(request: &mut HeaderMap, bytes: &Range<u64>) {
@@ -17,17 +17,40 @@ pub(crate) fn ask_for(request: &mut HeaderMap, bytes: &Range<u64>) {
     }
 }
 
-/// The bytes that a 206 has, and the length of the whole.
+/// Whether a response answers a range of bytes. Some servers, such as rclone's, do so with a 200.
+///
+/// An API that pages by rows puts another unit, or none, in the `Content-Range` of every response.
+pub(crate) fn answers_range(status: StatusCode, response: &HeaderMap) -> bool {
+    let is_in_bytes = |line: &HeaderValue| {
+        line.as_bytes().trim_ascii().get(..5).is_some_and(|unit| unit.eq_ignore_ascii_case(b"bytes"))
+    };
+    status == StatusCode::PARTIAL_CONTENT
+        || (status.is_success() && response.get_all(CONTENT_RANGE).iter().any(is_in_bytes))
+}
+
+/// Whether a response has less than the whole body, or may have.
+pub(crate) fn is_partial(status: StatusCode, response: &HeaderMap) -> bool {
+    answers_range(status, response)
+        && part(status, response).is_none_or(|(bytes, length)| bytes != (0..length))
+}
+
+/// The bytes that the answer to a range has, and the length of the whole.
 pub(crate) fn part(status: StatusCode, response: &HeaderMap) -> Option<(Range<u64>, u64)> {
     let (unit, rest) = syntax::cut(syntax::single(response, CONTENT_RANGE)?, b' ');
     let (range, length) = syntax::cut(rest?, b'/');
     let (first, last) = syntax::cut(range, b'-');
     let (first, last, length) = (syntax::number(first)?, syntax::number(last?)?, syntax::number(length?)?);
-    (status == StatusCode::PARTIAL_CONTENT
-        && unit.eq_ignore_ascii_case(b"bytes")
-        && first <= last
-        && last < length)
-        .then(|| (first..last + 1, length))
+    if !unit.eq_ignore_ascii_case(b"bytes") || first > last || last >= length {
+        return None;
+    }
+    let bytes = first..last + 1;
+    let is_part = match status {
+        StatusCode::PARTIAL_CONTENT => true,
+        // A 200 may also repeat the range that it has ignored, so its length must bear the range out.
+        StatusCode::OK => fields::content_length(response) == Some(bytes.end - bytes.start),
+        _ => false,
+    };
+    is_part.then_some((bytes, length))
 }
 
 /// Makes the head of a 206 that of a 200 with a body of `length`.
@@ -52,11 +75,4 @@ pub(crate) fn strong_validator(response: &HeaderMap) -> Option<&[u8]> {
 pub(crate) fn are_of_one_file(file: &HeaderMap, slice: &HeaderMap) -> bool {
     strong_validator(file).is_some_and(|validator| strong_validator(slice) == Some(validator))
         && file.get_all(CONTENT_ENCODING) == slice.get_all(CONTENT_ENCODING)
-}
-
-/// Whether the request's range, if it is one that can be served, starts with the first byte.
-pub(crate) fn starts_at_zero(request: &HeaderMap) -> bool {
-    syntax::single(request, RANGE)
-        .and_then(|range| syntax::cut(range, b'=').1)
-        .is_some_and(|range| range.starts_with(b"0-"))
 }

@@ -8,7 +8,8 @@ use http::header::{
     IF_MODIFIED_SINCE, IF_NONE_MATCH, IF_RANGE, LAST_MODIFIED, RANGE, VARY,
 };
 
-use super::{syntax, terms};
+use super::selection::opaque_tag;
+use super::{date, syntax, terms};
 use crate::common::hop_by_hop;
 use crate::common::lists;
 
@@ -32,12 +33,27 @@ pub(crate) fn ask_if_changed(request: &mut HeaderMap, stored: &HeaderMap) {
 
 /// False if a 304 speaks of another representation than the stored one (RFC 9111 4.3.4).
 ///
-/// A compressor may have weakened the stored tag, and not have touched the 304.
+/// After a rollback to an older file, a server answers `If-Modified-Since` with a 304 that has the older date.
 pub(crate) fn confirms(stored: &HeaderMap, not_modified: &HeaderMap) -> bool {
-    match (syntax::single(stored, ETAG), syntax::single(not_modified, ETAG)) {
-        (Some(old), Some(new)) if !new.starts_with(b"W/") => old.strip_prefix(b"W/").unwrap_or(old) == new,
-        _ => true,
-    }
+    compare(stored, not_modified).unwrap_or(true)
+}
+
+/// The same for a 304 to the client's own conditions, which must name the stored response to speak of it.
+pub(crate) fn names(stored: &HeaderMap, not_modified: &HeaderMap) -> bool {
+    compare(stored, not_modified).unwrap_or(false)
+}
+
+/// Whether the validators that both have agree, or `None` if they have none in common.
+fn compare(stored: &HeaderMap, not_modified: &HeaderMap) -> Option<bool> {
+    let both = |name| syntax::single(stored, &name).zip(syntax::single(not_modified, &name));
+    let same_date = both(LAST_MODIFIED)
+        .map(|(old, new)| old == new || date::parse(old).is_some_and(|old| date::parse(new) == Some(old)));
+    let Some((old, new)) = both(ETAG) else { return same_date };
+    // A compressor may have weakened the stored tag, and not have touched the 304.
+    let same_tag = opaque_tag(old) == opaque_tag(new);
+    // A strong tag names the exact bytes, whatever date each server gives them.
+    let is_strong = !new.starts_with(b"W/");
+    Some(same_tag && (is_strong || same_date != Some(false)))
 }
 
 /// The stored headers as a 304 updates them (RFC 9111 3.2, 4.3.4).

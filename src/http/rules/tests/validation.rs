@@ -1,7 +1,9 @@
 use std::time::SystemTime;
 
 use super::headers;
-use crate::http::rules::validation::{ask_for_whole, ask_if_changed, renewed, renewed_with_credentials};
+use crate::http::rules::validation::{
+    ask_for_whole, ask_if_changed, confirms, names, renewed, renewed_with_credentials,
+};
 use crate::model::response::has_validator;
 
 const CLIENT: &str =
@@ -31,6 +33,28 @@ fn a_renewal_sends_only_the_stored_validators() {
         ask_if_changed(&mut request, &headers(stored));
         assert_eq!(request, headers(&format!("accept: */*\n{expected}")));
     }
+}
+
+#[test]
+fn a_304_speaks_of_the_stored_response_only_if_their_validators_agree() {
+    let old = "last-modified: Mon, 01 Jan 2001 00:00:00 GMT";
+    let new = "last-modified: Tue, 02 Jan 2001 00:00:00 GMT";
+    for (stored, not_modified, agree) in [
+        (new, old, false),
+        (old, new, false),
+        (old, "last-modified: Monday, 01-Jan-01 00:00:00 GMT", true),
+        ("last-modified: May", "last-modified: June", false),
+        ("etag: W/\"a\"", "etag: W/\"b\"", false),
+        ("etag: \"a\"", "etag: W/\"a\"", true),
+        ("etag: W/\"a\"", "etag: \"a\"", true),
+        (&format!("etag: \"a\"\n{old}"), &format!("etag: \"a\"\n{new}"), true),
+        (&format!("etag: W/\"a\"\n{old}"), &format!("etag: W/\"a\"\n{new}"), false),
+        (&format!("etag: \"a\"\n{old}"), &format!("etag: \"b\"\n{old}"), false),
+    ] {
+        let verdicts = [confirms, names].map(|rule| rule(&headers(stored), &headers(not_modified)));
+        assert_eq!(verdicts, [agree; 2], "{stored} and {not_modified}");
+    }
+    assert_eq!([confirms, names].map(|rule| rule(&headers(old), &headers(""))), [true, false]);
 }
 
 #[test]
