@@ -13,6 +13,8 @@ data:
     # The kubelet probes the pod's address. Beyond loopback, this port needs a token for all but the probes.
     admin = "0.0.0.0:9090"
     namespace = "app"
+    # Only responses that state a lifetime are stored. This keeps the others too, so give /health a route with bypass:
+    # ttl = "60s"
     # The app in this pod. Its purges reach the other pods through Redis.
     purge-from = ["127.0.0.1"]
     # Your ingress controller, so that the app sees each client's own address:
@@ -47,7 +49,7 @@ spec:
               sleep:
                 seconds: 40
         - name: gateway
-          image: stampede-gateway:0.1.0 # built from the Dockerfile
+          image: stampede-gateway:0.2.0 # built from the Dockerfile
           args: [--config, /etc/stampede/stampede-gateway.toml]
           envFrom:
             - secretRef:

@@ -77,7 +77,8 @@ async fn purge_takes_every_target_of_every_kind() {
     }
     let targets = "--tag a --path /c --tag b --prefix /e --path /d --prefix /f";
     let (succeeded, printed) = run(program(&format!("purge --admin {} {targets}", gateway.admin))).await;
-    assert!(succeeded && printed.lines().count() == 6, "{printed}");
+    assert_eq!((succeeded, &*printed), (true, "purged\n"));
+    assert_eq!(gateway.logged("purged").await["targets"], 6);
     for page in pages {
         assert_eq!(gateway.get(page, &[]).await.is_hit(), page == "/kept", "{page}");
     }
@@ -88,14 +89,17 @@ async fn purge_goes_on_after_a_failure_and_names_each() {
     let (origin, (_port, dead)) = (Origin::plain().await, dead_upstream());
     let gateway = Gateway::start(&origin.url, "").await;
     gateway.get("/a", &[]).await;
-    let flags = format!("purge --admin {dead} --admin {} --path no-slash --path /a", gateway.admin);
+    let wrong = format!("purge --admin {} --path no-slash --path /a", gateway.admin);
+    assert!(refusal(&mut program(&wrong)).contains("\"no-slash\" does not"));
+    assert!(gateway.get("/a", &[]).await.is_hit());
+
+    let flags = format!("purge --admin {dead} --admin {} --path /a", gateway.admin);
     let (succeeded, printed) = run(program(&flags)).await;
     assert!(!succeeded);
     for expected in [
-        "error: --path no-slash: cannot reach".into(),
-        "error: --path /a: cannot reach".into(),
-        format!("error: --path no-slash: {} answered 400", gateway.admin),
-        "error: 3 of 4 purges failed".into(),
+        "error: cannot reach".into(),
+        format!("purged at {}", gateway.admin),
+        "error: 1 of 2 purges failed".into(),
     ] {
         assert!(printed.contains(&expected), "{expected} is not in:\n{printed}");
     }
@@ -126,12 +130,12 @@ async fn a_subcommand_calls_every_admin_port_on_either_side_of_its_name() {
 }
 
 #[tokio::test]
-async fn a_subcommand_warns_of_a_repeated_flag_and_takes_the_last() {
+async fn a_subcommand_refuses_a_flag_that_is_on_both_sides_of_its_name() {
     let origin = Origin::plain().await;
     let gateway = Gateway::start(&origin.url, "--admin-token secret").await;
     let flags = format!("--admin-token hunter2 purge --all --admin {} --admin-token secret", gateway.admin);
-    let printed = "purged\nwarning: --admin-token: given 2 times, and only the last counts\n";
-    assert_eq!(run(program(&flags)).await, (true, printed.into()));
+    let printed = "error: --admin-token: it takes one value, and is given 2 times\n";
+    assert_eq!(run(program(&flags)).await, (false, printed.into()));
 }
 
 #[tokio::test]
@@ -141,6 +145,6 @@ async fn warm_sends_every_value_of_a_repeated_header() {
     let headers = "-H Accept:a/a -H Cookie:a=1 -H accept:b/b -H Accept:c/c -H Cookie:b=2";
     let flags = format!("warm {} --admin {} {headers}", list.path().display(), gateway.admin);
     assert!(run(program(&flags)).await.0);
-    assert_eq!(origin.last().headers["accept"], "a/a, b/b, c/c");
+    assert_eq!(Vec::from_iter(origin.last().headers.get_all("accept")), ["a/a", "b/b", "c/c"]);
     assert_eq!(origin.last().headers["cookie"], "a=1; b=2");
 }

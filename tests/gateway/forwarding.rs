@@ -68,11 +68,14 @@ async fn a_connection_list_cannot_hide_a_keyed_header_from_the_origin() {
 }
 
 const CLAIMS: &[(&str, &str)] = &[
-    ("forwarded", "host=claimed"),
+    ("forwarded", "host=claimed.test"),
+    ("proxy", "claimed"),
     ("x-forwarded-for", "claimed"),
     ("x-forwarded-host", "claimed"),
     ("x-forwarded-port", "claimed"),
     ("x-forwarded-prefix", "claimed"),
+    ("x-forwarded-rewrites", "claimed"),
+    ("x-forwarded-user", "claimed"),
     ("x-original-url", "claimed"),
     ("x-real-ip", "claimed"),
     ("x-rewrite-url", "claimed"),
@@ -96,14 +99,72 @@ async fn a_clients_forwarding_headers_never_reach_the_origin() {
 }
 
 #[tokio::test]
-async fn a_trusted_proxy_passes_its_clients_address_and_what_is_keyed() {
-    let (chain, address) = ("x-forwarded-for: claimed, 127.0.0.1", "x-real-ip: claimed");
-    assert_eq!(
-        claims_that_arrive("--trusted-proxy 127.0.0.1").await,
-        [chain, "x-forwarded-host: claimed", address]
-    );
-    let flags = "--trusted-proxy 127.0.0.0/8 --ignore-host --partition-header X-Forwarded-Prefix";
-    assert_eq!(claims_that_arrive(flags).await, [chain, "x-forwarded-prefix: claimed", address]);
+async fn a_trusted_proxys_forwarding_headers_reach_the_origin() {
+    let mut expected = vec![
+        "forwarded: host=claimed.test",
+        "x-forwarded-for: claimed, 127.0.0.1",
+        "x-forwarded-host: claimed",
+        "x-forwarded-port: claimed",
+        "x-forwarded-prefix: claimed",
+        "x-forwarded-user: claimed",
+        "x-original-url: claimed",
+        "x-real-ip: claimed",
+        "x-rewrite-url: claimed",
+    ];
+    assert_eq!(claims_that_arrive("--trusted-proxy 127.0.0.1").await, expected);
+    expected.retain(|line| !line.contains("host") && !line.contains("port"));
+    assert_eq!(claims_that_arrive("--trusted-proxy 127.0.0.0/8 --ignore-host").await, expected);
+}
+
+/// Its public page is the value of the header that its path names.
+async fn echoing() -> Origin {
+    Origin::start(async |request| {
+        let value = request.headers().get(&request.uri().path()[1..]).map(|value| value.as_bytes().to_vec());
+        ([("cache-control", "public, max-age=60")], value.unwrap_or_default())
+    })
+    .await
+}
+
+#[tokio::test]
+async fn a_claim_has_its_own_entry_if_its_sender_is_trusted_and_otherwise_none() {
+    let origin = echoing().await;
+    let trusting = Gateway::start(&origin.url, "--trusted-proxy 127.0.0.1").await;
+    let wary = Gateway::start(&origin.url, "").await;
+    for name in
+        ["x-forwarded-port", "x-forwarded-prefix", "x-forwarded-user", "x-original-url", "x-script-name"]
+    {
+        let target = format!("/{name}");
+        for is_hit in [false, true] {
+            for value in ["1", "2"] {
+                let answer = trusting.get(&target, &[(name, value), ("connection", name)]).await;
+                assert_eq!((&*answer.text, answer.is_hit()), (value, is_hit), "{name}");
+            }
+        }
+        assert_eq!(trusting.get(&target, &[]).await.text, "");
+        assert_eq!(wary.get(&target, &[(name, "1")]).await.text, "");
+        assert!(wary.get(&target, &[]).await.is_hit(), "{name}");
+    }
+    until(async || wary.log().contains("name it in --trusted-proxy")).await;
+}
+
+#[tokio::test]
+async fn a_warm_up_serves_requests_whose_proxy_only_repeats_their_url() {
+    let origin = echoing().await;
+    let gateway = Gateway::start(&origin.url, "--trusted-proxy 127.0.0.1 --warmed-only").await;
+    gateway.admin("/warm", &[], r#"{"urls": ["https://shop.test/sale?a"]}"#).await;
+    let from_proxies = [
+        ("cf-visitor", r#"{"scheme":"https"}"#),
+        ("forwarded", "for=192.0.2.1;host=shop.test;proto=https"),
+        ("x-forwarded-for", "192.0.2.1"),
+        ("x-forwarded-host", "shop.test"),
+        ("x-forwarded-port", "443"),
+        ("x-forwarded-proto", "https"),
+        ("x-forwarded-server", "proxy-7"),
+        ("x-original-forwarded-for", "192.0.2.1"),
+        ("x-original-url", "/sale?a"),
+        ("x-scheme", "https"),
+    ];
+    assert!(gateway.get("/sale?a", &from_proxies).await.is_hit());
 }
 
 #[tokio::test]
@@ -135,6 +196,7 @@ async fn a_header_spelled_with_underscores_cannot_fill_anothers_entry() {
         ("x_api_key", false, false),
         ("x_auth_token", true, false),
         ("x_http_method_override", false, false),
+        ("x_remote_user", true, false),
         ("x_device", true, false),
         ("request_id", true, true),
     ] {
@@ -181,14 +243,22 @@ async fn an_http2_get_with_a_body_does_not_fill_the_cache() {
 }
 
 #[tokio::test]
-async fn an_offer_of_h2c_is_declined_and_the_request_is_cached() {
+async fn an_offer_of_tls_or_h2c_is_declined_and_the_request_is_cached() {
     let origin = Origin::plain().await;
-    let gateway = Gateway::start(&origin.url, "").await;
-    let offer =
-        [("connection", "Upgrade, HTTP2-Settings"), ("upgrade", "h2c"), ("http2-settings", "AAMAAABk")];
-    gateway.get("/", &offer).await;
-    assert!(gateway.get("/", &offer).await.is_hit());
-    assert!(!origin.last().headers.contains_key("upgrade"));
+    for (flags, version) in [("", Version::HTTP_11), ("--upstream-http2", Version::HTTP_2)] {
+        let gateway = Gateway::start(&origin.url, flags).await;
+        for (target, protocol) in [("/1", "h2c"), ("/2", "TLS/1.2"), ("/3", "tls/1.0, HTTP/1.1")] {
+            let offer = [
+                ("connection", "Upgrade, HTTP2-Settings"),
+                ("upgrade", protocol),
+                ("http2-settings", "AAMAAABk"),
+            ];
+            gateway.get(target, &offer).await;
+            assert!(gateway.get(target, &offer).await.is_hit(), "{protocol}");
+            let seen = origin.last();
+            assert_eq!((seen.version, seen.headers.get("upgrade")), (version, None));
+        }
+    }
 }
 
 #[tokio::test]
@@ -274,7 +344,8 @@ async fn a_websocket_is_tunnelled_and_outlives_the_timeouts() {
 async fn forwarded_splits_entries_only_where_the_app_gets_it() {
     for (flags, arrives) in [
         ("", false),
-        ("--trusted-proxy 127.0.0.1", false),
+        ("--trusted-proxy 127.0.0.1", true),
+        ("--trusted-proxy 127.0.0.1 --ignore-host", false),
         ("--partition-header forwarded", false),
         ("--trusted-proxy 127.0.0.1 --partition-header forwarded", true),
         ("--trusted-proxy 127.0.0.1 --credential-header forwarded", true),

@@ -54,7 +54,7 @@ async fn a_call_goes_upstream_over_http2_and_purges_nothing() {
 #[tokio::test]
 async fn a_listed_method_is_cached_by_its_message_until_it_is_purged() {
     let origin = Origin::start(echo).await;
-    let gateway = Gateway::start(&origin.url, "--grpc-method /shop.Shops/Get").await;
+    let gateway = Gateway::launch(&origin.url, program("--grpc-method /shop.Shops/Get")).await;
     for (text, calls) in [("one", 1), ("two", 2), ("one", 2), ("two", 2)] {
         let answer = send(gateway.address, call("Get", message(text))).await;
         assert_eq!((answer.text, origin.calls()), (message(text), calls));

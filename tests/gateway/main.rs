@@ -6,6 +6,7 @@ mod admin;
 mod caching;
 mod commands;
 mod connections;
+mod defaults;
 mod forwarding;
 mod grpc;
 mod insight;

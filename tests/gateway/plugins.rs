@@ -110,3 +110,47 @@ async fn the_admin_port_takes_lists_urls_and_hosts() {
         assert_eq!(missing(&gateway).await, reached, "{order}");
     }
 }
+
+#[tokio::test]
+async fn a_forwarded_purge_needs_a_trusted_proxy() {
+    let origin = tagging().await;
+    let wary = Gateway::start(&origin.url, "--purge-from 127.0.0.1").await;
+    missing(&wary).await;
+    for header in [
+        ("x-forwarded-for", "127.0.0.1"),
+        ("x-forwarded-host", "shop.test"),
+        ("x-real-ip", "10.9.9.9"),
+        ("forwarded", "for=10.9.9.9"),
+        ("via", "1.1 proxy"),
+    ] {
+        let purge = request("PURGE", "/b", &[header, ("connection", header.0)], "");
+        assert_eq!(send(wary.address, purge).await.status, 405, "{header:?}");
+        assert_eq!(wary.admin("/purge", &[header], r#"{"all":true}"#).await.status, 403, "{header:?}");
+    }
+    assert_eq!(missing(&wary).await, "");
+    let from_plugin = request("PURGE", "/b", &[("x-forwarded-proto", "https")], "");
+    assert_eq!(send(wary.address, from_plugin).await.status, 200);
+
+    for flags in ["--trusted-proxy 127.0.0.1", "--admin-token secret"] {
+        let gateway = Gateway::start(&origin.url, flags).await;
+        let headers = [("x-forwarded-for", "10.9.9.9"), ("authorization", "Bearer secret")];
+        assert_eq!(gateway.admin("/purge", &headers, r#"{"all":true}"#).await.status, 200, "{flags}");
+    }
+}
+
+#[tokio::test]
+async fn a_star_in_a_url_stands_for_itself() {
+    let origin = Origin::plain().await;
+    let gateway = Gateway::start(&origin.url, "--purge-from 127.0.0.1").await;
+    gateway.get("/wiki/Other", &[]).await;
+    for (target, status) in [("/wiki/A*", 200), ("/wiki/*/history?q=*", 200), ("/wiki/*", 400)] {
+        gateway.get(target, &[]).await;
+        assert_eq!(send(gateway.address, request("PURGE", target, &[], "")).await.status, status);
+        assert!(!gateway.get(target, &[]).await.is_hit(), "{target}");
+
+        let order = format!(r#"{{"url":"http://shop.test{target}"}}"#);
+        assert_eq!(gateway.admin("/purge", &[], &order).await.status, status);
+        assert_eq!(gateway.get(target, &[]).await.is_hit(), status == 400, "{target}");
+    }
+    assert!(gateway.get("/wiki/Other", &[]).await.is_hit());
+}

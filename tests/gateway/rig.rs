@@ -65,8 +65,11 @@ pub struct Gateway {
 }
 
 impl Gateway {
+    /// The origins of most tests state no lifetime, so it has a TTL of 60 s unless the flags give another.
     pub async fn start(upstream: &str, flags: &str) -> Self {
-        Self::launch(upstream, program(flags)).await
+        let mut command = program(flags);
+        command.env("STAMPEDE_TTL", "60s");
+        Self::launch(upstream, command).await
     }
 
     pub async fn launch(upstream: &str, mut command: Command) -> Self {

@@ -53,7 +53,8 @@ fn a_wrong_flag_gets_one_line_that_names_it() {
         ("--upstream-ca missing.pem", "--upstream-ca: cannot read missing.pem"),
         ("--config missing.toml", "cannot read missing.toml"),
     ] {
-        let line = refusal(&mut program(&format!("{CHECK} {flags}")));
+        let check = if flags.contains("--upstream ") { "--check" } else { CHECK };
+        let line = refusal(&mut program(&format!("{check} {flags}")));
         assert!(line.contains(expected), "{flags}: {line}");
     }
     assert!(refusal(&mut program("")).contains("--upstream is required"));
@@ -132,6 +133,10 @@ fn a_likely_slip_gets_one_warning_that_names_its_line() {
         ("trust-without-redis = '1m'", ":1: trust-without-redis: no effect"),
         ("strip-cookie = 's*'\nbypass-cookie = 'Sid'\n[[route]]\npath = '/'", ":1: strip-cookie: it removes"),
         ("hide-header = 'Content-Encoding'", ":1: hide-header: without"),
+        ("strategy = 'logical-expiry'\n[[route]]\npath = '/'", ":1: strategy: without a ttl"),
+        ("jitter = 0.5", ":1: jitter: no effect without a ttl"),
+        ("[[route]]\npath = '/'\nstale-if-error = '1m'", ":3: stale-if-error: without a ttl"),
+        ("[[route]]\npath = '/'\nstrip-response-header = 'Cache-Control'", "so set a ttl"),
         ("[[route]]\npath = '/'\nstale = '1m'", ":3: stale: no effect"),
         ("[[route]]\npath = '/'\nforce-stale = true", ":3: force-stale: no effect"),
         ("[[route]]\npath = '/'\nmax-body = 8", ":3: max-body: 8 is taken as bytes"),
@@ -150,7 +155,15 @@ fn a_likely_slip_gets_one_warning_that_names_its_line() {
 }
 
 #[test]
-fn a_repeated_flag_gets_a_warning_that_shows_no_value() {
+fn a_strategy_gets_no_warning_once_a_ttl_is_chosen() {
+    for flags in ["--ttl 0", "--ttl 1m", "--warmed-only", "--grpc-method /shop.Shops/Get"] {
+        let output = program(&format!("{CHECK} --strategy logical-expiry {flags}")).output().unwrap();
+        assert_eq!(String::from_utf8_lossy(&output.stderr), "", "{flags}");
+    }
+}
+
+#[test]
+fn a_repeated_flag_is_an_error_that_shows_no_value() {
     let config = file("");
     let path = config.path().display().to_string();
     for (flag, value) in [
@@ -162,19 +175,9 @@ fn a_repeated_flag_gets_a_warning_that_shows_no_value() {
         ("--config", &path),
     ] {
         let lists = "--identity-cookie a --identity-cookie b";
-        let output = program(&format!("{CHECK} {lists} {flag}={value} {flag}={value}")).output().unwrap();
-        assert!(output.status.success());
-        let expected = format!("warning: {flag}: given 2 times, and only the last counts\n");
-        assert_eq!(String::from_utf8_lossy(&output.stderr), expected);
+        let line = refusal(&mut program(&format!("{CHECK} {lists} {flag}={value} {flag}={value}")));
+        assert_eq!(line, format!("error: {flag}: it takes one value, and is given 2 times\n"));
     }
-}
-
-#[tokio::test]
-async fn a_server_logs_a_repeated_flag_and_takes_the_last() {
-    let origin = Origin::plain().await;
-    let gateway = Gateway::start(&origin.url, "--jitter 0 --ttl 1h --ttl 2h").await;
-    gateway.logged("--ttl: given 2 times, and only the last counts").await;
-    assert_eq!(hours(&gateway, "/").await, 2);
 }
 
 #[test]

@@ -17,7 +17,7 @@ import { chromium } from "playwright-core";
 /** @import { TestContext } from "node:test" */
 /** @import { Page } from "playwright-core" */
 
-/** @typedef {{ flags?: string[], config?: string, origin?: RequestListener }} Setup */
+/** @typedef {{ flags?: string[], config?: string, ttl?: string, origin?: RequestListener }} Setup */
 
 const { GATEWAY, CHROMIUM, REDIS_SERVER } = process.env;
 assert(GATEWAY && CHROMIUM, "GATEWAY and CHROMIUM must name the two programs");
@@ -67,7 +67,7 @@ export async function startRedis(context) {
  * @param {TestContext} context
  * @param {Setup} setup
  */
-export async function startNode(context, { flags = [], config = "", origin = shop }) {
+export async function startNode(context, { flags = [], config = "", ttl = "1h", origin = shop }) {
   const server = createServer(origin);
   const port = await listen(server);
   context.after(() => server.close().closeAllConnections());
@@ -75,8 +75,8 @@ export async function startNode(context, { flags = [], config = "", origin = sho
   await writeFile(file, config);
 
   const ports = ["--upstream", originUrl, "--listen=127.0.0.1:0", "--admin=127.0.0.1:0"];
-  const gateway = spawn(String(GATEWAY), [...ports, "--config", file, "--log-format=json", "--ttl=1h", ...flags], {
-    env: {},
+  const gateway = spawn(String(GATEWAY), [...ports, "--config", file, "--log-format=json", ...flags], {
+    env: { STAMPEDE_TTL: ttl },
   });
   /** @type {{ address: string, admin: string }} */
   const { address, admin } = JSON.parse(await lineOf(context, gateway, '"listening"'));

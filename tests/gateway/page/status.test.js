@@ -51,6 +51,13 @@ test("the figures and the chart follow the traffic", async (context) => {
   assert.doesNotMatch(await page.locator("main").innerHTML(), /NaN|undefined|Infinity/);
 });
 
+test("a notice says when nothing is cached for want of a TTL", async (context) => {
+  const { page, visit } = await start(context, { ttl: "" });
+  await repeat(3, () => visit("/shops/1"));
+  await shows(page, "#notices", /Nothing is cached on route default.*--ttl/);
+  await shows(page, "#paths tr", /no-lifetimeWithout --ttl/);
+});
+
 test("the form purges, and shows a refusal as text", async (context) => {
   const { page, visit } = await start(context);
   await visit("/shops/1");

@@ -2,7 +2,11 @@
 
 use tower_stampede::CostlyPath;
 
-pub fn of(path: &CostlyPath) -> Option<&'static str> {
+use crate::router::Site;
+
+pub fn of(path: &CostlyPath, site: &Site) -> Option<&'static str> {
+    let has_no_ttl =
+        || site.route_named(&path.route, &path.path).is_some_and(|route| route.stores_only_marked);
     let blames = |wanted: fn(&str) -> bool| path.culprits.iter().any(|name| wanted(name));
     Some(match path.reason {
         "credentials" if blames(|name| name.starts_with("cookie:")) => {
@@ -14,8 +18,11 @@ pub fn of(path: &CostlyPath) -> Option<&'static str> {
         "set-cookie" => {
             "Start sessions only where they are needed. If the page is the same for all, set strip-response-header = [\"Set-Cookie\"] on its route."
         }
+        "no-lifetime" if has_no_ttl() => {
+            "Without --ttl, only responses that state a lifetime are stored. Have the app send max-age or, if the page is the same for all, set --ttl, or ttl on its route."
+        }
         "private" | "no-store" | "no-lifetime" => {
-            "The app forbids it. If the page is the same for all, have it send max-age, or set lifetime-header or strip-response-header = [\"Cache-Control\", \"Expires\", \"Pragma\"] on its route."
+            "The app forbids it. If the page is the same for all, have it send max-age, or set lifetime-header or strip-response-header = [\"Cache-Control\", \"Expires\", \"Pragma\"] with a ttl on its route."
         }
         "vary-miss" if blames(|name| name == "cookie") => {
             "Remove the cookies that the app does not need with keep-cookie or strip-cookie."
@@ -23,7 +30,9 @@ pub fn of(path: &CostlyPath) -> Option<&'static str> {
         "vary-miss" if path.culprits == ["accept-encoding"] => {
             "Set encodings, as in br,gzip. If it is set, each of them costs one fill, so list fewer."
         }
-        "vary-miss" => "If the page does not depend on that header, name it in ignore-vary.",
+        "vary-miss" => {
+            "A page that states no lifetime varies by every unknown request header. If that one is new on each request, or the page does not depend on it, name it in --ignore-vary."
+        }
         "vary" => "Have the app name headers in Vary, and not * or the client's address.",
         "query" => {
             "Its queries differ. Set strip-query-param or only-query-param for those that change nothing, and sort-query."

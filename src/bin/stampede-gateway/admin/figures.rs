@@ -5,6 +5,7 @@ use tower_stampede::{CostlyPath, EntryInfo, OriginStats, Reason, RouteStats, Sta
 
 use super::cures;
 use crate::common::figures;
+use crate::router::Site;
 
 pub fn stats(stats: &Stats) -> Value {
     let timing = |Timing { count, total, max, .. }| {
@@ -71,14 +72,14 @@ fn by_reason(counts: &[(Reason, u64)]) -> Value {
     counts.iter().map(|(reason, count)| (reason.as_str(), *count)).collect()
 }
 
-pub fn costly_path(path: &CostlyPath) -> Value {
+pub fn costly_path(path: &CostlyPath, site: &Site) -> Value {
     json!({
         "path": path.path,
         "route": path.route,
         "origin_calls": path.origin_calls,
         "reason": path.reason,
         "culprits": path.culprits,
-        "cure": cures::of(path),
+        "cure": cures::of(path, site),
     })
 }
 

@@ -12,6 +12,7 @@ use tower_stampede::{Cache, FleetReport, OriginStats, RedisState, RouteStats, St
 
 use super::figures;
 use super::pulse::Pulse;
+use crate::router::Router;
 
 const TICK: Duration = Duration::from_secs(1);
 
@@ -32,6 +33,7 @@ type Reports = Result<Vec<Value>, String>;
 
 pub struct Reporter {
     cache: Cache,
+    router: Arc<Router>,
     name: String,
     /// A node that has restarted has its old name, and a new id.
     id: String,
@@ -45,10 +47,12 @@ pub struct Reporter {
 }
 
 impl Reporter {
-    pub fn start(cache: Cache, listen: SocketAddr) -> Arc<Self> {
+    pub fn start(router: Arc<Router>, listen: SocketAddr) -> Arc<Self> {
+        let cache = router.cache.clone();
         let name = format!("{}:{}", gethostname::gethostname().to_string_lossy(), listen.port());
         let (id, (history, pulses, others)) = (uuid::Uuid::new_v4().simple().to_string(), Default::default());
-        let reporter = Arc::new(Self { cache, name, id, started: Instant::now(), history, pulses, others });
+        let reporter =
+            Arc::new(Self { cache, router, name, id, started: Instant::now(), history, pulses, others });
         tokio::spawn(reporter.clone().run());
         reporter
     }
@@ -96,9 +100,11 @@ impl Reporter {
             (seconds.to_string(), recent)
         };
         let (pulses, now, unread) = (self.pulses.lock(), Instant::now(), Pulse::default());
+        let site = self.router.site();
         let route = |route: &RouteStats| {
             let pulse = pulses.get(&route.name).unwrap_or(&unread).report(&route.origin, now);
-            (route.name.clone(), joined(figures::route(route), json!({ "pulse": pulse })))
+            let own = json!({ "pulse": pulse, "stores_only_marked": site.stores_only_marked(&route.name) });
+            (route.name.clone(), joined(figures::route(route), own))
         };
         let own = json!({
             "node": self.name,
@@ -112,9 +118,12 @@ impl Reporter {
     }
 
     fn report(&self, stats: &Stats) -> Value {
-        let paths: Value =
-            self.cache.costliest_paths().iter().take(PATHS_IN_REPORT).map(figures::costly_path).collect();
-        joined(self.stats(stats), json!({ "paths": paths }))
+        joined(self.stats(stats), json!({ "paths": self.costliest_paths(PATHS_IN_REPORT) }))
+    }
+
+    pub fn costliest_paths(&self, most: usize) -> Value {
+        let site = self.router.site();
+        self.cache.costliest_paths().iter().take(most).map(|path| figures::costly_path(path, &site)).collect()
     }
 
     /// What `/fleet` gives. Without Redis it has this node alone, and says why.

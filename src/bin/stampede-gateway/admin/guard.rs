@@ -7,6 +7,11 @@ use http::uri::Authority;
 use http::{Request, StatusCode};
 
 use super::Fault;
+use crate::upstream::claims;
+
+/// A request extension: the peer is a `--trusted-proxy`.
+#[derive(Clone, Copy)]
+pub struct FromTrustedProxy;
 
 #[derive(Clone, Copy)]
 pub struct Guard {
@@ -41,6 +46,10 @@ impl Guard {
                 StatusCode::FORBIDDEN,
                 "without a token, the admin port answers only to localhost or an IP address".into(),
             )),
+            None if !request.method().is_safe() && may_be_a_visitors(request) => Err(Fault(
+                StatusCode::FORBIDDEN,
+                "a forwarded order needs --admin-token, or its proxy must be a --trusted-proxy".into(),
+            )),
             Some(token) if !is_open && bearer(request) != Some(token) => Err(Fault(
                 StatusCode::UNAUTHORIZED,
                 "the admin token is missing or wrong; send it as Authorization: Bearer TOKEN".into(),
@@ -67,6 +76,12 @@ fn is_cross_site<B>(request: &Request<B>, host: Option<&str>) -> bool {
         (None, Some(origin)) => origin.split_once("://").is_none_or(|(_, authority)| Some(authority) != host),
         (None, None) => false,
     }
+}
+
+/// A proxy on this machine opens a loopback port to all its visitors.
+fn may_be_a_visitors<B>(request: &Request<B>) -> bool {
+    request.headers().keys().any(claims::tells_of_a_proxy)
+        && request.extensions().get::<FromTrustedProxy>().is_none()
 }
 
 /// Another site can point its own name at loopback, and its pages then count as same-origin.

@@ -12,6 +12,7 @@ mod readiness;
 pub mod sitemap;
 
 use std::convert::Infallible;
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -21,20 +22,25 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router};
 use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
 use http::header::{CACHE_CONTROL, CONTENT_TYPE, WWW_AUTHENTICATE, X_CONTENT_TYPE_OPTIONS};
 use http::{HeaderValue, StatusCode};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
+use hyper::body::Incoming;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
+use tower::ServiceExt;
 use tower_stampede::PurgeError;
 
 pub use self::fleet::Reporter;
+use self::guard::FromTrustedProxy;
 pub use self::guard::Guard;
 use self::orders::{PurgeOrder, Purged, WarmOrder, WarmReport};
 pub use self::readiness::Readiness;
 use self::sitemap::Sitemap;
 use crate::common::redact;
 use crate::router::{self, Visit};
+use crate::server::Place;
 
 const MAX_BODY: usize = 1 << 20;
 
@@ -44,6 +50,30 @@ pub struct Admin {
     pub readiness: Arc<Readiness>,
     pub reporter: Arc<Reporter>,
     pub body_timeout: Duration,
+}
+
+/// One connection to the admin port.
+pub struct Caller {
+    pub routes: Router,
+    pub router: Arc<router::Router>,
+    pub address: IpAddr,
+    pub place: Arc<Place>,
+}
+
+impl Caller {
+    /// An order is carried out even if its sender does not wait for the answer.
+    pub fn answer(&self, mut request: http::Request<Incoming>) -> BoxFuture<'static, Response> {
+        if self.router.site().is_trusted(self.address) {
+            request.extensions_mut().insert(FromTrustedProxy);
+        }
+        let is_order = !request.method().is_safe();
+        let answer = self.routes.clone().oneshot(request).map(|Ok(response)| response);
+        if !is_order {
+            return answer.boxed();
+        }
+        let lost = || Fault(StatusCode::INTERNAL_SERVER_ERROR, "the gateway failed".into()).into_response();
+        self.place.see_through(answer).map(move |response| response.unwrap_or_else(lost)).boxed()
+    }
 }
 
 pub fn routes(admin: Admin, guard: Guard) -> Router {
@@ -105,15 +135,7 @@ async fn metrics(State(admin): State<Admin>) -> impl IntoResponse {
 }
 
 async fn top(State(admin): State<Admin>) -> Json<Value> {
-    let paths: Value = admin
-        .router
-        .cache
-        .costliest_paths()
-        .iter()
-        .take(fleet::MOST_PATHS)
-        .map(figures::costly_path)
-        .collect();
-    Json(json!({ "paths": paths }))
+    Json(json!({ "paths": admin.reporter.costliest_paths(fleet::MOST_PATHS) }))
 }
 
 async fn fleet(State(admin): State<Admin>) -> Json<Value> {
@@ -151,13 +173,25 @@ async fn fetch_sitemap(
 
 async fn purge(State(admin): State<Admin>, Order(order): Order<PurgeOrder>) -> Result<Json<Purged>, Fault> {
     let purges = order.purges(&admin.router.site()).map_err(Fault::malformed)?;
-    let (PurgeOrder { path, prefix, tag, url, host, all, soft, .. }, targets) = (&order, purges.len());
+    let targets = purges.len();
     let outcome = admin.router.cache.purge_many(purges).await;
     if let Err(PurgeError::Invalid(cause)) = outcome {
         return Err(Fault::malformed(cause));
     }
-    let [path, url] = [path, url].map(|target| target.as_deref().map(redact::path));
-    tracing::info!(path, prefix, tag, url, host, all, targets, soft, confirmed = outcome.is_ok(), "purged");
+    // A list may be long, so only its first target is named.
+    let first = |one: Option<String>, list: Vec<String>| one.into_iter().chain(list).next();
+    tracing::info!(
+        path = first(order.path, order.paths).as_deref().map(redact::path),
+        prefix = first(order.prefix, order.prefixes),
+        tag = first(order.tag, order.tags),
+        url = first(order.url, order.urls).as_deref().map(redact::path),
+        host = first(order.host, order.hosts),
+        all = order.all,
+        targets,
+        soft = order.soft,
+        confirmed = outcome.is_ok(),
+        "purged"
+    );
     outcome.map_err(|error| Fault(StatusCode::SERVICE_UNAVAILABLE, error.to_string()))?;
     Ok(Json(Purged { purged: true }))
 }

@@ -8,7 +8,7 @@ use http::{HeaderMap, HeaderName, HeaderValue, Request, Uri};
 use http_body_util::Empty;
 use serde::de::{MapAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
-use tower_stampede::{Purge, WarmOutcome};
+use tower_stampede::{Purge, Reason, WarmOutcome};
 use url::{Position, Url};
 
 use crate::common::header_names::FORWARDED_PROTO;
@@ -21,27 +21,19 @@ const MAX_HEADERS: usize = 32;
 const MAX_CONCURRENCY: usize = 256;
 const CONCURRENCY: usize = 16;
 
-/// Absent fields are not sent, so that an older admin port takes what it knows.
 #[derive(Debug, Default, Deserialize, Serialize)]
 #[serde(deny_unknown_fields, default)]
 pub struct PurgeOrder {
     pub path: Option<String>,
     pub prefix: Option<String>,
     pub tag: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub url: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub host: Option<String>,
     pub all: Option<bool>,
-    #[serde(skip_serializing)]
     pub paths: Vec<String>,
-    #[serde(skip_serializing)]
     pub prefixes: Vec<String>,
-    #[serde(skip_serializing)]
     pub tags: Vec<String>,
-    #[serde(skip_serializing)]
     pub urls: Vec<String>,
-    #[serde(skip_serializing)]
     pub hosts: Vec<String>,
     pub soft: bool,
 }
@@ -50,6 +42,13 @@ impl PurgeOrder {
     pub fn purges(&self, site: &Site) -> Result<Vec<Purge>, String> {
         if self.all == Some(false) {
             return Err("\"all\" can only be true".into());
+        }
+        let mut without_queries =
+            self.url.iter().chain(&self.urls).filter_map(|url| url.trim().split('?').next());
+        if let Some(url) = without_queries.find(|url| url.ends_with("/*")) {
+            return Err(format!(
+                "{url:?} has a wildcard; purge a prefix such as \"/shops/\", or write a real \"*\" as %2A"
+            ));
         }
         type ToPurge<'a> = &'a dyn Fn(&str) -> Purge;
         let kinds: [(_, _, ToPurge<'_>); 5] = [
@@ -212,7 +211,13 @@ impl WarmReport {
                 _ => "failed",
             };
             let cached = outcome.is_cached();
-            WarmResult { url, cached, outcome: label.into(), detail: (!cached).then(|| outcome.to_string()) }
+            let detail = match outcome {
+                WarmOutcome::NotStored { reason: Some(Reason::NoLifetime), .. } => {
+                    format!("{outcome}; it needs a max-age from the app, or else --ttl")
+                }
+                _ => outcome.to_string(),
+            };
+            WarmResult { url, cached, outcome: label.into(), detail: (!cached).then_some(detail) }
         };
         let results: Vec<_> = urls.into_iter().zip(outcomes).map(result).collect();
         let cached = results.iter().filter(|result| result.cached).count();

@@ -16,9 +16,6 @@ pub fn run(config: &Config, command: &Command) -> Result<(), String> {
     if config.flags.check {
         return Err("--check is for the server's settings, and cannot go with a subcommand".into());
     }
-    for warning in &config.repeats.warnings {
-        text::note(&format!("warning: {warning}"));
-    }
     let token = config.flags.admin_token.as_ref().map(|token| token.0.as_str());
     let admins: Vec<_> = config.admins()?.into_iter().map(|address| AdminPort::new(address, token)).collect();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
@@ -74,38 +71,25 @@ fn written(value: &Value) -> Option<String> {
     }
 }
 
-/// One target in each call, so that each has its own outcome, and an older admin port takes it.
 async fn purge(admins: &[AdminPort<'_>], flags: &PurgeFlags) -> Result<(), String> {
-    let targets = targets(flags);
-    let (calls, done) = (admins.len() * targets.len(), if flags.soft { "marked stale" } else { "purged" });
+    let order = PurgeOrder {
+        paths: flags.path.clone(),
+        prefixes: flags.prefix.clone(),
+        tags: flags.tag.clone(),
+        urls: flags.url.clone(),
+        hosts: flags.host.clone(),
+        all: flags.all.then_some(true),
+        soft: flags.soft,
+        ..PurgeOrder::default()
+    };
+    let done = if flags.soft { "marked stale" } else { "purged" };
     let mut failures = Vec::new();
     for admin in admins {
-        for (name, order) in &targets {
-            match admin.post::<Purged>("/purge", order, TIMEOUT).await {
-                Ok(_) if calls == 1 => text::say(done),
-                Ok(_) => text::say(&format!("{}: {done} at {}", text::printable(name), admin.address)),
-                Err(cause) => failures.push(format!("{name}: {cause}")),
-            }
+        match admin.post::<Purged>("/purge", &order, TIMEOUT).await {
+            Ok(_) if admins.len() == 1 => text::say(done),
+            Ok(_) => text::say(&format!("{done} at {}", admin.address)),
+            Err(cause) => failures.push(cause),
         }
     }
-    conclude(failures, calls, "purges")
-}
-
-/// Each target as it was typed, and its order.
-fn targets(flags: &PurgeFlags) -> Vec<(String, PurgeOrder)> {
-    let blank = || PurgeOrder { soft: flags.soft, ..PurgeOrder::default() };
-    let path = |path: &String| (format!("--path {path}"), PurgeOrder { path: Some(path.clone()), ..blank() });
-    let prefix =
-        |path: &String| (format!("--prefix {path}"), PurgeOrder { prefix: Some(path.clone()), ..blank() });
-    let tag = |tag: &String| (format!("--tag {tag}"), PurgeOrder { tag: Some(tag.clone()), ..blank() });
-    let url = |url: &String| (format!("--url {url}"), PurgeOrder { url: Some(url.clone()), ..blank() });
-    let host = |host: &String| (format!("--host {host}"), PurgeOrder { host: Some(host.clone()), ..blank() });
-    let all = flags.all.then(|| ("--all".into(), PurgeOrder { all: Some(true), ..blank() }));
-    let paths = flags.path.iter().map(path).chain(flags.prefix.iter().map(prefix));
-    paths
-        .chain(flags.tag.iter().map(tag))
-        .chain(flags.url.iter().map(url))
-        .chain(flags.host.iter().map(host))
-        .chain(all)
-        .collect()
+    conclude(failures, admins.len(), "purges")
 }

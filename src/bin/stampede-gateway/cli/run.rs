@@ -11,12 +11,11 @@ use tokio::net::TcpListener;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
-use tower::ServiceExt;
 
 use super::reload::reload;
 use super::signals::{Signal, Signals};
 use super::text;
-use crate::admin::{self, Admin, Guard, Readiness, Reporter};
+use crate::admin::{self, Admin, Caller, Guard, Readiness, Reporter};
 use crate::config::Config;
 use crate::router::{Router, Visit};
 use crate::server::logs::{self, Access};
@@ -26,6 +25,7 @@ use crate::upstream::{Address, Connector, Pool};
 const MAX_ADMIN_CONNECTIONS: usize = 256;
 /// The first requests wait this long for Redis, so that a node does not start by filling alone.
 const REDIS_HEAD_START: Duration = Duration::from_millis(500);
+const ONLY_MARKED: &str = "without --ttl, only responses that state a lifetime are stored";
 
 pub fn run(config: &Config) -> Result<(), String> {
     let upstream = config.check_server()?;
@@ -56,6 +56,9 @@ fn report(config: &Config, upstream: &Address) {
     }
     let store = if flags.redis.is_some() { "in Redis" } else { "in memory" };
     text::say(&format!("The settings are valid: {} to {upstream}, cached {store}", flags.listen));
+    if flags.policy.lacks_ttl() {
+        text::say(&format!("  {ONLY_MARKED}"));
+    }
     for pattern in config.routes.iter().flat_map(|route| &route.patterns) {
         text::say(&format!("  route for {pattern}"));
     }
@@ -78,6 +81,9 @@ async fn serve(config: &Config, connector: Connector) -> Result<(), String> {
     for warning in &config.warnings {
         tracing::warn!("{warning}");
     }
+    if flags.policy.lacks_ttl() {
+        tracing::info!("{ONLY_MARKED}");
+    }
     // The usual soft limit, 1,024, is less than one herd.
     if let Err(error) = rlimit::increase_nofile_limit(u64::MAX) {
         tracing::warn!(%error, "cannot raise the limit on open files");
@@ -95,7 +101,7 @@ async fn serve(config: &Config, connector: Connector) -> Result<(), String> {
     let pool = Pool::new(connector, flags.proxy.upstream_idle_timeout, &flags.proxy.grpc_method);
     let (router, readiness) =
         (Router::new(config, cache.clone(), pool.clone()), Arc::new(Readiness::default()));
-    let reporter = Reporter::start(cache.clone(), address);
+    let reporter = Reporter::start(router.clone(), address);
     let (stop, servers) = (CancellationToken::new(), TaskTracker::new());
     let limits = Limits {
         connections: flags.proxy.max_connections,
@@ -116,9 +122,10 @@ async fn serve(config: &Config, connector: Connector) -> Result<(), String> {
         };
         let routes = admin::routes(admin, Guard::new(token, metrics_token));
         let limits = Limits { connections: MAX_ADMIN_CONNECTIONS, ..limits };
-        servers.spawn(server::serve(listener, limits, stop.clone(), move |_, _| {
-            let routes = routes.clone();
-            move |request| routes.clone().oneshot(request).map(|Ok(response)| response)
+        let router = router.clone();
+        servers.spawn(server::serve(listener, limits, stop.clone(), move |peer, place| {
+            let caller = Caller { routes: routes.clone(), router: router.clone(), address: peer.ip(), place };
+            move |request| caller.answer(request)
         }));
     }
     let (access_log, public_router) = (flags.process.access_log, router.clone());

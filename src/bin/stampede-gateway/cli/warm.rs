@@ -1,12 +1,10 @@
 //! The subcommand `warm`.
 
-use std::collections::{BTreeMap, HashSet, VecDeque};
+use std::collections::{HashSet, VecDeque};
 use std::fs::File;
 use std::io::{IsTerminal, Read, Write};
 use std::path::Path;
 use std::time::Duration;
-
-use http::header::COOKIE;
 
 use super::admin_port::AdminPort;
 use super::text::{self, conclude};
@@ -40,16 +38,12 @@ pub async fn warm(admins: &[AdminPort<'_>], flags: &WarmFlags) -> Result<(), Str
     conclude(failures, admins.len(), "warm-ups")
 }
 
-/// Joins the lines of one name (RFC 9110 §5.3), since an older admin port keeps only the last.
 fn headers(lines: &[String]) -> Result<HeaderLines, String> {
-    let mut joined = BTreeMap::<String, String>::new();
-    for line in lines {
+    let header = |line: &String| {
         let (name, value) = line.split_once(':').ok_or("--header: write it as 'Name: value'")?;
-        let (name, value) = (name.trim().to_ascii_lowercase(), value.trim());
-        let separator = if name == COOKIE.as_str() { "; " } else { ", " };
-        joined.entry(name).and_modify(|all| all.extend([separator, value])).or_insert_with(|| value.into());
-    }
-    Ok(HeaderLines(joined.into_iter().collect()))
+        Ok((name.into(), value.into()))
+    };
+    lines.iter().map(header).collect::<Result<_, String>>().map(HeaderLines)
 }
 
 async fn warm_at(admin: &AdminPort<'_>, order: &mut WarmOrder, urls: &[String]) -> Result<(), String> {

@@ -31,11 +31,11 @@ pub const COMMON: [&str; 8] = [
 
 const GUIDE: &str = "\
 Examples:
-  One node, in memory:
+  One node, in memory, which stores what the app marks with a lifetime:
     stampede-gateway --listen 127.0.0.1:8080 --upstream http://127.0.0.1:3000
 
-  One node of a fleet, where nobody waits for a refresh, with a status page on port 9090:
-    stampede-gateway --listen 0.0.0.0:8080 --upstream http://127.0.0.1:3000 \\
+  One node of a fleet, which keeps other pages for 60 s and lets nobody wait for a refresh:
+    stampede-gateway --listen 0.0.0.0:8080 --upstream http://127.0.0.1:3000 --ttl 60s \\
       --redis redis://127.0.0.1:6379 --strategy stale-while-revalidate --admin 127.0.0.1:9090
 
   Purge a page on every node:
@@ -52,6 +52,7 @@ whether it was cached, and if not, why.";
 /// upstream is called once. Most people need only the flags under Options.
 #[derive(Debug, Parser)]
 #[command(name = "stampede-gateway", version, after_help = GUIDE, max_term_width = 110)]
+// `repeats` refuses a repeated flag. clap could not let a subcommand have several `--admin`.
 #[command(args_override_self = true, allow_negative_numbers = true)]
 pub struct Flags {
     #[command(subcommand)]
@@ -157,8 +158,8 @@ pub struct ProxyFlags {
     /// A unary gRPC method that is safe to cache, as /pkg.Service/Method (repeatable)
     #[arg(long, value_name = "METHOD", value_delimiter = ',', value_parser = values::grpc_method)]
     pub grpc_method: Vec<String>,
-    /// An address or range of load balancers, whose X-Forwarded-For and X-Forwarded-Host are
-    /// believed (repeatable)
+    /// An address or range of load balancers, whose X-Forwarded-* and other forwarding headers
+    /// reach the app (repeatable)
     #[arg(long, value_name = "RANGE", value_delimiter = ',', value_parser = values::network)]
     pub trusted_proxy: Vec<IpNet>,
     /// An address or range that may send PURGE, BAN and PURGEKEYS to the public port, as applications' purge

@@ -21,7 +21,6 @@ use tower_stampede::Cache;
 
 pub use self::flags::{Command, Flags, LogFormat, LogLevel, ProcessFlags, PurgeFlags, WarmFlags};
 pub use self::policy::Policy;
-use self::repeats::Repeats;
 pub use self::routes::Route;
 use self::routes::RouteReader;
 use self::setting::{Setting, arguments, complaint, refuse_repeats, with_valued_switches};
@@ -35,7 +34,8 @@ pub struct Config {
     pub routes: Vec<Route>,
     /// Settings that have no effect, or probably not the one that was meant.
     pub warnings: Vec<String>,
-    pub repeats: Repeats,
+    /// Each `--admin` that a subcommand has on its command line.
+    admins: Vec<SocketAddr>,
     /// What the file and the variables gave, unless a flag overruled it. A later one outranks an earlier.
     settings: Vec<Setting>,
     matches: ArgMatches,
@@ -47,7 +47,7 @@ impl Config {
             if flags::COMMON.contains(&flag.get_id().as_str()) { flag.help_heading(None) } else { flag }
         });
         let given = parse(plain.clone())?;
-        let repeats = Repeats::find(&plain).map_err(|error| complaint(&error))?;
+        let admins = repeats::admins(&plain)?;
         let (variables, strays): (Vec<_>, Vec<_>) =
             Setting::from_environment().into_iter().partition(|variable| variable.flag(&plain).is_some());
 
@@ -71,8 +71,8 @@ impl Config {
 
         // Kubernetes sets variables after the names of services, so a stray one cannot be an error.
         let warnings = strays.iter().map(|stray| stray.fault("no such setting"));
-        let warnings = repeats.warnings.iter().cloned().chain(warnings).chain(reader.warnings).collect();
-        let mut config = Self { flags, routes, warnings, repeats, settings, matches };
+        let warnings = warnings.chain(reader.warnings).collect();
+        let mut config = Self { flags, routes, warnings, admins, settings, matches };
         config.warnings.extend(config.likely_slips(&given));
         Ok(config)
     }
@@ -132,7 +132,7 @@ impl Config {
     /// The admin ports that a subcommand calls.
     pub fn admins(&self) -> Result<Vec<SocketAddr>, String> {
         let last = self.flags.admin.ok_or("--admin is required, as in --admin 127.0.0.1:9090")?;
-        Ok(if self.repeats.admins.len() > 1 { self.repeats.admins.clone() } else { vec![last] })
+        Ok(if self.admins.len() > 1 { self.admins.clone() } else { vec![last] })
     }
 
     /// Outside a runtime, this connects nothing.
@@ -193,6 +193,9 @@ impl Config {
             ),
         ];
         let idle = idle.into_iter().filter_map(|(applies, slip)| applies.then_some(slip));
+        let is_ttl_missed = flags.proxy.grpc_method.is_empty() && self.policies().all(Policy::lacks_ttl);
+        let idle =
+            idle.chain(slips::without_ttl(&flags.policy).filter(|(key, _)| is_ttl_missed && is_set(key)));
         let sizes = ["near-cache", "memory-store", "body-memory", "max-body"].into_iter().filter_map(|key| {
             let cause = self.as_typed(&key.replace('-', "_")).find_map(|text| slips::bare_size(key, text))?;
             Some(self.fault(key, &cause))

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use clap::{Args, ValueEnum};
+use http::HeaderName;
 use http::header::{CACHE_CONTROL, SET_COOKIE, VARY};
-use http::{HeaderMap, HeaderName};
 use tower_stampede::{Cache, CacheLayer, LifetimeHeader, Strategy, WritePurge};
 
 use super::values::{self, Limit, OnWrite};
@@ -25,17 +25,16 @@ pub struct Policy {
     /// logical-expiry: the same, with no end
     #[arg(long, value_name = "NAME", value_parser = values::choice::<StrategyName>)]
     pub strategy: Option<StrategyName>,
-    /// How long a 200, 203 or 204 is fresh if the upstream does not say; 0 stores only what it marks
+    /// How long a 200, 203 or 204 is fresh if the upstream does not say. 0 stores only what it marks
+    /// [default: 0, but 60s for a --grpc-method and under --warmed-only]
     #[arg(long, value_name = "DURATION", value_parser = values::duration)]
-    #[arg(default_value = written::duration(defaults::TTL))]
-    pub ttl: Duration,
+    pub ttl: Option<Duration>,
     /// The window of stale-while-revalidate
     #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = values::duration)]
     pub stale: Duration,
-    /// How long a 404 or 410 is remembered; 0 turns it off
+    /// How long a 404 or 410 is remembered if the upstream does not say [default: 30s, or 0 while --ttl is 0]
     #[arg(long, value_name = "DURATION", value_parser = values::duration)]
-    #[arg(default_value = written::duration(defaults::NEGATIVE_TTL))]
-    pub negative_ttl: Duration,
+    pub negative_ttl: Option<Duration>,
     /// How long a 301 or 308 is fresh if the upstream does not say; 0 stores none
     #[arg(long, value_name = "DURATION", value_parser = values::duration, default_value = "0")]
     pub redirect_ttl: Duration,
@@ -86,7 +85,7 @@ pub struct Policy {
     /// Cache nothing
     #[arg(long)]
     pub bypass: bool,
-    /// What a successful POST, PUT, PATCH or DELETE purges. true: its path. url: only the same host, query and
+    /// What a write such as POST, PUT or DELETE purges. true: its path. url: only the same host, query and
     /// partition. soft: its path, softly. false: nothing
     #[arg(long, value_name = "WHAT", value_parser = values::on_write, default_value = defaults::PURGE_ON_WRITE.to_string())]
     #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
@@ -136,7 +135,7 @@ pub struct Policy {
     /// Reduce Accept-Encoding to the first of these that the client accepts, as in br,gzip
     #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = values::coding)]
     pub encodings: Vec<String>,
-    /// A name in Vary that makes no variants (repeatable)
+    /// A name in Vary, or a request header of a page that states no lifetime, that makes no variants (repeatable)
     #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = values::vary_name)]
     pub ignore_vary: Vec<HeaderName>,
     /// A header to remove before a response is judged. Set-Cookie, Cache-Control and Vary only in a [[route]] (repeatable)
@@ -181,8 +180,6 @@ impl Policy {
     pub fn layer(&self, cache: &Cache) -> CacheLayer {
         let mut layer = CacheLayer::new(cache)
             .strategy(self.strategy())
-            .ttl(self.ttl)
-            .negative_ttl(self.negative_ttl)
             .jitter(self.jitter)
             .max_retry_after(self.max_retry_after)
             .pause_on_429(self.pause_on_429)
@@ -197,6 +194,7 @@ impl Policy {
             .write_purge(self.purge_on_write.0.unwrap_or(WritePurge::Path))
             .strip_cookies(&self.strip_cookie)
             .bypass_cookies(&self.bypass_cookie)
+            .partition_headers(self.partition_header.iter().cloned())
             .partition_cookies(&self.partition_cookie)
             .strip_query_params(&self.strip_query_param)
             .sort_query(self.sort_query)
@@ -204,6 +202,7 @@ impl Policy {
             .honor_client_no_cache(self.honor_client_no_cache)
             .ignore_host(self.ignore_host)
             .ignore_credentials(self.ignore_credentials);
+        layer = self.with_ttl(layer, self.page_ttl());
         if let Some(window) = self.stale_if_error {
             layer = layer.stale_if_error(window);
         }
@@ -222,10 +221,6 @@ impl Policy {
         if !self.identity_cookie.is_empty() {
             layer = layer.identity_cookies(self.identity_cookie.clone());
         }
-        if !self.partition_header.is_empty() {
-            let names = self.partition_header.clone();
-            layer = layer.partition_by(move |request| Some(partition(&names, &request.headers)));
-        }
         if !self.keep_cookie.is_empty() {
             layer = layer.keep_cookies(&self.keep_cookie);
         }
@@ -235,6 +230,26 @@ impl Policy {
         layer = self.lifetime_header.iter().copied().fold(layer, CacheLayer::lifetime_header);
         layer = self.tag_header.iter().cloned().fold(layer, CacheLayer::tag_header);
         self.credential_header.iter().cloned().fold(layer, CacheLayer::credential_header)
+    }
+
+    /// Makes a layer of this policy fit for gRPC. Listing a method is the operator's word that it may be stored.
+    pub fn for_grpc(&self, layer: CacheLayer) -> CacheLayer {
+        self.with_ttl(layer, self.ttl.unwrap_or(defaults::TTL))
+    }
+
+    /// For a page that states no lifetime. The gateway cannot know whether that may be stored, unless it was warmed.
+    pub fn page_ttl(&self) -> Duration {
+        self.ttl.unwrap_or(if self.warmed_only { defaults::TTL } else { Duration::ZERO })
+    }
+
+    /// Whether pages that state no lifetime go unstored although nobody has chosen that.
+    pub fn lacks_ttl(&self) -> bool {
+        self.ttl.is_none() && !self.warmed_only && !self.bypass && self.heuristic_ttl.is_zero()
+    }
+
+    fn with_ttl(&self, layer: CacheLayer, ttl: Duration) -> CacheLayer {
+        let usual = if ttl.is_zero() { Duration::ZERO } else { defaults::NEGATIVE_TTL };
+        layer.ttl(ttl).negative_ttl(self.negative_ttl.unwrap_or(usual))
     }
 
     pub fn has_stale_window(&self) -> bool {
@@ -257,17 +272,4 @@ impl Policy {
     fn fill_timeout(&self) -> Duration {
         self.upstream_timeout.saturating_mul(2).max(defaults::FILL_TIMEOUT)
     }
-}
-
-/// No header value holds a line feed or a NUL, so different headers never give the same bytes.
-fn partition(names: &[HeaderName], headers: &HeaderMap) -> Vec<u8> {
-    let mut bytes = Vec::new();
-    for name in names {
-        for value in headers.get_all(name) {
-            bytes.extend_from_slice(value.as_bytes());
-            bytes.push(b'\n');
-        }
-        bytes.push(0);
-    }
-    bytes
 }

@@ -1,40 +1,34 @@
-//! Finds the flags that were given more than once. clap keeps only the last, and says nothing.
+//! Finds the flags that were given more than once, on either side of a subcommand's name.
 
 use std::net::SocketAddr;
 
 use clap::parser::ValueSource;
 use clap::{Arg, ArgAction, ArgMatches, Command};
 
-use super::setting::arguments;
+use super::setting::{arguments, complaint};
 
-#[derive(Default)]
-pub struct Repeats {
-    /// Each `--admin` on the command line, in order. A subcommand calls them all.
-    pub admins: Vec<SocketAddr>,
-    /// They name the flag and never its value, which may be a secret.
-    pub warnings: Vec<String>,
-}
+/// Each `--admin` of a subcommand, which calls them all. Any other flag that takes one value may not be repeated.
+pub fn admins(command: &Command) -> Result<Vec<SocketAddr>, String> {
+    let matches = keeping_every_value(command).try_get_matches_from(arguments(command));
+    let matches = matches.map_err(|error| complaint(&error))?;
+    let subcommand = matches.subcommand();
+    let levels = || std::iter::once(&matches).chain(subcommand.map(|(_, matches)| matches));
+    let own = subcommand.and_then(|(name, _)| command.find_subcommand(name));
 
-impl Repeats {
-    pub fn find(command: &Command) -> Result<Self, clap::Error> {
-        let matches = keeping_every_value(command).try_get_matches_from(arguments(command))?;
-        let subcommand = matches.subcommand();
-        let levels = || std::iter::once(&matches).chain(subcommand.map(|(_, matches)| matches));
-        let own = subcommand.and_then(|(name, _)| command.find_subcommand(name));
-
-        let mut repeats = Self::default();
-        let flags = command.get_arguments().chain(own.into_iter().flat_map(Command::get_arguments));
-        for flag in flags.filter(|flag| has_one_value(flag)) {
-            let (id, name) = (flag.get_id().as_str(), flag.get_long().unwrap_or_default());
-            let times: usize = levels().map(|level| occurrences(level, id)).sum();
-            if id == "admin" && subcommand.is_some() {
-                repeats.admins.extend(levels().flat_map(|level| level.get_many::<SocketAddr>(id)).flatten());
-            } else if times > 1 {
-                repeats.warnings.push(format!("--{name}: given {times} times, and only the last counts"));
-            }
+    let mut admins = Vec::new();
+    let flags = command.get_arguments().chain(own.into_iter().flat_map(Command::get_arguments));
+    for flag in flags.filter(|flag| has_one_value(flag)) {
+        let id = flag.get_id().as_str();
+        let times: usize = levels().map(|level| occurrences(level, id)).sum();
+        if id == "admin" && subcommand.is_some() {
+            admins.extend(levels().flat_map(|level| level.get_many::<SocketAddr>(id)).flatten());
+        } else if times > 1 {
+            // The values are left out, since they may be secrets.
+            let name = flag.get_long().unwrap_or_default();
+            return Err(format!("--{name}: it takes one value, and is given {times} times"));
         }
-        Ok(repeats)
     }
+    Ok(admins)
 }
 
 fn has_one_value(flag: &Arg) -> bool {

@@ -88,6 +88,7 @@ impl<'a> RouteReader<'a> {
         ];
         let is_set = |key| table.settings.iter().any(|setting| setting.key == key);
         let idle = idle.into_iter().filter_map(|(applies, slip)| (applies && is_set(slip.0)).then_some(slip));
+        let idle = idle.chain(slips::without_ttl(policy).filter(|(key, _)| is_set(key)));
         let own = slips::of(policy).filter(|slip| !slips::of(self.general).any(|general| general == *slip));
         self.warnings.extend(idle.chain(own).map(|(key, cause)| fault(table, key, cause)));
         self.warnings.extend(table.settings.iter().filter_map(|setting| {

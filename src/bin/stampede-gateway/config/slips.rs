@@ -1,7 +1,7 @@
 //! Settings that are valid, but have no effect or probably not the one that was meant.
 
 use http::HeaderName;
-use http::header::CONTENT_ENCODING;
+use http::header::{CACHE_CONTROL, CONTENT_ENCODING};
 
 use super::policy::{Policy, StrategyName};
 
@@ -29,6 +29,30 @@ pub fn of(policy: &Policy) -> impl Iterator<Item = Slip> + use<> {
     ]
     .into_iter()
     .filter_map(|(applies, slip)| applies.then_some(slip))
+}
+
+/// Settings that were probably meant for pages that state no lifetime, of which none is stored. `ttl = 0` says that
+/// they were not.
+pub fn without_ttl(policy: &Policy) -> impl Iterator<Item = Slip> + use<> {
+    let marked_only =
+        "without a ttl it applies only to responses that state a lifetime; set ttl, to 0 if that is meant";
+    let strips_lifetimes =
+        policy.strip_response_header.contains(&CACHE_CONTROL) && policy.lifetime_header.is_empty();
+    let has_other_ttl = policy.negative_ttl.is_some() || !policy.redirect_ttl.is_zero();
+    let lacks_ttl = policy.lacks_ttl();
+    [
+        (policy.strategy.is_some_and(|name| name != StrategyName::SingleFlight), ("strategy", marked_only)),
+        (policy.stale_if_error.is_some(), ("stale-if-error", marked_only)),
+        (policy.early_refresh.is_some(), ("early-refresh", marked_only)),
+        (policy.ignore_credentials, ("ignore-credentials", marked_only)),
+        (policy.jitter > 0.0 && !has_other_ttl, ("jitter", "no effect without a ttl")),
+        (
+            strips_lifetimes,
+            ("strip-response-header", "without Cache-Control a response states no lifetime, so set a ttl"),
+        ),
+    ]
+    .into_iter()
+    .filter_map(move |(applies, slip)| (lacks_ttl && applies).then_some(slip))
 }
 
 pub fn uses_window(policy: &Policy) -> bool {

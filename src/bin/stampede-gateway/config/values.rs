@@ -14,7 +14,8 @@ use super::written;
 use crate::common::grpc;
 use crate::common::limits::{LARGEST_RECORD, LONGEST_WAIT};
 use crate::common::name_pattern::{self, Mistake};
-use crate::upstream::{Address, is_address_claim};
+use crate::upstream::Address;
+use crate::upstream::claims::is_address;
 
 /// Far enough from the end of `Instant` that no deadline overflows.
 const LONGEST: Duration = Duration::from_secs(10 * 366 * 24 * 3600);
@@ -144,7 +145,7 @@ pub fn header_name(text: &str) -> Result<HeaderName, String> {
 /// The gateway adds a client's address behind the cache, so it shares no response that varies by one.
 pub fn vary_name(text: &str) -> Result<HeaderName, String> {
     match header_name(text)? {
-        name if name == "*" || is_address_claim(&name) => {
+        name if name == "*" || is_address(&name) => {
             Err(format!("{text:?} cannot be ignored; strip Vary in a route instead"))
         }
         name => Ok(name),

@@ -2,16 +2,14 @@
 //!
 //! This is on the path of every hit: an ordinary request costs one pass over its headers.
 
-use http::header::{
-    AUTHORIZATION, CONNECTION, CONTENT_LENGTH, FORWARDED, HOST, TE, TRANSFER_ENCODING, UPGRADE,
-};
+use http::header::{AUTHORIZATION, CONNECTION, CONTENT_LENGTH, HOST, TE, TRANSFER_ENCODING, UPGRADE, VIA};
 use http::uri::Scheme;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, StatusCode, Uri, Version};
 
 use crate::common::header_names::{FORWARDED_HOST, FORWARDED_PROTO};
 use crate::common::{hop_by_hop, lists};
 use crate::server::message::has_token;
-use crate::upstream::is_address_claim;
+use crate::upstream::claims::{self, Claim};
 
 pub type Refusal = (StatusCode, &'static str);
 
@@ -21,8 +19,10 @@ const BAD_TARGET: Refusal = (StatusCode::BAD_REQUEST, "the request target must s
 /// What the pass over the headers found, for the decisions that depend on the route or the connection.
 #[derive(Default)]
 pub struct Findings {
-    /// There is a `Forwarded` header.
-    pub forwarded: bool,
+    /// Some header is a [`Claim`].
+    pub has_claims: bool,
+    /// The request says that a proxy has passed it on.
+    pub was_forwarded: bool,
     /// The credentials sign in the connection that carries them, and not just this request.
     pub signs_in: bool,
 }
@@ -31,7 +31,8 @@ pub fn admit<B>(request: &mut Request<B>) -> Result<Findings, Refusal> {
     if request.method() == Method::CONNECT {
         return Err((StatusCode::METHOD_NOT_ALLOWED, "CONNECT is not supported"));
     }
-    let (mut hosts, mut hop_by_hop, mut x_forwarded) = (0, false, false);
+    let mut hosts = 0;
+    let mut hop_by_hop = false;
     let mut findings = Findings::default();
     for (name, value) in request.headers() {
         match *name {
@@ -39,8 +40,12 @@ pub fn admit<B>(request: &mut Request<B>) -> Result<Findings, Refusal> {
             CONNECTION => hop_by_hop |= !value.as_bytes().eq_ignore_ascii_case(b"keep-alive"),
             UPGRADE | TRANSFER_ENCODING => hop_by_hop = true,
             AUTHORIZATION => findings.signs_in |= is_connection_based(value),
-            FORWARDED => findings.forwarded = true,
-            _ => x_forwarded |= name.as_str().starts_with("x-forwarded-"),
+            VIA => findings.was_forwarded = true,
+            _ if Claim::of(name.as_ref()).is_some() => {
+                findings.has_claims = true;
+                findings.was_forwarded = findings.was_forwarded || claims::tells_of_a_proxy(name);
+            }
+            _ => {}
         }
     }
     if hop_by_hop {
@@ -50,7 +55,7 @@ pub fn admit<B>(request: &mut Request<B>) -> Result<Findings, Refusal> {
     if request.version() == Version::HTTP_2 {
         move_scheme_to_header(request);
     }
-    if x_forwarded {
+    if findings.has_claims {
         drop_implied_forwarding(request);
     }
     Ok(findings)
@@ -74,9 +79,9 @@ fn settle_hop_by_hop<B>(request: &mut Request<B>) -> Result<(), Refusal> {
     let named = hop_by_hop::named_in_connection(headers);
     let frames_the_request =
         |name: &HeaderName| matches!(*name, HOST | CONTENT_LENGTH | TRANSFER_ENCODING | TE | UPGRADE);
-    // A proxy may pass on its visitor's `Connection`, who would then be taken for the proxy itself.
-    let names_the_client = |name: &HeaderName| name == FORWARDED || is_address_claim(name);
-    for name in named.into_iter().filter(|name| !frames_the_request(name) && !names_the_client(name)) {
+    // A proxy may pass on its visitor's `Connection`, which must not undo what the proxy says of that visitor.
+    let is_claim = |name: &HeaderName| Claim::of(name.as_ref()).is_some();
+    for name in named.into_iter().filter(|name| !frames_the_request(name) && !is_claim(name)) {
         headers.remove(name);
     }
     if !upgrades {
@@ -85,11 +90,14 @@ fn settle_hop_by_hop<B>(request: &mut Request<B>) -> Result<(), Refusal> {
     Ok(())
 }
 
-/// An offer of HTTP/2 is declined: Java's client makes it on every request, and a tunnel that
-/// speaks HTTP/2 would carry requests past these checks.
+/// An offer of TLS or HTTP/2 is declined (RFC 9110 §7.8). Java's clients make one on every request, and such a tunnel
+/// would carry requests past these checks.
 fn asks_for_upgrade(headers: &HeaderMap) -> bool {
-    has_token(headers, CONNECTION, "upgrade")
-        && !["h2c", "h2"].iter().any(|name| has_token(headers, UPGRADE, name))
+    let is_declined = |protocol: &[u8]| {
+        let name = protocol.split(|byte| *byte == b'/').next().unwrap_or_default();
+        ["tls", "h2c", "h2", "http"].iter().any(|declined| name.eq_ignore_ascii_case(declined.as_bytes()))
+    };
+    has_token(headers, CONNECTION, "upgrade") && !lists::tokens(headers, UPGRADE).any(is_declined)
 }
 
 /// Leaves the host in one place: the URI on HTTP/2, and `Host` otherwise (RFC 9112 §3.2).

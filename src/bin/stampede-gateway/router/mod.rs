@@ -15,7 +15,6 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures_util::FutureExt;
 use futures_util::future::{self, BoxFuture};
-use http::header::FORWARDED;
 use http::{Request, Response, StatusCode};
 use http_body::Body;
 use http_body_util::Either;
@@ -26,7 +25,7 @@ pub use self::site::{Router, Site};
 use crate::common::grpc;
 use crate::server::Place;
 use crate::server::message::{BoxBody, boxed, plain, with_boxed_body};
-use crate::upstream::{Forwarding, Peer, Proxy, Tie};
+use crate::upstream::{Forwarding, Peer, Proxy, Tie, claims};
 
 pub type SiteBody = Either<CacheBody<BoxBody>, BoxBody>;
 
@@ -95,22 +94,15 @@ impl Visit {
         self.follow_reload();
         let is_write = !request.method().is_safe();
         if is_write && !self.site.purge_from.is_empty() && bans::is_purge(request.method()) {
-            return future::Either::Right(aside(purge::answer(
-                self.router.cache.clone(),
-                &self.site,
-                self.peer,
-                &request,
-            )));
+            let cache = self.router.cache.clone();
+            let purge = purge::answer(cache, &self.site, self.peer, &request, findings.was_forwarded);
+            return future::Either::Right(self.see_through(aside(purge)));
         }
         let route = self.site.route(|| client::host(&request, self.peer), request.uri().path());
-        if !self.peer.trusted {
-            for name in &route.reserved {
-                request.headers_mut().remove(name);
-            }
-        }
-        // The cache keys on this header, which would split entries for nothing if the app never saw it.
-        if findings.forwarded && !route.forwarding.keyed.contains(&FORWARDED) {
-            request.headers_mut().remove(FORWARDED);
+        if findings.has_claims
+            && let Some(header) = claims::screen(&mut request, self.peer.trusted, &route.forwarding.keyed)
+        {
+            client::warn_of_untrusted_proxy(self.peer.address, &header);
         }
         let tied = self.tie.pool_for(request.version(), findings.signs_in, &route.forwarding.pool);
         let layers = if tied.is_some() { &route.bypassing } else { &route.cached };
@@ -132,21 +124,19 @@ impl Visit {
             let Ok(response) = answer;
             response.map(Either::Left)
         });
-        match &self.place {
-            Some(place) if is_write => future::Either::Right(write(place.clone(), answer).boxed()),
-            _ => future::Either::Left(answer),
-        }
+        if is_write { future::Either::Right(self.see_through(answer)) } else { future::Either::Left(answer) }
     }
-}
 
-/// The app may commit a write after its client has hung up, and the cache purges only on the app's
-/// answer. Purging at the hang-up would not do: a read before the commit would store the old page again.
-async fn write(
-    place: Arc<Place>,
-    answer: impl Future<Output = Response<SiteBody>> + Send + 'static,
-) -> Response<SiteBody> {
-    let lost = || plain(StatusCode::INTERNAL_SERVER_ERROR, "the gateway failed").map(Either::Right);
-    place.see_through(answer).await.unwrap_or_else(lost)
+    /// The app may commit a write after its client has hung up, and the cache purges only on the app's
+    /// answer. Purging at the hang-up would not do: a read before the commit would store the old page again.
+    fn see_through(
+        &self,
+        answer: impl Future<Output = Response<SiteBody>> + Send + 'static,
+    ) -> BoxFuture<'static, Response<SiteBody>> {
+        let Some(place) = &self.place else { return answer.boxed() };
+        let lost = || plain(StatusCode::INTERNAL_SERVER_ERROR, "the gateway failed").map(Either::Right);
+        place.see_through(answer).map(move |response| response.unwrap_or_else(lost)).boxed()
+    }
 }
 
 /// An answer off the path of HTTP hits, boxed so that it does not widen their future.

@@ -1,6 +1,7 @@
 //! The routes and their cache layers, as one reading of the settings has made them.
 
 use std::collections::HashSet;
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
@@ -15,7 +16,8 @@ use super::client;
 use super::table::{Choice, Table};
 use crate::common::defaults::ROUTE_NAME;
 use crate::config::{Config, Policy};
-use crate::upstream::{Forwarding, Peer, Pool, Proxy, keyed_by_default, reserved};
+use crate::upstream::claims::Keyed;
+use crate::upstream::{Forwarding, Peer, Pool, Proxy};
 
 pub struct Route {
     pub name: Arc<str>,
@@ -23,8 +25,8 @@ pub struct Route {
     /// For a client that signs in its connection. They share nothing, but its writes still purge.
     pub bypassing: Layers,
     pub forwarding: Arc<Forwarding>,
-    /// Headers that only a trusted peer may send.
-    pub reserved: Vec<HeaderName>,
+    /// Its TTL is 0, so a page that states no lifetime is not stored.
+    pub stores_only_marked: bool,
 }
 
 impl Route {
@@ -65,12 +67,39 @@ impl Site {
         self.route(|| client::host(request, client::ADMIN), request.uri().path())
     }
 
-    /// Without the parameters that the URL's route leaves out of its keys.
+    /// For figures, which know a route by a name that several may share, and have no host.
+    pub fn route_named(&self, name: &str, path: &str) -> Option<&Route> {
+        let by_path = std::iter::once(self.route(|| "", path));
+        by_path.chain(&self.routes).find(|route| *route.name == *name)
+    }
+
+    /// Whether any route of this name stores only what the app marks.
+    pub fn stores_only_marked(&self, name: &str) -> bool {
+        self.routes
+            .iter()
+            .chain([&self.general])
+            .any(|route| *route.name == *name && route.stores_only_marked)
+    }
+
+    pub fn is_trusted(&self, address: IpAddr) -> bool {
+        client::is_in(&self.trusted, address.to_canonical())
+    }
+
+    /// Without the parameters that the URL's route leaves out of its keys. A `*` stands for itself.
     pub fn purge_for_url(&self, url: &str) -> Purge {
         let uri =
             url::Url::parse(url).ok().and_then(|url| url.as_str().parse::<Uri>().ok()).unwrap_or_default();
-        self.route(|| uri.host().unwrap_or_default(), uri.path()).cached.http.purge_for_url(url)
+        let route = self.route(|| uri.host().unwrap_or_default(), uri.path());
+        route.cached.http.purge_for_url(&with_literal_stars(url))
     }
+}
+
+/// The cache refuses a `*` in a path as a wildcard, and takes `%2A` for the character.
+fn with_literal_stars(url: &str) -> String {
+    let (before_query, query) = url.split_at(url.find('?').unwrap_or(url.len()));
+    let path_start = before_query.match_indices('/').nth(2).map_or(before_query.len(), |(start, _)| start);
+    let (origin, path) = before_query.split_at(path_start);
+    format!("{origin}{}{query}", path.replace('*', "%2A"))
 }
 
 /// What outlasts a reload, and the site in force.
@@ -131,16 +160,19 @@ fn build(config: &Config, cache: &Cache, upstream: &Upstream, generation: u64) -
             always_http2: upstream.always_http2,
             upstream_timeout: policy.upstream_timeout,
             client_timeout: upstream.client_timeout,
-            keyed: named.chain(keyed_by_default(policy.ignore_host)).collect(),
+            keyed: Keyed { headers: named.collect(), host: !policy.ignore_host },
         };
-        let layers = |http: CacheLayer| Layers { grpc: http.clone().grpc(&upstream.grpc_methods), http };
+        let layers = |http: CacheLayer| Layers {
+            grpc: policy.for_grpc(http.clone()).grpc(&upstream.grpc_methods),
+            http,
+        };
         let further = tag_headers.clone().filter(|name| !policy.tag_header.contains(name));
         let layer = further.fold(policy.layer(cache).name(name), CacheLayer::tag_header);
         Route {
             name: name.into(),
             cached: layers(layer.clone()),
             bypassing: layers(layer.bypass_if(|_| true)),
-            reserved: reserved(&forwarding.keyed),
+            stores_only_marked: policy.page_ttl().is_zero() && !policy.bypass,
             forwarding: Arc::new(forwarding),
         }
     };

@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::task::JoinHandle;
 use tokio_util::task::TaskTracker;
 
 use super::MAX_STREAMS;
@@ -21,17 +24,32 @@ impl Place {
         Arc::new(Self { _permit: permit, tasks: Arc::new(Semaphore::new(MAX_STREAMS as usize)), drain })
     }
 
-    /// Once `work` has had its turn to start, it runs to its end even if this future is dropped.
-    /// `None` if it panicked.
-    pub async fn see_through<T: Send + 'static>(
-        self: Arc<Self>,
+    /// Once `work` has had its turn to start, it runs to its end even if the future is dropped. That gives `None` if it
+    /// panicked.
+    ///
+    /// With a free turn it starts before the first poll, which never comes if the client has sent and closed.
+    pub fn see_through<T: Send + 'static>(
+        self: &Arc<Self>,
         work: impl Future<Output = T> + Send + 'static,
-    ) -> Option<T> {
-        let held = (self.tasks.clone().acquire_owned().await.ok()?, self.clone());
-        let task = self.drain.spawn(async move {
-            let _held = held;
+    ) -> BoxFuture<'static, Option<T>> {
+        let place = self.clone();
+        match self.tasks.clone().try_acquire_owned() {
+            Ok(turn) => place.start(turn, work).map(Result::ok).boxed(),
+            Err(_) => Box::pin(async move {
+                let turn = place.tasks.clone().acquire_owned().await.ok()?;
+                place.start(turn, work).await.ok()
+            }),
+        }
+    }
+
+    fn start<T: Send + 'static>(
+        self: Arc<Self>,
+        turn: OwnedSemaphorePermit,
+        work: impl Future<Output = T> + Send + 'static,
+    ) -> JoinHandle<T> {
+        self.drain.clone().spawn(async move {
+            let _held = (turn, self);
             work.await
-        });
-        task.await.ok()
+        })
     }
 }

@@ -8,40 +8,12 @@ use http::header::{
 use http::request::Parts;
 use http::{HeaderMap, HeaderName, HeaderValue, Version};
 
+use super::claims::{Claim, FORWARDED_FOR, REWRITES};
 use crate::common::header_names::{API_KEY, FORWARDED_HOST, FORWARDED_PROTO, METHOD_OVERRIDES, read_alike};
 use crate::common::{hop_by_hop, lists};
 use crate::server::message::has_token;
 
-const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 const REAL_IP: HeaderName = HeaderName::from_static("x-real-ip");
-
-/// Headers that say who the client is.
-const ADDRESS_CLAIMS: &[&str] = &[
-    "cf-connecting-ip",
-    "client-ip",
-    "fastly-client-ip",
-    "true-client-ip",
-    "x-client-ip",
-    "x-cluster-client-ip",
-    "x-forwarded-for",
-    "x-real-ip",
-];
-
-/// Starts of headers that frameworks let overrule the request's own scheme, host or path.
-const URL_CLAIMS: &[&str] = &[
-    "cf-visitor",
-    "forwarded",
-    "front-end-https",
-    "script-name",
-    "x-envoy-original-",
-    "x-forwarded",
-    "x-http-host-override",
-    "x-original-",
-    "x-rewrite-url",
-    "x-scheme",
-    "x-script-name",
-    "x-url-scheme",
-];
 
 /// Starts of headers that responses often vary by.
 const OFTEN_VARIED_BY: [&str; 2] = ["accept-", "user-agent"];
@@ -67,14 +39,7 @@ impl From<Peer> for Client {
     }
 }
 
-/// Those of `keyed` that only a trusted peer may send. Another's must go before the cache sees them, or
-/// a response made without them would be stored for the requests that have them.
-pub fn reserved(keyed: &[HeaderName]) -> Vec<HeaderName> {
-    let claims = keyed.iter().filter(|name| is_claim(&name.as_str().replace('_', "-")));
-    claims.filter(|name| **name != FORWARDED_PROTO).cloned().collect()
-}
-
-/// Makes a client's headers those for the upstream.
+/// Makes a client's headers those for the upstream. Its claims have been screened.
 ///
 /// `keyed` lists the headers that the route's cache tells apart, so that they cannot poison it.
 ///
@@ -88,17 +53,13 @@ pub fn forward(request: &mut Parts, client: &Client, keyed: &[HeaderName]) -> Ve
     }
 
     let takes_trailers = has_token(headers, TE, "trailers");
-    let believed = |name: &HeaderName| {
-        *name == FORWARDED_PROTO
-            || peer.trusted && (ADDRESS_CLAIMS.contains(&name.as_str()) || keyed.contains(name))
-    };
     let (mut dropped, mut aliases) = (Vec::new(), Vec::new());
     for name in headers.keys() {
         let alias = alias(name);
         // hyper has answered `Expect` itself by the time that the body is read.
         let is_dropped = hop_by_hop::is_always(name)
             || *name == EXPECT
-            || is_claim(alias.as_deref().unwrap_or(name.as_str())) && !believed(name)
+            || *name == REWRITES
             || alias.as_ref().is_some_and(|alias| is_disguised(name, alias, keyed));
         if is_dropped {
             dropped.push(name.clone());
@@ -129,15 +90,6 @@ pub fn forward(request: &mut Parts, client: &Client, keyed: &[HeaderName]) -> Ve
     aliases
 }
 
-pub fn is_address_claim(name: &HeaderName) -> bool {
-    ADDRESS_CLAIMS.contains(&name.as_str())
-}
-
-/// The forwarding headers that the cache's own key covers.
-pub fn keyed_by_default(ignore_host: bool) -> Option<HeaderName> {
-    (!ignore_host).then(|| FORWARDED_HOST.clone())
-}
-
 /// Makes the upstream's headers those for the cache and the client.
 pub fn relay(headers: &mut HeaderMap) {
     // RFC 9112 §6.3: the coding framed the body, so a length beside it is wrong.
@@ -146,8 +98,7 @@ pub fn relay(headers: &mut HeaderMap) {
     }
     hop_by_hop::strip(headers);
     // The client's address is added behind the cache, which could not tell these variants apart.
-    let is_address =
-        |name: &[u8]| ADDRESS_CLAIMS.iter().any(|claim| name.eq_ignore_ascii_case(claim.as_bytes()));
+    let is_address = |name: &[u8]| Claim::of(&name.to_ascii_lowercase()) == Some(Claim::Address);
     if lists::tokens(headers, VARY).any(is_address) {
         headers.append(VARY, HeaderValue::from_static("*"));
     }
@@ -176,20 +127,13 @@ fn alias(name: &HeaderName) -> Option<String> {
 
 /// Whether an upstream may take the header for one that the cache found absent.
 ///
-/// Credentials other than the API key pass, since clients do sign in with the likes of `Private_Token`.
-/// The cache counts those in either spelling.
+/// Credentials other than the API key pass, since clients do sign in with the likes of `Private_Token`
+/// and `Remote_User`. The cache counts those in either spelling.
 fn is_disguised(name: &HeaderName, alias: &str, keyed: &[HeaderName]) -> bool {
     let mut starts = OFTEN_VARIED_BY.iter().chain(&METHOD_OVERRIDES).chain(&[API_KEY]);
     let is_heeded = starts.any(|start| alias.starts_with(start))
         || keyed.iter().any(|keyed| read_alike(keyed.as_ref(), name.as_ref()));
     is_heeded && !keyed.contains(name)
-}
-
-/// The name has `-` for any `_`.
-fn is_claim(name: &str) -> bool {
-    matches!(name, "proxy" | "x-host")
-        || ADDRESS_CLAIMS.contains(&name)
-        || URL_CLAIMS.iter().any(|start| name.starts_with(start))
 }
 
 fn via(version: Version) -> HeaderValue {

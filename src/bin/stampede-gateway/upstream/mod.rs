@@ -1,6 +1,7 @@
 //! The service behind the cache: it forwards a request to the upstream.
 
 mod address;
+pub mod claims;
 mod connector;
 mod download;
 mod failure;
@@ -20,18 +21,19 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use http::header::{CONTENT_LENGTH, TRANSFER_ENCODING, UPGRADE};
-use http::{HeaderName, Request, Response, StatusCode, Version};
+use http::{Request, Response, StatusCode, Version};
 use http_body::Body;
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 use tower::{BoxError, Service};
 
 pub use self::address::Address;
+use self::claims::Keyed;
 pub use self::connector::Connector;
 use self::download::{Download, Kind};
 use self::failure::Failure;
 use self::headers::Client;
-pub use self::headers::{Peer, is_address_claim, keyed_by_default, reserved};
+pub use self::headers::Peer;
 pub use self::pool::Pool;
 use self::pool::UpstreamBody;
 pub use self::tie::Tie;
@@ -48,8 +50,7 @@ pub struct Forwarding {
     pub always_http2: bool,
     pub upstream_timeout: Duration,
     pub client_timeout: Duration,
-    /// The headers that the route's cache tells apart.
-    pub keyed: Vec<HeaderName>,
+    pub keyed: Keyed,
 }
 
 /// Never fails. A 502 or 504 is a response, which the cache shares with every waiter, whereas an
@@ -120,7 +121,7 @@ impl Way {
         let pool = self.tied.as_ref().unwrap_or(pool);
         let (mut head, body) = request.into_parts();
         let upgrade = head.headers.get(UPGRADE).cloned().zip(head.extensions.remove::<OnUpgrade>());
-        let aliases = headers::forward(&mut head, &self.client, keyed);
+        let aliases = headers::forward(&mut head, &self.client, &keyed.headers);
         if let Some((protocol, _)) = &upgrade {
             headers::upgrade_to(&mut head.headers, protocol.clone());
         }

@@ -15,12 +15,23 @@ function drawBadge(id, verdicts, name) {
   write(id, label === "unused" ? "In memory" : `${name} ${label}`, `badge ${tone}`);
 }
 
+/** The routes that have cached nothing for want of a TTL. @type {(node: Member) => Verdict[]} */
+function missingTtls(node) {
+  return Object.entries(node.routes).flatMap(([name, route]) => {
+    const unmarked = route.not_stored_by_reason["no-lifetime"] || route.bypasses_by_reason["no-lifetime"];
+    if (!route.stores_only_marked || !unmarked || route.hits + route.stale > 0) return [];
+    const detail = "Its responses state no lifetime. Have the app send max-age, or give the gateway --ttl";
+    return [{ tone: "warn", label: `Nothing is cached on route ${name}`, detail }];
+  });
+}
+
 /** @type {(node: Member) => Verdict[]} */
 function noticesOf(node) {
   const redis = judgeRedis(node);
-  const notices = originTroubles(node).map(({ tone, label, route, detail }) => {
+  const troubles = originTroubles(node).map(({ tone, label, route, detail }) => {
     return { tone, label: `Origin ${label} on route ${route}`, detail };
   });
+  const notices = [...troubles, ...missingTtls(node)];
   return redis.detail === undefined ? notices : [{ ...redis, label: `Redis ${redis.label}` }, ...notices];
 }
 

@@ -31,6 +31,8 @@ export interface Traffic
 
 export interface Route extends Traffic {
   pulse: Pulse;
+  /** Its TTL is 0. Sums leave this out. */
+  stores_only_marked?: boolean;
 }
 
 /** One node's figures, or the sums of a fleet's. */
