@@ -3,8 +3,8 @@
 //! Each of these may differ from what the client asked. If the answer then cannot be shared, the client's own
 //! request is sent after it.
 
-use http::Method;
 use http::request::Parts;
+use http::{Method, StatusCode};
 use http_body_util::BodyExt;
 use tokio::time::Instant;
 
@@ -203,7 +203,10 @@ fn needs_own_call(CacheRequest { head, .. }: &CacheRequest, fetch: &Fetch, verdi
     match &fetch.received {
         Received::Cut | Received::TimedOut => false,
         Received::Whole { body: StoredBody::Sliced { .. }, .. } => true,
-        Received::Whole { .. } if verdict.admission.is_ok() => false,
+        // A failure may go to every waiter, but a 501 speaks of the method that the fill chose.
+        Received::Whole { .. } if verdict.admission.is_ok() => {
+            head.method == Method::HEAD && fetch.head.status == StatusCode::NOT_IMPLEMENTED
+        }
         // A 304 that is for one caller does not show that the stored body is that caller's.
         _ if fetch.was_confirmed => true,
         _ => !own_answer::follows_from(&head.method, &head.headers, fetch.head.status, &fetch.head.headers),

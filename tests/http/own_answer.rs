@@ -93,6 +93,12 @@ async fn a_changed_request_whose_answer_cannot_be_shared_is_sent_as_it_came(stor
     }
 }
 
+async fn a_head_is_answered_where_get_is_not_implemented(store: Store) {
+    let site =
+        store.site(|call: &Call| reply(if call.head.method == "HEAD" { 200 } else { 501 }, "", "")).await;
+    assert_eq!(site.send("HEAD /", "").await.status, 200);
+}
+
 async fn added_validators_and_ranges_cost_the_client_nothing(store: Store) {
     for (slice, status) in [(0, 403), (0, 304), (1000, 400)] {
         let script = move |call: &Call| match call.number {
@@ -178,6 +184,7 @@ on_both_stores!(
     a_signed_request_uses_an_entry_and_gets_no_validators,
     a_signed_request_refreshes_by_its_own_conditions,
     a_changed_request_whose_answer_cannot_be_shared_is_sent_as_it_came,
+    a_head_is_answered_where_get_is_not_implemented,
     added_validators_and_ranges_cost_the_client_nothing,
     a_notice_that_a_private_page_shows_once_is_not_lost,
     a_200_is_stored_unless_it_says_that_bytes_are_missing,
