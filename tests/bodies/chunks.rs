@@ -148,7 +148,7 @@ async fn chunks_do_not_outlast_a_replaced_purged_or_abandoned_fill() {
 }
 
 #[tokio::test]
-async fn a_small_body_is_one_record_of_the_first_format_however_slow() {
+async fn a_small_body_is_one_record_however_slow() {
     let feeds = Feeds::default();
     let fleet = Fleet::new(Store::Redis, feeds.origin(crate::rig::SHARED), identity).await;
     let mut clients = open_everywhere(&fleet).await;
@@ -158,7 +158,7 @@ async fn a_small_body_is_one_record_of_the_first_format_however_slow() {
     clients.remove(0).rest().await.unwrap();
     let redis = fleet.redis.as_ref().unwrap();
     let records = redis.keys().into_iter().find(|key| key.ends_with(":records")).unwrap();
-    assert!(redis.cli(&["hget", &records, "main"]).starts_with("TS\u{1}e"));
+    assert!(redis.cli(&["hget", &records, "main"]).starts_with("TS\u{3}e"));
     assert_eq!(lasting_chunks(redis), 0);
 }
 
