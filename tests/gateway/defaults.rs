@@ -48,3 +48,15 @@ async fn a_warmed_only_route_needs_no_ttl_and_the_cure_elsewhere_names_it() {
     let costliest = &gateway.admin("/top", &[], "").await.json()["paths"][0];
     assert!(costliest["cure"].as_str().unwrap().starts_with("Without --ttl"), "{costliest}");
 }
+
+#[tokio::test]
+async fn a_header_that_is_new_on_each_request_is_named_with_its_cure() {
+    let origin = app().await;
+    let gateway = Gateway::start(&origin.url, "").await;
+    for visit in 0..8 {
+        gateway.get("/unmarked", &[("x-visit", &visit.to_string())]).await;
+    }
+    let costliest = &gateway.admin("/top", &[], "").await.json()["paths"][0];
+    assert_eq!(costliest["culprits"][0], "x-visit");
+    assert!(costliest["cure"].as_str().unwrap().contains("--ignore-vary"), "{costliest}");
+}

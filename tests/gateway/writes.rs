@@ -66,15 +66,16 @@ async fn a_write_or_a_purge_holds_although_its_sender_closes_at_once() {
     let gateway = Gateway::start(&origin.url, "--purge-from 127.0.0.1").await;
     let chunked = "POST /page HTTP/1.1\r\nhost: a\r\ntransfer-encoding: chunked\r\n\r\n1\r\na\r\n0\r\n\r\n";
     let order = "POST /purge HTTP/1.1\r\nhost: localhost\r\ncontent-length: 12\r\n\r\n{\"all\":true}";
-    for (address, text) in [
+    let requests = [
         (gateway.address, PUT),
         (gateway.address, chunked),
         (gateway.address, "DELETE /page HTTP/1.1\r\nhost: shop.test\r\n\r\n"),
         (gateway.address, "PURGE /page HTTP/1.1\r\nhost: shop.test\r\n\r\n"),
         (gateway.admin, order),
-    ] {
+    ];
+    for (address, text) in requests.repeat(10) {
         until(async || gateway.get("/page", &[]).await.is_hit()).await;
-        // A stopped gateway finds the request and the close together.
+        // A stopped gateway finds the request and the close together. The signal may act late, so each is repeated.
         gateway.signal("STOP");
         drop(connect_and_write(address, text).await);
         gateway.signal("CONT");

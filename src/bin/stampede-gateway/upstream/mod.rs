@@ -53,8 +53,8 @@ pub struct Forwarding {
     pub keyed: Keyed,
 }
 
-/// Never fails. A 502 or 504 is a response, which the cache shares with every waiter, whereas an
-/// error would make one of them try again.
+/// Never fails. A 502 or 504 is a response, which a cache with a TTL shares with every waiter,
+/// whereas an error would make one of them try again.
 #[derive(Clone)]
 pub struct Proxy(Arc<Way>);
 
