@@ -34,6 +34,19 @@ fn get(path: &str) -> request::Builder {
     Request::get(path).header("host", "shop.test")
 }
 
+/// A page that states no lifetime varies by some of these.
+fn browse(path: &str) -> request::Builder {
+    let headers = [
+        ("user-agent", "Mozilla/5.0 (X11; Linux x86_64; rv:133.0) Gecko/20100101 Firefox/133.0"),
+        ("accept", "text/html,application/xhtml+xml,application/xml;q=0.9,*/*;q=0.8"),
+        ("accept-language", "en-GB,en;q=0.5"),
+        ("accept-encoding", "gzip, deflate, br, zstd"),
+        ("sec-fetch-dest", "document"),
+        ("cookie", "_ga=GA1.1.7; _fbp=fb.1.7"),
+    ];
+    headers.into_iter().fold(get(path), |request, (name, value)| request.header(name, value)).extension(7_u8)
+}
+
 /// Of one call, on average over a round.
 struct Cost {
     nanos: f64,
@@ -95,6 +108,7 @@ async fn main() {
     let mut cached = CacheLayer::new(&Cache::in_memory()).layer(handler);
     measure("hot hit, 1 KiB", 5.0, &mut cached, |_| get("/small")).await;
     measure("hot hit, 100 KiB", 8.0, &mut cached, |_| get("/large")).await;
+    measure("hot hit, for a browser", 5.0, &mut cached, |_| browse("/page")).await;
     measure("hit among 1,000 keys", 8.0, &mut cached, |number| get(&format!("/{}", number % KEYS))).await;
     measure("hit answered 304", 7.0, &mut cached, |_| get("/small").header(IF_NONE_MATCH, "\"1\"")).await;
     measure("bypass", 5.0, &mut cached, |_| get("/small").method(Method::OPTIONS)).await;

@@ -28,7 +28,7 @@
 //! |---|---|
 //! | Connect, and set a process's limits | [`Cache`], [`CacheBuilder`] |
 //! | Set a route's lifetimes, keys and rules for credentials | [`CacheLayer`] |
-//! | Keep analytics cookies from causing misses | [`CacheLayer::identity_cookies`], [`CacheLayer::keep_cookies`] |
+//! | Keep a cookie or a header from causing misses | [`CacheLayer::strip_cookies`], [`CacheLayer::ignore_vary`] |
 //! | Cache a function | `ValueCache`, with the feature `values` |
 //! | Cache a POST or a QUERY | [`CacheLayer::by_body`] |
 //! | Set a lifetime from a handler | [`Lifetime`] |

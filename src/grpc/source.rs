@@ -21,7 +21,7 @@ use crate::http::policy::Route;
 use crate::http::request::{CacheRequest, Profile, ResponseSource};
 use crate::http::rules::request::{Traits, traits};
 use crate::http::rules::{validation, verdict};
-use crate::http::{key, pass, respond, targets, twin};
+use crate::http::{key, pass, refresh, respond, tally, targets, twin};
 use crate::model::entry::{Entry, Scope, Vary};
 use crate::model::expiry::Class;
 use crate::model::ids::Digest;
@@ -102,7 +102,7 @@ impl<E: Send + 'static> Source for Grpc<E> {
     async fn load(caller: &Caller<Self>, origin: Origin<E>, fill: &Fill<Self>) -> Loaded<Self> {
         let (call, deadline) =
             (caller.source.request(), Instant::now() + caller.source.policy().fill_timeout);
-        let mut head = call.head.clone();
+        let mut head = refresh::request_of(caller);
         // One caller's deadline must not end a fill that others wait for.
         head.headers.remove(&rules::TIMEOUT);
         validation::ask_for_whole(&mut head.headers);
@@ -130,6 +130,7 @@ impl<E: Send + 'static> Source for Grpc<E> {
                 admit::judge(caller, &fetch, &rules::as_http(&fetch.head, meaning, trailers.as_ref()), None);
             verdict.admission = verdict.admission.and_then(|it| rules::restrict(verdict::class(meaning), it));
         }
+        tally::explain_variant(caller, &verdict, &mut fetch);
         admit::conclude(caller, fetch, &verdict)
     }
 
@@ -152,6 +153,11 @@ impl<E: Send + 'static> Source for Grpc<E> {
 
     fn refuse(reason: Reason, _: Option<Duration>) -> Answer<E> {
         Ok(refusal(reason))
+    }
+
+    fn culprits(&self, key: &Key, reason: Option<Reason>, fetched: Option<&Self::Fetched>) -> Vec<String> {
+        let response = fetched.and_then(|fetched| fetched.as_ref().ok()).map(|fetch| &fetch.head.headers);
+        tally::culprits(&self.0, key, reason, response)
     }
 
     fn may_use(&self, entry: &Entry<StoredResponse>) -> bool {

@@ -8,12 +8,15 @@ use http::{HeaderMap, StatusCode};
 
 use super::extensions::Lifetime;
 use super::fetch::{Fetch, Received};
-use super::key;
-use super::request::{CacheRequest, ResponseSource};
+use super::nesting::Nesting;
+use super::request::{self, CacheRequest, ResponseSource};
+use super::rules::provenance::{self, Circumstances};
 use super::rules::response::ResponseRules;
+use super::rules::roles::{self, Role};
 use super::rules::terms::Audience;
-use super::rules::verdict::{self, Admission, Exchange};
-use super::rules::{failure, fields, provenance, vary};
+use super::rules::verdict::{self, Admission, Basis, Exchange};
+use super::rules::{failure, fields, unmarked, vary};
+use super::{key, refresh};
 use crate::engine::{Caller, Failure, FillOutcome, Loaded, Unshareable};
 use crate::model::entry::{Entry, Metadata, Provenance, Scope, Variant, Vary};
 use crate::model::expiry::{Class, Reuse};
@@ -118,6 +121,12 @@ pub(super) fn admit<S: ResponseSource>(
     if caller.key.varies_by(ORIGIN.as_ref()) && !head.headers.contains_key(ACCESS_CONTROL_ALLOW_ORIGIN) {
         vary::add(&mut admission.vary, ORIGIN);
     }
+    if caller.key.is_of_slice() {
+        // A slice is for whoever may have its file, and keeps to no TTL.
+        admission.basis = Basis::Stated;
+    } else {
+        add_implied_vary(caller, head, &mut admission)?;
+    }
     match length {
         Some(length) if length > route.policy.largest_body() as u64 => Err(Reason::TooLarge),
         None if S::IS_JUDGED_BY_HEAD
@@ -128,6 +137,38 @@ pub(super) fn admit<S: ResponseSource>(
         }
         _ => Ok(admission),
     }
+}
+
+/// Adds what the response may depend on without saying so.
+fn add_implied_vary(
+    caller: &Caller<impl ResponseSource>,
+    head: &Parts,
+    admission: &mut Admission,
+) -> Result<(), Reason> {
+    let CacheRequest { route, head: own, .. } = caller.source.request();
+    let anonymous = refresh::warmed_entry(caller).map(|_| refresh::request_of(caller));
+    if admission.is_unmarked() {
+        let is_for_all = caller.needs.warm || anonymous.is_some();
+        let add = if is_for_all { unmarked::add_warmed_names } else { unmarked::add_names };
+        let sent = anonymous.as_ref().unwrap_or(own);
+        add(
+            &mut admission.vary,
+            &key::names_in(&caller.key),
+            sent,
+            &head.headers,
+            Nesting::lifted(&route.policy, sent),
+        );
+    }
+    if let Some(sent) = anonymous {
+        // If the origin has begun to vary by a header that was left out, this is not the caller's variant.
+        let vary = Vary::from(&*admission.vary);
+        let mut fetched = caller.key.clone();
+        key::vary_by(&mut fetched, &vary, &sent);
+        if fetched.bytes() != caller.key_by(&vary).bytes() {
+            return Err(Reason::Vary);
+        }
+    }
+    Ok(())
 }
 
 /// Returns `false` if there are too many.
@@ -209,10 +250,7 @@ fn metadata(
     verdict: &Verdict,
     admission: &Admission,
 ) -> Metadata {
-    let CacheRequest { route, head: request, profile } = caller.source.request();
-    let (uri, filter) = (key::full_uri(request), &route.policy.key.query);
-    let ignored = filter.ignored(uri.query()).chain(filter.ignored(request.uri.query()));
-    let headers = Some((&request.headers, &route.policy.credentials)).filter(|_| !profile.per_user);
+    let uri = key::full_uri(&caller.source.request().head);
     let scope = Scope {
         stamp: fetch.start.known_purges.stamp,
         targets: verdict.targets.clone(),
@@ -222,15 +260,51 @@ fn metadata(
     Metadata {
         variant: variant(caller, Arc::from(&*admission.vary)),
         public: admission.public,
-        provenance: provenance::of(
-            headers,
-            admission.public,
-            ignored,
-            (&fetch.head, &route.policy.responses),
-            verdict.provenance.as_ref(),
-        ),
+        provenance: provenance_of(caller, &fetch.head, admission, verdict.provenance.as_ref()),
         ..Metadata::new(caller.place.key, admission.life, scope)
     }
+}
+
+fn provenance_of(
+    caller: &Caller<impl ResponseSource>,
+    head: &Parts,
+    admission: &Admission,
+    revalidated: Option<&Provenance>,
+) -> Provenance {
+    let CacheRequest { route, head: own, profile } = caller.source.request();
+    let policy = &route.policy;
+    let warmed = refresh::warmed_entry(caller);
+    let anonymous = warmed.map(|_| refresh::request_of(caller));
+    let request = anonymous.as_ref().unwrap_or(own);
+
+    let choosers = || unmarked::choosers(request).map(|(name, _)| name.as_str().as_bytes());
+    // To take any type or language is to send no such header, so a refresh must not send its visitor's.
+    let was_sent = |name: &&[u8]| {
+        !matches!(roles::of(name, &request.method), Role::Type | Role::Language)
+            || choosers().any(|it| it == *name)
+    };
+    let warm_up = match warmed {
+        Some(warmed) => Some(provenance::headers_of_warm_up(&warmed.provenance).collect()),
+        None => {
+            caller.needs.warm.then(|| request.headers.keys().map(AsRef::as_ref).filter(was_sent).collect())
+        }
+    };
+    let circumstances = Circumstances {
+        basis: admission.basis,
+        is_public: admission.public,
+        warm_up,
+        partition: &super::targets::partition_names(request, policy),
+        lifted: choosers()
+            .filter(|name| admission.is_unmarked() && Nesting::lifted(policy, request).excepts(name))
+            .collect(),
+        had_user_extension: policy.ignore_credentials && request::has_user_extension(policy, request),
+        forces_stale: policy.force_stale,
+        stores_private: policy.store_private && profile.per_user,
+    };
+    let filter = &policy.key.query;
+    let ignored = filter.ignored(key::full_uri(request).query()).chain(filter.ignored(request.uri.query()));
+    let headers = Some((&request.headers, &policy.credentials)).filter(|_| !profile.per_user);
+    provenance::of(headers, circumstances, ignored, (head, &policy.responses), revalidated)
 }
 
 /// What an unshareable response says about the next one.

@@ -14,6 +14,7 @@ use super::request::{self, BodyDigest, CacheRequest, Profile};
 use super::respond::{self, Present};
 use super::rules::credentials::Credential;
 use super::rules::request::{Traits, traits};
+use super::vetting::{self, Term};
 use super::{key, twin};
 use crate::body::Payload;
 use crate::engine::{self, Caller, Needs, Source};
@@ -100,12 +101,17 @@ pub(crate) fn try_nearby(
         counters.count_refusal(Reason::Absent);
         return Arrival::Absent;
     }
-    let (mut key, per_user, credential) = identify(policy, &head, traits.credential, extend_key);
+    let own_credential = match traits.credential {
+        Credential::Named => Nesting::unkeyed_credential(policy, &head),
+        other => other,
+    };
+    let (mut key, per_user, credential) = identify(policy, &head, own_credential, extend_key);
     if key::is_too_long(&key) {
         return Arrival::Bypass(head, Reason::KeyTooLong);
     }
+    let has_credentials = || credential != Credential::None || request::has_user_extension(policy, &head);
     let profile = Profile {
-        credentials: credential != Credential::None && !policy.ignore_credentials && !per_user,
+        credentials: !policy.ignore_credentials && !per_user && has_credentials(),
         signed: credential == Credential::Header,
         per_user,
         conditional: traits.conditional,
@@ -169,7 +175,14 @@ fn hit(
         // Its slices need the origin at hand, which only the slow path has.
         !matches!(entry.content.body, StoredBody::Sliced { .. })
             && request::may_use(entry, policy, head, profile)
-            && engine::is_hit(node, &policy.fill.lifetimes, entry, needs, now)
+            && match vetting::term(route, &entry.meta, now) {
+                Term::Running => engine::is_hit(node, &policy.fill.lifetimes, entry, needs, now),
+                Term::Overdue => {
+                    needs.refresh_early = Some(entry.meta.id);
+                    false
+                }
+                Term::Over => false,
+            }
     };
     let wants_whole = !(profile.conditional || profile.range || head.method == Method::HEAD);
     let mut shelf = node.near.shelf(key).filter(|_| wants_whole);

@@ -11,6 +11,8 @@ use super::nesting::Nesting;
 use super::policy::Route;
 use super::request::{Profile, may_use};
 use super::rules::credentials::Credential;
+use super::rules::unmarked;
+use super::vetting::{self, Term};
 use super::{arrival, key, targets};
 use crate::error::StoreError;
 use crate::model::entry::Entry;
@@ -124,7 +126,7 @@ impl CacheLayer {
             lifetime: life.map(|life| (life.fresh_until + life.initial_age).since(life.received_at)),
             size: entry.and_then(|entry| entry.content.body.length()),
             variants: found.1,
-            vary: entry.map(|entry| entry.meta.vary().to_vec()).unwrap_or_default(),
+            vary: entry.map(|entry| unmarked::plain_names(&entry.meta.vary())).unwrap_or_default(),
         })
     }
 }
@@ -161,11 +163,13 @@ async fn find(route: &Route, head: &Parts) -> Result<(Option<Found>, usize), Sto
     ))
 }
 
-fn state(Route { node, .. }: &Route, entry: &Entry<StoredResponse>) -> EntryState {
-    let now = node.clock.now();
-    match node.log.mirror.judge(entry, now) {
+fn state(route: &Route, entry: &Entry<StoredResponse>) -> EntryState {
+    let now = route.node.clock.now();
+    let is_fresh =
+        now < entry.meta.life.fresh_until && vetting::term(route, &entry.meta, now) == Term::Running;
+    match route.node.log.mirror.judge(entry, now) {
         Validity::Purged | Validity::Void => EntryState::Purged,
-        Validity::Current if now < entry.meta.life.fresh_until => EntryState::Fresh,
+        Validity::Current if is_fresh => EntryState::Fresh,
         Validity::Current | Validity::SoftlyPurged { .. } | Validity::Unconfirmed => EntryState::Stale,
     }
 }

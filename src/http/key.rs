@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use http::header::{AsHeaderName, COOKIE, FORWARDED, HOST};
+use http::header::{ACCEPT, ACCEPT_LANGUAGE, AsHeaderName, COOKIE, FORWARDED, HOST, ORIGIN};
 use http::request::Parts;
 use http::uri::Scheme;
 use http::{HeaderMap, HeaderName, Uri};
@@ -11,7 +11,7 @@ use http::{HeaderMap, HeaderName, Uri};
 use super::extensions::FullUri;
 use super::rules::forwarded::{self, Claim};
 use super::rules::query::QueryFilter;
-use super::rules::{cookies, vary};
+use super::rules::{cookies, syntax, unmarked, vary};
 use crate::common::header_names::{FORWARDED_HOST, FORWARDED_PROTO};
 use crate::model::entry::Vary;
 use crate::model::key::{Field, Key};
@@ -25,8 +25,12 @@ pub(crate) struct KeyRules {
     pub(crate) query: QueryFilter,
     pub(crate) partitions: Vec<Partition>,
     pub(crate) cookies: Vec<String>,
-    /// The names of the headers that `partitions` write.
-    pub(crate) headers: Vec<HeaderName>,
+}
+
+impl KeyRules {
+    pub(crate) fn has_user_partition(&self) -> bool {
+        self.partitions.iter().any(|partition| partition.identifies_user)
+    }
 }
 
 /// Writes a request's partition into the key, and says whether it has one.
@@ -117,6 +121,26 @@ pub(super) fn partition(key: &mut Key, request: &Parts, rules: &KeyRules) -> boo
     rules.partitions.iter().map(names_user).fold(false, |any, names_user| any | names_user)
 }
 
+/// Whether a partition is this header's value. A function does not say which headers it reads, but then it gives
+/// that value, and another without the header.
+pub(super) fn partitions_by(name: &HeaderName, request: &Parts, rules: &KeyRules) -> bool {
+    let Some(value) = syntax::single(&request.headers, name) else { return false };
+    rules.partitions.iter().any(|partition| {
+        let of = |request: &Parts| {
+            let mut fields = Key::default();
+            (partition.write)(request, &mut fields);
+            fields
+        };
+        let with = of(request);
+        if !value.is_empty() && !with.bytes().windows(value.len()).any(|part| part == value) {
+            return false;
+        }
+        let mut without = request.clone();
+        without.headers.remove(name);
+        of(&without).bytes() != with.bytes()
+    })
+}
+
 pub(super) fn with_scheme(key: &Key, scheme: &Scheme, keeps_forwarded_proto: bool) -> Key {
     key.with_start((Field::Scheme, scheme.as_str().as_bytes()), |label| {
         label == Field::Scheme as u8 || (label == Field::ForwardedProto as u8 && !keeps_forwarded_proto)
@@ -127,15 +151,56 @@ pub(super) fn with_scheme(key: &Key, scheme: &Scheme, keeps_forwarded_proto: boo
 pub(crate) fn vary_by(key: &mut Key, names: &Vary, request: &Parts) {
     key.drop_variant();
     for name in names.iter() {
-        key.put(Field::VaryName, name.as_ref());
-        if name == vary::WHOLE_QUERY {
-            key.put(Field::Query, full_uri(request).query().unwrap_or_default().as_bytes());
-        } else if name == vary::HAS_COOKIE {
-            key.put(Field::VaryValue, &[request.headers.contains_key(COOKIE).into()]);
-        } else {
-            key.write(Field::VaryValue, |out| vary::write_value(name, &request.headers, out));
+        // These go without their names, so that a browser's key still needs no allocation.
+        if name == unmarked::OTHER_HEADERS {
+            put_other_headers(key, names, request);
+        } else if name == unmarked::FIRST_TYPE {
+            key.write(Field::FirstType, |out| unmarked::write_first_choice(&ACCEPT, &request.headers, out));
+        } else if name == unmarked::FIRST_LANGUAGE {
+            key.write(Field::FirstLanguage, |out| {
+                unmarked::write_first_choice(&ACCEPT_LANGUAGE, &request.headers, out)
+            });
+        } else if unmarked::excepted(name).is_none() {
+            put_varied(key, name, request);
         }
     }
+}
+
+fn put_varied(key: &mut Key, name: &HeaderName, request: &Parts) {
+    key.put(Field::VaryName, name.as_ref());
+    if name == vary::WHOLE_QUERY {
+        key.put(Field::Query, full_uri(request).query().unwrap_or_default().as_bytes());
+    } else if name == vary::HAS_COOKIE {
+        key.put(Field::VaryValue, &[request.headers.contains_key(COOKIE).into()]);
+    } else {
+        key.write(Field::VaryValue, |out| vary::write_value(name, &request.headers, out));
+    }
+}
+
+/// No name holds a colon and no value a line feed, so different headers never give the same bytes.
+fn put_other_headers(key: &mut Key, names: &Vary, request: &Parts) {
+    key.write(Field::OtherHeaders, |out| {
+        for name in unmarked::other_headers(names, request).into_iter().filter(|name| !names.contains(name)) {
+            out.extend_from_slice(name.as_ref());
+            out.push(b':');
+            if name != ORIGIN {
+                vary::write_value(name, &request.headers, out);
+            }
+            out.push(b'\n');
+        }
+    });
+}
+
+/// The names by which a key has been narrowed.
+pub(super) fn names_in(key: &Key) -> Vec<HeaderName> {
+    let stand_ins = [
+        (Field::OtherHeaders, &unmarked::OTHER_HEADERS),
+        (Field::FirstType, &unmarked::FIRST_TYPE),
+        (Field::FirstLanguage, &unmarked::FIRST_LANGUAGE),
+    ];
+    let stand_ins = stand_ins.into_iter().filter(|(field, _)| key.has_in_variant(*field));
+    let named = key.vary_names().filter_map(|name| HeaderName::from_bytes(name).ok());
+    named.chain(stand_ins.map(|(_, name)| name.clone())).collect()
 }
 
 pub(super) fn is_too_long(key: &Key) -> bool {

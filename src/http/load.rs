@@ -15,7 +15,7 @@ use super::request::{CacheRequest, ResponseSource};
 use super::rules::{own_answer, slices, validation};
 use super::slices::File;
 use super::source::Http;
-use super::stream;
+use super::{refresh, stream, tally};
 use crate::body::Payload;
 use crate::common::hop_by_hop;
 use crate::engine::fill::Fill;
@@ -49,6 +49,7 @@ pub(super) async fn load<E: Send + 'static>(
     if verdict.admission.is_ok() {
         hop_by_hop::strip(&mut fetch.head.headers);
     }
+    tally::explain_variant(caller, &verdict, &mut fetch);
     stream::read_body(caller, fill, &mut fetch, &mut verdict, deadline).await;
 
     let needs_own_call = needs_own_call(request, &fetch, &verdict);
@@ -115,7 +116,7 @@ async fn fetch_head<E: Send + 'static>(
     });
     let slice = Some(policy.slice as u64).filter(|slice| *slice > 0 && spare.is_some() && !was_in_one_piece);
 
-    let mut head = fill_request(source, asked_about);
+    let mut head = fill_request(caller, asked_about);
     if let Some(slice) = slice {
         slices::ask_for(&mut head.headers, &(0..slice));
     }
@@ -158,12 +159,12 @@ async fn fetch_head<E: Send + 'static>(
 
     // It is a 304 for another representation, or a part of a file that is not to be sliced.
     drop(reply);
-    whole(spare.call_within(deadline, source, fill_request(source, None), start).await?)
+    whole(spare.call_within(deadline, source, fill_request(caller, None), start).await?)
 }
 
-fn fill_request<E: Send + 'static>(source: &Http<E>, stale: Option<&Entry<StoredResponse>>) -> Parts {
-    let mut request = source.request().head.clone();
-    if source.is_signed() {
+fn fill_request<E: Send + 'static>(caller: &Caller<Http<E>>, stale: Option<&Entry<StoredResponse>>) -> Parts {
+    let mut request = refresh::request_of(caller);
+    if caller.source.is_signed() {
         return request;
     }
     if request.method == Method::HEAD {

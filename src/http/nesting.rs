@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 
+use http::HeaderName;
 use http::request::Parts;
 
 use super::key;
-use super::policy::Route;
+use super::policy::{Policy, Route};
 use super::rules::credentials::Credential;
 use super::rules::provenance;
+use super::rules::unmarked::Lifted;
 use crate::engine::Held;
 use crate::model::entry::Provenance;
 use crate::model::key::{Field, Key};
@@ -21,6 +23,8 @@ pub(crate) struct Nesting {
     /// A task-local says the same, but a `Buffer` between two layers loses that.
     held: Held,
     outer: Vec<Arc<OuterLayer>>,
+    /// Those that the outer layers have added.
+    credential_headers: Vec<HeaderName>,
 }
 
 /// It keeps the request as that layer saw it, since routers and middleware change it on the way in.
@@ -33,8 +37,7 @@ impl Nesting {
     /// For a request that the layer only lets through. With nothing to hand down, it allocates nothing.
     pub(crate) fn hand_down(route: &Arc<Route>, request: &mut Parts) {
         let credentials = &route.policy.credentials;
-        let own = request.headers.iter().map(|(name, value)| credentials.in_header(name, value)).max();
-        let credential = own.unwrap_or_default();
+        let credential = Self::unkeyed_credential(&route.policy, request);
         let outer = route.policy.binds_inner_layers();
         let outer =
             outer.then(|| Arc::new(OuterLayer { route: Arc::clone(route), request: request.clone() }));
@@ -42,7 +45,34 @@ impl Nesting {
             let nesting = request.extensions.get_or_insert_default::<Self>();
             nesting.credential = credential.max(credentials.inherited(nesting.credential));
             nesting.outer.extend(outer);
+            nesting.credential_headers.extend_from_slice(&credentials.headers);
         }
+    }
+
+    /// The most telling credential in a request's headers, leaving out those that count only by name and are in the key.
+    pub(super) fn unkeyed_credential(policy: &Policy, request: &Parts) -> Credential {
+        let each =
+            request.headers.iter().map(|(name, value)| (name, policy.credentials.in_header(name, value)));
+        let unkeyed =
+            each.filter(|(name, it)| *it != Credential::Named || !Self::is_keyed(name, policy, request));
+        unkeyed.map(|(_, credential)| credential).max().unwrap_or_default()
+    }
+
+    /// Whether a header's value is a partition of this layer, or of one outside it.
+    pub(super) fn is_keyed(name: &HeaderName, policy: &Policy, request: &Parts) -> bool {
+        let mut outer = request.extensions.get::<Self>().into_iter().flat_map(|nesting| &nesting.outer);
+        key::partitions_by(name, request, &policy.key)
+            || outer.any(|layer| {
+                layer.request.headers.get_all(name) == request.headers.get_all(name)
+                    && key::partitions_by(name, &layer.request, &layer.route.policy.key)
+            })
+    }
+
+    /// The headers that the settings of this layer, and of those outside it, account for.
+    pub(super) fn lifted<'a>(policy: &'a Policy, request: &'a Parts) -> Lifted<'a> {
+        let inherited =
+            request.extensions.get::<Self>().map_or(&[][..], |nesting| &nesting.credential_headers);
+        Lifted { ignored: &policy.responses.ignored_vary, credentials: &policy.credentials, inherited }
     }
 
     /// For a request that the layer is answering.
@@ -59,6 +89,10 @@ impl Nesting {
 
     pub(super) fn held_by(request: &Parts) -> Held {
         Held::now(request.extensions.get::<Self>().map(|nesting| &nesting.held))
+    }
+
+    pub(super) fn outer_policies(&self) -> impl Iterator<Item = &Policy> {
+        self.outer.iter().map(|layer| &layer.route.policy)
     }
 
     pub(super) fn is_bypassed(&self) -> bool {

@@ -41,6 +41,8 @@ pub(crate) struct Policy {
     /// Two policies with one id have the same settings. It is never 0.
     pub(crate) id: u64,
     pub(crate) fill: FillPolicy,
+    /// As the user has set it. Otherwise it depends on the TTL.
+    pub(crate) negative_ttl: Option<Duration>,
     pub(crate) pauses: Pauses,
     pub(crate) key: KeyRules,
     pub(crate) credentials: Credentials,
@@ -67,6 +69,7 @@ impl Default for Policy {
         Self {
             id: 1,
             fill: FillPolicy::default(),
+            negative_ttl: None,
             pauses: Pauses { longest: defaults::MAX_RETRY_AFTER, on_429: false },
             key: KeyRules::default(),
             credentials: Credentials::default(),
@@ -94,6 +97,12 @@ impl Policy {
     pub(crate) fn take_new_id(&mut self) {
         static NEXT: AtomicU64 = AtomicU64::new(2);
         self.id = NEXT.fetch_add(1, Relaxed);
+    }
+
+    /// A TTL of zero shares nothing unmarked, so a 404 then needs a setting of its own.
+    pub(crate) fn settle_negative_ttl(&mut self) {
+        let usual = if self.fill.lifetimes.ttl.is_zero() { Duration::ZERO } else { defaults::NEGATIVE_TTL };
+        self.fill.lifetimes.negative_ttl = self.negative_ttl.unwrap_or(usual);
     }
 
     /// The most bytes of a body in one entry.

@@ -1,19 +1,21 @@
 //! A request that may use the cache, and whether a stored response is for it.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
+use http::StatusCode;
 use http::request::Parts;
-use http::{HeaderName, StatusCode};
 
 use super::nesting::Nesting;
 use super::policy::{Policy, Route};
-use super::rules::cookies;
-use super::rules::provenance::{self, Allowance};
+use super::rules::verdict::Basis;
+use super::rules::{provenance, unmarked};
+use super::vetting::{self, Term};
+use super::{old_entries, user_extension};
 use crate::engine::Source;
-use crate::model::entry::{Entry, Metadata};
+use crate::model::entry::Entry;
 use crate::model::ids::Digest;
 use crate::model::response::StoredResponse;
+use crate::warm::Warming;
 
 pub(crate) struct CacheRequest {
     pub(crate) route: Arc<Route>,
@@ -52,6 +54,7 @@ pub(crate) trait ResponseSource: Source<Content = StoredResponse> {
 impl CacheRequest {
     pub(crate) fn may_use(&self, entry: &Entry<StoredResponse>) -> bool {
         may_use(entry, &self.route.policy, &self.head, self.profile)
+            && vetting::term(&self.route, &entry.meta, self.route.node.clock.now()) != Term::Over
     }
 }
 
@@ -61,45 +64,32 @@ pub(super) fn may_use(
     request: &Parts,
     profile: Profile,
 ) -> bool {
-    (entry.meta.public || !profile.credentials) && !was_shared_laxly(entry, policy, request)
+    (entry.meta.public || (!profile.credentials && answers_headers(entry, policy, request)))
+        && !vetting::is_refused(entry, policy, request)
 }
 
-/// Whether the entry was stored under settings that shared more than these do.
-fn was_shared_laxly(entry: &Entry<StoredResponse>, policy: &Policy, request: &Parts) -> bool {
-    let Metadata { provenance, public, .. } = &entry.meta;
-    let heeds_credentials = !(*public || policy.ignore_credentials);
-    if heeds_credentials
-        && request.extensions.get::<Nesting>().is_some_and(|it| it.finds_credentials_in(provenance))
-    {
-        return true;
-    }
-    if entry.local.vetted_by.load(Relaxed) == policy.id {
-        return false;
-    }
-    let was_lax = provenance::allowances(provenance)
-        .any(|it| (heeds_credentials && it.is_credential(&policy.credentials)) || !is_allowed(it, policy));
-    if !was_lax {
-        entry.local.vetted_by.store(policy.id, Relaxed);
-    }
-    was_lax
-}
-
-/// Credentials apart, whether this policy would have let it pass too.
-fn is_allowed(allowance: Allowance<'_>, policy: &Policy) -> bool {
-    let rules = &policy.responses;
-    let is = |listed: &HeaderName, name: &[u8]| listed.as_str().as_bytes() == name;
-    let is_heeded = |name| {
-        [&policy.bypass_cookies, &policy.key.cookies].iter().any(|it| cookies::may_be_one_of(it, name))
+/// Whether the entry's variant accounts for all that the request's headers may ask for.
+fn answers_headers(entry: &Entry<StoredResponse>, policy: &Policy, request: &Parts) -> bool {
+    let Entry { meta, content, .. } = entry;
+    let is_warm_up = || request.extensions.get::<Warming>().is_some();
+    let fits = || {
+        let vary = meta.variant.as_ref().map_or(&[][..], |variant| &variant.vary);
+        unmarked::fits(vary, request, &content.headers, Nesting::lifted(policy, request))
     };
-    match allowance {
-        Allowance::Header(_) => true,
-        Allowance::Cookie(name) => policy.keeps_cookie(name) && !is_heeded(name),
-        Allowance::InnerCookie(name) => !is_heeded(name),
-        Allowance::Parameter(name) => !policy.key.query.keeps_name(name),
-        Allowance::Stripped(name) => rules.stripped.iter().any(|listed| is(listed, name)),
-        Allowance::IgnoredVary(name) => rules.ignored_vary.iter().any(|listed| is(listed, name)),
-        Allowance::LifetimeHeader(name) => {
-            rules.lifetime_headers.iter().any(|header| is(&header.name(), name))
-        }
+    match provenance::basis(&meta.provenance) {
+        None => old_entries::fits(entry, policy, request),
+        Some(Basis::Stated) => true,
+        Some(_) if provenance::is_from_warm_up(&meta.provenance) => !is_warm_up() || fits(),
+        // A warm-up is to leave an entry for all, which a visitor's is not.
+        Some(_) => fits() && !is_warm_up(),
+    }
+}
+
+/// Whether middleware has left a user in the request. A layer that partitions by user has its own word on that.
+#[inline]
+pub(super) fn has_user_extension(policy: &Policy, request: &Parts) -> bool {
+    user_extension::is_in(&request.extensions) && {
+        let outer = request.extensions.get::<Nesting>().into_iter().flat_map(Nesting::outer_policies);
+        ![policy].into_iter().chain(outer).any(|policy| policy.key.has_user_partition())
     }
 }

@@ -19,6 +19,10 @@ static BYPASS_HEADERS: LazyLock<Vec<HeaderValue>> = LazyLock::new(|| {
     Reason::ALL.iter().map(header).collect()
 });
 
+/// A response extension with the headers that chose its variant, where its `Vary` does not name them all.
+#[derive(Clone)]
+pub(super) struct ChosenBy(pub(super) Vec<HeaderName>);
+
 impl CacheStatus {
     /// Where layers are nested, the innermost has spoken already.
     pub(crate) fn attach_to<B>(self, response: &mut Response<B>) {
@@ -35,8 +39,9 @@ impl CacheStatus {
     /// The same, and after a miss for want of a variant it names the headers that choose one.
     pub(super) fn attach_with_vary<B>(self, response: &mut Response<B>, ignored: &[HeaderName]) {
         let is_due = self.forward == Some(Forward::VaryMiss) && response.extensions().get::<Self>().is_none();
+        let chosen_by = response.extensions_mut().remove().map(|ChosenBy(names)| names);
         let names = is_due
-            .then(|| vary::names(response.headers(), ignored).ok())
+            .then(|| chosen_by.or_else(|| vary::names(response.headers(), ignored).ok()))
             .flatten()
             .filter(|names| !names.is_empty());
         let Some(names) = names else { return self.attach_to(response) };

@@ -1,14 +1,23 @@
 //! What a call to the origin adds to the figures.
 
-use http::header::{COOKIE, HeaderMap, SET_COOKIE};
+use std::hash::BuildHasher;
+
+use http::header::{COOKIE, HeaderMap, HeaderName, SET_COOKIE};
 use http::{Response, StatusCode};
 
-use super::request::CacheRequest;
-use super::rules::cookies;
+use super::admit::Verdict;
+use super::fetch::Fetch;
+use super::nesting::Nesting;
+use super::request::{CacheRequest, ResponseSource};
+use super::rules::{cookies, unmarked, vary};
+use super::status::ChosenBy;
+use super::{key, user_extension};
 use crate::body::Metered;
+use crate::engine::Caller;
 use crate::model::key::Key;
 use crate::model::reason::Reason;
 use crate::model::status::CacheStatus;
+use crate::stats::churn::NEW_VALUES;
 use crate::stats::origin::OriginCall;
 
 /// The status that a response's head stands for.
@@ -32,6 +41,40 @@ pub(crate) fn end_call<B, E>(
     Ok(Response::from_parts(head, Metered { body, counters }))
 }
 
+/// A `Cache-Status` names no more of a request's unknown headers.
+const MOST_NAMED: usize = 16;
+
+/// For a fill that found no variant of its own among those of an unmarked response. It leaves the names that choose one
+/// for `Cache-Status`, and warns of a header that is new on each request.
+pub(crate) fn explain_variant(caller: &Caller<impl ResponseSource>, verdict: &Verdict, fetch: &mut Fetch) {
+    let request = caller.source.request();
+    let Ok(admission) = &verdict.admission else { return };
+    if !admission.vary.contains(&unmarked::OTHER_HEADERS) || !caller.key.is_varied() {
+        return;
+    }
+    let mut names = unmarked::plain_names(&admission.vary);
+    for name in unknown_headers(request) {
+        let values: Vec<_> = request.head.headers.get_all(name).iter().collect();
+        let hash = foldhash::quality::FixedState::default().hash_one(values);
+        if caller.node().figures.churn.is_due_for_report(name, hash) {
+            tracing::warn!(
+                header = name.as_str(),
+                route = &*request.route.counters.name,
+                "this request header had a new value on each of {NEW_VALUES} misses, and a response that states no \
+                 lifetime is stored apart for each value; if it does not change the page, name it in ignore_vary \
+                 (the gateway's --ignore-vary), or have the app send max-age"
+            );
+        }
+        vary::add(&mut names, name.clone());
+    }
+    fetch.head.extensions.insert(ChosenBy(names));
+}
+
+fn unknown_headers(CacheRequest { route, head, .. }: &CacheRequest) -> impl Iterator<Item = &HeaderName> {
+    let all = unmarked::other_headers(&[], head).into_iter();
+    all.filter(|name| !Nesting::lifted(&route.policy, head).covers(name.as_ref())).take(MOST_NAMED)
+}
+
 /// Names, and never values. Without a reason, the response was stored as one more variant or partition.
 pub(crate) fn culprits(
     request: &CacheRequest,
@@ -49,16 +92,24 @@ pub(crate) fn culprits(
         }
         None => {
             let cookies = sent().filter(|_| key.varies_by(COOKIE.as_ref())).map(cookie);
-            key.vary_names().map(text).chain(cookies).collect()
+            let listed = key::names_in(key);
+            // The unknown ones come first, since the list is cut short.
+            let is_unmarked = listed.contains(&unmarked::OTHER_HEADERS);
+            let mut names: Vec<_> = unknown_headers(request).filter(|_| is_unmarked).cloned().collect();
+            let mut rest = unmarked::plain_names(&listed);
+            rest.retain(|name| !names.contains(name));
+            names.append(&mut rest);
+            names.iter().map(HeaderName::to_string).chain(cookies).collect()
         }
         Some(Reason::Credentials) => {
             let tokens = headers
                 .keys()
                 .filter(|name| credentials.counts_header(name.as_ref()))
                 .map(|name| text(name.as_ref()));
-            let counts =
-                |name: &&[u8]| credentials.cookies.is_empty() || credentials.is_identity_cookie(name);
-            tokens.chain(sent().filter(counts).map(cookie)).collect()
+            let counted = cookies::pairs(headers).filter(|pair| credentials.counts_cookie(pair));
+            let user =
+                user_extension::name_in(&request.head.extensions).map(|name| format!("extension:{name}"));
+            tokens.chain(counted.filter_map(cookies::safe_name).map(cookie)).chain(user).collect()
         }
         Some(Reason::SetCookie) => {
             let lines = response.into_iter().flat_map(|response| response.get_all(SET_COOKIE));

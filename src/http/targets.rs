@@ -1,5 +1,6 @@
 //! The purge targets that name a request's host and URL.
 
+use http::HeaderName;
 use http::request::Parts;
 
 use super::key;
@@ -18,7 +19,7 @@ pub(super) fn of_request(request: &Parts, policy: &Policy) -> Vec<Target> {
     all
 }
 
-/// The first release gave an entry no host or URL to be purged by. Its key shows them to be this request's.
+/// An entry of format 1 has no host or URL to be purged by. Its key shows them to be this request's.
 pub(crate) fn complete(scope: &mut Scope, request: &Parts, policy: &Policy) {
     let hosts = hosts(request, policy);
     if hosts.first().is_some_and(|host| !scope.targets.contains(&host.target())) {
@@ -53,4 +54,11 @@ pub(super) fn partition(request: &Parts, policy: &Policy) -> Key {
     key::partition(&mut fields, request, &policy.key);
     request.extensions.get::<Nesting>().map(|nesting| nesting.partition(&mut fields));
     fields
+}
+
+/// The names of the headers in those fields, with commas between them. The key has only their values.
+pub(super) fn partition_names(request: &Parts, policy: &Policy) -> String {
+    let outer = request.extensions.get::<Nesting>().into_iter().flat_map(Nesting::outer_policies);
+    let names = [policy].into_iter().chain(outer).flat_map(|policy| &policy.credentials.keyed_headers);
+    names.map(HeaderName::as_str).collect::<Vec<_>>().join(",")
 }

@@ -33,6 +33,9 @@ pub(crate) enum Field {
     Cookies = 21,
     ForwardedName = 22,
     ForwardedValue = 23,
+    OtherHeaders = 24,
+    FirstType = 25,
+    FirstLanguage = 26,
     ValueName = 32,
     ValueKey = 33,
     ValueKeyDigest = 34,
@@ -100,6 +103,14 @@ impl Key {
     pub(crate) fn vary_names(&self) -> impl Iterator<Item = &[u8]> {
         let fields = fields(self.bytes.get(self.base_len..).unwrap_or_default());
         fields.filter(|(label, _)| *label == Field::VaryName as u8).map(|(_, name)| name)
+    }
+
+    pub(crate) fn has_in_variant(&self, field: Field) -> bool {
+        fields(self.bytes.get(self.base_len..).unwrap_or_default()).any(|(label, _)| label == field as u8)
+    }
+
+    pub(crate) fn is_of_slice(&self) -> bool {
+        self.bytes.first() == Some(&(Field::Slice as u8))
     }
 
     pub(crate) fn varies_by(&self, name: &[u8]) -> bool {

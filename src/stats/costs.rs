@@ -32,7 +32,8 @@ pub struct CostlyPath {
     /// Its commonest cause: the label of a [`Reason`](crate::Reason) or, for responses that were stored, `uri-miss`, `query`,
     /// `partition`, `vary-miss`, `stale`, `purged` or `request`.
     pub reason: &'static str,
-    /// The names of the cookies or headers behind that cause, if it has any. A cookie is `cookie:NAME`.
+    /// The names of the cookies or headers behind that cause, if it has any. A cookie is `cookie:NAME`, and a request
+    /// extension is `extension:TYPE`.
     pub culprits: Vec<String>,
 }
 

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
+use super::churn::Churn;
 use super::costs::Costs;
 use super::counters::{Counters, Event};
 use super::{OriginStats, RedisHealth, RouteStats, Stats, Timing};
@@ -19,6 +20,7 @@ pub(crate) struct Figures {
     pub(crate) unnamed: Arc<Counters>,
     named: Mutex<BTreeMap<Arc<str>, Arc<Counters>>>,
     pub(crate) costs: Costs,
+    pub(crate) churn: Churn,
     pub(crate) purges: AtomicU64,
     pub(crate) wait_time: Stopwatch,
     pub(crate) fill_time: Stopwatch,
@@ -31,6 +33,7 @@ impl Figures {
             unnamed: Counters::new(ROUTE_NAME),
             named: Mutex::default(),
             costs: Costs::default(),
+            churn: Churn::default(),
             purges: AtomicU64::new(0),
             wait_time: stopwatch(WAIT_TIME.name),
             fill_time: stopwatch(FILL_TIME.name),

@@ -1,5 +1,6 @@
 //! The figures that a cache reports.
 
+pub(crate) mod churn;
 pub(crate) mod costs;
 pub(crate) mod counters;
 #[cfg(feature = "metrics")]

@@ -1,6 +1,7 @@
 """Servers that end with the test run, a fleet of gateways, and a browser."""
 
 import os
+import random
 import signal
 import socket
 import subprocess
@@ -15,6 +16,43 @@ import requests
 HERE = Path(__file__).parent
 DEPLOY = HERE.parent.parent / "deploy"
 TIMEOUT = 120
+
+LANGUAGES = ["en-US,en;q=0.9", "en-GB,en;q=0.5", "de-DE,de;q=0.9,en;q=0.8", "fr-FR,fr;q=0.9", "ja", "pt-BR,pt;q=0.9"]
+NAVIGATION = {"Sec-Fetch-Dest": "document", "Sec-Fetch-Mode": "navigate", "Priority": "u=0, i"}
+BROWSERS = [
+    {
+        "User-Agent": "Mozilla/5.0 (Windows NT 10.0; Win64; x64) AppleWebKit/537.36 Chrome/131.0.0.0 Safari/537.36",
+        "Accept": "text/html,application/xhtml+xml,application/xml;q=0.9,image/avif,image/webp,image/apng,*/*;q=0.8",
+        "Accept-Encoding": "gzip, deflate, br, zstd",
+        "Sec-CH-UA": '"Google Chrome";v="131", "Chromium";v="131", "Not_A Brand";v="24"',
+        "Sec-CH-UA-Mobile": "?0",
+        "Sec-CH-UA-Platform": '"Windows"',
+        "Sec-Fetch-User": "?1",
+        "Upgrade-Insecure-Requests": "1",
+        "Cache-Control": "max-age=0",
+    },
+    {
+        "User-Agent": "Mozilla/5.0 (X11; Linux x86_64; rv:133.0) Gecko/20100101 Firefox/133.0",
+        "Accept": "text/html,application/xhtml+xml,application/xml;q=0.9,*/*;q=0.8",
+        "Accept-Encoding": "gzip, deflate, br, zstd",
+        "DNT": "1",
+        "Sec-GPC": "1",
+        "Sec-Fetch-User": "?1",
+        "Upgrade-Insecure-Requests": "1",
+    },
+    {
+        "User-Agent": "Mozilla/5.0 (iPhone; CPU iPhone OS 18_1 like Mac OS X) AppleWebKit/605.1.15 Safari/604.1",
+        "Accept": "text/html,application/xhtml+xml,application/xml;q=0.9,*/*;q=0.8",
+        "Accept-Encoding": "gzip, deflate, br",
+    },
+    {
+        "User-Agent": "Mozilla/5.0 (Linux; Android 10; K) AppleWebKit/537.36 Chrome/131.0.0.0 Mobile Safari/537.36",
+        "Accept": "text/html,application/xhtml+xml,application/xml;q=0.9,image/avif,image/webp,*/*;q=0.8",
+        "Accept-Encoding": "gzip, deflate, br, zstd",
+        "Sec-CH-UA-Mobile": "?1",
+        "Sec-Purpose": "prefetch",
+    },
+]
 
 
 def wait_until(holds: Callable[[], bool], what: str, seconds: float = TIMEOUT) -> None:
@@ -113,7 +151,12 @@ class Browser:
         self.session.trust_env = False
         self.session.headers["Host"] = self.fleet.host
 
-    def with_analytics(self, visitor: int) -> "Browser":
+    def as_visitor(self, visitor: int) -> "Browser":
+        """With a real browser's headers, a language, and analytics cookies of its own."""
+        choose = random.Random(visitor)
+        self.session.headers.update({**NAVIGATION, **choose.choice(BROWSERS)})
+        self.session.headers["Accept-Language"] = choose.choice(LANGUAGES)
+        self.session.headers["Referer"] = f"https://search.test/?q={visitor}"
         self.session.cookies.set("_ga", f"GA1.1.{visitor}.1700000000")
         self.session.cookies.set("_fbp", f"fb.1.1700000000.{visitor}")
         return self

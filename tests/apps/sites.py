@@ -28,7 +28,7 @@ class Site(ABC):
         self.ids: list[int] = seeded["ids"]
 
     def guest(self, visitor: int = 0) -> Browser:
-        return Browser(self.fleet).with_analytics(visitor)
+        return Browser(self.fleet).as_visitor(visitor)
 
     def page_views(self) -> int:
         """By the app's own access log."""

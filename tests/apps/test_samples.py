@@ -33,7 +33,7 @@ def test_a_sample_draws_no_warning(sample: str) -> None:
     assert (checked.returncode, checked.stderr) == (0, "")
 
 
-def test_visitors_with_analytics_cookies_get_97_percent_hits(site: Site) -> None:
+def test_real_browsers_in_six_languages_get_97_percent_hits(site: Site) -> None:
     views, hits, before = 1000, 0, site.page_views()
     choose = random.Random(0)
     for view in range(views):

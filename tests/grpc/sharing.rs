@@ -1,6 +1,7 @@
 //! Nobody gets another caller's response.
 
 use std::convert::identity;
+use std::time::Duration;
 
 use tonic::metadata::MetadataValue;
 use tonic::service::InterceptorLayer;
@@ -19,6 +20,7 @@ in_every_setup!(
     a_public_response_is_shared_whatever_the_credentials,
     a_partition_gives_each_user_an_entry,
     vary_adds_metadata_to_the_key,
+    an_unmarked_response_varies_by_unknown_metadata_and_not_by_tracing,
     one_callers_denial_is_not_given_to_waiters,
 );
 
@@ -72,6 +74,22 @@ async fn vary_adds_metadata_to_the_key(setup: Setup) {
     shop.origin.set(|call| Reply::ok(call.header("x-locale").to_owned()).header("vary", "x-locale"));
     let locales = ["en", "fr"];
     let crowd = shop.crowd(12, |caller| ask_with("kettle", "x-locale", locales[caller % 2]));
+    for (caller, got) in crowd.answers().await.iter().enumerate() {
+        assert_eq!(got.text, format!("kettle {}", locales[caller % 2]));
+    }
+    assert_eq!(shop.origin.calls(), 2);
+}
+
+async fn an_unmarked_response_varies_by_unknown_metadata_and_not_by_tracing(setup: Setup) {
+    let shop = Shop::new(setup, identity).await;
+    shop.origin.set(|call| Reply::ok(call.header("x-locale").to_owned()));
+    let locales = ["en", "fr"];
+    let crowd = shop.crowd(12, |caller| {
+        let mut request = ask_with("kettle", "x-locale", locales[caller % 2]);
+        request.metadata_mut().insert("traceparent", caller.into());
+        request.set_timeout(Duration::from_secs(60 + caller as u64));
+        request
+    });
     for (caller, got) in crowd.answers().await.iter().enumerate() {
         assert_eq!(got.text, format!("kettle {}", locales[caller % 2]));
     }

@@ -54,7 +54,7 @@ async fn the_costliest_paths_name_their_cause_and_keep_no_secret() {
         Fleet::new(Store::Memory, origin, |layer| layer.name("site").partition_cookies(["shop"])).await;
     for (count, request) in [
         (9, &(|_| get("/blog?secret")) as &dyn Fn(usize) -> _),
-        (8, &|_| get("/me").header("cookie", "_ga=secret")),
+        (8, &|_| get("/me").header("cookie", "id=secret")),
         (7, &|number| get("/varied").header("user-agent", number)),
         (6, &|number| get(&format!("/list?secret={number}"))),
         (5, &|number| get("/prices").header("cookie", format!("shop=secret{number}"))),
@@ -74,7 +74,7 @@ async fn the_costliest_paths_name_their_cause_and_keep_no_secret() {
         lines,
         [
             "site /blog 9 set-cookie cookie:visit",
-            "site /me 8 credentials cookie:_ga",
+            "site /me 8 credentials cookie:id",
             "site /varied 7 vary-miss user-agent",
             "site /list 6 query ",
             "site /prices 5 partition cookie:shop",

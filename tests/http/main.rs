@@ -16,5 +16,6 @@ mod sharing;
 mod site;
 #[path = "../support/mod.rs"]
 mod support;
+mod unmarked;
 mod validators;
 mod vary;

@@ -7,7 +7,7 @@ use tower::{BoxError, Layer, ServiceExt};
 use tower_stampede::{Cache, CacheBody, CacheLayer, Outcome};
 
 use crate::support::origin::TestBody;
-use crate::support::{Answer, Origin, get, send};
+use crate::support::{Answer, Origin, Reply, get, send};
 
 type Policy = fn(CacheLayer) -> CacheLayer;
 
@@ -55,7 +55,7 @@ fn plain(layer: CacheLayer) -> CacheLayer {
 }
 
 fn with_token(layer: CacheLayer) -> CacheLayer {
-    layer.credential_header(HeaderName::from_static("token"))
+    layer.credential_header(HeaderName::from_static("badge"))
 }
 
 #[tokio::test(start_paused = true)]
@@ -74,7 +74,7 @@ async fn an_outer_partition_by_user_gives_each_user_entries() {
 #[tokio::test(start_paused = true)]
 async fn outer_credentials_hold() {
     assert_eq!(
-        Nested::of(with_token, plain).pages("token", ["a", "b", "", "a"]).await,
+        Nested::of(with_token, plain).pages("badge", ["a", "b", "", "a"]).await,
         ["v1", "v2", "v3", "v4"]
     );
     assert_eq!(Nested::of(plain, plain).pages("x-api-key", ["a", "b"]).await, ["v1", "v2"]);
@@ -87,7 +87,7 @@ async fn an_inner_layer_can_still_choose_to_share() {
     let site = Nested::of(plain, |layer| layer.identity_cookies(["sid"]));
     assert_eq!(site.pages("cookie", ["ga=1", "ga=2"]).await, ["v1", "v1"]);
     let site = Nested::of(with_token, |layer| layer.ignore_credentials(true));
-    assert_eq!(site.pages("token", ["a", "b"]).await, ["v1", "v1"]);
+    assert_eq!(site.pages("badge", ["a", "b"]).await, ["v1", "v1"]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -100,7 +100,8 @@ async fn an_outer_bypass_holds() {
 
 #[tokio::test(start_paused = true)]
 async fn a_credential_that_an_outer_layer_names_later_retires_the_inner_entry() {
-    let (cache, origin) = (Cache::in_memory(), Origin::versions());
-    assert_eq!(Nested::new(&cache, &origin, plain, plain).pages("token", ["a", ""]).await, ["v1", "v1"]);
-    assert_eq!(Nested::new(&cache, &origin, with_token, plain).pages("token", ["", ""]).await, ["v2", "v2"]);
+    let cache = Cache::in_memory();
+    let origin = Origin::new(|call| Reply::version(call).header("cache-control", "max-age=60"));
+    assert_eq!(Nested::new(&cache, &origin, plain, plain).pages("badge", ["a", ""]).await, ["v1", "v1"]);
+    assert_eq!(Nested::new(&cache, &origin, with_token, plain).pages("badge", ["", ""]).await, ["v2", "v2"]);
 }

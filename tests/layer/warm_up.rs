@@ -15,6 +15,8 @@ on_both_stores!(
     a_write_is_soft_or_hard_by_the_entry_and_not_by_its_own_layer,
     under_warmed_only_a_signed_in_user_goes_to_the_origin,
     an_id_that_cannot_exist_never_reaches_the_origin,
+    a_warmed_entry_is_for_all_and_its_refresh_carries_nobodys_headers,
+    a_warm_up_that_asks_for_a_language_loads_that_language,
 );
 
 async fn load(fleet: &Fleet, paths: &[&str], concurrency: usize) -> Vec<WarmOutcome> {
@@ -173,4 +175,42 @@ async fn an_https_url_is_warmed_for_visitors_with_and_without_a_tls_proxy() {
         assert_eq!(fleet.send(1, request).await.text(), "https");
     }
     assert_eq!((fleet.get(1, "/items/1").await.status.as_u16(), fleet.origin.calls()), (404, 1));
+}
+
+async fn a_warmed_entry_is_for_all_and_its_refresh_carries_nobodys_headers(store: Store) {
+    let origin = Origin::new(|call| {
+        let sent = ["x-who", "accept-language", "cookie", "referer"].map(|name| call.header(name));
+        Reply::ok(format!("v{}{}", call.number, sent.concat()))
+    });
+    let fleet = Fleet::new(store, origin, |layer| layer.strategy(Strategy::logical_expiry())).await;
+    let visitor = |name| {
+        get("/")
+            .header("x-who", name)
+            .header("accept-language", name)
+            .header("cookie", "_ga=1")
+            .header("referer", name)
+    };
+    assert_eq!(fleet.send(0, visitor("ann")).await.text(), "v1annann_ga=1ann");
+    until("the fill has ended", || fleet.total(|stats| stats.filling) == 0).await;
+    assert_eq!(load(&fleet, &["/"], 1).await, [WarmOutcome::Stored]);
+
+    for (stale, fresh) in [("v2", "v3"), ("v3", "v4")] {
+        fleet.purge(Purge::path("/").soft()).await;
+        assert_eq!(fleet.send(0, visitor("bob")).await.text(), stale);
+        fleet.origin.called(fresh[1..].parse().unwrap()).await;
+        until("the refresh has ended", || fleet.total(|stats| stats.filling) == 0).await;
+        assert_eq!(fleet.send(1, visitor("eve")).await.text(), fresh);
+    }
+}
+
+async fn a_warm_up_that_asks_for_a_language_loads_that_language(store: Store) {
+    let origin = Origin::new(|call| Reply::ok(call.header("accept-language").to_owned()));
+    let fleet = Fleet::new(store, origin, |layer| layer.strategy(Strategy::warmed_only())).await;
+    let asking = |language| get("/").header("accept-language", language);
+    let requests = ["de", "fr"].map(|language| asking(language).body(String::new()).unwrap());
+    assert_eq!(warm(fleet.nodes[0].clone(), requests, 1).await, [const { WarmOutcome::Stored }; 2]);
+    for (languages, page) in [("de,en;q=0.5", "de"), ("fr", "fr")] {
+        assert_eq!(fleet.send(1, asking(languages).header("x-who", "ann")).await.text(), page);
+    }
+    assert_eq!(fleet.origin.calls(), 2);
 }

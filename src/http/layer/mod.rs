@@ -71,16 +71,23 @@ impl CacheLayer {
 
 /// # Lifetimes
 impl CacheLayer {
-    /// How long a 200, 203 or 204 is fresh if the origin does not say. The default is 60 s, and zero
-    /// stores only what the origin marks.
+    /// How long a 200, 203 or 204 is fresh if the origin does not say. Such a response is shared only between
+    /// requests that differ in no header that could choose a page. The default is 60 s, and zero shares only what
+    /// the origin marks.
     pub fn ttl(self, ttl: Duration) -> Self {
-        self.with(|policy| policy.fill.lifetimes.ttl = ttl)
+        self.with(|policy| {
+            policy.fill.lifetimes.ttl = ttl;
+            policy.settle_negative_ttl();
+        })
     }
 
-    /// How long a 404 or 410 is remembered if the origin does not say. The default is 30 s, and zero
-    /// turns it off.
+    /// How long a 404 or 410 is remembered if the origin does not say. Zero turns it off. The default is 30 s, or
+    /// zero if the [`ttl`](Self::ttl) is.
     pub fn negative_ttl(self, ttl: Duration) -> Self {
-        self.with(|policy| policy.fill.lifetimes.negative_ttl = ttl)
+        self.with(|policy| {
+            policy.negative_ttl = Some(ttl);
+            policy.settle_negative_ttl();
+        })
     }
 
     /// Guesses the lifetime of a response that has `Last-Modified` and states none: a tenth of the time since that
@@ -225,11 +232,16 @@ impl CacheLayer {
     }
 
     /// Adds to the key, so that each tenant, say, has its own entries. The rules for credentials
-    /// still apply within a partition. Several partitions combine.
+    /// still apply within a partition. Several partitions combine. For a header, use
+    /// [`partition_headers`](Self::partition_headers).
     ///
     /// ```
     /// # use tower_stampede::{Cache, CacheLayer};
-    /// let layer = CacheLayer::new(&Cache::in_memory()).partition_by(|request| request.headers.get("x-tenant").cloned());
+    /// #[derive(Clone)]
+    /// struct Tenant(String);
+    ///
+    /// let layer = CacheLayer::new(&Cache::in_memory())
+    ///     .partition_by(|request| request.extensions.get::<Tenant>().map(|tenant| tenant.0.clone()));
     /// ```
     pub fn partition_by<P: AsRef<[u8]>>(
         self,
@@ -238,7 +250,8 @@ impl CacheLayer {
         self.with(|policy| policy.key.partitions.push(Partition::new(false, of)))
     }
 
-    /// Adds the values of these headers to the key, such as a tenant's name. Several calls combine.
+    /// Adds the values of these headers to the key, such as a tenant's name. A header then does not count as a
+    /// credential by its name alone, unless it is a usual token such as `Authorization`. Several calls combine.
     ///
     /// ```
     /// # use http::HeaderName;
@@ -251,7 +264,7 @@ impl CacheLayer {
             return self;
         }
         self.with(|policy| {
-            policy.key.headers.extend_from_slice(&names);
+            policy.credentials.keyed_headers.extend_from_slice(&names);
             policy.key.partitions.push(Partition::of_headers(names));
         })
     }
@@ -286,8 +299,9 @@ impl CacheLayer {
 
 /// # Who may share
 ///
-/// A request with a cookie, `Authorization` or a usual token header, such as `X-Api-Key`, stores and
-/// gets only responses marked `public` or `s-maxage`.
+/// A request with credentials stores and gets only responses marked `public` or `s-maxage`. Credentials are any cookie
+/// but those of well-known analytics, a header whose name speaks of a user or a secret, such as `Authorization` or
+/// `X-Remote-User`, and a request extension whose type is named like a user, such as `CurrentUser` or `Claims`.
 impl CacheLayer {
     /// Counts one more header as a credential.
     pub fn credential_header(self, name: HeaderName) -> Self {
@@ -295,7 +309,7 @@ impl CacheLayer {
     }
 
     /// Names the cookies that identify a user; `sess_*` names all with that prefix. Other cookies,
-    /// such as those of analytics, then do not count as credentials. Several calls combine.
+    /// such as a choice of theme, then do not count as credentials. Several calls combine.
     ///
     /// With no name, or with a malformed one such as `"a, b"` or a regular expression, which is logged,
     /// every cookie still counts.

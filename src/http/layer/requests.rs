@@ -9,7 +9,7 @@ use crate::common::name_pattern;
 ///
 /// These hold for every request that passes the layer, writes too. A name that ends in `*` is a prefix, and several calls combine.
 impl CacheLayer {
-    /// Removes all other cookies, so that those of analytics neither count as credentials nor split a page that varies
+    /// Removes all other cookies, so that they neither count as credentials nor split a page that varies
     /// by `Cookie`. Identity, bypass and partition cookies stay too.
     ///
     /// ```

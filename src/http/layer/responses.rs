@@ -7,10 +7,10 @@ use crate::http::rules::surrogate::LifetimeHeader;
 
 /// # Reading responses
 ///
-/// Several calls combine. If `ignore_vary`, `strip_response_header` or `lifetime_header` is later taken away, the layer
-/// refuses the entries that were stored because of it.
+/// Several calls combine. If one of these is changed, the layer refuses the entries that it would have stored otherwise.
 impl CacheLayer {
-    /// Makes no variants for this name in `Vary`, as for an app that names `User-Agent` and sends all the same page.
+    /// Makes no variants for this request header, whether `Vary` names it or the response states no lifetime. Use it for
+    /// a header that never changes the page, such as an id that is new on each request.
     pub fn ignore_vary(self, name: HeaderName) -> Self {
         self.with(|policy| policy.responses.ignored_vary.push(name))
     }

@@ -4,6 +4,33 @@ use http::header::{COOKIE, HeaderMap};
 
 use super::{pattern, syntax};
 
+/// Cookies that scripts set for analytics and advertising, and that servers do not read.
+#[rustfmt::skip]
+const ANALYTICS: [&str; 33] = [
+    "_ga", "_gid", "_gat", "__utma", "__utmb", "__utmc", "__utmt", "__utmv", "__utmz", "__gads", "__gpi", "__eoi",
+    "_fbp", "_fbc", "_clck", "_clsk", "_uetsid", "_uetvid", "_ttp", "_tt_enable_cookie", "_pin_unauth", "_rdt_uuid",
+    "_scid", "__hstc", "__hssc", "__hssrc", "hubspotutk", "_mkto_trk", "__qca", "_dd_s",
+    // Cloudflare's own, which it passes on.
+    "__cf_bm", "_cfuvid", "cf_clearance",
+];
+
+#[rustfmt::skip]
+const ANALYTICS_STARTS: [&str; 12] = [
+    "_ga_", "_gat_", "_gac_", "_gcl_", "_dc_gtm_", "_hj", "_pk_", "_ym_", "Hm_lvt_", "Hm_lpvt_", "AMP_", "_vwo_",
+];
+
+/// Whether a pair is a well-known analytics cookie, in which not even a lenient server could find another.
+pub(crate) fn is_analytics(pair: &[u8]) -> bool {
+    let name = name(pair);
+    let is_known = ANALYTICS.iter().any(|known| known.as_bytes() == name)
+        || ANALYTICS_STARTS.iter().any(|start| name.starts_with(start.as_bytes()));
+    let may_hide_another = || {
+        let mut rest = pair.split(|byte| !byte.is_ascii_graphic() || b",\"".contains(byte)).skip(1);
+        rest.any(|piece| piece.contains(&b'='))
+    };
+    is_known && pair.contains(&b'=') && !may_hide_another()
+}
+
 /// Each `name=value`, over all lines.
 pub(crate) fn pairs(request: &HeaderMap) -> impl Iterator<Item = &[u8]> {
     request.get_all(COOKIE).into_iter().flat_map(|line| pairs_in(line.as_bytes()))

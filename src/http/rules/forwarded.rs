@@ -43,6 +43,13 @@ pub(crate) fn is_x_forwarded(name: &[u8]) -> bool {
     name.get(..PREFIX.len()).is_some_and(|start| read_alike(start, PREFIX))
 }
 
+/// Whether it is in the key whatever its value, unlike those that proxies add to every request.
+pub(crate) fn is_always_keyed(name: &[u8]) -> bool {
+    let usual = ["for", "host", "proto", "server", "port", "scheme", "protocol", "ssl"];
+    let rest = name.strip_prefix(b"x-forwarded-");
+    is_x_forwarded(name) && !usual.iter().any(|usual| rest == Some(usual.as_bytes()))
+}
+
 /// The `X-Forwarded-*` headers that say more than the scheme and the host do, sorted by name.
 ///
 /// Load balancers send some with every request, and a warm-up sends none. Both must get one key.

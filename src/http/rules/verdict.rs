@@ -44,6 +44,21 @@ pub(crate) struct Exchange<'a> {
     pub(crate) draw: f64,
 }
 
+/// Where a response's lifetime comes from.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Basis {
+    /// The origin or the handler.
+    #[default]
+    Stated,
+    Ttl,
+    NegativeTtl,
+    RedirectTtl,
+    /// The time since its last change.
+    Guess,
+    /// It has none, and goes only to those who waited for it.
+    Waiters,
+}
+
 /// The terms on which a response may go to other callers.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Admission {
@@ -54,6 +69,14 @@ pub(crate) struct Admission {
     pub(crate) storable: bool,
     /// By the origin or the handler, and not by a default or a guess.
     pub(crate) has_stated_lifetime: bool,
+    pub(crate) basis: Basis,
+}
+
+impl Admission {
+    /// Whether the origin has said nothing of sharing it.
+    pub(crate) fn is_unmarked(&self) -> bool {
+        self.basis != Basis::Stated && !self.public
+    }
 }
 
 pub(crate) fn admit(
@@ -86,18 +109,21 @@ pub(crate) fn admit(
     }
 
     let generated_at = Timestamp(received_at.0.saturating_sub(micros(terms.age)));
-    let (born_at, lifetime) = match terms.lifetime {
+    let (basis, born_at, lifetime) = match terms.lifetime {
         // Dated from its arrival, it would pass for fresh to all who came while it was being fetched.
         Some(Duration::ZERO) if terms.stale_while_revalidate.is_none() => {
-            (generated_at.min(requested_at), Duration::ZERO)
+            (Basis::Stated, generated_at.min(requested_at), Duration::ZERO)
         }
-        Some(stated) => (generated_at, stated),
+        Some(stated) => (Basis::Stated, generated_at, stated),
         None => match heuristic_lifetime(status, headers, terms.public, exchange) {
-            Some(guess) => (generated_at, guess),
+            Some(guess) => (Basis::Guess, generated_at, guess),
             None if matches!(status.as_u16(), 301 | 308) && !exchange.redirect_ttl.is_zero() => {
-                (received_at, lifetimes.jittered(exchange.redirect_ttl, draw))
+                (Basis::RedirectTtl, received_at, lifetimes.jittered(exchange.redirect_ttl, draw))
             }
-            None => (received_at, default_lifetime(class, status, lifetimes, draw)?),
+            None => {
+                let (basis, ttl) = default_lifetime(class, status, lifetimes)?;
+                (basis, received_at, lifetimes.jittered(ttl, draw))
+            }
         },
     };
     let mut life = Life {
@@ -131,6 +157,7 @@ pub(crate) fn admit(
         vary: terms.vary,
         storable,
         has_stated_lifetime: terms.lifetime.is_some(),
+        basis,
     })
 }
 
@@ -154,22 +181,22 @@ fn default_lifetime(
     class: Class,
     status: StatusCode,
     lifetimes: &Lifetimes,
-    draw: f64,
-) -> Result<Duration, Reason> {
-    let ttl = match (class, status.as_u16()) {
-        (Class::Found, _) => lifetimes.ttl,
-        (Class::Missing, _) => lifetimes.negative_ttl,
+) -> Result<(Basis, Duration), Reason> {
+    let shares_unmarked = !lifetimes.ttl.is_zero();
+    match (class, status.as_u16()) {
+        (Class::Found, _) if shares_unmarked => Ok((Basis::Ttl, lifetimes.ttl)),
+        (Class::Missing, _) if !lifetimes.negative_ttl.is_zero() => {
+            Ok((Basis::NegativeTtl, lifetimes.negative_ttl))
+        }
         // It speaks of one connection, which its client may close or send the request again on.
-        (Class::Failure, 408) => return Err(Reason::Status),
-        (Class::Failure, _) => return Ok(Duration::ZERO),
-        // A permanent redirect is for everyone (RFC 9110 §15.4.2), unless only marked responses are.
-        (Class::Other, 301 | 308) if !lifetimes.ttl.is_zero() => return Ok(Duration::ZERO),
-        (Class::Refusal | Class::Other, _) => return Err(Reason::Status),
-    };
-    if ttl.is_zero() {
-        return Err(Reason::NoLifetime);
+        (Class::Failure, 408) => Err(Reason::Status),
+        // A permanent redirect is for everyone (RFC 9110 §15.4.2).
+        (Class::Failure, _) | (Class::Other, 301 | 308) if shares_unmarked => {
+            Ok((Basis::Waiters, Duration::ZERO))
+        }
+        (Class::Found | Class::Missing | Class::Failure, _) => Err(Reason::NoLifetime),
+        (Class::Refusal | Class::Other, _) => Err(Reason::Status),
     }
-    Ok(lifetimes.jittered(ttl, draw))
 }
 
 /// Whether a response that cannot be stored shows that the stale entry is wrong. One caller's 401

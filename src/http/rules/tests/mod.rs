@@ -1,6 +1,7 @@
 //! Tables of headers and what the rules make of them, and seeded properties.
 
 mod fields;
+mod identity;
 mod invalidation;
 mod properties;
 mod request;

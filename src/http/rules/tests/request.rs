@@ -72,23 +72,23 @@ fn conditions_ranges_and_reloads_are_noticed() {
 
 #[test]
 fn an_added_credential_counts_with_dashes_or_underscores() {
-    for named in ["x-user-id", "x_user_id"] {
+    for named in ["x-who-is", "x_who_is"] {
         let added = Credentials { headers: vec![HeaderName::from_static(named)], ..Credentials::default() };
         let credential = |name| traits(&headers(&format!("{name}: a")), &added).credential;
-        assert_eq!(["x-user-id", "x_user_id", "x_user-id"].map(credential), [Credential::Header; 3]);
-        assert_eq!(credential("x-user-ids"), Credential::None);
+        assert_eq!(["x-who-is", "x_who_is", "x_who-is"].map(credential), [Credential::Header; 3]);
+        assert_eq!(credential("x-who-isnt"), Credential::None);
     }
 }
 
 #[test]
 fn built_in_and_added_headers_are_credentials() {
-    let added = Credentials { headers: vec![HeaderName::from_static("x-token")], ..Credentials::default() };
+    let added = Credentials { headers: vec![HeaderName::from_static("x-who")], ..Credentials::default() };
     let built_in = "authorization proxy-authorization x-api-key x-auth-token x-access-token private-token apikey api-key";
-    for name in built_in.split(' ').chain(["x_auth_token", "api_key", "x-token"]) {
+    for name in built_in.split(' ').chain(["x_auth_token", "api_key", "x-who"]) {
         assert_eq!(traits(&headers(&format!("{name}: a")), &added).credential, Credential::Header, "{name}");
     }
     assert_eq!(
-        [plain("cookie: a").credential, plain("x-token: a").credential],
+        [plain("cookie: a").credential, plain("x-who: a").credential],
         [Credential::AnyCookie, Credential::None]
     );
 }
