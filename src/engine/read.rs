@@ -165,7 +165,10 @@ impl<S: Source> Caller<S> {
 
     fn counts_as_warmed(&self, entry: &Entry<S::Content>) -> bool {
         let kept_for_good = entry.meta.warmed || !self.lifetimes().strategy.is_logical();
-        entry.local.is_in_store() && kept_for_good && !S::class(&entry.content).is_error()
+        entry.local.is_in_store()
+            && kept_for_good
+            && S::is_for_all(entry)
+            && !S::class(&entry.content).is_error()
     }
 }
 

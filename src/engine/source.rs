@@ -111,6 +111,11 @@ pub(crate) trait Source: Sized + Send + Sync + 'static {
         true
     }
 
+    /// Whether the entry serves as many as one that a warm-up fetched would.
+    fn is_for_all(_entry: &Entry<Self::Content>) -> bool {
+        true
+    }
+
     /// Whether a body that is still arriving serves it as well as the whole would.
     fn can_use_unfinished(&self, _content: &Self::Content) -> bool {
         true

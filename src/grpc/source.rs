@@ -18,7 +18,7 @@ use crate::http::arrival::{self, Arrival};
 use crate::http::fetch::{FEED_AFTER, Fetch, Received};
 use crate::http::origin::{Answer, Origin};
 use crate::http::policy::Route;
-use crate::http::request::{CacheRequest, Profile, ResponseSource};
+use crate::http::request::{self, CacheRequest, Profile, ResponseSource};
 use crate::http::rules::request::{Traits, traits};
 use crate::http::rules::{validation, verdict};
 use crate::http::{key, pass, refresh, respond, tally, targets, twin};
@@ -162,6 +162,10 @@ impl<E: Send + 'static> Source for Grpc<E> {
 
     fn may_use(&self, entry: &Entry<StoredResponse>) -> bool {
         self.0.may_use(entry)
+    }
+
+    fn is_for_all(entry: &Entry<StoredResponse>) -> bool {
+        request::is_for_all(&entry.meta)
     }
 
     fn complete(&self, scope: &mut Scope) {

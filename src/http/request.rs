@@ -12,7 +12,7 @@ use super::rules::{provenance, unmarked};
 use super::vetting::{self, Term};
 use super::{old_entries, user_extension};
 use crate::engine::Source;
-use crate::model::entry::Entry;
+use crate::model::entry::{Entry, Metadata};
 use crate::model::ids::Digest;
 use crate::model::response::StoredResponse;
 use crate::warm::Warming;
@@ -80,9 +80,15 @@ fn answers_headers(entry: &Entry<StoredResponse>, policy: &Policy, request: &Par
         None => old_entries::fits(entry, policy, request),
         Some(Basis::Stated) => true,
         Some(_) if provenance::is_from_warm_up(&meta.provenance) => !is_warm_up() || fits(),
-        // A warm-up is to leave an entry for all, which a visitor's is not.
-        Some(_) => fits() && !is_warm_up(),
+        Some(_) => fits(),
     }
+}
+
+/// An unmarked response that a visitor fetched is only for requests like that visitor's.
+pub(crate) fn is_for_all(meta: &Metadata) -> bool {
+    meta.public
+        || provenance::basis(&meta.provenance).is_none_or(|basis| basis == Basis::Stated)
+        || provenance::is_from_warm_up(&meta.provenance)
 }
 
 /// Whether middleware has left a user in the request. A layer that partitions by user has its own word on that.

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 
 use super::fetch::Fetch;
 use super::origin::{Answer, Origin};
-use super::request::{CacheRequest, ResponseSource};
+use super::request::{self, CacheRequest, ResponseSource};
 use super::rules::{own_answer, upgrade, verdict};
 use super::slices::File;
 use super::{key, load, pass, respond, tally, targets, twin};
@@ -169,6 +169,10 @@ impl<E: Send + 'static> Source for Http<E> {
     fn can_use_unfinished(&self, response: &StoredResponse) -> bool {
         let CacheRequest { head, profile, .. } = &self.request;
         response.body.length().is_some() || !(profile.range || head.version <= Version::HTTP_10)
+    }
+
+    fn is_for_all(entry: &Entry<StoredResponse>) -> bool {
+        request::is_for_all(&entry.meta)
     }
 
     fn complete(&self, scope: &mut Scope) {

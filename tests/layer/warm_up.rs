@@ -17,6 +17,7 @@ on_both_stores!(
     an_id_that_cannot_exist_never_reaches_the_origin,
     a_warmed_entry_is_for_all_and_its_refresh_carries_nobodys_headers,
     a_warm_up_that_asks_for_a_language_loads_that_language,
+    a_warm_up_replaces_a_visitors_entry_with_one_for_all,
 );
 
 async fn load(fleet: &Fleet, paths: &[&str], concurrency: usize) -> Vec<WarmOutcome> {
@@ -213,4 +214,12 @@ async fn a_warm_up_that_asks_for_a_language_loads_that_language(store: Store) {
         assert_eq!(fleet.send(1, asking(languages).header("x-who", "ann")).await.text(), page);
     }
     assert_eq!(fleet.origin.calls(), 2);
+}
+
+async fn a_warm_up_replaces_a_visitors_entry_with_one_for_all(store: Store) {
+    let fleet = Fleet::new(store, Origin::versions(), identity).await;
+    fleet.get(0, "/").await;
+    until("the fill has ended", || fleet.total(|stats| stats.filling) == 0).await;
+    assert_eq!(load(&fleet, &["/", "/"], 1).await, [WarmOutcome::Stored, WarmOutcome::AlreadyCached]);
+    assert_eq!(fleet.send(1, get("/").header("accept-language", "fr")).await.text(), "v2");
 }
