@@ -194,8 +194,11 @@ impl<E: Send + 'static> Source for Http<E> {
         !(self.is_signed || profile.credentials || key::uri_before_routing(head).is_some())
     }
 
+    /// The whole response answers any conditional GET, so that needs no second call. Browsers send most as such.
     fn can_wait(&self) -> bool {
-        self.can_fill() && (self.may_be_changed() || !self.is_partial())
+        let CacheRequest { head, profile, .. } = &self.request;
+        let whole_will_do = !(self.is_signed || profile.range || head.method == Method::HEAD);
+        self.can_fill() && (self.may_be_changed() || whole_will_do || !self.is_partial())
     }
 
     async fn warm_aliases(caller: &Caller<Self>, entry: &Entry<StoredResponse>) -> bool {

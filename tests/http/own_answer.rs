@@ -140,14 +140,15 @@ async fn send_once(site: &Site, method: &str, lines: &str) {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_request_that_cannot_be_sent_twice_is_not_changed() {
+async fn a_request_that_cannot_be_sent_twice_loses_only_its_conditions() {
     for (method, lines) in PARTIAL.into_iter().chain([("GET", "")]) {
         let site = Store::Memory.site(file).await;
         site.get("").await;
         site.fleet.purge(Purge::all().soft()).await;
         send_once(&site, method, lines).await;
         assert_eq!(site.calls(), 2);
-        assert_last_call_was(&site, method, lines).await;
+        let fills = method == "GET" && !lines.contains("range");
+        assert_last_call_was(&site, method, if fills { "" } else { lines }).await;
     }
 }
 

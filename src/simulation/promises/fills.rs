@@ -2,9 +2,9 @@
 
 use std::collections::HashMap;
 
+use super::sharing::follows_its_changed_request;
 use super::{MOMENTARY, Run, TRUST};
 use crate::simulation::history::{Answer, Call, Under};
-use crate::simulation::site::Form;
 
 pub(super) fn second_fill(run: &Run) -> Option<String> {
     let calls = &run.history.calls;
@@ -41,19 +41,13 @@ fn is_needless(run: &Run, first: &Call, second: &Call) -> bool {
             && first.during.end + MOMENTARY < began
             && began < good_until
             && !may_refill
-            && !follows_its_own_cookie(run, second)
+            && !follows_its_changed_request(run, second)
     } else if began < first.during.end {
         // Until a URL is known to vary, nobody can tell which variant its fill will turn out to be.
         first.under == second.under || !page.varies()
     } else {
         first.answer == Answer::Page && began < good_until && !may_refill
     }
-}
-
-/// A range whose own fill set a cookie asks again by itself.
-fn follows_its_own_cookie(run: &Run, call: &Call) -> bool {
-    let mut own = run.history.calls.iter().filter(|it| it.visit == call.visit && it.under != Under::Nothing);
-    call.ask.form == Form::Range && own.any(|fill| fill.answer == Answer::PageWithCookie)
 }
 
 /// Calls are numbered as they begin, and one lease has one holder at a time.

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::{MOMENTARY, Run};
 use crate::simulation::history::{Answer, Call, NEVER, Pid, Trouble, Under, Visit, overlap};
 use crate::simulation::secs;
-use crate::simulation::site::Form;
+use crate::simulation::site::{Form, Page};
 
 /// How long a node holds an answer against its key.
 const REMEMBERED_FOR: Duration = secs(30);
@@ -18,16 +18,22 @@ pub(super) fn needless_pass(run: &Run) -> Option<String> {
     Some(format!("{pass:?} went alone"))
 }
 
-/// A HEAD with credentials cannot be sent as a GET. A range is sent again if its own fill could not be shared.
-fn could_share(run: &Run, Call { ask, visit, .. }: &Call) -> bool {
-    run.can_be_shared(*ask)
-        && match ask.form {
-            Form::Whole => true,
-            Form::Range => !run.history.calls.iter().any(|fill| {
-                fill.visit == *visit && fill.under != Under::Nothing && fill.answer == Answer::PageWithCookie
-            }),
-            Form::Head => !run.has_credentials(*ask),
-        }
+/// A HEAD with credentials cannot be sent as a GET, and a signed range cannot be dropped.
+fn could_share(run: &Run, pass: &Call) -> bool {
+    let can_fill = match pass.ask.form {
+        Form::Whole => true,
+        Form::Range => !pass.ask.is_signed(),
+        Form::Head => !run.has_credentials(pass.ask),
+    };
+    can_fill && run.can_be_shared(pass.ask) && !follows_its_changed_request(run, pass)
+}
+
+/// A request is sent as it came if its own fill changed it and brought what may not be shared.
+pub(super) fn follows_its_changed_request(run: &Run, pass: &Call) -> bool {
+    let may_get_validators = pass.ask.page == Page::Public && !pass.ask.is_signed();
+    let mut fills =
+        run.history.calls.iter().filter(|it| it.visit == pass.visit && it.under != Under::Nothing);
+    (pass.ask.form != Form::Whole || may_get_validators) && fills.any(|fill| fill.answer != Answer::Page)
 }
 
 /// A waiter bears each kind of setback once, and a second variant counts as an unusable entry. And time runs

@@ -61,7 +61,7 @@ impl Ask {
     }
 
     /// Its credential holds for its own method alone.
-    pub(super) fn is_signed(self) -> bool {
+    pub(in crate::simulation) fn is_signed(self) -> bool {
         self.user.is_some() && !self.has_cookie()
     }
 
