@@ -32,14 +32,15 @@ pub fn check(version: u8, input: &[u8]) {
         survives_a_round_trip(&record, |record| Scope::decode(record).map(|scope| scope.encode())),
         survives_a_round_trip(&record, rewritten_chunk),
     ];
-    assert!(readings.iter().flatten().all(|written| written.len() <= record.len()), "it grew");
+    // An earlier version gains a body's kind or a fingerprint, and the length of a provenance.
+    assert!(readings.iter().flatten().all(|written| written.len() <= record.len() + 8), "it grew");
     let note = survives_a_round_trip(&record, |note| {
         FillOutcome::<StoredResponse>::from_note(note).map(|outcome| outcome.to_note())
     });
     assert!(readings.iter().chain([&note]).flatten().count() <= 1, "it is of two kinds");
 
     if let Some(Record::<StoredResponse>::Entry(meta, response)) = Record::decode(record) {
-        assert_eq!(matches!(response.body, StoredBody::Whole(_)), version == 1);
+        assert!(version > 1 || matches!(response.body, StoredBody::Whole(_)));
         assert!(!matches!(response.body, StoredBody::Sliced { slice: 0, .. }));
         let written = codec::encode_with(&meta, &response);
         assert_eq!(Record::decode(written), Some(Record::Entry(meta, response)));

@@ -187,7 +187,8 @@ async fn a_claim_that_the_origin_never_saw_is_not_in_the_key() {
 
 #[tokio::test]
 async fn a_header_spelled_with_underscores_cannot_fill_anothers_entry() {
-    let origin = Origin::start(async |_| ([("vary", "X-Device")], "page")).await;
+    let origin =
+        Origin::start(async |_| ([("vary", "X-Device"), ("cache-control", "max-age=60")], "page")).await;
     let gateway = Gateway::start(&origin.url, "--partition-header x-tenant,x_shop_id").await;
     for (name, arrives, shared) in [
         ("accept_language", false, true),

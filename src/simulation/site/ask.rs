@@ -33,10 +33,11 @@ pub(in crate::simulation) struct Ask {
 impl Ask {
     /// Every request has a cookie of its visitor's, if `tracked`, that the origin does not read.
     pub(in crate::simulation) fn request(self, visit: usize, tracked: bool) -> Request<String> {
-        let mut request = Request::builder()
-            .method(self.method())
-            .uri(self.page.path())
-            .header(ACCEPT_LANGUAGE, self.language);
+        let mut request = Request::builder().method(self.method()).uri(self.page.path());
+        // The greeting states no lifetime, so a language would give it variants.
+        if self.page != Page::Greeting {
+            request = request.header(ACCEPT_LANGUAGE, self.language);
+        }
         if let Some(user) = self.user {
             request = request.header(CREDENTIALS[user % CREDENTIALS.len()], format!("user={user}"));
         }
