@@ -84,7 +84,8 @@ async fn only_what_could_choose_a_page_makes_a_variant(store: Store) {
 async fn ordinary_browsers_share_one_entry(store: Store) {
     let names = "user-agent referer sec-ch-ua sec-ch-ua-mobile sec-ch-ua-platform sec-fetch-site sec-fetch-user dnt sec-gpc \
         priority upgrade-insecure-requests cache-control accept-encoding via x-forwarded-for x-real-ip cf-ray \
-        cf-connecting-ip cdn-loop x-amz-cf-id x-amzn-trace-id x-request-id x-request-start traceparent x-b3-spanid";
+        cf-connecting-ip cdn-loop x-amz-cf-id x-amzn-trace-id x-request-id x-request-start traceparent x-b3-spanid \
+        postman-token fly-tracestate fastly-temp-xff x-nf-client-connection-ip x-appengine-user-ip";
     let browser = |number: usize| {
         let own: String = names.split(' ').skip(number).map(|name| format!("{name}: {number}\n")).collect();
         format!(
@@ -94,6 +95,8 @@ async fn ordinary_browsers_share_one_entry(store: Store) {
     let site = store.site(|call: &Call| call.versioned("")).await;
     assert_eq!(texts(&site.herd((0..6).map(browser)).await), ["v1"; 6]);
     assert_eq!(site.get(&browser(6)).await.outcome(), Outcome::Hit);
+    let balanced = format!("{}; AWSALB=a; ARRAffinity=b; _hjSession_1=c; sbjs_session=d", browser(7));
+    assert_eq!(site.get(&balanced).await.outcome(), Outcome::Hit);
     assert_eq!(site.fleet.origin.called(1).await.header("cookie"), "_ga=GA1.0; _ga_A1=GS2.0; _fbp=0");
     assert_eq!(site.get("cookie: _ga=1; id=7").await.why(), Some(Reason::Credentials));
 }

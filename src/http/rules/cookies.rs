@@ -4,26 +4,37 @@ use http::header::{COOKIE, HeaderMap};
 
 use super::{pattern, syntax};
 
-/// Cookies that scripts set for analytics and advertising, and that servers do not read.
+/// Cookies that apps do not read: those of scripts for analytics and advertising, and those of proxies.
 #[rustfmt::skip]
-const ANALYTICS: [&str; 33] = [
+const ANALYTICS: &[&str] = &[
     "_ga", "_gid", "_gat", "__utma", "__utmb", "__utmc", "__utmt", "__utmv", "__utmz", "__gads", "__gpi", "__eoi",
     "_fbp", "_fbc", "_clck", "_clsk", "_uetsid", "_uetvid", "_ttp", "_tt_enable_cookie", "_pin_unauth", "_rdt_uuid",
     "_scid", "__hstc", "__hssc", "__hssrc", "hubspotutk", "_mkto_trk", "__qca", "_dd_s",
-    // Cloudflare's own, which it passes on.
-    "__cf_bm", "_cfuvid", "cf_clearance",
+    "FPID", "FPLC", "FPAU", "_scid_r", "ttcsid", "tk_ai", "tk_qs", "s_cc", "s_sq", "ai_user", "ai_session",
+    "__stripe_mid", "__stripe_sid", "sbjs_session",
+    // CDNs and load balancers set these for themselves, and pass them on.
+    "__cf_bm", "_cfuvid", "cf_clearance", "__cflb", "_abck", "ak_bmsc", "bm_sv", "bm_sz",
+    "AWSALB", "AWSALBCORS", "AWSALBTG", "AWSALBTGCORS", "AWSELB", "AWSELBCORS", "GCLB",
+    "ARRAffinity", "ARRAffinitySameSite", "ApplicationGatewayAffinity", "ApplicationGatewayAffinityCORS",
 ];
 
 #[rustfmt::skip]
-const ANALYTICS_STARTS: [&str; 12] = [
+const ANALYTICS_STARTS: &[&str] = &[
     "_ga_", "_gat_", "_gac_", "_gcl_", "_dc_gtm_", "_hj", "_pk_", "_ym_", "Hm_lvt_", "Hm_lpvt_", "AMP_", "_vwo_",
+    "_sp_id.", "_sp_ses.", "AMCV_", "AMCVS_", "ttcsid_", "sbjs_", "incap_ses_", "visid_incap_",
 ];
+
+/// Rails and Phoenix name an app's session `_NAME_session` and `_NAME_key`, and a name may start like one of those.
+const OF_APPS: &[&str] = &["_session", "_key", "_token", "_remember_me"];
 
 /// Whether a pair is a well-known analytics cookie, in which not even a lenient server could find another.
 pub(crate) fn is_analytics(pair: &[u8]) -> bool {
     let name = name(pair);
-    let is_known = ANALYTICS.iter().any(|known| known.as_bytes() == name)
-        || ANALYTICS_STARTS.iter().any(|start| name.starts_with(start.as_bytes()));
+    let is_of_family = || {
+        ANALYTICS_STARTS.iter().any(|start| name.starts_with(start.as_bytes()))
+            && !OF_APPS.iter().any(|end| name.ends_with(end.as_bytes()))
+    };
+    let is_known = ANALYTICS.iter().any(|known| known.as_bytes() == name) || is_of_family();
     let may_hide_another = || {
         let mut rest = pair.split(|byte| !byte.is_ascii_graphic() || b",\"".contains(byte)).skip(1);
         rest.any(|piece| piece.contains(&b'='))

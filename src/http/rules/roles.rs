@@ -19,7 +19,7 @@ pub(crate) enum Role {
 }
 
 /// Families of fetch metadata, of the client hints that browsers send unasked, and of tracing.
-const HARMLESS_STARTS: [&str; 11] = [
+const HARMLESS_STARTS: &[&str] = &[
     "sec-fetch-",
     "sec-ch-ua",
     "x-b3-",
@@ -33,7 +33,8 @@ const HARMLESS_STARTS: [&str; 11] = [
     "sec-browsing-topics",
 ];
 
-const HARMLESS_ENDS: [&str; 12] = [
+/// Vendors put their own names before these.
+const HARMLESS_ENDS: &[&str] = &[
     "user-agent",
     "request-id",
     "requestid",
@@ -43,8 +44,14 @@ const HARMLESS_ENDS: [&str; 12] = [
     "traceid",
     "span-id",
     "traceparent",
+    "tracestate",
     "client-ip",
     "clientip",
+    "real-ip",
+    "connecting-ip",
+    "connection-ip",
+    "remote-ip",
+    "remote-addr",
     "forwarded-for",
 ];
 
@@ -98,10 +105,10 @@ fn is_of_browser(name: &[u8]) -> bool {
 #[rustfmt::skip]
 fn is_of_proxy(name: &[u8]) -> bool {
     matches!(name,
-        b"via" | b"forwarded" | b"cdn-loop" | b"surrogate-capability" | b"x-real-ip" | b"x-real-port" | b"x-client-port"
-        | b"cf-ray" | b"cf-connecting-ip" | b"cf-connecting-ipv6" | b"cf-pseudo-ipv4" | b"do-connecting-ip"
+        b"via" | b"forwarded" | b"cdn-loop" | b"surrogate-capability" | b"x-real-port" | b"x-client-port"
+        | b"cf-ray" | b"cf-connecting-ipv6" | b"cf-pseudo-ipv4" | b"x-appengine-user-ip" | b"x-appengine-request-log-id"
         | b"x-amz-cf-id" | b"cloudfront-viewer-address" | b"akamai-origin-hop" | b"akamai-grn"
-        | b"fastly-ff" | b"x-timer" | b"x-varnish" | b"x-vercel-id" | b"fly-region" | b"rndr-id"
+        | b"fastly-ff" | b"fastly-temp-xff" | b"fastly-orig-accept-encoding" | b"x-timer" | b"x-varnish" | b"x-vercel-id" | b"fly-region" | b"rndr-id"
         | b"x-azure-ref" | b"x-azure-socketip" | b"x-azure-requestchain" | b"x-azure-requestchainv2" | b"x-arr-log-id"
         | b"x-request-start" | b"x-queue-start" | b"connect-time" | b"total-route-time"
         | b"x-envoy-external-address" | b"x-envoy-attempt-count" | b"x-envoy-expected-rq-timeout-ms"
@@ -112,8 +119,8 @@ fn is_of_proxy(name: &[u8]) -> bool {
 #[rustfmt::skip]
 fn is_of_tracing(name: &[u8]) -> bool {
     matches!(name,
-        b"tracestate" | b"baggage" | b"b3" | b"sentry-trace" | b"newrelic" | b"x-dynatrace" | b"x-cloud-trace-context"
-        | b"x-ot-span-context" | b"request-context" | b"correlation-context" | b"x-unique-id"
+        b"baggage" | b"b3" | b"sentry-trace" | b"newrelic" | b"x-dynatrace" | b"x-cloud-trace-context"
+        | b"x-ot-span-context" | b"request-context" | b"correlation-context" | b"x-unique-id" | b"postman-token"
         | b"grpc-trace-bin" | b"grpc-tags-bin" | b"amz-sdk-invocation-id" | b"amz-sdk-request" | b"x-goog-api-client"
     )
 }
