@@ -27,7 +27,8 @@ macro_rules! reasons {
 }
 
 reasons! {
-    /// The method is not GET or HEAD, is overridden by a header, or is a gRPC method that is not listed.
+    /// The method is not GET or HEAD, is overridden by a header, or is a gRPC method that is not listed. Or the request
+    /// is part of a resumable upload.
     Method => "method",
     /// The layer's `bypass_if` or `bypass_cookies` chose the request.
     Predicate => "predicate",
@@ -39,8 +40,8 @@ reasons! {
     Precondition => "precondition",
     /// The URL and the other parts of the key are over 16 KiB.
     KeyTooLong => "key-too-long",
-    /// A HEAD with credentials or inside an axum router, or a range that cannot fill, found no entry. Or a `Range` is
-    /// not one range of bytes.
+    /// A `Range` is not one range of bytes. Or a HEAD, a range or a conditional request found no entry, and a fill may
+    /// not change it, as when it is signed.
     Partial => "partial",
     /// The request has credentials, and the response is not marked `public` or `s-maxage`.
     Credentials => "credentials",
@@ -56,7 +57,7 @@ reasons! {
     Stream => "stream",
     /// The status is never stored, or only with a lifetime from the origin.
     Status => "status",
-    /// The response has no lifetime left, and no validator to renew it with.
+    /// The response has no lifetime left and no validator to renew it with, or states none while the TTL is zero.
     NoLifetime => "no-lifetime",
     /// The body is over the layer's `max_body`.
     TooLarge => "too-large",

@@ -64,6 +64,21 @@ async fn a_signed_request_uses_an_entry_and_gets_no_validators(store: Store) {
     assert_last_call_was(&site, "GET", "").await;
 }
 
+async fn a_resumable_upload_is_told_its_offset_whatever_a_get_would_bring(store: Store) {
+    for (status, lines) in [(404, "tus-resumable: 1.0.0"), (200, "upload-draft-interop-version: 6")] {
+        let site = store
+            .site(move |call: &Call| match call.head.method.as_str() {
+                "HEAD" => reply(200, "upload-offset: 70", ""),
+                _ => reply(status, "", ""),
+            })
+            .await;
+        for calls in 1..=2 {
+            assert_eq!(site.send("HEAD /", lines).await.header("upload-offset"), "70", "{lines}");
+            assert_eq!(site.calls(), calls);
+        }
+    }
+}
+
 async fn a_signed_request_refreshes_by_its_own_conditions(store: Store) {
     let site = store.site_with(|layer| layer.strategy(Strategy::logical_expiry()), file).await;
     let lines = "authorization: a\nif-none-match: \"x\", \"a\"";
@@ -183,6 +198,7 @@ async fn an_offer_of_tls_or_http2_does_not_reach_the_origin() {
 on_both_stores!(
     a_signed_request_reaches_the_origin_once_and_as_it_came,
     a_signed_request_uses_an_entry_and_gets_no_validators,
+    a_resumable_upload_is_told_its_offset_whatever_a_get_would_bring,
     a_signed_request_refreshes_by_its_own_conditions,
     a_changed_request_whose_answer_cannot_be_shared_is_sent_as_it_came,
     a_head_is_answered_where_get_is_not_implemented,

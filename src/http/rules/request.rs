@@ -46,6 +46,8 @@ pub(crate) fn traits(headers: &HeaderMap, credentials: &Credentials) -> Traits {
             }
             // These are for the origin alone (RFC 9111 4.3.2).
             "if-match" | "if-unmodified-since" => traits.bypass = Some(Reason::Precondition),
+            // A resumable upload's HEAD asks for its offset, which the answer to a GET does not have.
+            "tus-resumable" | "upload-draft-interop-version" => traits.bypass = Some(Reason::Method),
             // The other method's answer would be stored as the GET's.
             other if overrides_method(other) => traits.bypass = Some(Reason::Method),
             _ => {}
