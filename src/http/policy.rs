@@ -152,7 +152,8 @@ impl Policy {
     }
 }
 
-/// What a successful write purges. See [`CacheLayer::write_purge`](crate::CacheLayer::write_purge).
+/// What a write purges. One that has failed, and yet may have committed, purges the same entries softly. See
+/// [`CacheLayer::write_purge`](crate::CacheLayer::write_purge).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum WritePurge {

@@ -161,8 +161,12 @@ impl CacheLayer {
 
 /// # Purges
 impl CacheLayer {
-    /// Whether a successful POST, PUT, DELETE or other unsafe request purges its path, and its
-    /// same-origin `Location` and `Content-Location`. It is on by default, and [`write_purge`](Self::write_purge) narrows it.
+    /// Whether a POST, PUT, DELETE or other unsafe request purges its path, its same-origin `Location` and
+    /// `Content-Location`, and the `Destination` of a MOVE or a COPY. It is on by default, and
+    /// [`write_purge`](Self::write_purge) narrows it.
+    ///
+    /// A write that ends in a 5xx, a 408 or an error may have committed, so it purges softly, at once and again after
+    /// 5 s. One that gets any other 4xx purges nothing.
     pub fn purge_on_write(self, purge: bool) -> Self {
         self.with(|policy| policy.purge_on_write = purge)
     }
