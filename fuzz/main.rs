@@ -5,13 +5,6 @@
 mod gateway;
 mod input;
 
-/// The gateway's files name this through `crate::`.
-#[path = "../src/common"]
-#[expect(dead_code, reason = "only a part of it serves the gateway's parsers")]
-mod common {
-    pub mod lists;
-}
-
 use std::sync::LazyLock;
 
 use tower_stampede::fuzz as library;

@@ -64,6 +64,9 @@ pub mod fuzz;
 #[cfg(feature = "tonic")]
 mod grpc;
 mod http;
+#[cfg(any(feature = "gateway", stampede_fuzzing))]
+#[doc(hidden)]
+pub mod internal;
 mod model;
 mod near;
 mod purge;

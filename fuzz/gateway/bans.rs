@@ -2,7 +2,7 @@
 
 use http::{HeaderMap, HeaderName, HeaderValue, Method};
 
-use super::router::bans::{self, Ban};
+use super::ban_parser::{self, Ban};
 use crate::input::{self, mentions};
 
 /// The first line is the target, or a list of tags. The rest are headers.
@@ -11,7 +11,7 @@ pub fn check(input: &[u8]) {
     let Ok(first_line) = str::from_utf8(first_line) else { return };
     let (headers, tag_headers) = (input::headers(input), [HeaderName::from_static("x-shop-tags")]);
     for method in ["PURGE", "BAN"] {
-        let read = bans::read(&method.parse().unwrap(), &format!("/{first_line}"), &headers, &tag_headers);
+        let read = ban_parser::read(&method.parse().unwrap(), &format!("/{first_line}"), &headers, &tag_headers);
         let Ok(read) = read else { continue };
         assert!(!read.is_empty(), "a success that purges nothing");
         for ban in read {
@@ -42,7 +42,7 @@ fn quoted_tags_are_read_back(tags: &[&str]) {
         let Ok(pattern) = HeaderValue::from_bytes(pattern.as_bytes()) else { return };
         let headers = HeaderMap::from_iter([(HeaderName::from_static(name), pattern)]);
         assert_eq!(
-            bans::read(&Method::from_bytes(b"BAN").unwrap(), "/", &headers, &[]).as_ref(),
+            ban_parser::read(&Method::from_bytes(b"BAN").unwrap(), "/", &headers, &[]).as_ref(),
             Ok(&expected)
         );
     }

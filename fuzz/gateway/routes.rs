@@ -1,6 +1,6 @@
 //! The paths, hosts and extensions that name a route.
 
-use super::router::pattern::{self, Folded, Location};
+use super::pattern::{self, Folded, Location};
 
 pub fn check(input: &[u8]) {
     let Ok(text) = str::from_utf8(input) else { return };

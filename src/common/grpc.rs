@@ -5,15 +5,14 @@ use http::{HeaderMap, Method};
 
 use super::content_type;
 
-pub(crate) const MEDIA_TYPE: &str = "application/grpc";
+pub const MEDIA_TYPE: &str = "application/grpc";
 
 /// gRPC-Web is not one: it keeps its status inside the body.
-pub(crate) fn is_call(method: &Method, request: &HeaderMap) -> bool {
+pub fn is_call(method: &Method, request: &HeaderMap) -> bool {
     is_post_of(method, request, &[MEDIA_TYPE])
 }
 
-#[allow(dead_code, reason = "the gateway forwards gRPC-Web as plain HTTP")]
-pub(crate) fn is_web_call(method: &Method, request: &HeaderMap) -> bool {
+pub fn is_web_call(method: &Method, request: &HeaderMap) -> bool {
     is_post_of(method, request, &["application/grpc-web", "application/grpc-web-text"])
 }
 
@@ -26,7 +25,7 @@ fn is_post_of(method: &Method, request: &HeaderMap, types: &[&str]) -> bool {
 /// The path of `/pkg.Service/Method`, or of `pkg.Service.Method`, which is how reflection and grpcurl
 /// print a name.
 #[cfg(feature = "tonic")]
-pub(crate) fn method_path(name: &str) -> Option<String> {
+pub fn method_path(name: &str) -> Option<String> {
     let name = name.trim_matches(|c: char| c.is_whitespace() || c == '\u{feff}').trim_start_matches('/');
     let (service, method) = name.rsplit_once('/').or_else(|| name.rsplit_once('.'))?;
     let is_name = |part: &str| !part.is_empty() && !part.contains(|c: char| c.is_whitespace() || c == '*');

@@ -2,22 +2,21 @@
 
 use http::HeaderName;
 
-pub(crate) static CACHE_STATUS: HeaderName = HeaderName::from_static("cache-status");
+pub static CACHE_STATUS: HeaderName = HeaderName::from_static("cache-status");
 
 /// In the key, unless the host is ignored.
-pub(crate) static FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
+pub static FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
 /// Always in the key.
-pub(crate) static FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
+pub static FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
 
 /// A credential under every policy.
-pub(crate) const API_KEY: &str = "x-api-key";
+pub const API_KEY: &str = "x-api-key";
 
 /// Some frameworks run the method that one of these names, in place of the request's own.
-pub(crate) const METHOD_OVERRIDES: [&str; 3] =
-    ["x-http-method", "x-http-method-override", "x-method-override"];
+pub const METHOD_OVERRIDES: [&str; 3] = ["x-http-method", "x-http-method-override", "x-method-override"];
 
 /// Whether an origin may take two lowercase names for one header. CGI and its heirs read `_` as `-`.
-pub(crate) fn read_alike(one: &[u8], other: &[u8]) -> bool {
+pub fn read_alike(one: &[u8], other: &[u8]) -> bool {
     let dashed = |byte: &u8| if *byte == b'_' { b'-' } else { *byte };
     one.len() == other.len() && one.iter().map(dashed).eq(other.iter().map(dashed))
 }

@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 use super::lists;
 
 /// These are hop-by-hop whether or not `Connection` names them.
-pub(crate) fn is_always(name: &HeaderName) -> bool {
+pub fn is_always(name: &HeaderName) -> bool {
     matches!(
         name.as_str(),
         "connection"
@@ -23,14 +23,14 @@ pub(crate) fn is_always(name: &HeaderName) -> bool {
     )
 }
 
-pub(crate) fn named_in_connection(headers: &HeaderMap) -> SmallVec<[HeaderName; 4]> {
+pub fn named_in_connection(headers: &HeaderMap) -> SmallVec<[HeaderName; 4]> {
     let tokens = lists::tokens(headers, CONNECTION);
     // Nearly every message says just this, which `is_always` covers.
     let others = tokens.filter(|token| !token.eq_ignore_ascii_case(b"keep-alive"));
     others.filter_map(|name| HeaderName::from_bytes(name).ok()).collect()
 }
 
-pub(crate) fn strip(headers: &mut HeaderMap) {
+pub fn strip(headers: &mut HeaderMap) {
     let mut names = named_in_connection(headers);
     names.extend(headers.keys().filter(|name| is_always(name)).cloned());
     for name in names {

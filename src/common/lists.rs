@@ -5,7 +5,7 @@ use http::header::{AsHeaderName, HeaderMap};
 /// Splits a line at each separator outside a quoted string, and trims the pieces. Empty ones are kept.
 ///
 /// A quote that is never closed is an ordinary byte, so that it cannot hide a later `private`.
-pub(crate) fn split<'a>(line: &'a [u8], separators: &'static [u8]) -> impl Iterator<Item = &'a [u8]> {
+pub fn split<'a>(line: &'a [u8], separators: &'static [u8]) -> impl Iterator<Item = &'a [u8]> {
     let last_closing_quote = closing_quotes(line).last().unwrap_or(0);
     let (mut quotes, mut position) = (Quotes::default(), 0);
     line.split(move |byte| {
@@ -46,19 +46,19 @@ impl Quotes {
 }
 
 /// The members of one line of a list, without the empty ones (RFC 9110 5.6.1).
-pub(crate) fn members(line: &[u8]) -> impl Iterator<Item = &[u8]> {
+pub fn members(line: &[u8]) -> impl Iterator<Item = &[u8]> {
     split(line, b",").filter(|member| !member.is_empty())
 }
 
 /// The members of a list over all its lines (RFC 9110 5.3).
-pub(crate) fn list(headers: &HeaderMap, name: impl AsHeaderName) -> impl Iterator<Item = &[u8]> {
+pub fn list(headers: &HeaderMap, name: impl AsHeaderName) -> impl Iterator<Item = &[u8]> {
     headers.get_all(name).into_iter().flat_map(|line| members(line.as_bytes()))
 }
 
 /// The members of a list that has no quoted strings, such as `Connection`. Empty ones are kept.
 ///
 /// It splits at every comma, as the next hop may, so that quotes cannot hide a member.
-pub(crate) fn tokens(headers: &HeaderMap, name: impl AsHeaderName) -> impl Iterator<Item = &[u8]> {
+pub fn tokens(headers: &HeaderMap, name: impl AsHeaderName) -> impl Iterator<Item = &[u8]> {
     let lines = headers.get_all(name).into_iter();
     lines.flat_map(|line| line.as_bytes().split(|byte| *byte == b',')).map(<[u8]>::trim_ascii)
 }

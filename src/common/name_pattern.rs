@@ -5,7 +5,7 @@ const REGEX_SIGNS: [&str; 15] =
     ["\\", "|", "(", "?", "{", ".+", "]+", "]*", "_.*", "-.*", "[^", "[a-z", "[a-f", "[0-9", "^"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Mistake {
+pub enum Mistake {
     Empty,
     /// Such as `a, b` or `*_id`.
     NotOneName,
@@ -13,7 +13,7 @@ pub(crate) enum Mistake {
 }
 
 /// A mistyped name would match nothing, and what it stands for would be shared.
-pub(crate) fn check(pattern: &str) -> Result<(), Mistake> {
+pub fn check(pattern: &str) -> Result<(), Mistake> {
     let is_foreign = |character: char| character.is_whitespace() || ";,=&\"*".contains(character);
     if pattern.is_empty() {
         Err(Mistake::Empty)
@@ -34,7 +34,7 @@ fn is_regular_expression(pattern: &str) -> bool {
 }
 
 /// The name of a content coding, such as `gzip`, in lower case.
-pub(crate) fn coding(name: &str) -> Option<String> {
+pub fn coding(name: &str) -> Option<String> {
     let is_token = !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-');
     is_token.then(|| name.to_ascii_lowercase())
 }

@@ -9,18 +9,18 @@ use tokio::time::Instant;
 const QUIET: Duration = Duration::from_secs(10);
 
 #[derive(Debug)]
-pub(crate) struct Throttle {
+pub struct Throttle {
     last: Mutex<Option<Instant>>,
     occurrences: AtomicU64,
 }
 
 impl Throttle {
-    pub(crate) const fn new() -> Self {
+    pub const fn new() -> Self {
         Self { last: Mutex::new(None), occurrences: AtomicU64::new(0) }
     }
 
     /// If this one is to be logged, gives how many there were since the last, with this one.
-    pub(crate) fn admit(&self) -> Option<u64> {
+    pub fn admit(&self) -> Option<u64> {
         self.occurrences.fetch_add(1, Relaxed);
         let mut last = self.last.try_lock().filter(|last| last.is_none_or(|at| at.elapsed() >= QUIET))?;
         *last = Some(Instant::now());

@@ -10,8 +10,8 @@ use metrics::{counter, describe_counter, describe_gauge, describe_histogram, gau
 use parking_lot::Mutex;
 use tokio::time::sleep;
 
-use crate::common::figures::{self, Family, Labels};
 use crate::stats::Stats;
+use crate::stats::series::{self, Family, Labels};
 
 const PERIOD: Duration = Duration::from_secs(1);
 
@@ -40,13 +40,13 @@ struct Exporter<R: Fn() -> Option<Stats>> {
 impl<R: Fn() -> Option<Stats>> Exporter<R> {
     fn send(&mut self) {
         let Some(stats) = (self.read)() else { return };
-        for ((name, labels), total) in by_series(figures::counters(&stats)) {
+        for ((name, labels), total) in by_series(series::counters(&stats)) {
             let counter = counter!(name, &labels);
             counter.increment(
                 total.saturating_sub(self.counters.lock().insert((name, labels), total).unwrap_or(0)),
             );
         }
-        self.move_gauges(by_series(figures::gauges(&stats)).collect());
+        self.move_gauges(by_series(series::gauges(&stats)).collect());
     }
 
     fn move_gauges(&mut self, values: HashMap<Series, u64>) {
@@ -68,13 +68,13 @@ impl<R: Fn() -> Option<Stats>> Drop for Exporter<R> {
 }
 
 fn describe(stats: &Stats) {
-    for Family { metric, .. } in figures::counters(stats) {
+    for Family { metric, .. } in series::counters(stats) {
         describe_counter!(metric.name, metric.help);
     }
-    for Family { metric, .. } in figures::gauges(stats) {
+    for Family { metric, .. } in series::gauges(stats) {
         describe_gauge!(metric.name, metric.help);
     }
-    for metric in [figures::WAIT_TIME, figures::FILL_TIME, figures::ORIGIN_TIME] {
+    for metric in [series::WAIT_TIME, series::FILL_TIME, series::ORIGIN_TIME] {
         describe_histogram!(metric.name, metric.help);
     }
 }

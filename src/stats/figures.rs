@@ -12,9 +12,9 @@ use super::costs::Costs;
 use super::counters::{Counters, Event};
 use super::{OriginStats, RedisHealth, RouteStats, Stats, Timing};
 use crate::common::defaults::ROUTE_NAME;
-use crate::common::figures::{FILL_TIME, WAIT_TIME};
 use crate::common::limits::MOST_ROUTE_NAMES;
 use crate::model::reason::Reason;
+use crate::stats::series::{FILL_TIME, WAIT_TIME};
 
 pub(crate) struct Figures {
     pub(crate) unnamed: Arc<Counters>,

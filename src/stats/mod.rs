@@ -7,6 +7,8 @@ pub(crate) mod counters;
 pub(crate) mod exporter;
 pub(crate) mod figures;
 pub(crate) mod origin;
+#[cfg_attr(not(feature = "metrics"), allow(dead_code, reason = "the library exports them only with it"))]
+pub mod series;
 pub(crate) mod striped;
 
 use std::fmt;

@@ -9,9 +9,9 @@ use tokio::time::Instant;
 use super::OriginStats;
 use super::counters::Counters;
 use super::striped::Striped;
-use crate::common::figures::ORIGIN_CODES;
 use crate::common::throttle::Throttle;
 use crate::model::time::micros;
+use crate::stats::series::ORIGIN_CODES;
 
 const LATENCY_BOUNDS: [Duration; 12] = {
     const fn ms(millis: u64) -> Duration {
@@ -61,7 +61,7 @@ impl OriginCounters {
             stripes: Striped::default(),
             warnings: Throttle::new(),
             #[cfg(feature = "metrics")]
-            histogram: metrics::histogram!(crate::common::figures::ORIGIN_TIME.name, "route" => route.to_owned()),
+            histogram: metrics::histogram!(crate::stats::series::ORIGIN_TIME.name, "route" => route.to_owned()),
         }
     }
 

@@ -34,7 +34,7 @@ async fn a_route_matches_hosts_lists_and_extensions_and_may_empty_a_list() {
 }
 
 #[tokio::test]
-async fn a_likely_slip_draws_a_warning_and_a_sure_one_an_error() {
+async fn a_likely_mistake_draws_a_warning_and_a_sure_one_an_error() {
     for (flags, config, is_valid, said) in [
         (
             "",

@@ -128,10 +128,11 @@ fn settings_without_effect_get_a_warning() {
 }
 
 #[test]
-fn a_likely_slip_gets_one_warning_that_names_its_line() {
+fn a_likely_mistake_gets_one_warning_that_names_its_line() {
     for (text, warning) in [
         ("trust-without-redis = '1m'", ":1: trust-without-redis: no effect"),
         ("strip-cookie = 's*'\nbypass-cookie = 'Sid'\n[[route]]\npath = '/'", ":1: strip-cookie: it removes"),
+        ("strip-cookie = 'user_id'\nidentity-cookie = 'user.id'", ":1: strip-cookie: it removes"),
         ("hide-header = 'Content-Encoding'", ":1: hide-header: without"),
         ("strategy = 'logical-expiry'\n[[route]]\npath = '/'", ":1: strategy: without a ttl"),
         ("jitter = 0.5", ":1: jitter: no effect without a ttl"),

@@ -1,22 +1,20 @@
-//! A caching reverse proxy, built on the public API of `tower-stampede` and the rules in `common`.
+//! A caching reverse proxy, built on the public API of `tower-stampede` and its hidden module `internal`.
 
 #![warn(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::indexing_slicing)]
 
 mod admin;
 mod cli;
-#[path = "../../common/mod.rs"]
-mod common;
 mod config;
+mod gather;
+mod message;
 mod router;
 mod server;
+mod text;
 mod upstream;
 
 use std::process::ExitCode;
 
-// `common` names these through `crate::`, as it does in the library.
-use tower_stampede::{OriginStats, Reason, RedisState, RouteStats, Stats};
-
-use crate::cli::{commands, run, text};
+use crate::cli::{commands, run};
 use crate::config::Config;
 
 #[global_allocator]

@@ -1,10 +1,10 @@
 //! The cache's figures as JSON.
 
 use serde_json::{Value, json};
+use tower_stampede::internal::series;
 use tower_stampede::{CostlyPath, EntryInfo, OriginStats, Reason, RouteStats, Stats, Timing};
 
 use super::cures;
-use crate::common::figures;
 use crate::router::Site;
 
 pub fn stats(stats: &Stats) -> Value {
@@ -61,7 +61,7 @@ pub fn route(route: &RouteStats) -> Value {
 pub fn origin(origin: &OriginStats) -> Value {
     json!({
         "calls": origin.calls(),
-        "codes": figures::codes(origin).into_iter().collect::<Value>(),
+        "codes": series::codes(origin).into_iter().collect::<Value>(),
         "total_seconds": origin.time.as_secs_f64(),
         "within_millis": origin.latency_buckets.iter().map(|(bound, calls)| (bound.as_millis().to_string(), *calls)).collect::<Value>(),
         "bytes": origin.bytes,

@@ -6,7 +6,7 @@ use http::header::{AUTHORIZATION, HOST, ORIGIN};
 use http::uri::Authority;
 use http::{Request, StatusCode};
 
-use super::Fault;
+use super::fault::Fault;
 use crate::upstream::claims;
 
 /// A request extension: the peer is a `--trusted-proxy`.

@@ -1,6 +1,7 @@
 //! The admin port: purges, warm-up, figures and the status page.
 
 mod cures;
+mod fault;
 mod figures;
 mod fleet;
 mod guard;
@@ -23,7 +24,7 @@ use axum::routing::{get, post};
 use axum::{Json, Router};
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use http::header::{CACHE_CONTROL, CONTENT_TYPE, WWW_AUTHENTICATE, X_CONTENT_TYPE_OPTIONS};
+use http::header::{CACHE_CONTROL, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
 use http::{HeaderValue, StatusCode};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use hyper::body::Incoming;
@@ -31,16 +32,18 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tower::ServiceExt;
 use tower_stampede::PurgeError;
+use tower_stampede::internal::redact;
 
+use self::fault::Fault;
 pub use self::fleet::Reporter;
 use self::guard::FromTrustedProxy;
 pub use self::guard::Guard;
 use self::orders::{PurgeOrder, Purged, WarmOrder, WarmReport};
 pub use self::readiness::Readiness;
 use self::sitemap::Sitemap;
-use crate::common::redact;
 use crate::router::{self, Visit};
 use crate::server::Place;
+use crate::text;
 
 const MAX_BODY: usize = 1 << 20;
 
@@ -247,7 +250,7 @@ impl<T: DeserializeOwned> FromRequest<Admin> for Order<T> {
                 return Err(Fault(StatusCode::REQUEST_TIMEOUT, "the body did not arrive in time".into()));
             }
         };
-        let text = crate::cli::text::read(&*body, "the body", MAX_BODY as u64).map_err(Fault::malformed)?;
+        let text = text::read(&*body, "the body", MAX_BODY as u64).map_err(Fault::malformed)?;
         // serde would also read a list, by position.
         if !text.trim_start().starts_with('{') {
             return Err(Fault::malformed("the body is not a JSON object".into()));
@@ -255,21 +258,5 @@ impl<T: DeserializeOwned> FromRequest<Admin> for Order<T> {
         let Json(order) =
             Json::from_bytes(text.as_bytes()).map_err(|error| Fault::malformed(error.body_text()))?;
         Ok(Self(order))
-    }
-}
-
-/// A refusal, and its cause.
-struct Fault(StatusCode, String);
-
-impl Fault {
-    fn malformed(cause: String) -> Self {
-        Self(StatusCode::BAD_REQUEST, cause)
-    }
-}
-
-impl IntoResponse for Fault {
-    fn into_response(self) -> Response {
-        let challenge = (self.0 == StatusCode::UNAUTHORIZED).then_some([(WWW_AUTHENTICATE, "Bearer")]);
-        (self.0, challenge, Json(json!({ "error": self.1 }))).into_response()
     }
 }

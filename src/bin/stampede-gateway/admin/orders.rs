@@ -8,10 +8,10 @@ use http::{HeaderMap, HeaderName, HeaderValue, Request, Uri};
 use http_body_util::Empty;
 use serde::de::{MapAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use tower_stampede::internal::header_names::FORWARDED_PROTO;
 use tower_stampede::{Purge, Reason, WarmOutcome};
 use url::{Position, Url};
 
-use crate::common::header_names::FORWARDED_PROTO;
 use crate::router::Site;
 use crate::router::intake::origin_form;
 

@@ -1,14 +1,13 @@
 //! The cache's figures as Prometheus text.
 
+use tower_stampede::internal::series::{self, Family, Metric, ORIGIN_TIME};
 use tower_stampede::{RouteStats, Stats, Timing};
 
-use crate::common::figures::{self, Family, Metric, ORIGIN_TIME};
-
 pub fn text(stats: &Stats) -> String {
-    let counters = figures::counters(stats).map(|counter| family("counter", counter));
-    let gauges = figures::gauges(stats).map(|gauge| family("gauge", gauge));
+    let counters = series::counters(stats).map(|counter| family("counter", counter));
+    let gauges = series::gauges(stats).map(|gauge| family("gauge", gauge));
     let summaries =
-        [summary(figures::WAIT_TIME, stats.wait_time), summary(figures::FILL_TIME, stats.fill_time)];
+        [summary(series::WAIT_TIME, stats.wait_time), summary(series::FILL_TIME, stats.fill_time)];
     let histogram = [heading("histogram", ORIGIN_TIME)].into_iter().chain(stats.routes.iter().map(latency));
     counters.into_iter().chain(gauges).chain(summaries).chain(histogram).collect()
 }

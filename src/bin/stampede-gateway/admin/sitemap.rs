@@ -4,7 +4,7 @@ use flate2::read::MultiGzDecoder;
 use roxmltree::{Document, Error, ParsingOptions};
 use serde::{Deserialize, Serialize};
 
-use crate::cli::text;
+use crate::text;
 
 /// The protocol's own limit, before compression.
 pub const LARGEST: usize = 50 << 20;

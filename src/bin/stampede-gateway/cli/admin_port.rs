@@ -16,7 +16,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tower::BoxError;
 
-use super::text::causes;
+use crate::text::causes;
 
 /// Above the largest sitemap.
 const MAX_ANSWER: usize = 64 << 20;

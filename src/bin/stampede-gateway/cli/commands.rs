@@ -5,10 +5,10 @@ use std::time::Duration;
 use serde_json::{Map, Value};
 
 use super::admin_port::AdminPort;
-use super::text::{self, conclude};
 use super::warm::warm;
 use crate::admin::orders::{PurgeOrder, Purged};
 use crate::config::{Command, Config, PurgeFlags};
+use crate::text::{self, conclude};
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 

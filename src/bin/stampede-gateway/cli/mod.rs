@@ -5,5 +5,4 @@ pub mod commands;
 mod reload;
 pub mod run;
 mod signals;
-pub mod text;
 mod warm;

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use tokio::sync::oneshot;
 
-use super::text;
 use crate::config::Config;
 use crate::router::Router;
+use crate::text;
 
 /// Settings with any fault change nothing.
 pub async fn reload(running: &Config, router: &Arc<Router>) {

@@ -14,12 +14,12 @@ use tokio_util::task::TaskTracker;
 
 use super::reload::reload;
 use super::signals::{Signal, Signals};
-use super::text;
 use crate::admin::{self, Admin, Caller, Guard, Readiness, Reporter};
 use crate::config::Config;
 use crate::router::{Router, Visit};
 use crate::server::logs::{self, Access};
 use crate::server::{self, Limits};
+use crate::text;
 use crate::upstream::{Address, Connector, Pool};
 
 const MAX_ADMIN_CONNECTIONS: usize = 256;

@@ -7,10 +7,10 @@ use std::path::Path;
 use std::time::Duration;
 
 use super::admin_port::AdminPort;
-use super::text::{self, conclude};
 use crate::admin::orders::{HeaderLines, WarmOrder, WarmReport, request_for};
 use crate::admin::sitemap::{self, Sitemap};
 use crate::config::WarmFlags;
+use crate::text::{self, conclude};
 
 const MAX_LIST: u64 = 256 << 20;
 const MAX_SITEMAPS: usize = 50_000;

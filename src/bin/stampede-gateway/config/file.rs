@@ -6,7 +6,7 @@ use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
 use super::setting::Setting;
-use crate::cli::text;
+use crate::text;
 
 const MAX_FILE: u64 = 16 << 20;
 

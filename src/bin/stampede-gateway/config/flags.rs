@@ -7,12 +7,12 @@ use std::time::Duration;
 use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
 use http::uri::PathAndQuery;
 use ipnet::IpNet;
+use tower_stampede::internal::defaults;
+use tower_stampede::internal::limits::MOST_PERMITS;
 
 use super::policy::Policy;
 use super::values::{self, Secret};
 use super::written;
-use crate::common::defaults;
-use crate::common::limits::MOST_PERMITS;
 use crate::upstream::Address;
 
 const MOST_CONNECTIONS: usize = 10_000_000;

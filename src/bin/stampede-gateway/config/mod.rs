@@ -1,13 +1,14 @@
 //! Merges flags, variables and the file into one checked configuration.
 
+mod cache;
 mod file;
 mod flags;
+mod lints;
+pub mod pattern;
 mod policy;
-mod redis_access;
 mod repeats;
 mod routes;
 mod setting;
-mod slips;
 mod values;
 mod written;
 
@@ -17,7 +18,6 @@ use std::path::{Path, PathBuf};
 use clap::parser::ValueSource;
 use clap::{ArgMatches, Args, CommandFactory, FromArgMatches};
 use http::Uri;
-use tower_stampede::Cache;
 
 pub use self::flags::{Command, Flags, LogFormat, LogLevel, ProcessFlags, PurgeFlags, WarmFlags};
 pub use self::policy::Policy;
@@ -48,7 +48,7 @@ impl Config {
         });
         let given = parse(plain.clone())?;
         let admins = repeats::admins(&plain)?;
-        let (variables, strays): (Vec<_>, Vec<_>) =
+        let (variables, unknown): (Vec<_>, Vec<_>) =
             Setting::from_environment().into_iter().partition(|variable| variable.flag(&plain).is_some());
 
         let named = variables.iter().find(|variable| variable.key == "config");
@@ -69,11 +69,11 @@ impl Config {
         let mut reader = RouteReader::new(&plain, &flags.policy);
         let routes = file.routes.iter().map(|table| reader.read(table)).collect::<Result<_, _>>()?;
 
-        // Kubernetes sets variables after the names of services, so a stray one cannot be an error.
-        let warnings = strays.iter().map(|stray| stray.fault("no such setting"));
+        // Kubernetes sets variables after the names of services, so an unknown one cannot be an error.
+        let warnings = unknown.iter().map(|variable| variable.fault("no such setting"));
         let warnings = warnings.chain(reader.warnings).collect();
         let mut config = Self { flags, routes, warnings, admins, settings, matches };
-        config.warnings.extend(config.likely_slips(&given));
+        config.warnings.extend(config.general_warnings(&given));
         Ok(config)
     }
 
@@ -135,30 +135,6 @@ impl Config {
         Ok(if self.admins.len() > 1 { self.admins.clone() } else { vec![last] })
     }
 
-    /// Outside a runtime, this connects nothing.
-    pub fn cache(&self) -> Result<Cache, String> {
-        let flags = &self.flags.cache;
-        let mut builder = Cache::builder()
-            .namespace(&flags.namespace)
-            .near_cache(flags.near_cache as u64)
-            .memory_store(flags.memory_store as u64)
-            .body_memory(flags.body_memory as u64)
-            .trust_without_redis(flags.trust_without_redis)
-            .lease(flags.lease)
-            .redis_timeout(flags.redis_timeout)
-            .max_fills(flags.max_fills)
-            .max_refreshes(flags.max_refreshes)
-            .max_waiting(flags.max_waiting);
-        if let Some(calls) = flags.max_passes {
-            builder = builder.max_passes(calls);
-        }
-        if let Some(url) = &self.flags.redis {
-            builder = builder.redis(&url.0);
-        }
-        // Every other setting was checked when it was parsed.
-        self.with_redis_access(builder)?.build().map_err(|error| error.to_string())
-    }
-
     /// The contents of the file that `key` names.
     pub fn read(&self, key: &str, path: &Path) -> Result<Vec<u8>, String> {
         std::fs::read(path)
@@ -176,13 +152,13 @@ impl Config {
     }
 
     /// Those of the general settings. A route's are found as it is read.
-    fn likely_slips(&self, given: &ArgMatches) -> Vec<String> {
+    fn general_warnings(&self, given: &ArgMatches) -> Vec<String> {
         let flags = &self.flags;
         let is_set = |key| is_flag(given, key) || self.settings.iter().any(|setting| setting.key == key);
         let forces_a_window = |policy: &Policy| policy.force_stale && policy.has_stale_window();
         let idle = [
-            (is_set("stale") && !self.policies().any(slips::uses_window), slips::UNUSED_WINDOW),
-            (flags.policy.force_stale && !self.policies().any(forces_a_window), slips::NOTHING_TO_FORCE),
+            (is_set("stale") && !self.policies().any(lints::uses_window), lints::UNUSED_WINDOW),
+            (flags.policy.force_stale && !self.policies().any(forces_a_window), lints::NOTHING_TO_FORCE),
             (
                 flags.proxy.upstream_probe.is_some() && flags.admin.is_none(),
                 ("upstream-probe", "no effect without --admin, which has /readyz"),
@@ -192,15 +168,15 @@ impl Config {
                 ("trust-without-redis", "no effect without --redis and a near cache"),
             ),
         ];
-        let idle = idle.into_iter().filter_map(|(applies, slip)| applies.then_some(slip));
+        let idle = idle.into_iter().filter_map(|(applies, lint)| applies.then_some(lint));
         let is_ttl_missed = flags.proxy.grpc_method.is_empty() && self.policies().all(Policy::lacks_ttl);
         let idle =
-            idle.chain(slips::without_ttl(&flags.policy).filter(|(key, _)| is_ttl_missed && is_set(key)));
+            idle.chain(lints::without_ttl(&flags.policy).filter(|(key, _)| is_ttl_missed && is_set(key)));
         let sizes = ["near-cache", "memory-store", "body-memory", "max-body"].into_iter().filter_map(|key| {
-            let cause = self.as_typed(&key.replace('-', "_")).find_map(|text| slips::bare_size(key, text))?;
+            let cause = self.as_typed(&key.replace('-', "_")).find_map(|text| lints::bare_size(key, text))?;
             Some(self.fault(key, &cause))
         });
-        idle.chain(slips::of(&flags.policy)).map(|(key, cause)| self.fault(key, cause)).chain(sizes).collect()
+        idle.chain(lints::of(&flags.policy)).map(|(key, cause)| self.fault(key, cause)).chain(sizes).collect()
     }
 }
 

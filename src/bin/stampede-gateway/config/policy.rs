@@ -5,11 +5,11 @@ use std::time::Duration;
 use clap::{Args, ValueEnum};
 use http::HeaderName;
 use http::header::{CACHE_CONTROL, SET_COOKIE, VARY};
+use tower_stampede::internal::defaults;
 use tower_stampede::{Cache, CacheLayer, LifetimeHeader, Strategy, WritePurge};
 
 use super::values::{self, Limit, OnWrite};
 use super::written;
-use crate::common::defaults;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum StrategyName {
@@ -180,6 +180,7 @@ impl Policy {
     pub fn layer(&self, cache: &Cache) -> CacheLayer {
         let mut layer = CacheLayer::new(cache)
             .strategy(self.strategy())
+            .ttl(self.page_ttl())
             .jitter(self.jitter)
             .max_retry_after(self.max_retry_after)
             .pause_on_429(self.pause_on_429)
@@ -202,7 +203,9 @@ impl Policy {
             .honor_client_no_cache(self.honor_client_no_cache)
             .ignore_host(self.ignore_host)
             .ignore_credentials(self.ignore_credentials);
-        layer = self.with_ttl(layer, self.page_ttl());
+        if let Some(ttl) = self.negative_ttl {
+            layer = layer.negative_ttl(ttl);
+        }
         if let Some(window) = self.stale_if_error {
             layer = layer.stale_if_error(window);
         }
@@ -234,7 +237,7 @@ impl Policy {
 
     /// Makes a layer of this policy fit for gRPC. Listing a method is the operator's word that it may be stored.
     pub fn for_grpc(&self, layer: CacheLayer) -> CacheLayer {
-        self.with_ttl(layer, self.ttl.unwrap_or(defaults::TTL))
+        layer.ttl(self.ttl.unwrap_or(defaults::TTL))
     }
 
     /// For a page that states no lifetime. The gateway cannot know whether that may be stored, unless it was warmed.
@@ -245,11 +248,6 @@ impl Policy {
     /// Whether pages that state no lifetime go unstored although nobody has chosen that.
     pub fn lacks_ttl(&self) -> bool {
         self.ttl.is_none() && !self.warmed_only && !self.bypass && self.heuristic_ttl.is_zero()
-    }
-
-    fn with_ttl(&self, layer: CacheLayer, ttl: Duration) -> CacheLayer {
-        let usual = if ttl.is_zero() { Duration::ZERO } else { defaults::NEGATIVE_TTL };
-        layer.ttl(ttl).negative_ttl(self.negative_ttl.unwrap_or(usual))
     }
 
     pub fn has_stale_window(&self) -> bool {

@@ -3,13 +3,13 @@
 use std::collections::HashSet;
 
 use clap::{ArgAction, Args, Command, FromArgMatches};
+use tower_stampede::internal::limits::MOST_ROUTE_NAMES;
 
 use super::file::RouteTable;
+use super::lints;
+use super::pattern::{self, Location, Pattern};
 use super::policy::Policy;
 use super::setting::{Setting, complaint, refuse_repeats, with_valued_switches};
-use super::slips;
-use crate::common::limits::MOST_ROUTE_NAMES;
-use crate::router::pattern::{self, Location, Pattern};
 
 /// Lists multiply, so this counts each combination of a host, a path and an extension.
 const MAX_PATTERNS: usize = 200_000;
@@ -76,23 +76,23 @@ impl<'a> RouteReader<'a> {
         if let Some((key, cause)) = policy.conflict() {
             return Err(fault(table, key, cause));
         }
-        self.warn_of_slips(table, &policy);
+        self.add_warnings(table, &policy);
         Ok(Route { name, patterns, policy })
     }
 
     /// It leaves out those that the route only inherits.
-    fn warn_of_slips(&mut self, table: &RouteTable, policy: &Policy) {
+    fn add_warnings(&mut self, table: &RouteTable, policy: &Policy) {
         let idle = [
-            (!slips::uses_window(policy), slips::UNUSED_WINDOW),
-            (policy.force_stale && !policy.has_stale_window(), slips::NOTHING_TO_FORCE),
+            (!lints::uses_window(policy), lints::UNUSED_WINDOW),
+            (policy.force_stale && !policy.has_stale_window(), lints::NOTHING_TO_FORCE),
         ];
         let is_set = |key| table.settings.iter().any(|setting| setting.key == key);
-        let idle = idle.into_iter().filter_map(|(applies, slip)| (applies && is_set(slip.0)).then_some(slip));
-        let idle = idle.chain(slips::without_ttl(policy).filter(|(key, _)| is_set(key)));
-        let own = slips::of(policy).filter(|slip| !slips::of(self.general).any(|general| general == *slip));
+        let idle = idle.into_iter().filter_map(|(applies, lint)| (applies && is_set(lint.0)).then_some(lint));
+        let idle = idle.chain(lints::without_ttl(policy).filter(|(key, _)| is_set(key)));
+        let own = lints::of(policy).filter(|lint| !lints::of(self.general).any(|general| general == *lint));
         self.warnings.extend(idle.chain(own).map(|(key, cause)| fault(table, key, cause)));
         self.warnings.extend(table.settings.iter().filter_map(|setting| {
-            Some(setting.fault(&slips::bare_size(&setting.key, setting.values.first()?)?))
+            Some(setting.fault(&lints::bare_size(&setting.key, setting.values.first()?)?))
         }));
     }
 
@@ -115,7 +115,7 @@ impl<'a> RouteReader<'a> {
         parse: fn(&str) -> Result<Location, String>,
     ) -> Result<Vec<Location>, String> {
         let warning =
-            |text: &String| Some(setting.fault(&format!("{text:?} {}", pattern::likely_slip(text)?)));
+            |text: &String| Some(setting.fault(&format!("{text:?} {}", pattern::likely_mistake(text)?)));
         self.warnings.extend(setting.values.iter().filter_map(warning));
         each(setting, parse)
     }

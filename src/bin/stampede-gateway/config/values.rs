@@ -7,13 +7,13 @@ use std::time::Duration;
 use http::HeaderName;
 use http::uri::PathAndQuery;
 use ipnet::IpNet;
+use tower_stampede::internal::grpc;
+use tower_stampede::internal::limits::{LARGEST_RECORD, LONGEST_WAIT};
+use tower_stampede::internal::name_pattern::{self, Mistake};
 use tower_stampede::{Cache, CacheBuilder, LifetimeHeader, WritePurge};
 use url::Url;
 
 use super::written;
-use crate::common::grpc;
-use crate::common::limits::{LARGEST_RECORD, LONGEST_WAIT};
-use crate::common::name_pattern::{self, Mistake};
 use crate::upstream::Address;
 use crate::upstream::claims::is_address;
 
@@ -262,6 +262,16 @@ mod tests {
             [("0", 0), ("250ms", 250), (" 5 m ", 300_000), ("1H30S", 3_630_000), ("1.5s", 1500)]
         {
             assert_eq!(duration(text), Ok(Duration::from_millis(millis)), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_value_is_written_as_it_was_read() {
+        for text in ["250ms", "1500ms", "60s", "86401s", "1d"] {
+            assert_eq!(written::duration(duration(text).unwrap()), text);
+        }
+        for text in ["1025B", "1536KiB", "64MiB", "2GiB"] {
+            assert_eq!(written::size(size(text).unwrap() as u64), text);
         }
     }
 

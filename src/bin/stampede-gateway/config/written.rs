@@ -18,19 +18,3 @@ fn in_largest_unit(amount: u128, larger: &[(u128, &str)], least: &str) -> String
     let (unit, name) = whole.unwrap_or((1, least));
     format!("{}{name}", amount / unit)
 }
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::config::values;
-
-    #[test]
-    fn a_value_is_written_as_it_was_read() {
-        for text in ["250ms", "1500ms", "60s", "86401s", "1d"] {
-            assert_eq!(duration(values::duration(text).unwrap()), text);
-        }
-        for text in ["1025B", "1536KiB", "64MiB", "2GiB"] {
-            assert_eq!(size(values::size(text).unwrap() as u64), text);
-        }
-    }
-}

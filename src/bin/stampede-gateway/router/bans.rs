@@ -5,8 +5,7 @@
 
 use http::header::CONTENT_LENGTH;
 use http::{HeaderMap, HeaderName, Method};
-
-use crate::common::lists;
+use tower_stampede::internal::lists;
 
 /// Where those applications' responses carry their tags, beside `Surrogate-Key`.
 pub const TAG_HEADERS: [&str; 6] =

@@ -6,9 +6,9 @@ use std::sync::Once;
 use http::header::{FORWARDED, HOST};
 use http::{HeaderMap, HeaderName, Request};
 use ipnet::IpNet;
+use tower_stampede::internal::header_names::FORWARDED_HOST;
+use tower_stampede::internal::lists;
 
-use crate::common::header_names::FORWARDED_HOST;
-use crate::common::lists;
 use crate::upstream::{Peer, claims};
 
 /// The admin port's own requests. Trusted, so that an order's headers can stand in for a load balancer's.

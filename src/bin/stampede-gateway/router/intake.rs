@@ -5,10 +5,10 @@
 use http::header::{AUTHORIZATION, CONNECTION, CONTENT_LENGTH, HOST, TE, TRANSFER_ENCODING, UPGRADE, VIA};
 use http::uri::Scheme;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, StatusCode, Uri, Version};
+use tower_stampede::internal::header_names::{FORWARDED_HOST, FORWARDED_PROTO};
+use tower_stampede::internal::{hop_by_hop, lists};
 
-use crate::common::header_names::{FORWARDED_HOST, FORWARDED_PROTO};
-use crate::common::{hop_by_hop, lists};
-use crate::server::message::has_token;
+use crate::message::has_token;
 use crate::upstream::claims::{self, Claim};
 
 pub type Refusal = (StatusCode, &'static str);

@@ -3,7 +3,6 @@
 mod bans;
 mod client;
 pub mod intake;
-pub mod pattern;
 mod purge;
 mod site;
 mod table;
@@ -19,12 +18,12 @@ use http::{Request, Response, StatusCode};
 use http_body::Body;
 use http_body_util::Either;
 use tower::{BoxError, Layer, Service, ServiceExt};
+use tower_stampede::internal::grpc;
 use tower_stampede::{CacheBody, CacheService};
 
 pub use self::site::{Router, Site};
-use crate::common::grpc;
+use crate::message::{BoxBody, boxed, plain, with_boxed_body};
 use crate::server::Place;
-use crate::server::message::{BoxBody, boxed, plain, with_boxed_body};
 use crate::upstream::{Forwarding, Peer, Proxy, Tie, claims};
 
 pub type SiteBody = Either<CacheBody<BoxBody>, BoxBody>;

@@ -3,14 +3,14 @@
 use http::header::ALLOW;
 use http::uri::PathAndQuery;
 use http::{HeaderValue, Request, Response, StatusCode};
+use tower_stampede::internal::redact;
+use tower_stampede::internal::throttle::Throttle;
 use tower_stampede::{Cache, Purge, PurgeError};
 
 use super::bans::{self, Ban};
 use super::client;
 use super::site::Site;
-use crate::common::redact;
-use crate::common::throttle::Throttle;
-use crate::server::message::{BoxBody, plain};
+use crate::message::{BoxBody, plain};
 use crate::upstream::Peer;
 
 const NO_WILDCARD: &str = "* is no wildcard, so only that one URL was purged; for a prefix, send /prefix/.* with x-purge-method: regex";

@@ -9,12 +9,12 @@ use std::time::Duration;
 use http::{HeaderName, Request, Uri};
 use ipnet::IpNet;
 use parking_lot::RwLock;
+use tower_stampede::internal::defaults::ROUTE_NAME;
 use tower_stampede::{Cache, CacheLayer, GrpcCacheLayer, Purge};
 
 use super::bans::TAG_HEADERS;
 use super::client;
 use super::table::{Choice, Table};
-use crate::common::defaults::ROUTE_NAME;
 use crate::config::{Config, Policy};
 use crate::upstream::claims::Keyed;
 use crate::upstream::{Forwarding, Peer, Pool, Proxy};
@@ -102,7 +102,7 @@ fn with_literal_stars(url: &str) -> String {
     format!("{origin}{}{query}", path.replace('*', "%2A"))
 }
 
-/// What outlasts a reload, and the site in force.
+/// What survives a reload, and the site in force.
 pub struct Router {
     pub cache: Cache,
     upstream: Upstream,

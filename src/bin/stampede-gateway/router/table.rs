@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::pattern::{Folded, MOST_EXTENSION_PARTS, Pattern, lowercase};
+use crate::config::pattern::{Folded, MOST_EXTENSION_PARTS, Pattern, lowercase};
 
 type Map<T> = HashMap<String, T, foldhash::fast::RandomState>;
 
@@ -140,9 +140,9 @@ fn without_port(host: &str) -> &str {
 
 #[cfg(test)]
 mod tests {
-    use super::super::pattern::Location;
     use super::Choice::{General, Route, Unclear};
     use super::*;
+    use crate::config::pattern::Location;
 
     /// Each is `host prefix extension`, with `-` for any, `=` before an exact path and `!` last if it bypasses.
     fn table(routes: &[&str]) -> Table {

@@ -13,7 +13,8 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 
 use super::linger::Linger;
-use super::{Place, gather};
+use super::place::Place;
+use crate::gather;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Phase {

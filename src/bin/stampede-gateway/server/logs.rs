@@ -13,14 +13,14 @@ use http_body::{Body, Frame, SizeHint};
 use pin_project::pin_project;
 use tower::BoxError;
 use tower_stampede::CacheStatus;
+use tower_stampede::internal::header_names::CACHE_STATUS;
+use tower_stampede::internal::redact;
 use tracing::Level;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
-use super::message::{BoxBody, boxed};
-use crate::common::header_names::CACHE_STATUS;
-use crate::common::redact;
 use crate::config::{LogFormat, LogLevel, ProcessFlags};
+use crate::message::{BoxBody, boxed};
 
 const ACCESS: &str = "access";
 

@@ -1,10 +1,8 @@
 //! Accepts connections, speaks HTTP/1 and HTTP/2 on them, and ends those that stall.
 
 mod activity;
-pub mod gather;
 mod linger;
 pub mod logs;
-pub mod message;
 mod place;
 mod window;
 
@@ -33,13 +31,13 @@ use tokio_util::task::TaskTracker;
 use tower::BoxError;
 
 use self::activity::{Activity, BusyBody, Phase, Socket};
+use self::place::MAX_STREAMS;
 pub use self::place::Place;
 use self::window::{StreamExecutor, WatchedBody};
 
 /// The kernel lowers this to `net.core.somaxconn`.
 const BACKLOG: u32 = 65_535;
 const MAX_HEAD: u32 = 64 * 1024;
-const MAX_STREAMS: u32 = 256;
 /// The most of an HTTP/2 upload that waits here for the app to read it.
 const STREAM_WINDOW: u32 = 128 * 1024;
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);

@@ -1,4 +1,4 @@
-//! A connection's place under the limit, and the work that may outlast the connection.
+//! A connection's place under the limit, and the work that may outlive the connection.
 
 use std::sync::Arc;
 
@@ -8,7 +8,8 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::task::JoinHandle;
 use tokio_util::task::TaskTracker;
 
-use super::MAX_STREAMS;
+/// The most requests that one connection may have under way.
+pub const MAX_STREAMS: u32 = 256;
 
 /// It is free again once the socket has closed and the last of its tasks has ended.
 pub struct Place {

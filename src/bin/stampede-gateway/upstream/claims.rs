@@ -5,9 +5,8 @@
 use http::header::{FORWARDED, HOST, VIA};
 use http::{HeaderMap, HeaderName, HeaderValue, Request};
 use smallvec::SmallVec;
-
-use crate::common::header_names::{FORWARDED_HOST, FORWARDED_PROTO, read_alike};
-use crate::common::lists;
+use tower_stampede::internal::header_names::{FORWARDED_HOST, FORWARDED_PROTO, read_alike};
+use tower_stampede::internal::lists;
 
 pub const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 

@@ -8,11 +8,11 @@ use bytes::Bytes;
 use http_body::{Body, Frame, SizeHint};
 use tokio::time::{Sleep, sleep};
 use tower::BoxError;
+use tower_stampede::internal::throttle::Throttle;
 
 use super::failure::Failure;
 use super::pool::UpstreamBody;
-use crate::cli::text::causes;
-use crate::common::throttle::Throttle;
+use crate::text::causes;
 
 #[derive(Clone, Copy)]
 pub enum Kind {

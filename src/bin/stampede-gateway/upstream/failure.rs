@@ -3,9 +3,9 @@
 use http::header::CONTENT_TYPE;
 use http::{HeaderMap, HeaderValue, Response, StatusCode};
 use tower::BoxError;
+use tower_stampede::internal::grpc;
 
-use crate::common::grpc;
-use crate::server::message::{BoxBody, plain};
+use crate::message::{BoxBody, plain};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Failure {

@@ -7,11 +7,13 @@ use http::header::{
 };
 use http::request::Parts;
 use http::{HeaderMap, HeaderName, HeaderValue, Version};
+use tower_stampede::internal::header_names::{
+    API_KEY, FORWARDED_HOST, FORWARDED_PROTO, METHOD_OVERRIDES, read_alike,
+};
+use tower_stampede::internal::{hop_by_hop, lists};
 
 use super::claims::{Claim, FORWARDED_FOR, REWRITES};
-use crate::common::header_names::{API_KEY, FORWARDED_HOST, FORWARDED_PROTO, METHOD_OVERRIDES, read_alike};
-use crate::common::{hop_by_hop, lists};
-use crate::server::message::has_token;
+use crate::message::has_token;
 
 const REAL_IP: HeaderName = HeaderName::from_static("x-real-ip");
 

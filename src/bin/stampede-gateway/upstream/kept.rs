@@ -10,9 +10,9 @@ use hyper::body::Incoming;
 use hyper::client::conn::http1::SendRequest;
 use parking_lot::Mutex;
 use tokio::time::Instant;
+use tower_stampede::internal::lists;
 
 use super::upload::Upload;
-use crate::common::lists;
 
 const MAX_IDLE: usize = 1024;
 /// Such a body mostly comes with its head, so its end is not worth a task that waits for it.

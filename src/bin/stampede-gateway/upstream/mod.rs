@@ -26,6 +26,9 @@ use http_body::Body;
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 use tower::{BoxError, Service};
+use tower_stampede::internal::redact;
+use tower_stampede::internal::throttle::Throttle;
+use tower_stampede::internal::{content_type, grpc};
 
 pub use self::address::Address;
 use self::claims::Keyed;
@@ -38,11 +41,8 @@ pub use self::pool::Pool;
 use self::pool::UpstreamBody;
 pub use self::tie::Tie;
 use self::upload::{Progress, Upload};
-use crate::cli::text::causes;
-use crate::common::redact;
-use crate::common::throttle::Throttle;
-use crate::common::{content_type, grpc};
-use crate::server::message::BoxBody;
+use crate::message::BoxBody;
+use crate::text::causes;
 
 /// How one route reaches the upstream.
 pub struct Forwarding {

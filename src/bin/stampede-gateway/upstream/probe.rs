@@ -10,7 +10,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::pool::Pool;
 use super::upload::Upload;
-use crate::cli::text::causes;
+use crate::text::causes;
 
 impl Pool {
     /// One GET, which passes with a 2xx or 3xx. Its host is the upstream's own.

@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep_until};
 use tower::BoxError;
 
 use super::failure::Failure;
-use crate::server::message::BoxBody;
+use crate::message::BoxBody;
 
 /// Whom the exchange is waiting for, and since when.
 #[derive(Clone, Copy)]

@@ -9,7 +9,7 @@ use std::task::{Context, Poll, ready};
 
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
 
-use crate::server::gather;
+use crate::gather;
 
 /// hyper doubles its buffer whenever a read fills it, up to the limit for a head, and a stalled download
 /// holds several such buffers. A read of this size never fills one of 64 KiB.

@@ -30,7 +30,7 @@ const MAX_TRIES: u32 = 16;
 /// Each pause is this much longer than the last, so all tries take about half a second.
 const PAUSE_STEP: Duration = Duration::from_millis(5);
 
-/// `patience` limits the wait for a stream, and a stall in an upload that outlasts its response. The wait
+/// `patience` limits the wait for a stream, and a stall in an upload that outlives its response. The wait
 /// for the response is the caller's to limit.
 pub async fn send(
     connections: &Connections,
@@ -48,21 +48,21 @@ pub async fn send(
         let vacancy = timeout(patience, connections.vacancy(connector)).await;
         let vacancy = vacancy.map_err(|_| Failure::UpstreamTimeout)?.map_err(Failure::Upstream)?;
         let may_have_gone_stale = vacancy.reused && tries == 0;
-        let setback = match attempt(vacancy, &head, body, patience).await {
+        let failed = match attempt(vacancy, &head, body, patience).await {
             Ok(response) => return Ok(response),
-            Err(setback) => setback,
+            Err(failed) => failed,
         };
         tries += 1;
-        let is_safe = setback.unprocessed || is_harmless_twice && may_have_gone_stale;
-        body = match setback.body.rewound() {
+        let is_safe = failed.unprocessed || is_harmless_twice && may_have_gone_stale;
+        body = match failed.body.rewound() {
             Some(body) if is_safe && tries < MAX_TRIES => body,
-            _ => return Err(Failure::upstream(setback.error)),
+            _ => return Err(Failure::upstream(failed.error)),
         };
         sleep(PAUSE_STEP * (tries - 1)).await;
     }
 }
 
-struct Setback {
+struct FailedAttempt {
     error: h2::Error,
     /// It is certain that the app did nothing with the request.
     unprocessed: bool,
@@ -74,13 +74,13 @@ async fn attempt(
     head: &Parts,
     body: Replay,
     patience: Duration,
-) -> Result<Response<Received>, Box<Setback>> {
+) -> Result<Response<Received>, Box<FailedAttempt>> {
     let opened = sender.send_request(Request::from_parts(head.clone(), ()), body.is_end_stream());
     let (mut answer, stream) = match opened {
         Ok(opened) => opened,
         Err(error) => {
             let unprocessed = error.is_go_away() || error.is_io();
-            return Err(Box::new(Setback { error, unprocessed, body }));
+            return Err(Box::new(FailedAttempt { error, unprocessed, body }));
         }
     };
     let mut pump = Pump::new(body, stream, slot.clone());
@@ -95,7 +95,7 @@ async fn attempt(
             // RFC 9113 §8.7. h2 gives a GOAWAY's error only to the streams above its last id.
             let is_refusal = error.is_go_away() || error.reason() == Some(h2::Reason::REFUSED_STREAM);
             let unprocessed = error.is_remote() && is_refusal;
-            Err(Box::new(Setback { error, unprocessed, body: pump.into_body() }))
+            Err(Box::new(FailedAttempt { error, unprocessed, body: pump.into_body() }))
         }
     }
 }

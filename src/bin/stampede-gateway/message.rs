@@ -7,8 +7,7 @@ use http_body::Body;
 use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Full};
 use tower::BoxError;
-
-use crate::common::lists;
+use tower_stampede::internal::lists;
 
 pub type BoxBody = UnsyncBoxBody<Bytes, BoxError>;
 

@@ -2,19 +2,20 @@
 
 use http::HeaderName;
 use http::header::{CACHE_CONTROL, CONTENT_ENCODING};
+use tower_stampede::internal::strips_cookie;
 
 use super::policy::{Policy, StrategyName};
 
 /// The key to blame, and why.
-pub type Slip = (&'static str, &'static str);
+pub type Lint = (&'static str, &'static str);
 
-pub const UNUSED_WINDOW: Slip = ("stale", "no effect without the strategy stale-while-revalidate");
-pub const NOTHING_TO_FORCE: Slip =
+pub const UNUSED_WINDOW: Lint = ("stale", "no effect without the strategy stale-while-revalidate");
+pub const NOTHING_TO_FORCE: Lint =
     ("force-stale", "no effect without stale-if-error or a strategy that serves stale entries");
 
 /// Those that no route's other settings could make good.
-pub fn of(policy: &Policy) -> impl Iterator<Item = Slip> + use<> {
-    let is_stripped = |name: &String| policy.strip_cookie.iter().any(|stripped| covers(stripped, name));
+pub fn of(policy: &Policy) -> impl Iterator<Item = Lint> + use<> {
+    let is_stripped = |name: &String| strips_cookie(&policy.strip_cookie, name);
     let mut heeded =
         policy.bypass_cookie.iter().chain(&policy.identity_cookie).chain(&policy.partition_cookie);
     let drops_coding = |names: &[HeaderName]| names.contains(&CONTENT_ENCODING);
@@ -28,12 +29,12 @@ pub fn of(policy: &Policy) -> impl Iterator<Item = Slip> + use<> {
         (drops_coding(&policy.strip_response_header), ("strip-response-header", unreadable)),
     ]
     .into_iter()
-    .filter_map(|(applies, slip)| applies.then_some(slip))
+    .filter_map(|(applies, lint)| applies.then_some(lint))
 }
 
 /// Settings that were probably meant for pages that state no lifetime, of which none is stored. `ttl = 0` says that
 /// they were not.
-pub fn without_ttl(policy: &Policy) -> impl Iterator<Item = Slip> + use<> {
+pub fn without_ttl(policy: &Policy) -> impl Iterator<Item = Lint> + use<> {
     let marked_only =
         "without a ttl it applies only to responses that state a lifetime; set ttl, to 0 if that is meant";
     let strips_lifetimes =
@@ -52,7 +53,7 @@ pub fn without_ttl(policy: &Policy) -> impl Iterator<Item = Slip> + use<> {
         ),
     ]
     .into_iter()
-    .filter_map(move |(applies, slip)| (lacks_ttl && applies).then_some(slip))
+    .filter_map(move |(applies, lint)| (lacks_ttl && applies).then_some(lint))
 }
 
 pub fn uses_window(policy: &Policy) -> bool {
@@ -68,9 +69,4 @@ pub fn bare_size(key: &str, text: &str) -> Option<String> {
     };
     let bytes = text.trim().parse::<u64>().ok().filter(|bytes| (1..least).contains(bytes))?;
     Some(format!("{bytes} is taken as bytes; did you mean {bytes}MiB?"))
-}
-
-fn covers(pattern: &str, name: &str) -> bool {
-    let (pattern, name) = (pattern.to_ascii_lowercase(), name.to_ascii_lowercase());
-    pattern.strip_suffix('*').map_or(pattern == name, |prefix| name.starts_with(prefix))
 }

@@ -109,7 +109,7 @@ pub fn extension(text: &str) -> Result<String, String> {
 }
 
 /// Why a path may not match what it is meant to. A path may hold each of these, so they draw only a warning.
-pub fn likely_slip(path: &str) -> Option<&'static str> {
+pub fn likely_mistake(path: &str) -> Option<&'static str> {
     if is_regular_expression(path) {
         Some("looks like a regular expression, but matches only as it is written; use a list")
     } else if path.trim().split([',', ' ', ';']).skip(1).any(|rest| rest.starts_with('/')) {

@@ -1,8 +1,11 @@
 //! A cache's figures under the names that monitoring knows them by.
 
-use crate::{OriginStats, Reason, RedisState, RouteStats, Stats};
+#![allow(missing_docs, reason = "they are public only for the gateway")]
 
-pub(crate) const ORIGIN_CODES: [&str; 5] = ["2xx", "3xx", "4xx", "5xx", "error"];
+use super::{OriginStats, RedisState, RouteStats, Stats};
+use crate::model::reason::Reason;
+
+pub const ORIGIN_CODES: [&str; 5] = ["2xx", "3xx", "4xx", "5xx", "error"];
 
 /// Why a request can go to the origin alone, apart from what a response can cause.
 const REQUEST_REASONS: [Reason; 6] = [
@@ -46,29 +49,30 @@ const REDIS_STATES: [RedisState; 6] = [
 ];
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Metric {
-    pub(crate) name: &'static str,
-    pub(crate) help: &'static str,
+pub struct Metric {
+    pub name: &'static str,
+    pub help: &'static str,
 }
 
-pub(crate) const WAIT_TIME: Metric =
+pub const WAIT_TIME: Metric =
     Metric { name: "stampede_wait_seconds", help: "How long collapsed requests waited." };
-pub(crate) const FILL_TIME: Metric =
+pub const FILL_TIME: Metric =
     Metric { name: "stampede_fill_seconds", help: "How long fills and refreshes took." };
 
-pub(crate) const ORIGIN_TIME: Metric =
+pub const ORIGIN_TIME: Metric =
     Metric { name: "stampede_origin_seconds", help: "How long the origin took to answer, bypasses too." };
 
 /// The name and value of each label of a series.
-pub(crate) type Labels = Vec<(&'static str, String)>;
+pub type Labels = Vec<(&'static str, String)>;
 
 /// A metric, and the value of each of its series.
-pub(crate) struct Family {
-    pub(crate) metric: Metric,
-    pub(crate) samples: Vec<(Labels, u64)>,
+#[derive(Debug)]
+pub struct Family {
+    pub metric: Metric,
+    pub samples: Vec<(Labels, u64)>,
 }
 
-pub(crate) fn counters(stats: &Stats) -> [Family; 18] {
+pub fn counters(stats: &Stats) -> [Family; 18] {
     let tiers = [("near", stats.near_hits), ("store", stats.store_hits)];
     let reasons = from_zero(REQUEST_REASONS.iter().chain(&RESPONSE_REASONS), &stats.bypasses_by_reason);
     [
@@ -127,7 +131,7 @@ pub(crate) fn counters(stats: &Stats) -> [Family; 18] {
     ]
 }
 
-pub(crate) fn gauges(stats: &Stats) -> [Family; 5] {
+pub fn gauges(stats: &Stats) -> [Family; 5] {
     let states = REDIS_STATES.map(|state| (state.as_str(), (state == stats.redis.state).into()));
     [
         plain("stampede_purges_pending", "Purges that Redis has yet to be told of.", stats.purges_pending),
@@ -138,7 +142,7 @@ pub(crate) fn gauges(stats: &Stats) -> [Family; 5] {
     ]
 }
 
-pub(crate) fn codes(origin: &OriginStats) -> [(&'static str, u64); 5] {
+pub fn codes(origin: &OriginStats) -> [(&'static str, u64); 5] {
     let counts =
         [origin.successes, origin.redirects, origin.client_errors, origin.server_errors, origin.unanswered];
     let mut counts = counts.into_iter();

@@ -1,4 +1,4 @@
-//! The files that let the gateway into Redis: certificates, and a login that may change.
+//! Builds the cache, with the files that let it into Redis: certificates, and a login that may change.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -11,7 +11,31 @@ use super::Config;
 const LOGIN_INTERVAL: Duration = Duration::from_secs(5);
 
 impl Config {
-    pub(super) fn with_redis_access(&self, mut builder: CacheBuilder) -> Result<CacheBuilder, String> {
+    /// Outside a runtime, this connects nothing.
+    pub fn cache(&self) -> Result<Cache, String> {
+        let flags = &self.flags.cache;
+        let mut builder = Cache::builder()
+            .namespace(&flags.namespace)
+            .near_cache(flags.near_cache as u64)
+            .memory_store(flags.memory_store as u64)
+            .body_memory(flags.body_memory as u64)
+            .trust_without_redis(flags.trust_without_redis)
+            .lease(flags.lease)
+            .redis_timeout(flags.redis_timeout)
+            .max_fills(flags.max_fills)
+            .max_refreshes(flags.max_refreshes)
+            .max_waiting(flags.max_waiting);
+        if let Some(calls) = flags.max_passes {
+            builder = builder.max_passes(calls);
+        }
+        if let Some(url) = &self.flags.redis {
+            builder = builder.redis(&url.0);
+        }
+        // Every other setting was checked when it was parsed.
+        self.with_redis_access(builder)?.build().map_err(|error| error.to_string())
+    }
+
+    fn with_redis_access(&self, mut builder: CacheBuilder) -> Result<CacheBuilder, String> {
         let flags = &self.flags.cache;
         if let Some(path) = &flags.redis_ca {
             let pem = self.read("redis-ca", path)?;
