@@ -1,120 +1,236 @@
-//! The cache's figures as JSON.
+//! The cache's figures, in the shape of the admin port's JSON.
 
-use serde_json::{Value, json};
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
 use tower_stampede::internal::series;
 use tower_stampede::{CostlyPath, EntryInfo, OriginStats, Reason, RouteStats, Stats, Timing};
 
 use super::cures;
 use crate::router::Site;
 
-pub fn stats(stats: &Stats) -> Value {
-    let timing = |Timing { count, total, max, .. }| {
-        let (total, max) = (total.as_secs_f64(), max.as_secs_f64());
-        json!({ "count": count, "total_seconds": total, "max_seconds": max })
-    };
-    let redis = &stats.redis;
-    json!({
-        "requests": stats.requests,
-        "hits": stats.hits,
-        "near_hits": stats.near_hits,
-        "store_hits": stats.store_hits,
-        "stale": stats.stale,
-        "misses": stats.misses,
-        "collapsed": stats.collapsed,
-        "bypasses": stats.bypasses,
-        "bypasses_by_reason": by_reason(&stats.bypasses_by_reason),
-        "not_stored_by_reason": by_reason(&stats.not_stored_by_reason),
-        "absent": stats.absent,
-        "refused": stats.refused,
-        "origin_calls": stats.origin_calls,
-        "origin_errors": stats.origin_errors,
-        "refreshes": stats.refreshes,
-        "purges": stats.purges,
-        "purges_pending": stats.purges_pending,
-        "waiting": stats.waiting,
-        "filling": stats.filling,
-        "near_bytes": stats.near_bytes,
-        "wait_time": timing(stats.wait_time),
-        "fill_time": timing(stats.fill_time),
-        "redis": { "state": redis.state.as_str(), "problem": redis.problem, "errors": redis.errors },
-        "origin": origin(&stats.origin),
-    })
+type Counts = BTreeMap<&'static str, u64>;
+
+#[derive(Serialize)]
+pub struct CacheFigures {
+    requests: u64,
+    hits: u64,
+    near_hits: u64,
+    store_hits: u64,
+    stale: u64,
+    misses: u64,
+    collapsed: u64,
+    bypasses: u64,
+    absent: u64,
+    refused: u64,
+    origin_calls: u64,
+    origin_errors: u64,
+    refreshes: u64,
+    purges: u64,
+    purges_pending: u64,
+    waiting: u64,
+    filling: u64,
+    near_bytes: u64,
+    bypasses_by_reason: Counts,
+    not_stored_by_reason: Counts,
+    wait_time: TimeFigures,
+    fill_time: TimeFigures,
+    redis: RedisFigures,
+    origin: OriginFigures,
 }
 
-pub fn route(route: &RouteStats) -> Value {
-    json!({
-        "requests": route.requests,
-        "hits": route.hits,
-        "stale": route.stale,
-        "misses": route.misses,
-        "collapsed": route.collapsed,
-        "bypasses": route.bypasses,
-        "absent": route.absent,
-        "refused": route.refused,
-        "origin_calls": route.origin_calls,
-        "bypasses_by_reason": by_reason(&route.bypasses_by_reason),
-        "not_stored_by_reason": by_reason(&route.not_stored_by_reason),
-        "origin": origin(&route.origin),
-    })
+impl CacheFigures {
+    pub fn of(stats: &Stats) -> Self {
+        Self {
+            requests: stats.requests,
+            hits: stats.hits,
+            near_hits: stats.near_hits,
+            store_hits: stats.store_hits,
+            stale: stats.stale,
+            misses: stats.misses,
+            collapsed: stats.collapsed,
+            bypasses: stats.bypasses,
+            absent: stats.absent,
+            refused: stats.refused,
+            origin_calls: stats.origin_calls,
+            origin_errors: stats.origin_errors,
+            refreshes: stats.refreshes,
+            purges: stats.purges,
+            purges_pending: stats.purges_pending,
+            waiting: stats.waiting,
+            filling: stats.filling,
+            near_bytes: stats.near_bytes,
+            bypasses_by_reason: by_reason(&stats.bypasses_by_reason),
+            not_stored_by_reason: by_reason(&stats.not_stored_by_reason),
+            wait_time: TimeFigures::of(stats.wait_time),
+            fill_time: TimeFigures::of(stats.fill_time),
+            redis: RedisFigures {
+                state: stats.redis.state.as_str(),
+                problem: stats.redis.problem.clone(),
+                errors: stats.redis.errors,
+            },
+            origin: OriginFigures::of(&stats.origin),
+        }
+    }
 }
 
-pub fn origin(origin: &OriginStats) -> Value {
-    json!({
-        "calls": origin.calls(),
-        "codes": series::codes(origin).into_iter().collect::<Value>(),
-        "total_seconds": origin.time.as_secs_f64(),
-        "within_millis": origin.latency_buckets.iter().map(|(bound, calls)| (bound.as_millis().to_string(), *calls)).collect::<Value>(),
-        "bytes": origin.bytes,
-    })
+#[derive(Serialize)]
+struct TimeFigures {
+    count: u64,
+    total_seconds: f64,
+    max_seconds: f64,
 }
 
-fn by_reason(counts: &[(Reason, u64)]) -> Value {
+impl TimeFigures {
+    fn of(timing: Timing) -> Self {
+        Self {
+            count: timing.count,
+            total_seconds: timing.total.as_secs_f64(),
+            max_seconds: timing.max.as_secs_f64(),
+        }
+    }
+}
+
+#[derive(Serialize)]
+struct RedisFigures {
+    state: &'static str,
+    problem: Option<String>,
+    errors: u64,
+}
+
+#[derive(Serialize)]
+pub struct RouteFigures {
+    requests: u64,
+    hits: u64,
+    stale: u64,
+    misses: u64,
+    collapsed: u64,
+    bypasses: u64,
+    absent: u64,
+    refused: u64,
+    origin_calls: u64,
+    bypasses_by_reason: Counts,
+    not_stored_by_reason: Counts,
+    origin: OriginFigures,
+}
+
+impl RouteFigures {
+    pub fn of(route: &RouteStats) -> Self {
+        Self {
+            requests: route.requests,
+            hits: route.hits,
+            stale: route.stale,
+            misses: route.misses,
+            collapsed: route.collapsed,
+            bypasses: route.bypasses,
+            absent: route.absent,
+            refused: route.refused,
+            origin_calls: route.origin_calls,
+            bypasses_by_reason: by_reason(&route.bypasses_by_reason),
+            not_stored_by_reason: by_reason(&route.not_stored_by_reason),
+            origin: OriginFigures::of(&route.origin),
+        }
+    }
+}
+
+fn by_reason(counts: &[(Reason, u64)]) -> Counts {
     counts.iter().map(|(reason, count)| (reason.as_str(), *count)).collect()
 }
 
-pub fn costly_path(path: &CostlyPath, site: &Site) -> Value {
-    json!({
-        "path": path.path,
-        "route": path.route,
-        "origin_calls": path.origin_calls,
-        "reason": path.reason,
-        "culprits": path.culprits,
-        "cure": cures::of(path, site),
-    })
+#[derive(Serialize)]
+pub struct OriginFigures {
+    calls: u64,
+    codes: Counts,
+    total_seconds: f64,
+    /// For each bound, the calls that took no longer.
+    within_millis: BTreeMap<u64, u64>,
+    bytes: u64,
 }
 
-pub fn entry(info: &EntryInfo) -> Value {
-    let seconds = |time: Option<std::time::Duration>| time.map(|time| time.as_secs_f64().round() as u64);
-    json!({
-        "state": info.state.as_str(),
-        "route": info.route,
-        "bypassed": info.is_bypassed,
-        "purged": info.is_purged,
-        "warmed": info.is_warmed,
-        "status": info.status.map(u16::from),
-        "age": info.age.map(|age| age.as_secs()),
-        "lifetime": seconds(info.lifetime),
-        "size": info.size,
-        "variants": info.variants,
-        "vary": info.vary.iter().map(|name| name.as_str()).collect::<Vec<_>>(),
-    })
+impl OriginFigures {
+    pub fn of(origin: &OriginStats) -> Self {
+        let buckets = origin.latency_buckets.iter();
+        Self {
+            calls: origin.calls(),
+            codes: series::codes(origin).into(),
+            total_seconds: origin.time.as_secs_f64(),
+            within_millis: buckets.map(|(bound, calls)| (bound.as_millis() as u64, *calls)).collect(),
+            bytes: origin.bytes,
+        }
+    }
+
+    /// The calls that have ended since an earlier reading.
+    pub fn since(self, earlier: &Self) -> Self {
+        Self {
+            calls: self.calls.saturating_sub(earlier.calls),
+            codes: rise(self.codes, &earlier.codes),
+            total_seconds: self.total_seconds - earlier.total_seconds,
+            within_millis: rise(self.within_millis, &earlier.within_millis),
+            bytes: self.bytes.saturating_sub(earlier.bytes),
+        }
+    }
 }
 
-/// Adds the numbers of `more` to those in the same places of `sum`, or with a `sign` of -1 takes them away. It leaves out
-/// texts and lists, and keeps the greater of two maxima.
-pub fn add(sum: &mut Value, more: &Value, sign: i64) {
-    for (name, value) in more.as_object().into_iter().flatten() {
-        let Some(sums) = sum.as_object_mut().filter(|_| value.is_object() || value.is_number()) else {
-            continue;
-        };
-        let own = sums.entry(name).or_insert(if value.is_object() { json!({}) } else { json!(0) });
-        match (own.as_i64().zip(value.as_i64()), own.as_f64().zip(value.as_f64())) {
-            (_, Some((own_time, time))) if name == "max_seconds" => *own = own_time.max(time).into(),
-            (Some((own_count, count)), _) => {
-                *own = own_count.saturating_add(count.saturating_mul(sign)).into()
-            }
-            (_, Some((own_time, time))) => *own = (own_time + time * sign as f64).into(),
-            _ => add(own, value, sign),
+fn rise<K: Ord>(mut counts: BTreeMap<K, u64>, earlier: &BTreeMap<K, u64>) -> BTreeMap<K, u64> {
+    for (key, count) in &mut counts {
+        *count = count.saturating_sub(earlier.get(key).copied().unwrap_or_default());
+    }
+    counts
+}
+
+#[derive(Clone, Deserialize, Serialize)]
+pub struct PathFigures {
+    pub path: String,
+    pub route: String,
+    pub origin_calls: u64,
+    reason: String,
+    culprits: Vec<String>,
+    cure: Option<String>,
+}
+
+impl PathFigures {
+    pub fn of(path: CostlyPath, site: &Site) -> Self {
+        Self {
+            cure: cures::of(&path, site).map(str::to_owned),
+            path: path.path,
+            route: path.route,
+            origin_calls: path.origin_calls,
+            reason: path.reason.to_owned(),
+            culprits: path.culprits,
+        }
+    }
+}
+
+/// Its times are in whole seconds.
+#[derive(Serialize)]
+pub struct EntryFigures {
+    state: &'static str,
+    route: String,
+    bypassed: bool,
+    purged: bool,
+    warmed: bool,
+    status: Option<u16>,
+    age: Option<u64>,
+    lifetime: Option<u64>,
+    size: Option<u64>,
+    variants: usize,
+    vary: Vec<String>,
+}
+
+impl EntryFigures {
+    pub fn of(info: EntryInfo) -> Self {
+        Self {
+            state: info.state.as_str(),
+            route: info.route,
+            bypassed: info.is_bypassed,
+            purged: info.is_purged,
+            warmed: info.is_warmed,
+            status: info.status.map(u16::from),
+            age: info.age.map(|age| age.as_secs()),
+            lifetime: info.lifetime.map(|lifetime| lifetime.as_secs_f64().round() as u64),
+            size: info.size,
+            variants: info.variants,
+            vary: info.vary.iter().map(ToString::to_string).collect(),
         }
     }
 }

@@ -10,6 +10,7 @@ mod page;
 mod prometheus;
 mod pulse;
 mod readiness;
+mod reporter;
 pub mod sitemap;
 
 use std::convert::Infallible;
@@ -28,18 +29,21 @@ use http::header::{CACHE_CONTROL, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
 use http::{HeaderValue, StatusCode};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use hyper::body::Incoming;
+use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde_json::{Value, json};
 use tower::ServiceExt;
 use tower_stampede::PurgeError;
 use tower_stampede::internal::redact;
 
 use self::fault::Fault;
-pub use self::fleet::Reporter;
+use self::figures::{EntryFigures, PathFigures};
+use self::fleet::Fleet;
 use self::guard::FromTrustedProxy;
 pub use self::guard::Guard;
 use self::orders::{PurgeOrder, Purged, WarmOrder, WarmReport};
 pub use self::readiness::Readiness;
+use self::reporter::NodeStats;
+pub use self::reporter::Reporter;
 use self::sitemap::Sitemap;
 use crate::router::{self, Visit};
 use crate::server::Place;
@@ -115,18 +119,29 @@ async fn guarded(State(guard): State<Guard>, request: Request, next: Next) -> Re
     response
 }
 
-async fn health(State(admin): State<Admin>) -> Json<Value> {
-    Json(json!({ "status": "ok", "redis": admin.router.cache.stats().redis.state.as_str() }))
+#[derive(Serialize)]
+struct Health {
+    status: &'static str,
+    redis: &'static str,
 }
 
-async fn ready(State(admin): State<Admin>) -> Result<Json<Value>, Fault> {
+async fn health(State(admin): State<Admin>) -> Json<Health> {
+    Json(Health { status: "ok", redis: admin.router.cache.stats().redis.state.as_str() })
+}
+
+#[derive(Serialize)]
+struct Ready {
+    status: &'static str,
+}
+
+async fn ready(State(admin): State<Admin>) -> Result<Json<Ready>, Fault> {
     match admin.readiness.objection() {
         Some(objection) => Err(Fault(StatusCode::SERVICE_UNAVAILABLE, objection)),
-        None => Ok(Json(json!({ "status": "ready" }))),
+        None => Ok(Json(Ready { status: "ready" })),
     }
 }
 
-async fn stats(State(admin): State<Admin>) -> Json<Value> {
+async fn stats(State(admin): State<Admin>) -> Json<NodeStats> {
     Json(admin.reporter.stats(&admin.router.cache.stats()))
 }
 
@@ -137,20 +152,25 @@ async fn metrics(State(admin): State<Admin>) -> impl IntoResponse {
     )
 }
 
-async fn top(State(admin): State<Admin>) -> Json<Value> {
-    Json(json!({ "paths": admin.reporter.costliest_paths(fleet::MOST_PATHS) }))
+#[derive(Serialize)]
+struct Top {
+    paths: Vec<PathFigures>,
 }
 
-async fn fleet(State(admin): State<Admin>) -> Json<Value> {
+async fn top(State(admin): State<Admin>) -> Json<Top> {
+    Json(Top { paths: admin.reporter.costliest_paths(fleet::MOST_PATHS) })
+}
+
+async fn fleet(State(admin): State<Admin>) -> Json<Fleet> {
     Json(admin.reporter.fleet().await)
 }
 
-async fn entry(State(admin): State<Admin>, Subject(request): Subject) -> Result<Json<Value>, Fault> {
+async fn entry(State(admin): State<Admin>, Subject(request): Subject) -> Result<Json<EntryFigures>, Fault> {
     let site = admin.router.site();
-    let info = site.route_of(&request).cached.http.inspect(request).await;
-    Ok(Json(figures::entry(
-        &info.map_err(|error| Fault(StatusCode::SERVICE_UNAVAILABLE, error.to_string()))?,
-    )))
+    match site.route_of(&request).cached.http.inspect(request).await {
+        Ok(info) => Ok(Json(EntryFigures::of(info))),
+        Err(error) => Err(Fault(StatusCode::SERVICE_UNAVAILABLE, error.to_string())),
+    }
 }
 
 /// It comes from the upstream, whatever host its URL names, and never from the cache.

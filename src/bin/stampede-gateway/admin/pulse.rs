@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use serde_json::{Value, json};
+use serde::Serialize;
 use tokio::time::Instant;
 use tower_stampede::OriginStats;
 
@@ -30,6 +30,31 @@ struct Tally {
     time: Duration,
 }
 
+#[derive(Serialize)]
+pub struct PulseFigures {
+    #[serde(rename = "10")]
+    short_span: Calls,
+    #[serde(rename = "60")]
+    long_span: Calls,
+    /// The last second in which calls ended. A mean over a longer span would blend in the time before a change.
+    latest: Calls,
+    unanswered: Unanswered,
+}
+
+#[derive(Serialize)]
+struct Calls {
+    calls: u64,
+    failed: u64,
+    slow: u64,
+    total_seconds: f64,
+}
+
+#[derive(Serialize)]
+struct Unanswered {
+    calls: u64,
+    max_seconds: f64,
+}
+
 impl Pulse {
     /// To be called once a second.
     pub fn take(&mut self, origin: &OriginStats, now: Instant) {
@@ -43,8 +68,7 @@ impl Pulse {
         }
     }
 
-    /// `latest` is the last second in which calls ended. A mean over a longer span would blend in the time before a change.
-    pub fn report(&self, origin: &OriginStats, now: Instant) -> Value {
+    pub fn report(&self, origin: &OriginStats, now: Instant) -> PulseFigures {
         let (tally, has_news) = (Tally::of(origin), self.has_news(origin));
         let last_end = self.readings.back().filter(|_| !has_news).map_or(now, |(at, _)| *at);
         let before = |end: Instant, span| {
@@ -55,12 +79,16 @@ impl Pulse {
         };
         let silence =
             self.silent_since.filter(|_| !has_news && origin.under_way > 0).map(|since| now - since);
-        json!({
-            "10": tally.since(before(now, SHORT_SPAN)),
-            "60": tally.since(before(now, LONG_SPAN)),
-            "latest": tally.since(if now - last_end < LONG_SPAN { before(last_end, LATEST_SPAN) } else { tally }),
-            "unanswered": { "calls": origin.under_way, "max_seconds": silence.unwrap_or_default().as_secs_f64() },
-        })
+        let before_latest = if now - last_end < LONG_SPAN { before(last_end, LATEST_SPAN) } else { tally };
+        PulseFigures {
+            short_span: tally.since(before(now, SHORT_SPAN)),
+            long_span: tally.since(before(now, LONG_SPAN)),
+            latest: tally.since(before_latest),
+            unanswered: Unanswered {
+                calls: origin.under_way,
+                max_seconds: silence.unwrap_or_default().as_secs_f64(),
+            },
+        }
     }
 
     fn has_news(&self, origin: &OriginStats) -> bool {
@@ -80,18 +108,20 @@ impl Tally {
         }
     }
 
-    fn since(self, then: Self) -> Value {
-        json!({
-            "calls": self.calls.saturating_sub(then.calls),
-            "failed": self.failed.saturating_sub(then.failed),
-            "slow": self.slow.saturating_sub(then.slow),
-            "total_seconds": self.time.saturating_sub(then.time).as_secs_f64(),
-        })
+    fn since(self, then: Self) -> Calls {
+        Calls {
+            calls: self.calls.saturating_sub(then.calls),
+            failed: self.failed.saturating_sub(then.failed),
+            slow: self.slow.saturating_sub(then.slow),
+            total_seconds: self.time.saturating_sub(then.time).as_secs_f64(),
+        }
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
 
     #[test]
@@ -99,15 +129,20 @@ mod tests {
         let (mut pulse, mut origin, start) = (Pulse::default(), OriginStats::default(), Instant::now());
         let mut read = |seconds: std::ops::RangeInclusive<u64>, origin: &OriginStats| {
             let at = |second| start + Duration::from_secs(second);
-            seconds.clone().for_each(|second| pulse.take(origin, at(second)));
-            pulse.report(origin, at(*seconds.end()))
+            for second in seconds.clone() {
+                pulse.take(origin, at(second));
+            }
+            serde_json::to_value(pulse.report(origin, at(*seconds.end()))).unwrap()
         };
-        (origin.successes, origin.latency_buckets, origin.time) =
-            (100, vec![(SLOW, 100)], Duration::from_secs(1));
+        origin.successes = 100;
+        origin.latency_buckets = vec![(SLOW, 100)];
+        origin.time = Duration::from_secs(1);
         origin.under_way = 1;
         assert_eq!(read(0..=2, &origin)["unanswered"], json!({ "calls": 1, "max_seconds": 2.0 }));
 
-        (origin.server_errors, origin.under_way, origin.time) = (1, 0, Duration::from_secs(4));
+        origin.server_errors = 1;
+        origin.under_way = 0;
+        origin.time = Duration::from_secs(4);
         let slow_call = json!({ "calls": 1, "failed": 1, "slow": 1, "total_seconds": 3.0 });
         let soon = read(3..=5, &origin);
         assert_eq!([&soon["latest"], &soon["10"]["calls"]], [&slow_call, &json!(101)]);
