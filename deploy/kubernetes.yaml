@@ -44,7 +44,7 @@ spec:
         - name: app
           image: your-app:1.0.0
           lifecycle:
-            # Both containers are stopped at once, and the app must outlast the gateway's drain.
+            # Both containers are stopped at once, and the app must outlive the gateway's drain.
             preStop:
               sleep:
                 seconds: 40

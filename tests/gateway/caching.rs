@@ -120,7 +120,8 @@ async fn a_lax_route_does_not_cover_a_path_that_climbs_out_of_it() {
 
 #[tokio::test]
 async fn the_login_file_is_read_again_when_redis_rejects_it() {
-    let (origin, redis) = (Origin::plain().await, Redis::start());
+    let origin = Origin::plain().await;
+    let redis = Redis::start();
     redis.cli(&["acl", "setuser", "shop", "on", ">second-secret", "~*", "&*", "+@all"]);
     let login = file("shop\nfirst-secret\n");
     let flags = format!("--redis {} --redis-login {}", redis.url(), login.path().display());
@@ -129,4 +130,38 @@ async fn the_login_file_is_read_again_when_redis_rejects_it() {
     std::fs::write(login.path(), "shop\r\nsecond-secret\r\n").unwrap();
     until(async || node.stats().await["redis"]["state"] == "healthy").await;
     assert!(!node.log().contains("-secret"));
+}
+
+#[tokio::test]
+async fn a_soft_timeout_answers_with_the_old_page_and_lets_the_fill_finish() {
+    let gate = Arc::new(Semaphore::new(0));
+    let held = gate.clone();
+    let origin = Origin::start(move |request| {
+        let held = held.clone();
+        async move {
+            if request.headers().contains_key("x-request-id") {
+                return ([("cache-control", "max-age=1")], "old");
+            }
+            let _open = held.acquire().await;
+            ([("cache-control", "max-age=60")], "new")
+        }
+    })
+    .await;
+    let config = file("[[route]]\npath = '/patient'\nsoft-timeout = 0");
+    let flags = format!("--soft-timeout 20ms --stale-if-error 1h --config {}", config.path().display());
+    let gateway = Gateway::start(&origin.url, &flags).await;
+    for path in ["/hasty", "/patient"] {
+        assert_eq!(gateway.get(path, &[("x-request-id", "first")]).await.text, "old");
+    }
+    let last_stored = "/entry?url=http://shop.test/patient";
+    until(async || gateway.admin(last_stored, &[], "").await.json()["state"] != "fresh").await;
+
+    let patient = tokio::spawn(send(gateway.address, request("GET", "/patient", &[], "")));
+    until(async || origin.calls() == 3).await;
+    assert_eq!(gateway.get("/hasty", &[]).await.text, "old");
+
+    gate.add_permits(1);
+    assert_eq!(patient.await.unwrap().text, "new");
+    until(async || gateway.get("/hasty", &[]).await.text == "new").await;
+    assert_eq!(origin.calls(), 4);
 }

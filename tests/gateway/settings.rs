@@ -135,6 +135,12 @@ fn a_likely_mistake_gets_one_warning_that_names_its_line() {
         ("strip-cookie = 'user_id'\nidentity-cookie = 'user.id'", ":1: strip-cookie: it removes"),
         ("hide-header = 'Content-Encoding'", ":1: hide-header: without"),
         ("strategy = 'logical-expiry'\n[[route]]\npath = '/'", ":1: strategy: without a ttl"),
+        ("soft-timeout = '1s'\n[[route]]\npath = '/'", ":1: soft-timeout: no effect without stale-if-error"),
+        ("[[route]]\npath = '/'\nsoft-timeout = '1s'", ":3: soft-timeout: no effect without stale-if-error"),
+        (
+            "ttl = '1m'\nsoft-timeout = '1s'\n[[route]]\npath = '/'\nsoft-timeout = '2s'\nstale-if-error = '1m'",
+            ":2: soft-timeout: no effect",
+        ),
         ("jitter = 0.5", ":1: jitter: no effect without a ttl"),
         ("[[route]]\npath = '/'\nstale-if-error = '1m'", ":3: stale-if-error: without a ttl"),
         ("[[route]]\npath = '/'\nstrip-response-header = 'Cache-Control'", "so set a ttl"),
@@ -160,6 +166,21 @@ fn a_strategy_gets_no_warning_once_a_ttl_is_chosen() {
     for flags in ["--ttl 0", "--ttl 1m", "--warmed-only", "--grpc-method /shop.Shops/Get"] {
         let output = program(&format!("{CHECK} --strategy logical-expiry {flags}")).output().unwrap();
         assert_eq!(String::from_utf8_lossy(&output.stderr), "", "{flags}");
+    }
+}
+
+#[test]
+fn a_soft_timeout_gets_no_warning_once_a_window_for_errors_is_chosen() {
+    for text in [
+        "soft-timeout = '1s'\nstale-if-error = '1m'",
+        "soft-timeout = '1s'\nstale-if-error = 0",
+        "soft-timeout = '1s'\n[[route]]\npath = '/'\nstale-if-error = '1m'",
+        "stale-if-error = '1m'\n[[route]]\npath = '/'\nsoft-timeout = '1s'",
+        "[[route]]\npath = '/'\nsoft-timeout = 0",
+    ] {
+        let output = program(&format!("{CHECK} --ttl 1m --config")).arg(file(text).path()).output().unwrap();
+        assert!(output.status.success(), "{text}");
+        assert_eq!(String::from_utf8_lossy(&output.stderr), "", "{text}");
     }
 }
 

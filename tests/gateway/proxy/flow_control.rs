@@ -91,7 +91,7 @@ async fn a_stream_with_no_window_frees_the_app_and_spares_its_neighbours() {
 }
 
 #[tokio::test]
-async fn a_slow_reader_outlasts_the_timeout() {
+async fn a_slow_reader_outlives_the_timeout() {
     const LENGTH: usize = 512 << 10;
     let origin = Origin::start(async |_| vec![0; LENGTH]).await;
     let gateway = Gateway::start(&origin.url, "--client-timeout 1s").await;

@@ -19,6 +19,7 @@ pub struct Node {
     is_self: bool,
     #[serde(skip_deserializing)]
     age_seconds: f64,
+    #[serde(default)]
     uptime_seconds: f64,
     #[serde(default, skip_serializing)]
     paths: Vec<PathFigures>,

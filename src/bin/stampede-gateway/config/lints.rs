@@ -12,6 +12,10 @@ pub type Lint = (&'static str, &'static str);
 pub const UNUSED_WINDOW: Lint = ("stale", "no effect without the strategy stale-while-revalidate");
 pub const NOTHING_TO_FORCE: Lint =
     ("force-stale", "no effect without stale-if-error or a strategy that serves stale entries");
+pub const NO_ERROR_WINDOW: Lint = (
+    "soft-timeout",
+    "no effect without stale-if-error, unless the upstream sends that directive; set stale-if-error, to 0 if that is meant",
+);
 
 /// Those that no route's other settings could make good.
 pub fn of(policy: &Policy) -> impl Iterator<Item = Lint> + use<> {
@@ -58,6 +62,11 @@ pub fn without_ttl(policy: &Policy) -> impl Iterator<Item = Lint> + use<> {
 
 pub fn uses_window(policy: &Policy) -> bool {
     policy.strategy == Some(StrategyName::StaleWhileRevalidate)
+}
+
+/// A soft timeout answers only with an entry that may stand in for an error.
+pub fn lacks_error_window(policy: &Policy) -> bool {
+    !policy.soft_timeout.is_zero() && policy.stale_if_error.is_none()
 }
 
 /// For a size with no unit that is too small to be meant as bytes.

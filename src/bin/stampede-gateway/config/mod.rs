@@ -156,9 +156,12 @@ impl Config {
         let flags = &self.flags;
         let is_set = |key| is_flag(given, key) || self.settings.iter().any(|setting| setting.key == key);
         let forces_a_window = |policy: &Policy| policy.force_stale && policy.has_stale_window();
+        let mut with_general_soft_timeout =
+            self.policies().filter(|policy| policy.soft_timeout == flags.policy.soft_timeout);
         let idle = [
             (is_set("stale") && !self.policies().any(lints::uses_window), lints::UNUSED_WINDOW),
             (flags.policy.force_stale && !self.policies().any(forces_a_window), lints::NOTHING_TO_FORCE),
+            (with_general_soft_timeout.all(lints::lacks_error_window), lints::NO_ERROR_WINDOW),
             (
                 flags.proxy.upstream_probe.is_some() && flags.admin.is_none(),
                 ("upstream-probe", "no effect without --admin, which has /readyz"),

@@ -48,6 +48,10 @@ pub struct Policy {
     /// How long an expired entry may stand in for a failing upstream [default: as the upstream says]
     #[arg(long, value_name = "DURATION", value_parser = values::duration)]
     pub stale_if_error: Option<Duration>,
+    /// Answer with an expired entry once a request has waited this long, and let the fill finish. It needs
+    /// --stale-if-error, or that directive from the upstream; 0 turns it off
+    #[arg(long, value_name = "DURATION", value_parser = values::pause, default_value = "0")]
+    pub soft_timeout: Duration,
     /// Apply --stale and --stale-if-error whatever the upstream's Cache-Control says
     #[arg(long)]
     pub force_stale: bool,
@@ -208,6 +212,9 @@ impl Policy {
         }
         if let Some(window) = self.stale_if_error {
             layer = layer.stale_if_error(window);
+        }
+        if !self.soft_timeout.is_zero() {
+            layer = layer.soft_timeout(self.soft_timeout);
         }
         if let Some(beta) = self.early_refresh {
             layer = layer.early_refresh(beta);
