@@ -73,7 +73,8 @@ impl Item {
     }
 
     pub fn body(self, visitor: &Visitor, version: Duration, bytes: Range<usize>) -> Bytes {
-        let (label, mut blocks) = (self.label(visitor, version), Vec::with_capacity(bytes.len() + 2 * BLOCK));
+        let label = self.label(visitor, version);
+        let mut blocks = Vec::with_capacity(bytes.len() + 2 * BLOCK);
         for index in bytes.start / BLOCK..bytes.end.div_ceil(BLOCK) {
             let line = format!("{label}:{index}\n");
             blocks.extend_from_slice(&line.repeat(BLOCK.div_ceil(line.len())).as_bytes()[..BLOCK]);

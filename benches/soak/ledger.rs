@@ -123,7 +123,9 @@ impl Ledger {
     /// Returns whether the run passed.
     pub fn report(&self) -> bool {
         let counts = self.counts.lock();
-        counts.iter().for_each(|(name, count)| println!("{count:>9}  {name}"));
+        for (name, count) in counts.iter() {
+            println!("{count:>9}  {name}");
+        }
         FAILURES.iter().all(|name| counts[name] == 0)
     }
 }

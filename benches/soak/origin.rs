@@ -43,7 +43,8 @@ async fn read(
     Path(id): Path<u32>,
     request: HeaderMap,
 ) -> impl IntoResponse {
-    let (item, header) = (Item(id), |name| request.get(name).map_or("", |value| value.to_str().unwrap()));
+    let item = Item(id);
+    let header = |name| request.get(name).map_or("", |value| value.to_str().unwrap());
     let visitor = Visitor { language: header(ACCEPT_LANGUAGE).into(), cookie: header(COOKIE).into() };
     ledger.count("origin calls");
     let fetched = ledger.now();

@@ -9,9 +9,11 @@ use crate::input::{self, mentions};
 pub fn check(input: &[u8]) {
     let first_line = input.split(|byte| *byte == b'\n').next().unwrap_or_default();
     let Ok(first_line) = str::from_utf8(first_line) else { return };
-    let (headers, tag_headers) = (input::headers(input), [HeaderName::from_static("x-shop-tags")]);
+    let headers = input::headers(input);
+    let tag_headers = [HeaderName::from_static("x-shop-tags")];
     for method in ["PURGE", "BAN"] {
-        let read = ban_parser::read(&method.parse().unwrap(), &format!("/{first_line}"), &headers, &tag_headers);
+        let read =
+            ban_parser::read(&method.parse().unwrap(), &format!("/{first_line}"), &headers, &tag_headers);
         let Ok(read) = read else { continue };
         assert!(!read.is_empty(), "a success that purges nothing");
         for ban in read {

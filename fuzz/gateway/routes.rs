@@ -14,7 +14,8 @@ pub fn check(input: &[u8]) {
     if let (Ok(path), Ok(prefix)) = (Location::path(text), Location::prefix(text)) {
         assert_eq!(path.folded, prefix.folded);
         if text.bytes().all(|byte| byte.is_ascii_graphic()) {
-            let (below, beside) = (format!("{text}/a"), format!("{}a", text.trim_end_matches('/')));
+            let below = format!("{text}/a");
+            let beside = format!("{}a", text.trim_end_matches('/'));
             assert!(path.matches(text) && !path.matches(&below));
             assert!(prefix.matches(text) && prefix.matches(&below) && !prefix.matches(&beside));
         }

@@ -17,7 +17,8 @@ pub fn check(input: &[u8]) {
 
     let lines: Vec<_> = headers.get_all(ACCEPT_ENCODING).iter().map(HeaderValue::as_bytes).collect();
     for line in &lines {
-        let (this, first) = (accepting(line), accepting(lines[0]));
+        let this = accepting(line);
+        let first = accepting(lines[0]);
         if variant(&this) == variant(&first) {
             assert_eq!(
                 coding(&this),

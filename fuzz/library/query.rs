@@ -53,7 +53,8 @@ fn an_accepted_pattern_matches_its_name(pattern: &str) {
     if name_pattern::check(pattern).is_err() {
         return;
     }
-    let (name, patterns) = (pattern.trim_end_matches('*'), vec![pattern.to_owned()]);
+    let name = pattern.trim_end_matches('*');
+    let patterns = vec![pattern.to_owned()];
     assert!(cookies::may_hold(&patterns, format!("a=1; {name}=2").as_bytes()));
     let pair = format!("{}=1", utf8_percent_encode(name, NON_ALPHANUMERIC));
     assert!(QueryFilter::Only(patterns.clone()).keeps(&pair));

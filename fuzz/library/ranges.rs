@@ -14,7 +14,8 @@ pub fn check(input: &[u8]) {
         let selection = select(&headers, length);
         if let Selection::Range(part) = &selection {
             assert!(part.start < part.end && part.end <= length, "{part:?} of {length}");
-            let (mut status, mut response) = (StatusCode::OK, HeaderMap::new());
+            let mut status = StatusCode::OK;
+            let mut response = HeaderMap::new();
             selection::shape(&selection, &mut status, &mut response, length);
             assert_eq!(slices::part(status, &response), Some((part.clone(), length)));
         }

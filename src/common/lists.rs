@@ -7,7 +7,8 @@ use http::header::{AsHeaderName, HeaderMap};
 /// A quote that is never closed is an ordinary byte, so that it cannot hide a later `private`.
 pub fn split<'a>(line: &'a [u8], separators: &'static [u8]) -> impl Iterator<Item = &'a [u8]> {
     let last_closing_quote = closing_quotes(line).last().unwrap_or(0);
-    let (mut quotes, mut position) = (Quotes::default(), 0);
+    let mut quotes = Quotes::default();
+    let mut position = 0;
     line.split(move |byte| {
         let quoted = quotes.step(*byte) && position < last_closing_quote;
         position += 1;

@@ -13,8 +13,8 @@ use crate::common::redact;
 const SHARDS: usize = 16;
 const PATHS_IN_SHARD: usize = 64;
 const LONGEST_PATH: usize = 200;
-const MOST_CULPRITS: usize = 6;
-const LONGEST_CULPRIT: usize = 64;
+const MOST_NAMES: usize = 6;
+const LONGEST_NAME: usize = 64;
 
 /// Counts are halved this often, so that the list shows the present.
 const HALF_LIFE: Duration = Duration::from_secs(10 * 60);
@@ -62,32 +62,33 @@ struct Tally {
 struct Cause {
     label: &'static str,
     calls: u64,
-    culprits: Vec<String>,
+    /// Of the cookies or headers behind it.
+    names: Vec<String>,
 }
 
 impl Costs {
-    /// `culprits` is asked only now and then, and never under a lock.
+    /// `names` is asked only now and then, and never under a lock.
     pub(crate) fn count(
         &self,
         route: &Arc<str>,
         path: &str,
         label: &'static str,
-        culprits: impl FnOnce() -> Vec<String>,
+        names: impl FnOnce() -> Vec<String>,
     ) {
         let path = shortened(redact::path(path), LONGEST_PATH);
         let hash = self.hasher.hash_one((path, Arc::as_ptr(route).cast::<u8>()));
         let Some(shard) = self.shards.get(hash as usize % SHARDS) else { return };
         let calls = shard.lock().count(hash, route, path, label);
         if calls.is_power_of_two() || calls % 64 == 0 {
-            let names: Vec<_> = culprits()
+            let names: Vec<_> = names()
                 .iter()
-                .take(MOST_CULPRITS)
-                .map(|name| shortened(name, LONGEST_CULPRIT).to_owned())
+                .take(MOST_NAMES)
+                .map(|name| shortened(name, LONGEST_NAME).to_owned())
                 .collect();
             if !names.is_empty()
                 && let Some(cause) = shard.lock().cause(hash, label)
             {
-                cause.culprits = names;
+                cause.names = names;
             }
         }
     }
@@ -125,7 +126,7 @@ impl Shard {
             cause.calls += 1;
             return cause.calls;
         }
-        tally.causes.push(Cause { label, calls: 1, culprits: Vec::new() });
+        tally.causes.push(Cause { label, calls: 1, names: Vec::new() });
         1
     }
 
@@ -154,7 +155,9 @@ impl Shard {
             let weights = self.index.iter_mut().map(|(_, weight)| weight);
             let calls =
                 self.tallies.iter_mut().flat_map(|tally| &mut tally.causes).map(|cause| &mut cause.calls);
-            weights.chain(calls).for_each(|count| *count >>= halvings.min(63));
+            for count in weights.chain(calls) {
+                *count >>= halvings.min(63);
+            }
             self.halved_at = Some(now);
         }
     }
@@ -168,7 +171,7 @@ impl Tally {
             route: self.route.as_deref()?.into(),
             origin_calls: self.causes.iter().map(|cause| cause.calls).sum(),
             reason: main.label,
-            culprits: main.culprits.clone(),
+            culprits: main.names.clone(),
         })
     }
 }
@@ -182,8 +185,9 @@ mod tests {
     use super::*;
 
     #[tokio::test(start_paused = true)]
-    async fn a_costly_path_outlasts_a_crawler_and_then_fades() {
-        let (costs, route) = (Costs::default(), Arc::from("default"));
+    async fn a_costly_path_outlives_a_crawler_and_then_fades() {
+        let costs = Costs::default();
+        let route = Arc::from("default");
         for number in 0..50_000 {
             costs.count(&route, &format!("/{}/{number}", "é".repeat(number % 150)), "uri-miss", Vec::new);
             if number % 100 == 0 {

@@ -68,10 +68,12 @@ impl Counters {
     }
 
     pub(super) fn read(&self) -> RouteStats {
-        let (hits, stale) =
-            (self.total(Event::NearHit) + self.total(Event::StoreHit), self.total(Event::Stale));
-        let (misses, collapsed) = (self.total(Event::Miss), self.total(Event::Collapsed));
-        let (absent, refused) = (self.total(Event::Absent), self.total(Event::Refused));
+        let hits = self.total(Event::NearHit) + self.total(Event::StoreHit);
+        let stale = self.total(Event::Stale);
+        let misses = self.total(Event::Miss);
+        let collapsed = self.total(Event::Collapsed);
+        let absent = self.total(Event::Absent);
+        let refused = self.total(Event::Refused);
         let bypasses_by_reason = self.by_reason(|stripe| &stripe.bypasses);
         let bypasses = bypasses_by_reason.iter().map(|(_, count)| count).sum();
         RouteStats {

@@ -22,7 +22,9 @@ pub(crate) type Sent = Mutex<HashMap<Series, u64>>;
 
 /// `read` gives `None` once the cache is gone.
 pub(crate) async fn export(counters: Arc<Sent>, read: impl Fn() -> Option<Stats>) {
-    read().inspect(describe);
+    if let Some(stats) = read() {
+        describe(&stats);
+    }
     let mut exporter = Exporter { read, counters, gauges: HashMap::new() };
     loop {
         exporter.send();

@@ -42,7 +42,8 @@ impl Figures {
 
     /// Routes with one name share their counters.
     pub(crate) fn route(&self, name: &str) -> Arc<Counters> {
-        let (name, mut named) = (name.trim(), self.named.lock());
+        let name = name.trim();
+        let mut named = self.named.lock();
         if let Some(known) = named.get(name) {
             return Arc::clone(known);
         }
@@ -68,7 +69,8 @@ impl Figures {
         let routes: Vec<_> = counters.iter().map(|counters| counters.read()).collect();
         let total = |event| counters.iter().map(|counters| counters.total(event)).sum::<u64>();
         let sum = |pick: fn(&RouteStats) -> u64| routes.iter().map(pick).sum::<u64>();
-        let (hits, store_hits) = (sum(|route| route.hits), total(Event::StoreHit));
+        let hits = sum(|route| route.hits);
+        let store_hits = total(Event::StoreHit);
         Stats {
             requests: sum(|route| route.requests),
             hits,
@@ -101,7 +103,10 @@ impl Figures {
 
 fn by_reason<'a>(counts: impl Iterator<Item = &'a (Reason, u64)>) -> Vec<(Reason, u64)> {
     let mut sums = BTreeMap::new();
-    counts.for_each(|(reason, count)| sums.entry(*reason as usize).or_insert((*reason, 0)).1 += count);
+    for (reason, count) in counts {
+        let (_, sum) = sums.entry(*reason as usize).or_insert((*reason, 0));
+        *sum += count;
+    }
     sums.into_values().collect()
 }
 

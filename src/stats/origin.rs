@@ -103,12 +103,9 @@ impl Counters {
         let stripe = self.origin.stripes.mine();
         let code = status.map_or(4, |status| usize::from(status / 100).clamp(2, 5) - 2);
         let latency = stripe.latencies.get(LATENCY_BOUNDS.partition_point(|bound| *bound < took));
-        stripe
-            .codes
-            .get(code)
-            .into_iter()
-            .chain(latency)
-            .for_each(|counter| _ = counter.fetch_add(1, Relaxed));
+        for counter in [stripe.codes.get(code), latency].into_iter().flatten() {
+            counter.fetch_add(1, Relaxed);
+        }
         stripe.micros.fetch_add(micros(took), Relaxed);
         #[cfg(feature = "metrics")]
         self.origin.histogram.record(took);
@@ -144,14 +141,16 @@ impl OriginCall {
     }
 
     fn leave(&mut self) -> Option<Arc<Counters>> {
-        self.counters
-            .take()
-            .inspect(|counters| _ = counters.origin.stripes.mine().under_way.fetch_sub(1, Relaxed))
+        let counters = self.counters.take()?;
+        counters.origin.stripes.mine().under_way.fetch_sub(1, Relaxed);
+        Some(counters)
     }
 
     /// Returns the counters for the body's bytes.
     pub(crate) fn end(&mut self, status: Option<u16>) -> Option<Arc<Counters>> {
-        self.leave().inspect(|counters| counters.count_call(status, self.began.elapsed()))
+        let counters = self.leave()?;
+        counters.count_call(status, self.began.elapsed());
+        Some(counters)
     }
 
     /// A layer further in has answered, and counts its own calls.

@@ -135,7 +135,8 @@ async fn a_warmed_url_is_a_hit_for_the_client_that_opens_it() {
 
 #[tokio::test]
 async fn a_warm_up_calls_only_the_upstream() {
-    let (origin, bystander) = (Origin::plain().await, Origin::plain().await);
+    let origin = Origin::plain().await;
+    let bystander = Origin::plain().await;
     let gateway = Gateway::start(&origin.url, "").await;
     gateway.admin("/warm", &[], &json!({ "urls": [bystander.url] }).to_string()).await;
     assert_eq!((origin.calls(), bystander.calls()), (1, 0));

@@ -86,7 +86,8 @@ async fn purge_takes_every_target_of_every_kind() {
 
 #[tokio::test]
 async fn purge_goes_on_after_a_failure_and_names_each() {
-    let (origin, (_port, dead)) = (Origin::plain().await, dead_upstream());
+    let origin = Origin::plain().await;
+    let (_port, dead) = dead_upstream();
     let gateway = Gateway::start(&origin.url, "").await;
     gateway.get("/a", &[]).await;
     let wrong = format!("purge --admin {} --path no-slash --path /a", gateway.admin);
@@ -111,7 +112,8 @@ async fn a_subcommand_calls_every_admin_port_on_either_side_of_its_name() {
     let origin = Origin::plain().await;
     let (one, two) = tokio::join!(Gateway::start(&origin.url, ""), Gateway::start(&origin.url, ""));
     let list = file("http://shop.test/a");
-    let (first, second) = (format!("--admin {}", one.admin), format!("--admin {}", two.admin));
+    let first = format!("--admin {}", one.admin);
+    let second = format!("--admin {}", two.admin);
     for shape in ["NAME FIRST SECOND", "FIRST NAME SECOND", "FIRST SECOND NAME"] {
         for (name, is_hit) in
             [("purge --all".into(), false), (format!("warm {}", list.path().display()), true)]
@@ -140,7 +142,8 @@ async fn a_subcommand_refuses_a_flag_that_is_on_both_sides_of_its_name() {
 
 #[tokio::test]
 async fn warm_sends_every_value_of_a_repeated_header() {
-    let (origin, list) = (Origin::plain().await, file("http://shop.test/a"));
+    let origin = Origin::plain().await;
+    let list = file("http://shop.test/a");
     let gateway = Gateway::start(&origin.url, "--ignore-credentials").await;
     let headers = "-H Accept:a/a -H Cookie:a=1 -H accept:b/b -H Accept:c/c -H Cookie:b=2";
     let flags = format!("warm {} --admin {} {headers}", list.path().display(), gateway.admin);

@@ -264,7 +264,8 @@ async fn an_offer_of_tls_or_h2c_is_declined_and_the_request_is_cached() {
 
 #[tokio::test]
 async fn an_absolute_target_names_the_host_but_goes_to_the_upstream() {
-    let (origin, bystander) = (Origin::plain().await, Origin::plain().await);
+    let origin = Origin::plain().await;
+    let bystander = Origin::plain().await;
     let gateway = Gateway::start(&origin.url, "").await;
     raw(gateway.address, &format!("GET {}?a=1 HTTP/1.1\r\nhost: shop.test\r\n\r\n", bystander.url)).await;
     assert_eq!(origin.last().uri.to_string(), "/?a=1");

@@ -90,7 +90,8 @@ async fn a_stream_is_unbuffered_outlives_the_timeouts_and_ends_with_a_status_if_
 
 #[tokio::test]
 async fn a_dead_or_hung_upstream_is_a_grpc_status() {
-    let ((_port, dead), hung) = (dead_upstream(), Origin::start(|_| std::future::pending::<()>()).await);
+    let (_port, dead) = dead_upstream();
+    let hung = Origin::start(|_| std::future::pending::<()>()).await;
     // An unlisted method may be a stream, which may stay silent.
     for (url, code, methods) in [(&dead, "14", &["Get", "Unlisted"][..]), (&hung.url, "4", &["Get"])] {
         let gateway = Gateway::start(url, "--upstream-timeout 1s --grpc-method /shop.Shops/Get").await;

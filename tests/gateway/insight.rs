@@ -38,9 +38,11 @@ async fn a_failing_bypassed_route_shows_everywhere_and_warns_once() {
 
 #[tokio::test]
 async fn any_node_lists_the_fleet_and_a_dead_one_drops_out() {
-    let (origin, redis) = (Origin::plain().await, Redis::start());
+    let origin = Origin::plain().await;
+    let redis = Redis::start();
     let flags = format!("--redis {} --redis-timeout 5s", redis.url());
-    let (one, other) = (Gateway::start(&origin.url, &flags).await, Gateway::start(&origin.url, &flags).await);
+    let one = Gateway::start(&origin.url, &flags).await;
+    let other = Gateway::start(&origin.url, &flags).await;
     for node in [&one, &other] {
         node.get("/", &[]).await;
         send(node.address, request("POST", "/order", &[], "")).await;

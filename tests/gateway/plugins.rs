@@ -45,8 +45,8 @@ async fn each_request_purges_what_it_names_and_none_reaches_the_app() {
 #[tokio::test]
 async fn the_real_clients_address_decides() {
     let origin = tagging().await;
-    let (direct, proxied) =
-        ("--purge-from 10.0.0.7", "--purge-from 10.0.0.7,127.0.0.1 --trusted-proxy 127.0.0.1");
+    let direct = "--purge-from 10.0.0.7";
+    let proxied = "--purge-from 10.0.0.7,127.0.0.1 --trusted-proxy 127.0.0.1";
     for (flags, header, status) in [
         (direct, ("x-forwarded-for", "10.0.0.7"), 405),
         (proxied, ("x-forwarded-for", "10.9.9.9, 10.0.0.7:4000, 127.0.0.1"), 200),

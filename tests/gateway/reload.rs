@@ -9,7 +9,8 @@ use crate::rig::*;
 
 #[tokio::test]
 async fn a_reload_keeps_connections_and_entries_and_a_bad_file_changes_nothing() {
-    let (origin, config) = (Origin::plain().await, file(""));
+    let origin = Origin::plain().await;
+    let config = file("");
     let gateway = Gateway::start(&origin.url, &format!("--config {}", config.path().display())).await;
     let mut client = Client::connect(gateway.address, Version::HTTP_11).await;
     for path in ["/kept", "/live"] {

@@ -81,8 +81,8 @@ impl Gateway {
             "--log-format=json",
         ]);
         let mut child = command.stderr(Stdio::piped()).spawn().unwrap();
-        let (log, lines) =
-            (Arc::<Mutex<Vec<Value>>>::default(), BufReader::new(child.stderr.take().unwrap()));
+        let log = Arc::<Mutex<Vec<Value>>>::default();
+        let lines = BufReader::new(child.stderr.take().unwrap());
         let written = log.clone();
         std::thread::spawn(move || {
             for line in lines.lines().map_while(Result::ok) {
@@ -94,7 +94,8 @@ impl Gateway {
         let mut gateway = Self { child, address: unknown, admin: unknown, log };
         let listening = gateway.logged("listening").await;
         let address = |name: &str| listening[name].as_str().unwrap().parse().unwrap();
-        (gateway.address, gateway.admin) = (address("address"), address("admin"));
+        gateway.address = address("address");
+        gateway.admin = address("admin");
         gateway
     }
 

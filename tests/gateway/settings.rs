@@ -90,7 +90,8 @@ fn an_error_in_the_file_names_its_line_and_key() {
 
 #[tokio::test]
 async fn a_flag_outranks_a_variable_which_outranks_the_file() {
-    let (origin, config) = (Origin::plain().await, file("ttl = '1h'\njitter = 0\nbypass = true"));
+    let origin = Origin::plain().await;
+    let config = file("ttl = '1h'\njitter = 0\nbypass = true");
     for (flags, variable, expected) in [("", "", 1), ("", "2h", 2), ("--ttl 3h", "2h", 3)] {
         let mut command = program(&format!("--bypass=false {flags}"));
         command.env("STAMPEDE_CONFIG", config.path()).env("STAMPEDE_TTL", variable);
@@ -239,7 +240,8 @@ fn help_and_errors_show_no_secret() {
 
 #[tokio::test]
 async fn a_rejected_password_is_reported_but_never_shown() {
-    let (origin, redis) = (Origin::plain().await, Redis::start_with(&["--requirepass", "other"]));
+    let origin = Origin::plain().await;
+    let redis = Redis::start_with(&["--requirepass", "other"]);
     let flags = format!(
         "--redis redis://:hunter2@127.0.0.1:{} --admin-token hunter2 --log-level trace",
         redis.port()

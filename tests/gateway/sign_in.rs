@@ -34,7 +34,8 @@ impl App {
         let open = connections.clone();
         tokio::spawn(async move {
             while let Ok((stream, _)) = listener.accept().await {
-                let (open, state) = (open.clone(), Mutex::new(State::Guest));
+                let open = open.clone();
+                let state = Mutex::new(State::Guest);
                 open.fetch_add(1, SeqCst);
                 tokio::spawn(async move {
                     serve(stream, move |request| {

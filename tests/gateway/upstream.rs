@@ -152,7 +152,8 @@ async fn only_an_idempotent_request_is_sent_again_when_a_kept_connection_closes(
 #[tokio::test]
 async fn an_https_upstream_is_verified_and_speaks_either_version() {
     let identity = || rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap();
-    let (own, other) = (identity(), identity());
+    let own = identity();
+    let other = identity();
     let key = rustls::pki_types::PrivatePkcs8KeyDer::from(own.signing_key.serialize_der());
     #[allow(deprecated, reason = "ring is the only provider that is built")]
     let tls = rustls::ServerConfig::builder().with_no_client_auth();

@@ -16,10 +16,12 @@ const HEAD: &str = "HEAD /page HTTP/1.1\r\nhost: shop.test\r\n\r\n";
 
 /// Its page is old until a write has passed the gate, which it does whether or not anyone still listens.
 async fn gated_app() -> (Origin, Arc<Semaphore>) {
-    let (gate, written) = (Arc::new(Semaphore::new(0)), Arc::new(AtomicBool::new(false)));
+    let gate = Arc::new(Semaphore::new(0));
+    let written = Arc::new(AtomicBool::new(false));
     let held = gate.clone();
     let origin = Origin::start(move |request| {
-        let (held, written) = (held.clone(), written.clone());
+        let held = held.clone();
+        let written = written.clone();
         let work = tokio::spawn(async move {
             if !request.method().is_safe() {
                 held.acquire().await.unwrap().forget();
@@ -154,7 +156,8 @@ async fn an_upload_that_its_client_abandons_does_not_reach_the_app_as_a_whole_on
 
 #[tokio::test]
 async fn a_drain_waits_for_an_orphaned_write_and_the_fleet_gets_its_purge() {
-    let (redis, (origin, gate)) = (crate::redis::Redis::start(), gated_app().await);
+    let redis = crate::redis::Redis::start();
+    let (origin, gate) = gated_app().await;
     let flags = format!("--redis redis://127.0.0.1:{} --ttl 1h --drain-timeout 1h", redis.port());
     let (mut leaving, staying) =
         tokio::join!(Gateway::start(&origin.url, &flags), Gateway::start(&origin.url, &flags));

@@ -18,7 +18,9 @@ pub fn poll_write<W: AsyncWrite + ?Sized>(
         [whole] => socket.poll_write(cx, whole),
         _ if pieces.iter().map(|piece| piece.len()).sum::<usize>() <= SMALL => {
             let mut whole = SmallVec::<[u8; SMALL]>::new();
-            pieces.iter().for_each(|piece| whole.extend_from_slice(piece));
+            for piece in pieces {
+                whole.extend_from_slice(piece);
+            }
             socket.poll_write(cx, &whole)
         }
         _ => socket.poll_write_vectored(cx, pieces),

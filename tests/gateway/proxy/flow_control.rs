@@ -28,7 +28,8 @@ async fn unread_uploads_do_not_stall_their_connection() {
     // The last upload reaches the app over HTTP/1, so only the client's connection is shared.
     let gateway = Gateway::start(&origin.url, "").await;
     let mut client = Client::connect(gateway.address, Version::HTTP_2).await;
-    let (upload, mut unread) = (Bytes::from(vec![0; 4 << 20]), Vec::new());
+    let upload = Bytes::from(vec![0; 4 << 20]);
+    let mut unread = Vec::new();
     for _ in 0..20 {
         unread.push(client.open(grpc_call("Deaf", upload.clone())).await);
     }
@@ -80,10 +81,12 @@ async fn a_stream_with_no_window_frees_the_app_and_spares_its_neighbours() {
     .await;
     let gateway = Gateway::start(&origin.url, "--client-timeout 500ms --upstream-http2").await;
     let client = client_with_window(&gateway, 1000).await;
-    let (mut quiet, quiet_feed) = (get(&client, "/quiet").await, fed.recv().await.unwrap());
+    let mut quiet = get(&client, "/quiet").await;
+    let quiet_feed = fed.recv().await.unwrap();
     put(&quiet_feed, "one");
     assert_eq!(soon(quiet.data()).await.unwrap().unwrap(), "one");
-    let (_stalled, stalled_feed) = (get(&client, "/stalled").await, fed.recv().await.unwrap());
+    let _stalled = get(&client, "/stalled").await;
+    let stalled_feed = fed.recv().await.unwrap();
     put(&stalled_feed, vec![0; 100 << 10]);
     soon(stalled_feed.closed()).await;
     put(&quiet_feed, "two");
@@ -96,7 +99,8 @@ async fn a_slow_reader_outlives_the_timeout() {
     let origin = Origin::start(async |_| vec![0; LENGTH]).await;
     let gateway = Gateway::start(&origin.url, "--client-timeout 1s").await;
     gateway.get("/", &[]).await;
-    let (mut body, mut received) = (get(&client_with_window(&gateway, 16 << 10).await, "/").await, 0);
+    let mut body = get(&client_with_window(&gateway, 16 << 10).await, "/").await;
+    let mut received = 0;
     while let Some(data) = soon(body.data()).await {
         let length = data.unwrap().len();
         received += length;

@@ -19,7 +19,8 @@ use crate::rig::*;
 
 /// Echoes each stream as it arrives, and counts its connections.
 async fn app_with_stream_limit(limit: u32) -> (String, Arc<AtomicUsize>) {
-    let ((listener, url), connections) = (bind().await, Arc::<AtomicUsize>::default());
+    let (listener, url) = bind().await;
+    let connections = Arc::<AtomicUsize>::default();
     let count = connections.clone();
     tokio::spawn(async move {
         while let Ok((stream, _)) = listener.accept().await {
@@ -81,7 +82,8 @@ async fn read_first_request(stream: &mut TcpStream) {
         stream.read_exact(&mut head).await.unwrap();
         let length = u32::from_be_bytes([0, head[0], head[1], head[2]]);
         stream.read_exact(&mut vec![0; length as usize]).await.unwrap();
-        let (is_data_or_headers, ends_stream) = (head[3] <= 1, head[4] & 1 == 1);
+        let is_data_or_headers = head[3] <= 1;
+        let ends_stream = head[4] & 1 == 1;
         if is_data_or_headers && ends_stream {
             return;
         }
@@ -131,7 +133,8 @@ async fn a_post_too_large_to_copy_is_not_sent_again() {
 
 /// Resets its first streams with `reason` once their first bytes have come. It echoes the rest, and counts all.
 async fn app_that_resets(first: usize, reason: h2::Reason) -> (String, Arc<AtomicUsize>) {
-    let ((listener, url), calls) = (bind().await, Arc::<AtomicUsize>::default());
+    let (listener, url) = bind().await;
+    let calls = Arc::<AtomicUsize>::default();
     let count = calls.clone();
     tokio::spawn(async move {
         let mut connection = h2::server::handshake(listener.accept().await.unwrap().0).await.unwrap();

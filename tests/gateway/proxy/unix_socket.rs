@@ -47,7 +47,8 @@ async fn a_missing_socket_is_502_and_named_until_the_app_starts() {
 #[tokio::test]
 async fn a_full_backlog_is_waited_for() {
     let directory = tempfile::tempdir().unwrap();
-    let (path, socket) = (directory.path().join("app.sock"), UnixSocket::new_stream().unwrap());
+    let path = directory.path().join("app.sock");
+    let socket = UnixSocket::new_stream().unwrap();
     socket.bind(&path).unwrap();
     let listener = socket.listen(1).unwrap();
     let gateway = Gateway::start(&format!("unix:{}", path.display()), "").await;

@@ -178,7 +178,8 @@ async fn fetch_sitemap(
     State(admin): State<Admin>,
     Subject(request): Subject,
 ) -> Result<Json<Sitemap>, Fault> {
-    let (name, failed) = (request.uri().path().to_owned(), |cause| Fault(StatusCode::BAD_GATEWAY, cause));
+    let name = request.uri().path().to_owned();
+    let failed = |cause| Fault(StatusCode::BAD_GATEWAY, cause);
     let (head, body) = Visit::of_admin(&admin.router).fetch(request).await.into_parts();
     if head.status != StatusCode::OK {
         let location = head.headers.get(http::header::LOCATION).and_then(|location| location.to_str().ok());

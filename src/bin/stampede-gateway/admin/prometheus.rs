@@ -21,18 +21,23 @@ fn family(kind: &str, Family { metric, samples }: Family) -> String {
 }
 
 fn summary(metric: Metric, timing: Timing) -> String {
-    let (name, sum, count) = (metric.name, timing.total.as_secs_f64(), timing.count);
+    let name = metric.name;
+    let sum = timing.total.as_secs_f64();
+    let count = timing.count;
     format!("{}{name}_sum {sum}\n{name}_count {count}\n", heading("summary", metric))
 }
 
 fn latency(RouteStats { name, origin, .. }: &RouteStats) -> String {
-    let (metric, route) = (ORIGIN_TIME.name, ("route", name.clone()));
+    let metric = ORIGIN_TIME.name;
+    let route = ("route", name.clone());
     let bounds =
         origin.latency_buckets.iter().map(|(bound, calls)| (bound.as_secs_f64().to_string(), *calls));
     let bucket =
         |(bound, calls)| format!("{metric}_bucket{} {calls}\n", braced(&[route.clone(), ("le", bound)]));
     let buckets: String = bounds.chain([("+Inf".into(), origin.calls())]).map(bucket).collect();
-    let (route, sum, count) = (braced(&[route]), origin.time.as_secs_f64(), origin.calls());
+    let route = braced(&[route]);
+    let sum = origin.time.as_secs_f64();
+    let count = origin.calls();
     format!("{buckets}{metric}_sum{route} {sum}\n{metric}_count{route} {count}\n")
 }
 

@@ -69,7 +69,8 @@ impl Pulse {
     }
 
     pub fn report(&self, origin: &OriginStats, now: Instant) -> PulseFigures {
-        let (tally, has_news) = (Tally::of(origin), self.has_news(origin));
+        let tally = Tally::of(origin);
+        let has_news = self.has_news(origin);
         let last_end = self.readings.back().filter(|_| !has_news).map_or(now, |(at, _)| *at);
         let before = |end: Instant, span| {
             self.readings
@@ -126,7 +127,9 @@ mod tests {
 
     #[test]
     fn a_slow_call_stands_alone_after_many_quick_ones_and_then_fades() {
-        let (mut pulse, mut origin, start) = (Pulse::default(), OriginStats::default(), Instant::now());
+        let mut pulse = Pulse::default();
+        let mut origin = OriginStats::default();
+        let start = Instant::now();
         let mut read = |seconds: std::ops::RangeInclusive<u64>, origin: &OriginStats| {
             let at = |second| start + Duration::from_secs(second);
             for second in seconds.clone() {

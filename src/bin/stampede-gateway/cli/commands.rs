@@ -52,10 +52,9 @@ async fn show(admins: &[AdminPort<'_>], url: &str) -> Result<(), String> {
             Map::new()
         });
         for (name, unit) in fields {
-            entry
-                .get(name)
-                .and_then(written)
-                .inspect(|value| text::say(&format!("{name:9} {}{unit}", text::printable(value))));
+            if let Some(value) = entry.get(name).and_then(written) {
+                text::say(&format!("{name:9} {}{unit}", text::printable(&value)));
+            }
         }
     }
     conclude(failures, admins.len(), "calls")

@@ -10,7 +10,8 @@ use crate::text;
 
 /// Settings with any fault change nothing.
 pub async fn reload(running: &Config, router: &Arc<Router>) {
-    let ((sender, loaded), router) = (oneshot::channel(), router.clone());
+    let (sender, loaded) = oneshot::channel();
+    let router = router.clone();
     // Off the runtime, where checking a Redis URL connects nothing and many routes hold up no request.
     let thread = std::thread::Builder::new().spawn(move || {
         let config = Config::load().and_then(|config| config.check_server().map(drop).map(|()| config));
@@ -22,7 +23,9 @@ pub async fn reload(running: &Config, router: &Arc<Router>) {
     };
     match loaded {
         Ok(config) => {
-            config.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+            for warning in &config.warnings {
+                tracing::warn!("{warning}");
+            }
             for key in config.needing_restart(running) {
                 tracing::warn!("{key} has changed, and takes effect only after a restart");
             }

@@ -99,10 +99,11 @@ async fn serve(config: &Config, connector: Connector) -> Result<(), String> {
     );
 
     let pool = Pool::new(connector, flags.proxy.upstream_idle_timeout, &flags.proxy.grpc_method);
-    let (router, readiness) =
-        (Router::new(config, cache.clone(), pool.clone()), Arc::new(Readiness::default()));
+    let router = Router::new(config, cache.clone(), pool.clone());
+    let readiness = Arc::new(Readiness::default());
     let reporter = Reporter::start(router.clone(), address);
-    let (stop, servers) = (CancellationToken::new(), TaskTracker::new());
+    let stop = CancellationToken::new();
+    let servers = TaskTracker::new();
     let limits = Limits {
         connections: flags.proxy.max_connections,
         client_timeout: flags.proxy.client_timeout,
@@ -128,7 +129,8 @@ async fn serve(config: &Config, connector: Connector) -> Result<(), String> {
             move |request| caller.answer(request)
         }));
     }
-    let (access_log, public_router) = (flags.process.access_log, router.clone());
+    let access_log = flags.process.access_log;
+    let public_router = router.clone();
     servers.spawn(server::serve(public, limits, stop.clone(), move |peer, place| {
         let mut visit = Visit::new(&public_router, peer.ip(), place);
         move |request| {

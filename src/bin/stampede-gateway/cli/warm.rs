@@ -48,7 +48,8 @@ fn headers(lines: &[String]) -> Result<HeaderLines, String> {
 
 async fn warm_at(admin: &AdminPort<'_>, order: &mut WarmOrder, urls: &[String]) -> Result<(), String> {
     let longest = urls.iter().map(String::len).max().unwrap_or(1);
-    let (mut done, mut failed) = (0, 0);
+    let mut done = 0;
+    let mut failed = 0;
     for batch in urls.chunks((BATCH_BYTES / longest).clamp(1, BATCH)) {
         order.urls = batch.to_vec();
         let report: WarmReport = admin.post("/warm", order, BATCH_TIMEOUT).await?;
@@ -86,7 +87,10 @@ fn read_urls(file: Option<&Path>) -> Result<Vec<String>, String> {
 /// Reads and checks them all before anything is warmed. Each URL counts once.
 async fn read_sitemaps(admin: &AdminPort<'_>, given: &[String]) -> Result<Vec<String>, String> {
     let mut unread: VecDeque<_> = given.iter().map(|name| (name.clone(), !name.contains("://"))).collect();
-    let (mut urls, mut seen, mut sitemaps, mut bytes) = (Vec::new(), HashSet::new(), HashSet::new(), 0);
+    let mut urls = Vec::new();
+    let mut seen = HashSet::new();
+    let mut sitemaps = HashSet::new();
+    let mut bytes = 0;
     while let Some((name, is_file)) = unread.pop_front() {
         let found = if is_file {
             read_sitemap_file(&name)?

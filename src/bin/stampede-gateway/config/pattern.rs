@@ -70,7 +70,8 @@ impl Pattern {
 
     /// For two patterns that match one request: whether this one covers nothing that the other does not.
     pub fn lies_within(&self, other: &Self) -> bool {
-        let (own, others) = (&self.location, &other.location);
+        let own = &self.location;
+        let others = &other.location;
         (self.host.is_some() || other.host.is_none())
             && (own.is_exact || (!others.is_exact && own.folded.len() >= others.folded.len()))
             && (own.is_exact
@@ -82,8 +83,13 @@ impl fmt::Display for Pattern {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Location { is_exact, as_sent, .. } = &self.location;
         if *is_exact { write!(f, "path {as_sent}") } else { write!(f, "prefix {as_sent}/") }?;
-        self.extension.iter().try_for_each(|extension| write!(f, " with extension {extension}"))?;
-        self.host.iter().try_for_each(|host| write!(f, " on host {host}"))
+        if let Some(extension) = &self.extension {
+            write!(f, " with extension {extension}")?;
+        }
+        if let Some(host) = &self.host {
+            write!(f, " on host {host}")?;
+        }
+        Ok(())
     }
 }
 

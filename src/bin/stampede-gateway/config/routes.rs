@@ -61,7 +61,9 @@ impl<'a> RouteReader<'a> {
 
     pub fn read(&mut self, table: &RouteTable) -> Result<Route, String> {
         refuse_repeats(&table.settings)?;
-        let (mut conditions, mut policy, mut name) = (Conditions::default(), self.general.clone(), None);
+        let mut conditions = Conditions::default();
+        let mut policy = self.general.clone();
+        let mut name = None;
         for setting in &table.settings {
             match setting.key.as_str() {
                 "name" => name = Some(self.name(setting).map_err(|cause| setting.fault(&cause))?),
@@ -145,7 +147,8 @@ impl<'a> RouteReader<'a> {
         let or_any = |list: Vec<String>| {
             if list.is_empty() { vec![None] } else { list.into_iter().map(Some).collect() }
         };
-        let (hosts, extensions) = (or_any(hosts), or_any(extensions));
+        let hosts = or_any(hosts);
+        let extensions = or_any(extensions);
         if hosts.len().saturating_mul(locations.len()).saturating_mul(extensions.len())
             > MAX_PATTERNS - self.seen.len()
         {
@@ -153,7 +156,8 @@ impl<'a> RouteReader<'a> {
                 "the routes have over {MAX_PATTERNS} combinations of a host, a path and an extension"
             ));
         }
-        let (mut patterns, mut own) = (Vec::new(), HashSet::new());
+        let mut patterns = Vec::new();
+        let mut own = HashSet::new();
         for (host, location) in
             hosts.iter().flat_map(|host| locations.iter().map(move |location| (host, location)))
         {

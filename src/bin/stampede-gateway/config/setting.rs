@@ -28,7 +28,8 @@ impl Setting {
     /// The `STAMPEDE_*` variables. An empty one counts as unset.
     pub fn from_environment() -> Vec<Self> {
         let setting = |(name, value): (std::ffi::OsString, std::ffi::OsString)| {
-            let (name, value) = (name.to_str()?, value.to_string_lossy());
+            let name = name.to_str()?;
+            let value = value.to_string_lossy();
             let key = name.strip_prefix(VARIABLE_PREFIX).filter(|_| !value.trim().is_empty())?;
             Some(Self::new(key, vec![value.trim().into()], name.into()))
         };

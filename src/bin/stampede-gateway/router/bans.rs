@@ -185,7 +185,8 @@ fn alternatives(pattern: &str) -> Option<Vec<String>> {
 
 /// The text that a pattern stands for, if it is no more than that with PHP's `preg_quote` applied.
 fn literal(pattern: &str) -> Option<String> {
-    let (mut text, mut characters) = (String::new(), pattern.chars());
+    let mut text = String::new();
+    let mut characters = pattern.chars();
     while let Some(character) = characters.next() {
         text.push(match character {
             '\\' => characters.next().filter(char::is_ascii_punctuation)?,

@@ -150,8 +150,8 @@ fn drop_implied_forwarding<B>(request: &mut Request<B>) {
     let only = |name, implied: &[u8]| headers.get_all(name).iter().map(HeaderValue::as_bytes).eq([implied]);
     let authority = request.uri().authority().map(|authority| authority.as_str().as_bytes());
     let host = authority.or_else(|| headers.get(HOST).map(HeaderValue::as_bytes));
-    let (same_host, plain) =
-        (host.is_some_and(|host| only(&FORWARDED_HOST, host)), only(&FORWARDED_PROTO, b"http"));
+    let same_host = host.is_some_and(|host| only(&FORWARDED_HOST, host));
+    let plain = only(&FORWARDED_PROTO, b"http");
     if same_host {
         request.headers_mut().remove(&FORWARDED_HOST);
     }

@@ -42,7 +42,8 @@ pub struct Visit {
 
 impl Visit {
     pub fn new(router: &Arc<Router>, address: IpAddr, place: Arc<Place>) -> Self {
-        let (visit, address) = (Self::of_admin(router), address.to_canonical());
+        let visit = Self::of_admin(router);
+        let address = address.to_canonical();
         Self {
             peer: Peer { address, trusted: client::is_in(&visit.site.trusted, address) },
             place: Some(place),

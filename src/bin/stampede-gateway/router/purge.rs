@@ -28,7 +28,8 @@ pub fn answer<B>(
     let may_be_a_wildcard = request.uri().path().ends_with("/*") && bans == Ok(Ok(vec![Ban::Url]));
     let host = client::host(request, peer);
     let purges = bans.map(|bans| bans.map(|bans| purges_for(bans, site, host, target)));
-    let (method, path) = (request.method().clone(), redact::path(request.uri().path()).to_owned());
+    let method = request.method().clone();
+    let path = redact::path(request.uri().path()).to_owned();
     async move {
         let purges = match purges {
             Ok(purges) => purges,

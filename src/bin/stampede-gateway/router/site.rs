@@ -178,7 +178,9 @@ fn build(config: &Config, cache: &Cache, upstream: &Upstream, generation: u64) -
     };
     let mut table = Table::default();
     for (index, route) in config.routes.iter().enumerate() {
-        route.patterns.iter().for_each(|pattern| table.insert(pattern, index, route.policy.bypass));
+        for pattern in &route.patterns {
+            table.insert(pattern, index, route.policy.bypass);
+        }
     }
     let named: HashSet<_> = config.policies().flat_map(|policy| &policy.tag_header).collect();
     Site {

@@ -88,12 +88,15 @@ impl Table {
 
 impl Node {
     fn walk<'a>(&'a self, path: &str, folded: &Folded<'_>, found: &mut impl FnMut(Candidate<'a>)) {
-        let (mut node, mut segments) = (Some(self), folded.names());
+        let mut node = Some(self);
+        let mut segments = folded.names();
         while let Some(here) = node {
             let next = segments.next();
             let rules =
                 here.any_extension.iter().filter(|rule| next.is_none() || !rule.pattern.location.is_exact());
-            rules.for_each(|rule| found((rule, rule.pattern.location.matches(path))));
+            for rule in rules {
+                found((rule, rule.pattern.location.matches(path)));
+            }
             if !here.by_extension.is_empty() {
                 here.find_by_extension(path, folded, found);
             }
@@ -110,10 +113,8 @@ impl Node {
         let mut segments = folded.segments().peekable();
         while let Some(segment) = segments.next() {
             // An app may end the path at one of these, as in `/account;.css`.
-            let (name, is_last) = (
-                segment.split([';', '?', '#', '\0', '\n']).next().unwrap_or_default(),
-                segments.peek().is_none(),
-            );
+            let name = segment.split([';', '?', '#', '\0', '\n']).next().unwrap_or_default();
+            let is_last = segments.peek().is_none();
             let is_plain = is_last
                 && !path.ends_with('/')
                 && !path.contains([';', '\\'])

@@ -65,8 +65,9 @@ struct Head {
 
 impl Access {
     pub fn begin<B>((client, route): (IpAddr, Arc<str>), request: &Request<B>) -> Box<Self> {
-        let (method, uri, host) =
-            (request.method().clone(), request.uri().clone(), request.headers().get(HOST).cloned());
+        let method = request.method().clone();
+        let uri = request.uri().clone();
+        let host = request.headers().get(HOST).cloned();
         Box::new(Self { client, route, method, host, uri, arrived: Instant::now(), head: None, bytes: 0 })
     }
 

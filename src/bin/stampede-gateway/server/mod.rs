@@ -133,12 +133,15 @@ async fn converse<H, F, B>(
     B: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
 {
     // hyper calls through `&self`, one call at a time. The cell saves cloning the handler for each.
-    let (handler, activity) = (RefCell::new(handler), socket.activity.clone());
+    let handler = RefCell::new(handler);
+    let activity = socket.activity.clone();
     let service = service_fn({
         let activity = activity.clone();
         move |request: Request<Incoming>| {
-            let (version, has_body) = (request.version(), !request.body().is_end_stream());
-            let (busy, uploader) = (activity.busy(version, has_body), has_body.then(|| activity.clone()));
+            let version = request.version();
+            let has_body = !request.body().is_end_stream();
+            let busy = activity.busy(version, has_body);
+            let uploader = has_body.then(|| activity.clone());
             handler.borrow_mut()(request).map(move |response| {
                 // What follows belongs to the tunnel, and must not be discarded.
                 if let Some(activity) = uploader
@@ -202,12 +205,14 @@ async fn supervise(
 /// Ends when the connection has spent its limit in one phase without writing.
 async fn stalled(activity: &Activity, limits: Limits) {
     let period = limits.client_timeout.min(limits.idle_timeout) / 8;
-    let (mut phase, mut since) = (Phase::Head, Instant::now());
+    let mut phase = Phase::Head;
+    let mut since = Instant::now();
     loop {
         sleep(period).await;
         let current = activity.phase();
         if activity.take_progress() || current != phase {
-            (phase, since) = (current, Instant::now());
+            phase = current;
+            since = Instant::now();
         }
         let limit = match phase {
             Phase::Serving => continue,

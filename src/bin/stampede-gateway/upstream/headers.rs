@@ -55,7 +55,8 @@ pub fn forward(request: &mut Parts, client: &Client, keyed: &[HeaderName]) -> Ve
     }
 
     let takes_trailers = has_token(headers, TE, "trailers");
-    let (mut dropped, mut aliases) = (Vec::new(), Vec::new());
+    let mut dropped = Vec::new();
+    let mut aliases = Vec::new();
     for name in headers.keys() {
         let alias = alias(name);
         // hyper has answered `Expect` itself by the time that the body is read.

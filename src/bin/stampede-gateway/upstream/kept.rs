@@ -86,7 +86,8 @@ impl Kept {
 
     pub fn close_expired(&self) {
         if let Self::Shared { idle, .. } = self {
-            let (mut idle, now) = (idle.0.lock(), Instant::now());
+            let mut idle = idle.0.lock();
+            let now = Instant::now();
             idle.collect_finished(now);
             idle.ready.retain(|connection| connection.is_usable(now));
         }
@@ -128,7 +129,8 @@ impl Idle {
 
     /// The newest, which the upstream is the least likely to have closed.
     fn pop(&self) -> Option<Sender> {
-        let (mut idle, now) = (self.0.lock(), Instant::now());
+        let mut idle = self.0.lock();
+        let now = Instant::now();
         let newest = |ready: &mut VecDeque<Connection>| {
             std::iter::from_fn(|| ready.pop_back()).find(|connection| connection.is_usable(now))
         };

@@ -82,7 +82,8 @@ impl Service<Request<BoxBody>> for Proxy {
     }
 
     fn call(&mut self, request: Request<BoxBody>) -> Self::Future {
-        let (way, progress) = (self.0.clone(), Progress::start());
+        let way = self.0.clone();
+        let progress = Progress::start();
         let request = request.map(|body| Upload::new(body, &progress));
         Box::pin(async move { Ok(way.answer(request, progress).await) })
     }
@@ -91,7 +92,8 @@ impl Service<Request<BoxBody>> for Proxy {
 impl Way {
     async fn answer(&self, request: Request<Upload>, progress: Progress) -> Response<BoxBody> {
         let grpc = grpc::is_call(request.method(), request.headers());
-        let (method, uri) = (request.method().clone(), request.uri().clone());
+        let method = request.method().clone();
+        let uri = request.uri().clone();
         // A gRPC client may stream its messages at any pace.
         let client_timeout = (!grpc).then_some(self.forwarding.client_timeout);
         // A stream may say nothing for long, not even its headers, and it looks like any other call. So

@@ -23,7 +23,8 @@ impl Pool {
         };
         let late = |_| format!("the upstream did not answer within {}", humantime::format_duration(limit));
         let response = timeout_at(deadline, sent).await.map_err(late)?.map_err(|failure| causes(&failure))?;
-        let (status, mut body) = (response.status(), response.into_body());
+        let status = response.status();
+        let mut body = response.into_body();
         // Reading it keeps the connection, and spares the app a broken pipe in its log.
         let read = async { while let Some(Ok(_)) = body.frame().await {} };
         let _ = timeout_at(deadline, read).await;

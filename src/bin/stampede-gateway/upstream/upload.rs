@@ -39,7 +39,8 @@ impl Progress {
     pub async fn stalled(&self, upstream: Duration, client: Option<Duration>) -> Failure {
         let period = client.map_or(upstream, |client| client.min(upstream));
         loop {
-            let (now, turn) = (Instant::now(), *self.0.lock());
+            let now = Instant::now();
+            let turn = *self.0.lock();
             let (deadline, failure) = match (turn, client) {
                 (Turn::Upstream(since), _) => (since + upstream, Failure::UpstreamTimeout),
                 (Turn::Client(since), Some(client)) => (since + client, Failure::RequestTimeout),

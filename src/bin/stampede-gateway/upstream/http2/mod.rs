@@ -43,7 +43,8 @@ pub async fn send(
     state_length(&mut head, &upload);
     // RFC 9110 §9.2.2
     let is_harmless_twice = head.method.is_idempotent() && upload.is_end_stream();
-    let (mut body, mut tries) = (Replay::new(upload), 0);
+    let mut body = Replay::new(upload);
+    let mut tries = 0;
     loop {
         let vacancy = timeout(patience, connections.vacancy(connector)).await;
         let vacancy = vacancy.map_err(|_| Failure::UpstreamTimeout)?.map_err(Failure::Upstream)?;
