@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 const QUIET: Duration = Duration::from_secs(10);
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Throttle {
     last: Mutex<Option<Instant>>,
     occurrences: AtomicU64,
