@@ -56,3 +56,5 @@ impl BodyError {
         Self(cause.into())
     }
 }
+
+pub(crate) type StoreResult<T> = Result<T, StoreError>;

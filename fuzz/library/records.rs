@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::engine::FillOutcome;
+use crate::engine::note;
 use crate::model::chunk::{CHUNK_LEN, Chunk, Chunks};
 use crate::model::codec::{self, Content, Record};
 use crate::model::entry::{Life, Scope};
@@ -35,7 +35,7 @@ pub fn check(version: u8, input: &[u8]) {
     // An earlier version gains a body's kind or a fingerprint, and the length of a provenance.
     assert!(readings.iter().flatten().all(|written| written.len() <= record.len() + 8), "it grew");
     let note = survives_a_round_trip(&record, |note| {
-        FillOutcome::<StoredResponse>::from_note(note).map(|outcome| outcome.to_note())
+        note::decode::<StoredResponse>(note, |_| expiry::Class::Found).map(|ending| note::encode(&ending))
     });
     assert!(readings.iter().chain([&note]).flatten().count() <= 1, "it is of two kinds");
 

@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep};
 use crate::model::chunk::{BodyId, CHUNK_LEN, Chunk, Chunks};
 use crate::model::ids::Digest;
 use crate::near::Near;
-use crate::store::{Keep, Store, StoreResult};
+use crate::store::{ChunkRecords, Keep, StoreResult};
 
 /// How long a chunk outlives its last use, by a fill, a reader or an entry. So nothing is left of a fill that
 /// was abandoned or replaced, and yet its readers can finish.
@@ -29,7 +29,7 @@ pub(super) const LONGEST_HICCUP: Duration = Duration::from_secs(5);
 pub(super) const RETRY_PAUSE: Duration = Duration::from_millis(50);
 
 pub(crate) struct ChunkStore {
-    pub(super) store: Arc<dyn Store>,
+    pub(super) store: Arc<dyn ChunkRecords>,
     pub(super) near: Arc<Near>,
 }
 

@@ -17,7 +17,7 @@ use super::memory::BodyMemory;
 use super::spool::{Download, End, Spool};
 use crate::model::chunk::{BodyId, Chunks};
 use crate::near::Near;
-use crate::store::{Keep, Pin, Signals, Store};
+use crate::store::{ChunkRecords, Keep, Pin, Signals};
 
 pub(crate) struct Bodies {
     pub(crate) chunks: ChunkStore,
@@ -43,7 +43,7 @@ pub(super) struct Transit {
 
 impl Bodies {
     pub(crate) fn new(
-        store: Arc<dyn Store>,
+        store: Arc<dyn ChunkRecords>,
         near: Arc<Near>,
         signals: Arc<Signals>,
         memory: u64,

@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep_until};
 
 use super::chunk_store::{CHUNKS_AT_ONCE, GRACE, LONGEST_HICCUP, RETRY_PAUSE};
 use crate::model::chunk::BodyId;
-use crate::store::{Store, StoreResult};
+use crate::store::{ChunkRecords, StoreResult};
 
 /// In place of a count of stored chunks: the rest will never come.
 pub(super) const GIVEN_UP: u32 = u32::MAX;
@@ -33,7 +33,7 @@ enum State {
 
 pub(super) struct WriteThrough {
     id: BodyId,
-    store: Arc<dyn Store>,
+    store: Arc<dyn ChunkRecords>,
     state: State,
     waiting: BTreeMap<u32, Put>,
     sending: FuturesOrdered<BoxFuture<'static, (Put, StoreResult<()>)>>,
@@ -42,7 +42,7 @@ pub(super) struct WriteThrough {
 }
 
 impl WriteThrough {
-    pub(super) fn new(id: BodyId, store: Arc<dyn Store>) -> Self {
+    pub(super) fn new(id: BodyId, store: Arc<dyn ChunkRecords>) -> Self {
         let (waiting, sending, unconfirmed) = Default::default();
         Self { id, store, state: State::Working, waiting, sending, unconfirmed, end: 0 }
     }

@@ -1,52 +1,25 @@
-//! One caller on the slow path: what it wants, how long it has waited, and how it is answered.
+//! One caller on the slow path: what it wants, what it has found, and what an entry is worth to it.
 
 use std::future::pending;
 use std::sync::Arc;
 
-use bytes::Bytes;
 use tokio::time::{Instant, sleep_until};
-use uuid::Uuid;
 
-use super::fill::outcome::FlightLeader;
+use super::decide::key_memory::{Advice, Lane, Lesson};
+use super::decide::needs::Needs;
+use super::decide::reuse::{self, Asker, HeadUse};
+use super::decide::waiter::{Action, Event, Facts, Fit, Waiter};
 use super::limits::{GroupMember, Held, QueuePlace};
 use super::node::Node;
-use super::source::Source;
+use super::source::{FillPolicy, Source};
+use crate::model::codec::Content;
 use crate::model::entry::{Entry, Metadata, Vary};
-use crate::model::expiry::{Class, Lifetimes, Reuse};
+use crate::model::expiry::{Lifetimes, Reuse};
 use crate::model::ids::Digest;
 use crate::model::key::Key;
-use crate::model::reason::Reason;
-use crate::model::status::{CacheStatus, Forward, Kept, Outcome};
-use crate::purge::mirror::Snapshot;
-use crate::stats::counters::Event;
-use crate::store::Place;
-
-/// What a caller wants, beyond its key.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Needs {
-    /// It has credentials that the key does not account for.
-    pub(crate) credentials: bool,
-    /// It takes only what was fetched after it arrived.
-    pub(crate) reload: bool,
-    pub(crate) warm: bool,
-    /// It is a part of a request that has been counted.
-    pub(crate) uncounted: bool,
-    /// Something will be made from its entry and shared as proven, so an entry that is only trusted will not do.
-    pub(crate) proof: bool,
-    /// It drew the lot to refresh this entry before it expires.
-    pub(crate) refresh_early: Option<Uuid>,
-}
-
-/// Why a fill was of no use to a waiter.
-#[derive(Clone, Copy)]
-pub(super) enum Setback {
-    OtherVariant,
-    /// An answer that may have been for its own caller alone.
-    Stray,
-    Failure,
-    /// Purged, say, or not for a caller with credentials.
-    Unusable,
-}
+use crate::purge::mirror::{Snapshot, Validity};
+use crate::stats::counters::Counters;
+use crate::store::{CLOCK_SLACK, Place};
 
 pub(crate) struct Caller<S: Source> {
     pub(crate) source: S,
@@ -58,93 +31,92 @@ pub(crate) struct Caller<S: Source> {
     pub(super) arrived: Instant,
     /// The purges that were known when it arrived.
     pub(super) known_purges: Snapshot,
-    /// When its wait for other callers' fills runs out.
-    pub(super) deadline: Instant,
-    pub(super) stale: Option<Arc<Entry<S::Content>>>,
-    /// What the store had, usable or not.
-    pub(super) found: Option<Arc<Entry<S::Content>>>,
-    /// Its key has had an entry that could be shared.
+    pub(super) variant: VariantBasis,
+    pub(super) found: Found<S::Content>,
+    pub(super) waiter: Waiter,
+}
+
+/// How the caller knows which variant of its key it wants.
+#[derive(Clone, Copy, Default)]
+pub(super) struct VariantBasis {
+    /// The store or a fill has told it, and not just the near cache's memory.
+    pub(super) is_confirmed: bool,
+    /// See [`Lane::split`].
+    pub(super) split: Option<Digest>,
+}
+
+/// What the last read has brought.
+pub(super) struct Found<C> {
+    /// Usable or not.
+    pub(super) entry: Option<Arc<Entry<C>>>,
+    /// What it was good for when it was read.
+    pub(super) reuse: Reuse,
+    /// This read or an earlier one found an entry that the caller could have had, but for its age or a purge.
     pub(super) was_shared: bool,
     /// A purge had passed that entry.
     pub(super) was_purged: bool,
-    pub(super) has_awaited_fill: bool,
-    /// Those that it has borne.
-    setbacks: [bool; 4],
-    /// Its variant comes from the store or from a fill, not just from the near cache's memory.
-    pub(super) vary_confirmed: bool,
-    /// The variant whose flight it joins, where only an unshareable response has told of variants.
-    pub(super) split: Option<Digest>,
-    /// The head of a fill that it cannot use, whose successor's flight it joins.
-    pub(super) outlasted: Option<Uuid>,
-    /// Why it went to the origin alone, if it did.
-    pub(super) passed: Option<Reason>,
-    /// Its flight, and the record that was found in place of a lease.
-    pub(super) handed_back: Option<(FlightLeader<S::Content>, Bytes)>,
 }
 
 impl<S: Source> Caller<S> {
     pub(crate) fn new(source: S, key: Key, needs: Needs, held: Held, arrived: Instant) -> Box<Self> {
         Box::new(Self {
             place: Place::of(&key),
-            deadline: arrived + source.policy().wait,
-            known_purges: source.node().log.mirror.snapshot(),
+            known_purges: source.context().node.log.mirror.snapshot(),
             source,
             key,
             needs,
             held,
             group: None,
             arrived,
-            stale: None,
-            found: None,
-            was_shared: false,
-            was_purged: false,
-            has_awaited_fill: false,
-            setbacks: [false; 4],
-            vary_confirmed: false,
-            split: None,
-            outlasted: None,
-            passed: None,
-            handed_back: None,
+            variant: VariantBasis::default(),
+            found: Found { entry: None, reuse: Reuse::Never, was_shared: false, was_purged: false },
+            waiter: Waiter::default(),
         })
     }
 
-    pub(crate) fn node(&self) -> &Node {
-        self.source.node()
+    pub(crate) fn node(&self) -> &Arc<Node> {
+        self.source.context().node
+    }
+
+    pub(crate) fn policy(&self) -> &FillPolicy {
+        self.source.context().policy
     }
 
     pub(crate) fn lifetimes(&self) -> &Lifetimes {
-        &self.source.policy().lifetimes
+        &self.policy().lifetimes
     }
 
-    /// Names its flight and its lease. Callers with credentials have their own, so that one signed-in
-    /// user's private page cannot turn single flight off for everyone.
-    pub(super) fn lease_name(&self) -> Digest {
-        let name = self.lease_name_of(self.split);
-        self.outlasted.map_or(name, |head| Digest::of(&[&name.0[..], head.as_bytes()].concat()))
+    pub(super) fn counters(&self) -> &Counters {
+        self.source.context().counters
     }
 
-    /// A split divides the callers of a place further. It never brings two stored variants together.
-    pub(super) fn lease_name_of(&self, split: Option<Digest>) -> Digest {
-        let name = match (self.place.variant, split) {
-            (Some(variant), Some(split)) if variant != split => {
-                Digest::of([variant.0, split.0].as_flattened())
-            }
-            (variant, split) => variant.or(split).unwrap_or(self.place.key),
-        };
-        if self.needs.credentials { Digest::of(&name.0) } else { name }
+    /// When its wait for other callers' fills runs out.
+    pub(super) fn deadline(&self) -> Instant {
+        self.arrived + self.policy().wait
     }
 
-    /// A waiter bears each kind of setback once. Returns whether this is the first of its kind.
-    pub(super) fn bears(&mut self, setback: Setback) -> bool {
-        self.setbacks.get_mut(setback as usize).is_some_and(|borne| !std::mem::replace(borne, true))
-    }
-
-    /// Ends when it is time to take the stale entry, if that is allowed, and wait no longer. That may be never.
+    /// Ends when it is time to take the stale entry and wait no longer. That may be never.
     pub(super) async fn soft_timeout(&self) {
-        match self.source.policy().soft_timeout.filter(|_| self.stale.is_some()) {
-            Some(patience) => sleep_until(self.arrived + patience).await,
-            None => pending().await,
+        if let Some(patience) = self.policy().soft_timeout.filter(|_| self.stale().is_some()) {
+            sleep_until(self.arrived + patience).await;
+            if self.stale_for(Reuse::OnError).is_some() {
+                return;
+            }
         }
+        pending().await
+    }
+
+    pub(super) fn step(&mut self, event: Event) -> Action {
+        let now = Instant::now();
+        let facts = Facts {
+            needs: &self.needs,
+            // A fresh entry is served in the step after its read, so it need not be judged again.
+            found: if self.found.reuse == Reuse::Fresh { Reuse::Fresh } else { self.reuse_of_found() },
+            was_shared: self.found.was_shared,
+            advice: self.advice(now),
+            is_late: now >= self.deadline(),
+        };
+        self.waiter.step(event, &facts)
     }
 
     /// `None` refuses a fill under `warmed_only`. Otherwise, whether its entry counts as warmed.
@@ -164,10 +136,21 @@ impl<S: Source> Caller<S> {
     pub(super) fn queue(&self) -> Option<QueuePlace<'_>> {
         self.node().permits.queue(self.group.as_deref())
     }
+}
 
-    pub(super) fn vary_by(&mut self, vary: &Vary) {
-        self.source.vary_by(&mut self.key, vary);
-        (self.place.variant, self.split) = (self.key.variant_digest(), None);
+/// Its lane.
+impl<S: Source> Caller<S> {
+    pub(super) fn lane(&self) -> Lane {
+        let Place { key, variant } = self.place;
+        Lane { key, variant, split: self.variant.split, credentials: self.needs.credentials }
+    }
+
+    pub(super) fn advice(&self, now: Instant) -> Advice {
+        self.node().key_memory.advise(self.lane(), now)
+    }
+
+    pub(super) fn learn(&self, lesson: Lesson<'_, S::Content>) -> bool {
+        self.node().key_memory.learn(self.lane(), lesson, Instant::now())
     }
 
     /// Its key, if its URL were to vary by these names.
@@ -177,125 +160,122 @@ impl<S: Source> Caller<S> {
         key
     }
 
+    pub(super) fn vary_by(&mut self, vary: &Vary) {
+        self.source.vary_by(&mut self.key, vary);
+        self.place.variant = self.key.variant_digest();
+        self.variant.split = None;
+    }
+
     /// Takes on the entry's `Vary`, and says whether the entry is this caller's variant.
     pub(super) fn follow(&mut self, meta: &Metadata) -> bool {
         if meta.variant_digest() != self.place.variant {
             self.vary_by(&meta.vary());
         }
-        self.vary_confirmed = true;
+        self.variant.is_confirmed = true;
         meta.variant_digest() == self.place.variant
-    }
-
-    pub(super) fn is_failure(&self, entry: &Entry<S::Content>) -> bool {
-        S::class(&entry.content) == Class::Failure
     }
 }
 
-/// Each answer is counted here, once.
+/// What entries are worth to it.
 impl<S: Source> Caller<S> {
-    /// For an entry that is [`Reuse::Fresh`] or [`Reuse::WhileRefreshing`].
-    pub(super) fn answer_with(&self, entry: &Arc<Entry<S::Content>>, reuse: Reuse) -> S::Answer {
-        match reuse {
-            Reuse::Fresh if self.has_awaited_fill => self.answer_as_waiter(entry),
-            Reuse::Fresh => self.answer(entry, Event::StoreHit, CacheStatus::new(Outcome::Hit)),
-            _ => self.answer(entry, Event::Stale, CacheStatus::new(Outcome::Stale)),
+    /// Takes note of what a read has brought.
+    pub(super) fn see(&mut self, entry: Option<Arc<Entry<S::Content>>>) {
+        self.found.reuse = entry.as_deref().map_or(Reuse::Never, |entry| self.reuse(entry));
+        if let Some(entry) = entry.as_deref().filter(|_| self.found.reuse < Reuse::Fresh) {
+            let validity = self.node().log.mirror.judge(entry, self.node().clock.now());
+            self.found.was_shared |= self.source.may_use(entry);
+            self.found.was_purged |= matches!(validity, Validity::Purged | Validity::SoftlyPurged { .. });
+        }
+        self.found.entry = entry;
+    }
+
+    /// The entry that was read, if it was of any use then.
+    pub(crate) fn stale(&self) -> Option<&Arc<Entry<S::Content>>> {
+        self.found.entry.as_ref().filter(|_| self.found.reuse > Reuse::Never)
+    }
+
+    /// The same, if it is good for at least `least` at this moment.
+    pub(crate) fn stale_for(&self, least: Reuse) -> Option<&Arc<Entry<S::Content>>> {
+        self.stale().filter(|_| self.reuse_of_found() >= least)
+    }
+
+    /// The stale entry, if the origin could confirm it. A waiter may be allowed an entry that was purged after it
+    /// arrived, but may not revalidate one. And chunks that Redis lacks get there only with a whole fetch.
+    pub(crate) fn stale_to_revalidate(&self) -> Option<&Entry<S::Content>> {
+        let stale = self.stale_for(Reuse::AfterRevalidation)?;
+        let node = self.node();
+        (stale.content.can_be_revalidated()
+            && node.log.mirror.judge(stale, node.clock.now()).can_be_revalidated()
+            && (stale.content.chunks().is_none() || stale.local.is_in_store() || node.is_store_in_trouble()))
+        .then_some(stale)
+    }
+
+    fn reuse_of_found(&self) -> Reuse {
+        self.stale().map_or(Reuse::Never, |stale| self.reuse(stale).min(self.found.reuse))
+    }
+
+    pub(super) fn reuse(&self, entry: &Entry<S::Content>) -> Reuse {
+        let is_own_variant = entry.meta.variant_digest() == self.place.variant;
+        if is_own_variant { self.reuse_as(entry, self.waiter.has_waited()) } else { Reuse::Never }
+    }
+
+    /// For an entry that is known to be of its variant.
+    pub(super) fn reuse_as(&self, entry: &Entry<S::Content>, has_waited: bool) -> Reuse {
+        if !self.source.may_use(entry) {
+            return Reuse::Never;
+        }
+        let clock = &self.node().clock;
+        let lifetimes = self.lifetimes();
+        let counts_as_warmed = || {
+            (entry.meta.warmed || !lifetimes.strategy.is_logical())
+                && entry.local.is_in_store()
+                && S::is_for_all(entry)
+                && !S::class(&entry.content).is_error()
+        };
+        let asker = Asker { needs: &self.needs, lifetimes, arrived_at: clock.at(self.arrived), has_waited };
+        reuse::reuse(entry, self.validity(entry, has_waited), counts_as_warmed, &asker, clock.now())
+    }
+
+    /// A waiter is checked only against the purges known when it arrived, or frequent writes would starve it.
+    pub(super) fn validity(&self, entry: &Entry<S::Content>, has_waited: bool) -> Validity {
+        let Node { clock, log, .. } = &**self.node();
+        let now = clock.now();
+        // A time from before the clock was set back says nothing of when the fill began.
+        let is_well_timed = entry.meta.life.requested_at <= now + CLOCK_SLACK;
+        if has_waited && is_well_timed && self.known_purges.precedes(entry, clock.at(self.arrived)) {
+            Validity::Current
+        } else {
+            log.mirror.judge(entry, now)
         }
     }
 
-    pub(super) fn answer_as_waiter(&self, entry: &Arc<Entry<S::Content>>) -> S::Answer {
-        self.node().figures.wait_time.record(self.arrived.elapsed());
-        let status = self.forwarded(Outcome::Collapsed);
-        self.answer(entry, Event::Collapsed, status)
-    }
-
-    /// The stale entry, if it may stand in for this failure.
-    pub(crate) fn stale_if_error(&self, failure: Reason) -> Option<S::Answer> {
-        self.stale_in_place_of(failure, None)
-    }
-
-    /// The same for a response with this status.
-    pub(super) fn stale_in_place_of(&self, failure: Reason, status: Option<u16>) -> Option<S::Answer> {
-        let stale = self.stale_for(Reuse::OnError)?;
-        Some(self.answer(stale, Event::Stale, CacheStatus::covering(failure, status)))
-    }
-
-    pub(crate) fn stale_or_refuse(&self, failure: Reason) -> S::Answer {
-        self.stale_if_error(failure).unwrap_or_else(|| self.refuse(failure))
-    }
-
-    pub(crate) fn refuse(&self, reason: Reason) -> S::Answer {
-        self.source.counters().count_refusal(reason);
-        S::refuse(reason, None)
-    }
-
-    /// For a caller that is about to get its own fill. One that went alone has been counted as that.
-    pub(crate) fn count_miss(&self, kept: Kept, reason: Option<Reason>) -> CacheStatus {
-        if let Some(reason) = self.passed {
-            return CacheStatus { kept, ..CacheStatus::bypass(reason) };
+    /// The head of another variant is taken too, since it shows the caller its own lane.
+    pub(super) fn head_use(&self, head: &Entry<S::Content>) -> HeadUse {
+        if self.key_by(&head.meta.vary()).variant_digest() != head.meta.variant_digest() {
+            return HeadUse::Take;
+        } else if self.needs.warm {
+            return HeadUse::Wait(None);
         }
-        self.count(Event::Miss);
-        CacheStatus { kept, reason, ..self.forwarded(Outcome::Miss) }
+        let lacks_length = self.needs.length && head.content.lacks_length();
+        let is_purged = !self.validity(head, true).can_be_revalidated();
+        let age = self.node().clock.now().since(head.meta.life.received_at);
+        reuse::head_use(self.reuse_as(head, true), lacks_length, is_purged, age)
     }
 
-    fn answer(&self, entry: &Arc<Entry<S::Content>>, event: Event, status: CacheStatus) -> S::Answer {
-        self.count(event);
-        self.source.answer(entry, status)
-    }
-
-    fn count(&self, event: Event) {
-        if !self.needs.uncounted {
-            self.source.counters().count(event);
-        }
-    }
-
-    /// Notes what a fill has cost the origin, and why. `reason` is why it stored nothing.
-    pub(super) fn count_fill(&self, reason: Option<Reason>, fetched: Option<&S::Fetched>) {
-        if reason == Some(Reason::InnerLayer) {
-            return;
-        }
-        reason.inspect(|reason| self.source.counters().count_not_stored(*reason));
-        let cause = reason.or(self.passed).map_or_else(|| self.cause_of_miss(), Reason::as_str);
-        let is_split = reason.is_some() || self.forward() == Forward::VaryMiss || cause == "partition";
-        self.count_cost(cause, || {
-            if is_split { self.source.culprits(&self.key, reason, fetched) } else { Vec::new() }
-        });
-    }
-
-    /// The same for a call that went alone, and whose response was not kept.
-    pub(crate) fn count_pass(&self, reason: Reason, culprits: impl FnOnce() -> Vec<String>) {
-        if reason != Reason::InnerLayer {
-            self.source.counters().count_not_stored(reason);
-            self.count_cost(reason.as_str(), culprits);
-        }
-    }
-
-    fn count_cost(&self, cause: &'static str, culprits: impl FnOnce() -> Vec<String>) {
-        self.node().figures.costs.count(&self.source.counters().name, self.source.label(), cause, culprits);
-    }
-
-    fn cause_of_miss(&self) -> &'static str {
-        match self.forward() {
-            _ if self.was_purged => "purged",
-            Forward::UriMiss if self.key.has_query() => "query",
-            Forward::UriMiss if self.key.cookies().next().is_some() => "partition",
-            forward => forward.as_str(),
-        }
-    }
-
-    fn forwarded(&self, outcome: Outcome) -> CacheStatus {
-        CacheStatus {
-            forward: Some(self.forward()),
-            was_purged: self.was_purged,
-            ..CacheStatus::new(outcome)
-        }
-    }
-
-    fn forward(&self) -> Forward {
-        match &self.stale {
-            _ if self.needs.reload => Forward::Request,
-            Some(_) => Forward::Stale,
-            None if self.key.is_varied() && !self.was_purged => Forward::VaryMiss,
-            None => Forward::UriMiss,
+    /// Follows a fill's entry to its variant, and judges it by `reuse`.
+    pub(super) fn fit(
+        &mut self,
+        entry: &Entry<S::Content>,
+        reuse: impl FnOnce(&Self) -> Option<Reuse>,
+    ) -> Fit {
+        let is_own_variant = self.follow(&entry.meta);
+        let was_under_way = entry.meta.life.requested_at <= self.node().clock.at(self.arrived);
+        match is_own_variant.then(|| reuse(self)).flatten() {
+            Some(Reuse::Fresh) if entry.content.lacks_length() && self.head_use(entry) != HeadUse::Take => {
+                Fit::Unfinished
+            }
+            Some(reuse) => Fit::Usable(reuse),
+            None => Fit::Unusable { is_other_variant: !is_own_variant, was_under_way },
         }
     }
 }

@@ -1,28 +1,61 @@
-//! Single flight within a process: for each name one caller works, and the rest watch its progress.
-//! It knows nothing of caching.
+//! Single flight within a process. For each name, one caller reads the store and perhaps leads a fill, and the
+//! rest watch its progress.
 
 use std::any::{Any, TypeId};
 use std::collections::HashMap;
-use std::sync::{Arc, OnceLock};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
+use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 
+use super::decide::ending::Ending;
+use crate::model::codec::Content;
+use crate::model::entry::{Entry, Vary};
 use crate::model::ids::Digest;
-
-/// What a leader tells its waiters.
-pub(crate) trait Progress: Default + Send + Sync + 'static {
-    /// The leader was dropped before the flight had ended.
-    fn leader_left(&mut self);
-}
-
-/// By name and by the type of the progress.
-type Table = Mutex<HashMap<(Digest, TypeId), Arc<dyn Any + Send + Sync>, foldhash::fast::RandomState>>;
+use crate::model::reason::Reason;
+use crate::purge::mirror::Snapshot;
 
 const SHARDS: usize = 64;
 
-/// Holds one flight for each leader that is alive.
-pub(crate) struct Flights([Arc<Table>; SHARDS]);
+/// What a flight tells those in it.
+pub(super) struct Progress<C> {
+    /// The entry that was read, usable or not.
+    pub(super) found: Option<Arc<Entry<C>>>,
+    /// Set once the flight goes on to fill, or to wait for another node: the purges that its leader knew of.
+    pub(super) filling: Option<Snapshot>,
+    /// The entry as far as it is known, while its body is arriving.
+    pub(super) head: Option<Arc<Entry<C>>>,
+    pub(super) outcome: Option<Outcome<C>>,
+}
+
+/// How a flight ends.
+pub(super) enum Outcome<C> {
+    /// The store was read, and no fill followed.
+    Read,
+    /// The key's entries are chosen by these headers. `None` if the store knows of no entry and no variants.
+    Elsewhere(Option<Vary>),
+    Refused(Reason),
+    Filled(Ending<C>),
+}
+
+// Derived ones would ask for `C: Clone`.
+impl<C> Clone for Outcome<C> {
+    fn clone(&self) -> Self {
+        match self {
+            Self::Read => Self::Read,
+            Self::Elsewhere(vary) => Self::Elsewhere(vary.clone()),
+            Self::Refused(reason) => Self::Refused(*reason),
+            Self::Filled(ending) => Self::Filled(ending.clone()),
+        }
+    }
+}
+
+/// By name and by the type of the content.
+type Table = Mutex<HashMap<(Digest, TypeId), Arc<dyn Any + Send + Sync>, foldhash::fast::RandomState>>;
+
+/// Holds one flight for each reader or leader that is alive.
+pub(super) struct Flights([Arc<Table>; SHARDS]);
 
 impl Default for Flights {
     fn default() -> Self {
@@ -30,94 +63,190 @@ impl Default for Flights {
     }
 }
 
-pub(crate) struct Flight<P> {
+struct Flight<C> {
     name: Digest,
-    progress: watch::Sender<P>,
-    retry: OnceLock<Arc<Self>>,
+    table: Arc<Table>,
+    progress: watch::Sender<Progress<C>>,
+    is_led: AtomicBool,
+    /// How many have read in place of the first.
+    relief_readers: AtomicU32,
+    retry: Mutex<Option<Retry<C>>>,
     urged: Notify,
 }
 
+/// The flight after one that failed. It keeps that flight's progress and not its own retry, so no list can form.
+struct Retry<C> {
+    flight: Weak<Flight<C>>,
+    progress: watch::Sender<Progress<C>>,
+}
+
 impl Flights {
-    /// The first to join a flight leads it.
-    ///
-    /// All who retry one `failed` flight join the same new one, even if it is over by the time that
-    /// they wake. Otherwise an origin that fails at once would be called for each of them.
-    pub(crate) fn join<P: Progress>(
-        &self,
-        name: Digest,
-        failed: Option<&Flight<P>>,
-    ) -> (Arc<Flight<P>>, Option<Leader<P>>) {
+    pub(super) fn join<C: Content>(&self, name: Digest) -> Seat<C> {
         let [first, ..] = &self.0;
         let shard = self.0.get(usize::from(name.0[0]) % SHARDS).unwrap_or(first);
-        let (mut table, id) = (shard.lock(), (name, TypeId::of::<P>()));
-        let mut leader = None;
-        let mut current = || {
-            table.get(&id).and_then(|flight| Arc::clone(flight).downcast().ok()).unwrap_or_else(|| {
-                let (progress, retry, urged) = Default::default();
-                let flight = Arc::new(Flight { name, progress, retry, urged });
-                table.insert(id, Arc::clone(&flight) as _);
-                leader = Some(Leader { table: Arc::clone(shard), flight: Some(Arc::clone(&flight)) });
-                flight
-            })
+        let id = (name, TypeId::of::<C>());
+        let mut table = shard.lock();
+        if let Some(flight) = table.get(&id).and_then(|flight| Arc::clone(flight).downcast().ok()) {
+            return Seat { flight, is_reader: false };
+        }
+        let progress = watch::Sender::new(Progress { found: None, filling: None, head: None, outcome: None });
+        let flight = Flight::new(name, shard, progress, false);
+        table.insert(id, Arc::clone(&flight) as _);
+        Seat { flight, is_reader: true }
+    }
+
+    /// All who retry one failed flight join the same new one, even if it is over by the time that they wake.
+    /// Otherwise an origin that fails at once would be called for each of them.
+    pub(super) fn join_after<C: Content>(&self, failed: &Seat<C>, name: Digest) -> Seat<C> {
+        if failed.flight.name != name {
+            return self.join(name);
+        }
+        let mut retry = failed.flight.retry.lock();
+        let seat = match &*retry {
+            Some(Retry { flight, progress }) => {
+                let as_it_ended = || Flight::new(name, &failed.flight.table, progress.clone(), true);
+                Seat { flight: flight.upgrade().unwrap_or_else(as_it_ended), is_reader: false }
+            }
+            None => self.join(name),
         };
-        let flight = match failed.filter(|failed| failed.name == name) {
-            Some(failed) => Arc::clone(failed.retry.get_or_init(current)),
-            None => current(),
-        };
-        (flight, leader)
+        *retry = Some(Retry { flight: Arc::downgrade(&seat.flight), progress: seat.flight.progress.clone() });
+        seat
     }
 }
 
-impl<P> Flight<P> {
-    pub(crate) fn watch(&self) -> watch::Receiver<P> {
-        self.progress.subscribe()
+impl<C: Content> Flight<C> {
+    fn new(
+        name: Digest,
+        table: &Arc<Table>,
+        progress: watch::Sender<Progress<C>>,
+        is_led: bool,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            name,
+            table: Arc::clone(table),
+            progress,
+            is_led: is_led.into(),
+            relief_readers: AtomicU32::new(0),
+            retry: Mutex::new(None),
+            urged: Notify::new(),
+        })
     }
 
-    /// Most flights have no waiter to wake. One that comes later reads the progress first.
-    fn update(&self, update: impl FnOnce(&mut P)) {
-        self.progress.send_if_modified(|progress| {
-            update(progress);
-            self.progress.receiver_count() > 0
-        });
+    /// Those who come after this start a new flight.
+    fn leave_table(self: &Arc<Self>) {
+        let id = (self.name, TypeId::of::<C>());
+        let mut table = self.table.lock();
+        if table.get(&id).is_some_and(|listed| std::ptr::addr_eq(Arc::as_ptr(listed), Arc::as_ptr(self))) {
+            table.remove(&id);
+        }
+    }
+}
+
+/// One caller's part in a flight. If a reader is dropped before anybody leads, the flight ends.
+pub(super) struct Seat<C: Content> {
+    flight: Arc<Flight<C>>,
+    is_reader: bool,
+}
+
+impl<C: Content> Seat<C> {
+    pub(super) fn is_reader(&self) -> bool {
+        self.is_reader
+    }
+
+    pub(super) fn watch(&self) -> watch::Receiver<Progress<C>> {
+        self.flight.progress.subscribe()
+    }
+
+    pub(super) fn relief_readers(&self) -> u32 {
+        self.flight.relief_readers.load(SeqCst)
+    }
+
+    /// Of all who have seen the same count of relief readers, one becomes the next.
+    pub(super) fn relieve_reader(&mut self, seen: u32) -> bool {
+        let Flight { is_led, relief_readers, .. } = &*self.flight;
+        let is_next = !is_led.load(SeqCst)
+            && relief_readers.compare_exchange(seen, seen.wrapping_add(1), SeqCst, SeqCst).is_ok();
+        self.is_reader |= is_next;
+        is_next
+    }
+
+    /// Only the first to ask gets it.
+    pub(super) fn take_lead(&self) -> Option<Leader<C>> {
+        (!self.flight.is_led.swap(true, SeqCst)).then(|| Leader(Arc::clone(&self.flight)))
+    }
+
+    /// Ends the flight after a read, unless another caller has taken the lead.
+    pub(super) fn end_read(&self, found: Option<&Arc<Entry<C>>>, outcome: Outcome<C>) {
+        if let Some(leader) = self.take_lead() {
+            leader.end_with(found, outcome);
+        }
+    }
+
+    /// The fill goes on for those who read its body, and later callers start another.
+    pub(super) fn close_to_newcomers(&self) {
+        self.flight.leave_table();
     }
 
     /// Tells the leader to stop queueing.
-    pub(crate) fn urge(&self) {
-        self.urged.notify_one();
+    pub(super) fn urge(&self) {
+        self.flight.urged.notify_one();
+    }
+}
+
+impl<C: Content> Drop for Seat<C> {
+    fn drop(&mut self) {
+        if self.is_reader {
+            drop(self.take_lead());
+        }
     }
 }
 
 /// The right to report on a flight. Dropping it frees the waiters.
-pub(crate) struct Leader<P: Progress> {
-    table: Arc<Table>,
-    flight: Option<Arc<Flight<P>>>,
-}
+pub(super) struct Leader<C: Content>(Arc<Flight<C>>);
 
-impl<P: Progress> Leader<P> {
-    pub(crate) fn report(&self, update: impl FnOnce(&mut P)) {
-        if let Some(flight) = &self.flight {
-            flight.update(update);
-        }
+impl<C: Content> Leader<C> {
+    /// A flight that has ended takes no more reports.
+    pub(super) fn report(&self, update: impl FnOnce(&mut Progress<C>)) {
+        let sender = &self.0.progress;
+        sender.send_if_modified(|progress| {
+            if progress.outcome.is_none() {
+                update(progress);
+            }
+            // Most flights have no waiter to wake. One that comes later reads the progress first.
+            sender.receiver_count() > 0
+        });
     }
 
-    pub(crate) async fn urged(&self) {
-        match &self.flight {
-            Some(flight) => flight.urged.notified().await,
-            None => std::future::pending().await,
-        }
+    pub(super) fn head(&self) -> Option<Arc<Entry<C>>> {
+        self.0.progress.borrow().head.clone()
+    }
+
+    pub(super) fn has_ended(&self) -> bool {
+        self.0.progress.borrow().outcome.is_some()
+    }
+
+    pub(super) async fn urged(&self) {
+        self.0.urged.notified().await;
     }
 
     /// Leaves the table before it reports, so that a waiter who tries again starts a new flight.
-    pub(crate) fn end(&mut self, update: impl FnOnce(&mut P)) {
-        if let Some(flight) = self.flight.take() {
-            self.table.lock().remove(&(flight.name, TypeId::of::<P>()));
-            flight.update(update);
-        }
+    pub(super) fn end_with(&self, found: Option<&Arc<Entry<C>>>, outcome: Outcome<C>) {
+        self.0.leave_table();
+        self.report(|progress| {
+            progress.found = found.cloned().or(progress.found.take());
+            progress.outcome = Some(outcome);
+        });
+    }
+
+    pub(super) fn end(&self, outcome: Outcome<C>) {
+        self.end_with(None, outcome);
     }
 }
 
-impl<P: Progress> Drop for Leader<P> {
+impl<C: Content> Drop for Leader<C> {
     fn drop(&mut self) {
-        self.end(P::leader_left);
+        if !self.has_ended() {
+            self.end(Outcome::Filled(Ending::Abandoned));
+        }
     }
 }

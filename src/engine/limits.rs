@@ -4,12 +4,20 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use smallvec::SmallVec;
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::timeout;
 
 use crate::common::defaults;
 use crate::model::reason::Reason;
+use crate::model::time::Timestamp;
+
+/// Entries whose copy in the store is being seen to at once.
+const MOST_IN_UPKEEP: usize = 256;
+
+/// For a node. A hotter key asks again sooner after a refusal, so it is the likelier to get its turn.
+const TOUCHES_A_SECOND: u32 = 100;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Limits {
@@ -114,6 +122,9 @@ pub(crate) struct Permits {
     passes: Option<Semaphore>,
     pub(super) refreshes: Arc<Semaphore>,
     pub(crate) waiting: Arc<Semaphore>,
+    pub(super) upkeep: Arc<Semaphore>,
+    /// The current second, and the touches in it.
+    touches: Mutex<(u64, u32)>,
 }
 
 impl Permits {
@@ -125,7 +136,16 @@ impl Permits {
             passes: limits.passes.map(Semaphore::new),
             refreshes: Arc::new(Semaphore::new(limits.refreshes)),
             waiting: Arc::new(Semaphore::new(limits.waiting)),
+            upkeep: Arc::new(Semaphore::new(MOST_IN_UPKEEP)),
+            touches: Mutex::default(),
         }
+    }
+
+    pub(super) fn may_touch(&self, now: Timestamp) -> bool {
+        let second = now.0 / 1_000_000;
+        let mut touches = self.touches.lock();
+        *touches = (second, if touches.0 == second { touches.1.saturating_add(1) } else { 1 });
+        touches.1 <= TOUCHES_A_SECOND
     }
 
     pub(crate) fn bounds_passes(&self) -> bool {

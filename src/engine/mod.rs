@@ -1,33 +1,33 @@
-//! One call to the origin for a whole fleet, whatever the origin is. ARCHITECTURE.md follows a miss through it.
+//! One call to the origin for a whole fleet, whatever the origin is. ARCHITECTURE.md has its states and its words.
 //!
-//! A [`Source`] tries the near cache with [`is_hit`], and then hands a [`Caller`] to [`serve`].
+//! A [`Source`] tries the near cache with [`is_hit`], and then hands a [`Caller`] to [`serve`]. `decide/` says what
+//! is to happen, and `drive/` makes it happen.
 
-mod back_off;
+mod answers;
 mod background;
 mod caller;
-mod cold_keys;
-mod collapse;
-pub(crate) mod fill;
+mod decide;
+mod drive;
+mod fill;
 mod fleet;
 mod flight;
-mod hit_for_pass;
-mod hot_keys;
 mod inspect;
-mod lead;
 mod limits;
 mod node;
-mod pass;
-mod read;
+pub(crate) mod note;
 mod source;
 mod stranded_leases;
+mod upstream;
 
-pub(crate) use self::caller::{Caller, Needs};
-pub(crate) use self::collapse::serve;
-pub(crate) use self::fill::outcome::{Failure, FillOutcome, Unshareable};
+pub(crate) use self::caller::Caller;
+pub(crate) use self::decide::ending::{Blame, Certainty, Ending, Failure, Unshareable};
+pub(crate) use self::decide::needs::{Fills, Needs};
+pub(crate) use self::drive::{KeepTurn, is_hit, put_without_fill, serve};
+pub(crate) use self::fill::Fill;
 pub use self::fleet::FleetReport;
 #[cfg(feature = "values")]
 pub(crate) use self::limits::GroupMember;
 pub(crate) use self::limits::{Held, Limits};
 pub(crate) use self::node::{FetchStart, Node};
-pub(crate) use self::read::is_hit;
-pub(crate) use self::source::{FillPolicy, Loaded, Source};
+pub(crate) use self::source::{Context, FillPolicy, Source};
+pub(crate) use self::upstream::{Loaded, Upstream};

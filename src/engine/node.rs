@@ -1,7 +1,7 @@
 //! The state that all of a process's requests share, and its life from start to shutdown.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -11,16 +11,14 @@ use tokio::time::timeout;
 use tokio_util::task::TaskTracker;
 use uuid::Uuid;
 
-use super::back_off::BackOffs;
 use super::background::Background;
-use super::cold_keys::ColdKeys;
+use super::decide::key_memory::KeyMemory;
 use super::flight::Flights;
-use super::hit_for_pass::HitForPass;
-use super::hot_keys::HotKeys;
 use super::limits::{Limits, Permits};
 use super::stranded_leases::StrandedLeases;
 use crate::body::Bodies;
 use crate::model::clock::Clock;
+use crate::model::codec::Content;
 use crate::model::ids::Mark;
 use crate::model::time::Timestamp;
 use crate::near::Near;
@@ -45,7 +43,7 @@ pub(crate) struct FetchStart {
 
 pub(crate) struct Node {
     pub(crate) figures: Figures,
-    /// Names this process among those that report to the fleet.
+    /// Names this process in its leases and its reports.
     pub(super) id: Uuid,
     pub(crate) log: Arc<PurgeLog>,
     pub(super) limits: Limits,
@@ -54,11 +52,11 @@ pub(crate) struct Node {
     pub(super) signals: Arc<Signals>,
     pub(crate) near: Arc<Near>,
     pub(crate) bodies: Arc<Bodies>,
-    pub(super) back_offs: BackOffs,
-    pub(super) cold_keys: ColdKeys,
+    pub(super) key_memory: KeyMemory,
+    /// Whether the store had the last key of which this node knew nothing.
+    cold_key_was_stored: AtomicBool,
+    is_origin_sick: AtomicBool,
     pub(super) flights: Flights,
-    pub(super) hit_for_pass: HitForPass,
-    pub(super) hot_keys: HotKeys,
     pub(super) stranded_leases: Arc<StrandedLeases>,
     pub(crate) permits: Permits,
     pub(crate) fills: TaskTracker,
@@ -75,10 +73,11 @@ pub(crate) struct Node {
 impl Node {
     pub(crate) fn new(store: Arc<dyn Store>, clock: Clock, limits: Limits) -> Arc<Self> {
         let clock = Arc::new(clock);
-        let log = PurgeLog::new(Arc::clone(&store), Arc::clone(&clock), limits.trust);
-        let (near, signals) = (Arc::new(Near::new(limits.near_bytes)), Arc::default());
+        let log = PurgeLog::new(Arc::clone(&store) as _, Arc::clone(&clock), limits.trust);
+        let near = Arc::new(Near::new(limits.near_bytes));
+        let signals = Arc::default();
         let bodies = Bodies::new(
-            Arc::clone(&store),
+            Arc::clone(&store) as _,
             Arc::clone(&near),
             Arc::clone(&signals),
             limits.body_bytes,
@@ -94,11 +93,10 @@ impl Node {
             signals,
             near,
             bodies,
-            back_offs: BackOffs::new(),
-            cold_keys: ColdKeys::default(),
+            key_memory: KeyMemory::new(),
+            cold_key_was_stored: false.into(),
+            is_origin_sick: false.into(),
             flights: Flights::default(),
-            hit_for_pass: HitForPass::new(),
-            hot_keys: HotKeys::new(),
             stranded_leases: Arc::default(),
             permits: Permits::new(&limits),
             fills: TaskTracker::new(),
@@ -120,9 +118,11 @@ impl Node {
 
     /// It does not keep the node alive, so that dropping the node ends it.
     fn background_work(self: &Arc<Self>) -> BoxFuture<'static, ()> {
-        let (store, signals, log) =
-            (Arc::clone(&self.store), Arc::clone(&self.signals), Arc::clone(&self.log));
-        let (bodies, stranded_leases) = (Arc::clone(&self.bodies), Arc::clone(&self.stranded_leases));
+        let store = Arc::clone(&self.store);
+        let signals = Arc::clone(&self.signals);
+        let log = Arc::clone(&self.log);
+        let bodies = Arc::clone(&self.bodies);
+        let stranded_leases = Arc::clone(&self.stranded_leases);
         let work = async move {
             tokio::join!(
                 store.run(&signals),
@@ -149,6 +149,37 @@ impl Node {
 
     pub(crate) fn start_fetch(&self) -> FetchStart {
         FetchStart { known_purges: self.log.mirror.snapshot(), at: self.clock.now() }
+    }
+
+    /// A plain read is the cheapest way to a hit. Asking for the lease reads too, and so saves a miss one round trip.
+    /// Either gives the right answer, and this guess only chooses between them.
+    pub(super) fn cold_keys_are_absent(&self) -> bool {
+        !self.cold_key_was_stored.load(Relaxed)
+    }
+
+    /// It writes only a change, so that threads do not take turns at it.
+    pub(super) fn note_cold_key(&self, was_absent: bool) {
+        if self.cold_keys_are_absent() != was_absent {
+            self.cold_key_was_stored.store(!was_absent, Relaxed);
+        }
+    }
+
+    pub(crate) fn set_origin_sick(&self, is_sick: bool) {
+        self.is_origin_sick.store(is_sick, Relaxed);
+    }
+
+    pub(super) fn is_origin_sick(&self) -> bool {
+        self.is_origin_sick.load(Relaxed)
+    }
+
+    pub(super) fn is_store_in_trouble(&self) -> bool {
+        !matches!(self.store.health().state, RedisState::Healthy | RedisState::Unused)
+    }
+
+    /// Whether the near cache has all the chunks of an entry's content.
+    #[inline]
+    pub(super) fn is_all_nearby(&self, content: &impl Content) -> bool {
+        content.chunks().is_none_or(|chunks| self.bodies.chunks.are_nearby(chunks))
     }
 
     pub(super) fn warmed_list(&self) -> WarmedList<'_> {

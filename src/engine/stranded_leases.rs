@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep};
 
-use crate::store::{Commit, Lease, Store};
+use crate::store::{Lease, Leases, Parting};
 
 /// Above the fills that a node has under way when a fault begins. Any more are left to run out.
 const MOST: usize = 4096;
@@ -36,14 +36,15 @@ impl StrandedLeases {
     }
 
     /// One command at a time, so that a store that has just come back is not rushed.
-    pub(super) async fn keep_freeing(&self, store: &dyn Store) {
+    pub(super) async fn keep_freeing(&self, store: &dyn Leases) {
+        // Every lease in the list has rung the bell since the list was last taken.
         loop {
             self.added.notified().await;
             sleep(RETRY).await;
             let leases = std::mem::take(&mut *self.leases.lock());
             for (lease, stranded) in leases {
                 let may_be_held = stranded.elapsed() < lease.length.saturating_add(LONGEST_FREEZE);
-                if may_be_held && store.commit(&lease, &Commit::default()).await.is_err() {
+                if may_be_held && store.release(&lease, &Parting::Nothing).await.is_err() {
                     self.add_since(lease, stranded);
                 }
             }

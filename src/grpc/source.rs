@@ -11,8 +11,7 @@ use tokio::time::Instant;
 use super::rules;
 use crate::body::Payload;
 use crate::common::hop_by_hop;
-use crate::engine::fill::Fill;
-use crate::engine::{Caller, FillOutcome, FillPolicy, Loaded, Node, Source};
+use crate::engine::{Caller, Context, Fill, Loaded, Source, Upstream};
 use crate::http::admit::{self, Verdict};
 use crate::http::arrival::{self, Arrival};
 use crate::http::fetch::{FEED_AFTER, Fetch, Received};
@@ -21,8 +20,8 @@ use crate::http::policy::Route;
 use crate::http::request::{self, CacheRequest, Profile, ResponseSource};
 use crate::http::rules::request::{Traits, traits};
 use crate::http::rules::{validation, verdict};
-use crate::http::{key, pass, refresh, respond, tally, targets, twin};
-use crate::model::entry::{Entry, Scope, Vary};
+use crate::http::{key, pass, refresh, respond, tally, twin};
+use crate::model::entry::{Entry, Metadata, Vary};
 use crate::model::expiry::Class;
 use crate::model::ids::Digest;
 use crate::model::key::{Field, Key};
@@ -30,7 +29,6 @@ use crate::model::reason::Reason;
 use crate::model::response::StoredResponse;
 use crate::model::status::CacheStatus;
 use crate::model::time::Timestamp;
-use crate::stats::counters::Counters;
 
 /// For a listed unary call. gRPC has no conditions or ranges.
 pub(super) fn arrive(route: &Arc<Route>, head: Parts, message: Digest) -> Arrival {
@@ -79,16 +77,8 @@ impl<E: Send + 'static> Source for Grpc<E> {
     type Fetched = Result<Fetch, E>;
     type Answer = Answer<E>;
 
-    fn node(&self) -> &Arc<Node> {
-        &self.0.route.node
-    }
-
-    fn policy(&self) -> &FillPolicy {
-        &self.0.route.policy.fill
-    }
-
-    fn counters(&self) -> &Arc<Counters> {
-        &self.0.route.counters
+    fn context(&self) -> Context<'_> {
+        self.0.route.context()
     }
 
     fn label(&self) -> &str {
@@ -99,9 +89,53 @@ impl<E: Send + 'static> Source for Grpc<E> {
         verdict::class(rules::meaning(*status, headers, body.bytes(), trailers.as_ref()))
     }
 
+    fn answer(&self, entry: &Arc<Entry<StoredResponse>>, status: CacheStatus) -> Answer<E> {
+        Ok(respond::from_entry(&self.0, entry, status, present))
+    }
+
+    fn answer_leader(
+        &self,
+        fetched: Self::Fetched,
+        entry: Option<&Arc<Entry<StoredResponse>>>,
+        status: CacheStatus,
+    ) -> Answer<E> {
+        Ok(respond::to_leader(&self.0, &mut fetched?, entry.map(|entry| &entry.content), status))
+    }
+
+    fn refuse(reason: Reason, _: Option<Duration>) -> Answer<E> {
+        Ok(refusal(reason))
+    }
+
+    fn names_at_fault(
+        &self,
+        key: &Key,
+        reason: Option<Reason>,
+        fetched: Option<&Self::Fetched>,
+    ) -> Vec<String> {
+        let response = fetched.and_then(|fetched| fetched.as_ref().ok()).map(|fetch| &fetch.head.headers);
+        tally::names_at_fault(&self.0, key, reason, response)
+    }
+
+    fn may_use(&self, entry: &Entry<StoredResponse>) -> bool {
+        self.0.may_use(entry)
+    }
+
+    fn is_for_all(entry: &Entry<StoredResponse>) -> bool {
+        request::is_for_all(&entry.meta)
+    }
+
+    fn complete(&self, meta: &mut Metadata, _: &StoredResponse) {
+        self.0.complete(meta);
+    }
+
+    fn vary_by(&self, key: &mut Key, vary: &Vary) {
+        key::vary_by(key, vary, &self.0.head);
+    }
+}
+
+impl<E: Send + 'static> Upstream for Grpc<E> {
     async fn load(caller: &Caller<Self>, origin: Origin<E>, fill: &Fill<Self>) -> Loaded<Self> {
-        let (call, deadline) =
-            (caller.source.request(), Instant::now() + caller.source.policy().fill_timeout);
+        let (call, deadline) = (caller.source.request(), Instant::now() + caller.policy().fill_timeout);
         let mut head = refresh::request_of(caller);
         // One caller's deadline must not end a fill that others wait for.
         head.headers.remove(&rules::TIMEOUT);
@@ -136,44 +170,6 @@ impl<E: Send + 'static> Source for Grpc<E> {
 
     async fn pass(caller: Box<Caller<Self>>, origin: Origin<E>, reason: Reason) -> Answer<E> {
         pass::alone(caller, origin, reason).await
-    }
-
-    fn answer(&self, entry: &Arc<Entry<StoredResponse>>, status: CacheStatus) -> Answer<E> {
-        Ok(respond::from_entry(&self.0, entry, status, present))
-    }
-
-    fn answer_leader(
-        &self,
-        fetched: Self::Fetched,
-        outcome: &FillOutcome<StoredResponse>,
-        status: CacheStatus,
-    ) -> Answer<E> {
-        Ok(respond::to_leader(&self.0, &mut fetched?, outcome.content(), status))
-    }
-
-    fn refuse(reason: Reason, _: Option<Duration>) -> Answer<E> {
-        Ok(refusal(reason))
-    }
-
-    fn culprits(&self, key: &Key, reason: Option<Reason>, fetched: Option<&Self::Fetched>) -> Vec<String> {
-        let response = fetched.and_then(|fetched| fetched.as_ref().ok()).map(|fetch| &fetch.head.headers);
-        tally::culprits(&self.0, key, reason, response)
-    }
-
-    fn may_use(&self, entry: &Entry<StoredResponse>) -> bool {
-        self.0.may_use(entry)
-    }
-
-    fn is_for_all(entry: &Entry<StoredResponse>) -> bool {
-        request::is_for_all(&entry.meta)
-    }
-
-    fn complete(&self, scope: &mut Scope) {
-        targets::complete(scope, &self.0.head, &self.0.route.policy);
-    }
-
-    fn vary_by(&self, key: &mut Key, vary: &Vary) {
-        key::vary_by(key, vary, &self.0.head);
     }
 
     async fn warm_aliases(caller: &Caller<Self>, entry: &Entry<StoredResponse>) -> bool {

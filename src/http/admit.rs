@@ -5,6 +5,7 @@ use std::sync::Arc;
 use http::header::{ACCESS_CONTROL_ALLOW_ORIGIN, COOKIE, ORIGIN};
 use http::response::Parts;
 use http::{HeaderMap, StatusCode};
+use tokio::time::Instant;
 
 use super::extensions::Lifetime;
 use super::fetch::{Fetch, Received};
@@ -17,7 +18,7 @@ use super::rules::terms::Audience;
 use super::rules::verdict::{self, Admission, Basis, Exchange};
 use super::rules::{failure, fields, unmarked, vary};
 use super::{key, refresh};
-use crate::engine::{Caller, Failure, FillOutcome, Loaded, Unshareable};
+use crate::engine::{Blame, Caller, Certainty, Ending, Failure, Loaded, Unshareable};
 use crate::model::entry::{Entry, Metadata, Provenance, Scope, Variant, Vary};
 use crate::model::expiry::{Class, Reuse};
 use crate::model::ids::Target;
@@ -189,40 +190,43 @@ pub(crate) fn conclude<E, S: ResponseSource<Fetched = Result<Fetch, E>>>(
     fetch: Fetch,
     verdict: &Verdict,
 ) -> Loaded<S> {
-    let (class, meaning, pauses) =
-        (verdict.class(), verdict.meaning, caller.source.request().route.policy.pauses);
-    let is_failure = class == Class::Failure && !matches!(verdict.admission, Err(Reason::InnerLayer));
-    let outcome = match (&fetch.received, &verdict.admission) {
-        (Received::TimedOut, _) => return Loaded::new(FillOutcome::TimedOut, None),
-        (Received::Released, _) => return Loaded::new(FillOutcome::LeaderLeft, Some(Ok(fetch))),
+    let meaning = verdict.meaning;
+    let pauses = caller.source.request().route.policy.pauses;
+    let is_failure =
+        verdict.class() == Class::Failure && !matches!(verdict.admission, Err(Reason::InnerLayer));
+    let failed = |response, blame| {
+        let Parts { status, headers, .. } = &fetch.head;
+        let now = caller.node().clock.now().to_system_time();
+        let pause = failure::pause(*status, headers, now, pauses).filter(|_| blame != Blame::Caller);
+        let status = (S::IS_JUDGED_BY_HEAD && !status.is_success()).then_some(status.as_u16());
+        let failure = Failure { response, blame, status, ..Failure::new(Reason::OriginFailed) };
+        Ending::Failed(failure.paused_until(pause.map(|pause| Instant::now() + pause)))
+    };
+    let ending = match (&fetch.received, &verdict.admission) {
+        (Received::TimedOut, _) => return Loaded::new(Ending::failed(Reason::Timeout), None),
+        (Received::Released, _) => Ending::Abandoned,
         (Received::Whole { body, trailers }, Ok(admission)) => {
             let entry = Arc::new(entry(caller, &fetch, verdict, admission, body.clone(), trailers.as_ref()));
             // Even a failure with a lifetime does not displace an entry that can cover for it.
             if admission.storable && !(is_failure && caller.stale_for(Reuse::OnError).is_some()) {
-                return Loaded::new(FillOutcome::Entry(entry), Some(Ok(fetch)));
+                Ending::Entry(entry)
+            } else if is_failure {
+                failed(Some(entry), Blame::Node)
+            } else {
+                Ending::Unstored(entry)
             }
-            FillOutcome::Unstored(entry)
         }
-        (_, Ok(_)) => return Loaded::new(FillOutcome::failed(), Some(Ok(fetch))),
+        (_, Ok(_)) => failed(None, Blame::Node),
         (_, Err(reason)) if is_failure => {
             let may_be_personal =
                 failure::may_be_personal(meaning, *reason, caller.needs.credentials, pauses);
-            if may_be_personal {
-                return Loaded::new(
-                    FillOutcome::Failed(Failure { may_be_personal, error: None }),
-                    Some(Ok(fetch)),
-                );
-            }
-            FillOutcome::failed()
+            failed(None, if may_be_personal { Blame::Caller } else { Blame::Node })
         }
-        (_, Err(reason)) => FillOutcome::Unshareable(unshareable(caller, meaning, &fetch.head, *reason)),
+        (_, Err(reason)) => Ending::Unshareable(unshareable(caller, meaning, &fetch.head, *reason)),
     };
-    let now = caller.node().clock.now().to_system_time();
-    let pause = failure::pause(fetch.head.status, &fetch.head.headers, now, pauses).filter(|_| is_failure);
-    Loaded {
-        supersedes_stale: verdict::supersedes_stale(meaning, caller.needs.credentials),
-        ..Loaded::new(outcome.paused_for(pause), Some(Ok(fetch)))
-    }
+    let supersedes_stale = matches!(ending, Ending::Unstored(_) | Ending::Unshareable(_))
+        && verdict::supersedes_stale(meaning, caller.needs.credentials);
+    Loaded { supersedes_stale, ..Loaded::new(ending, Some(Ok(fetch))) }
 }
 
 pub(super) fn entry<S: ResponseSource>(
@@ -328,11 +332,13 @@ pub(super) fn unshareable(
     }
     // With these, each user's page would be a variant that was never seen before.
     names.retain(|name| name != COOKIE && !policy.credentials.counts_header(name.as_ref()));
-    Unshareable {
-        reason,
-        stray: is_refusal || reason == Reason::SetCookie,
-        variant: variant(caller, names.into()),
-    }
+    let certainty = match reason {
+        Reason::InnerLayer => Certainty::Certain,
+        Reason::SetCookie => Certainty::Occasional,
+        _ if is_refusal => Certainty::OfCaller,
+        _ => Certainty::Stated,
+    };
+    Unshareable { reason, certainty, variant: variant(caller, names.into()) }
 }
 
 fn variant(caller: &Caller<impl ResponseSource>, vary: Vary) -> Option<Variant> {

@@ -50,8 +50,6 @@ async fn warm<E: Send + 'static>(route: &Arc<Route>, head: Parts, origin: Origin
         Arrival::Hit(response) => Ok(response),
         Arrival::Absent => Ok(respond::refusal(Reason::Absent, None)),
         Arrival::Bypass(head, reason) => pass::bypass(Arc::clone(route), head, origin, reason).await,
-        Arrival::Miss(miss) => {
-            engine::serve(miss.into_caller(|request| Http::new(request, &origin)), origin).await
-        }
+        Arrival::Miss(miss) => engine::serve(Http::caller(miss, &origin), origin).await,
     }
 }

@@ -18,8 +18,7 @@ use super::source::Http;
 use super::{refresh, stream, tally};
 use crate::body::Payload;
 use crate::common::hop_by_hop;
-use crate::engine::fill::Fill;
-use crate::engine::{Caller, FillOutcome, Loaded, Source};
+use crate::engine::{Caller, Ending, Fill, Loaded, Source};
 use crate::model::entry::Entry;
 use crate::model::expiry::Reuse;
 use crate::model::reason::Reason;
@@ -34,7 +33,7 @@ pub(super) async fn load<E: Send + 'static>(
     fill: &Fill<Http<E>>,
 ) -> Loaded<Http<E>> {
     let request = caller.source.request();
-    let deadline = Instant::now() + caller.source.policy().fill_timeout;
+    let deadline = Instant::now() + caller.policy().fill_timeout;
     let spare = will_change(caller).then(|| origin.spare()).flatten();
     let asking = fetch_head(caller, origin, spare.as_ref().and_then(Origin::spare), deadline);
     let Head { mut fetch, confirmed, first_slice } = match asking.await {
@@ -54,8 +53,8 @@ pub(super) async fn load<E: Send + 'static>(
 
     let needs_own_call = needs_own_call(request, &fetch, &verdict);
     let mut loaded = admit::conclude(caller, fetch, &verdict);
-    let FillOutcome::Entry(entry) = &loaded.outcome else {
-        loaded.second_call = spare.filter(|_| needs_own_call && !spares_origin(caller, &loaded.outcome));
+    let Ending::Entry(entry) = &loaded.ending else {
+        loaded.second_call = spare.filter(|_| needs_own_call && !spares_origin(caller, &loaded.ending));
         return loaded;
     };
     if let Some(file) = File::of(request, entry) {
@@ -65,7 +64,7 @@ pub(super) async fn load<E: Send + 'static>(
         if let Some(origin) = spare.filter(|_| caller.needs.warm)
             && !is_whole(file.read(origin, None)).await
         {
-            return Loaded::new(FillOutcome::failed(), None);
+            return Loaded::new(Ending::failed(Reason::OriginFailed), None);
         }
     }
     loaded
@@ -215,12 +214,9 @@ fn needs_own_call(CacheRequest { head, .. }: &CacheRequest, fetch: &Fetch, verdi
 }
 
 /// Whether a failing origin is left alone, since it has asked for a pause or the stale entry covers for it.
-fn spares_origin<S: Source>(caller: &Caller<S>, outcome: &FillOutcome<S::Content>) -> bool {
-    match outcome {
-        FillOutcome::Paused(_) => true,
-        FillOutcome::Failed(_) => caller.stale_for(Reuse::OnError).is_some(),
-        _ => false,
-    }
+fn spares_origin<S: Source>(caller: &Caller<S>, ending: &Ending<S::Content>) -> bool {
+    let Ending::Failed(failure) = ending else { return false };
+    failure.paused_until.is_some() || caller.stale_for(Reuse::OnError).is_some()
 }
 
 async fn is_whole(mut body: Payload) -> bool {

@@ -38,7 +38,11 @@ pub(super) fn is_sound(entry: &Entry<StoredResponse>, policy: &Policy, request: 
 /// Whether nothing in this request could ask for another page.
 pub(super) fn fits(entry: &Entry<StoredResponse>, policy: &Policy, request: &Parts) -> bool {
     let vary = entry.meta.variant.as_ref().map_or(&[][..], |variant| &variant.vary);
-    let may_choose = |(name, role)| role == Role::Unknown && !Nesting::is_keyed(name, policy, request);
+    let may_choose = |(name, role)| {
+        role == Role::Unknown
+            && !Nesting::is_keyed(name, policy, request)
+            && request.headers.get_all(name).iter().any(|value| !value.is_empty())
+    };
     entry.meta.warmed
         || !unmarked::unaccounted(vary, request, &entry.content.headers, Nesting::lifted(policy, request))
             .any(may_choose)

@@ -20,7 +20,8 @@ use super::request::ResponseSource;
 use super::rules::fields;
 use super::tally::{Meaning, end_call, own_status};
 use crate::body::{Payload, ReplayBody};
-use crate::engine::{FetchStart, FillOutcome, Loaded};
+use crate::engine::{Ending, FetchStart, Loaded};
+use crate::model::reason::Reason;
 use crate::purge::inherit::{self, Inherited};
 use crate::stats::counters::Counters;
 use crate::stats::origin::OriginCall;
@@ -137,8 +138,10 @@ impl<E> Origin<E> {
         start: FetchStart,
     ) -> Result<Reply, Loaded<S>> {
         match timeout_at(deadline, self.call(source, head, start, OriginCall::fill)).await {
-            Ok(reply) => reply.map_err(|error| Loaded::new(FillOutcome::failed(), Some(Err(error)))),
-            Err(_) => Err(Loaded::new(FillOutcome::TimedOut, None)),
+            Ok(reply) => {
+                reply.map_err(|error| Loaded::new(Ending::failed(Reason::OriginFailed), Some(Err(error))))
+            }
+            Err(_) => Err(Loaded::new(Ending::failed(Reason::Timeout), None)),
         }
     }
 

@@ -13,8 +13,7 @@ use super::policy::Route;
 use super::request::{CacheRequest, ResponseSource};
 use super::rules::{failure, upgrade, verdict};
 use super::{admit, key, respond, tally};
-use crate::engine::Caller;
-use crate::engine::fill::Keeper;
+use crate::engine::{Caller, KeepTurn};
 use crate::model::expiry::Class;
 use crate::model::reason::Reason;
 use crate::model::status::CacheStatus;
@@ -104,13 +103,13 @@ where
         let is_judged = is_inner || speaks_for_all(request, &reply.head);
         let verdict = if is_judged { judge(&caller, &reply, meaning, is_inner) } else { Err(reason) };
         if verdict.is_ok()
-            && let Some(keeper) = Keeper::elect(&caller)
+            && let Some(turn) = KeepTurn::take(&caller).await
         {
-            return keeper.keep(caller, Origin::answered(reply), reason).await;
+            return turn.keep(caller, Origin::answered(reply)).await;
         }
         let cause = verdict.err().unwrap_or(reason);
         caller.count_pass(cause, || {
-            tally::culprits(request, &caller.key, Some(cause), Some(&reply.head.headers))
+            tally::names_at_fault(request, &caller.key, Some(cause), Some(&reply.head.headers))
         });
     }
     let mut response = Response::from_parts(reply.head, reply.body);

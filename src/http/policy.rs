@@ -14,7 +14,7 @@ use super::rules::failure::Pauses;
 use super::rules::response::ResponseRules;
 use super::rules::rewrite::Rewrites;
 use crate::common::{defaults, redact};
-use crate::engine::{FillPolicy, Node};
+use crate::engine::{Context, FillPolicy, Node};
 use crate::model::reason::Reason;
 use crate::stats::counters::Counters;
 
@@ -27,6 +27,10 @@ pub(crate) struct Route {
 }
 
 impl Route {
+    pub(crate) fn context(&self) -> Context<'_> {
+        Context { node: &self.node, policy: &self.policy.fill, counters: &self.counters }
+    }
+
     /// For a request that may not be cached at all.
     pub(crate) fn count_bypass(&self, path: &str, reason: Reason) {
         let name = &self.counters.name;

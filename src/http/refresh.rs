@@ -10,13 +10,12 @@ use super::request::ResponseSource;
 use super::rules::{forwarded, provenance, roles, unmarked};
 use crate::engine::Caller;
 use crate::model::entry::Metadata;
-use crate::model::expiry::Reuse;
 
 /// The warmed entry that this caller's fill replaces. Where nothing is refreshed behind the visitors, a warm-up's
 /// word ends with its entry.
 pub(super) fn warmed_entry<S: ResponseSource>(caller: &Caller<S>) -> Option<&Metadata> {
-    // Any stale entry passes this test, so the answer is the same before and after the call to the origin.
-    let stale = &caller.stale_for(Reuse::Never)?.meta;
+    // It goes by the read, so the answer is the same before and after the call to the origin.
+    let stale = &caller.stale()?.meta;
     let layers_window =
         if stale.life.strict { Duration::ZERO } else { caller.lifetimes().strategy.stale_window() };
     let refreshes_behind = !stale.life.stale_while_revalidate.unwrap_or(layers_window).is_zero();

@@ -10,8 +10,8 @@ use super::policy::{Policy, Route};
 use super::rules::verdict::Basis;
 use super::rules::{provenance, unmarked};
 use super::vetting::{self, Term};
-use super::{old_entries, user_extension};
-use crate::engine::Source;
+use super::{old_entries, targets, user_extension};
+use crate::engine::Upstream;
 use crate::model::entry::{Entry, Metadata};
 use crate::model::ids::Digest;
 use crate::model::response::StoredResponse;
@@ -41,7 +41,7 @@ pub(crate) struct Profile {
 }
 
 /// A source whose entries are HTTP responses. gRPC is one too.
-pub(crate) trait ResponseSource: Source<Content = StoredResponse> {
+pub(crate) trait ResponseSource: Upstream<Content = StoredResponse> {
     /// Otherwise only the trailers can tell whether a response may be shared.
     const IS_JUDGED_BY_HEAD: bool;
 
@@ -52,6 +52,13 @@ pub(crate) trait ResponseSource: Source<Content = StoredResponse> {
 }
 
 impl CacheRequest {
+    /// An entry with no provenance may be of format 1, which had no host or URL to be purged by.
+    pub(crate) fn complete(&self, meta: &mut Metadata) {
+        if meta.provenance.0.is_empty() {
+            targets::complete(&mut meta.scope, &self.head, &self.route.policy);
+        }
+    }
+
     pub(crate) fn may_use(&self, entry: &Entry<StoredResponse>) -> bool {
         may_use(entry, &self.route.policy, &self.head, self.profile)
             && vetting::term(&self.route, &entry.meta, self.route.node.clock.now()) != Term::Over

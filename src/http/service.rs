@@ -70,10 +70,7 @@ where
             Arrival::Absent => ResponseFuture::ready(respond::refusal(Reason::Absent, None)),
             Arrival::Miss(miss) => {
                 let origin = origin(self.inner.clone(), body);
-                ResponseFuture::slow(engine::serve(
-                    miss.into_caller(|request| Http::new(request, &origin)),
-                    origin,
-                ))
+                ResponseFuture::slow(engine::serve(Http::caller(miss, &origin), origin))
             }
             Arrival::Bypass(head, reason) if self.route.node.permits.bounds_passes() => {
                 let origin = origin(self.inner.clone(), body);

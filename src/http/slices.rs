@@ -22,8 +22,9 @@ use super::rules::{failure, fields, slices, validation};
 use super::{admit, key, respond, stream::read_body};
 use crate::body::Payload;
 use crate::common::redact;
-use crate::engine::fill::Fill;
-use crate::engine::{self, Caller, FillOutcome, FillPolicy, Held, Loaded, Needs, Node, Source};
+use crate::engine::{
+    self, Caller, Context, Ending, Failure, Fill, FillPolicy, Held, Loaded, Needs, Source, Upstream,
+};
 use crate::error::BodyError;
 use crate::model::entry::{Entry, Life, Metadata};
 use crate::model::expiry::{Class, Lifetimes};
@@ -33,7 +34,6 @@ use crate::model::reason::Reason;
 use crate::model::response::{StoredBody, StoredResponse};
 use crate::model::status::CacheStatus;
 use crate::purge::targets;
-use crate::stats::counters::Counters;
 
 /// A slice cannot change under its key, so it need not expire with its file. After this it is revalidated.
 const LEAST_LIFETIME: Duration = Duration::from_secs(10 * 60);
@@ -149,7 +149,7 @@ impl<E: Send + 'static> Slice<E> {
         origin: Origin<E>,
         deadline: Instant,
     ) -> Result<Fetch, Loaded<Self>> {
-        let (Self { request, file, bytes, .. }, node) = (&caller.source, caller.source.node());
+        let (Self { request, file, bytes, .. }, node) = (&caller.source, caller.node());
         let (start, stale, mut head) =
             (node.start_fetch(), caller.stale_to_revalidate(), request.head.clone());
         stale.iter().for_each(|stale| validation::ask_if_changed(&mut head.headers, &stale.content.headers));
@@ -185,7 +185,9 @@ impl<E: Send + 'static> Slice<E> {
         }
         let now = node.clock.now().to_system_time();
         let pause = failure::pause(head.status, &head.headers, now, request.route.policy.pauses);
-        Err(Loaded::new(FillOutcome::failed().paused_for(pause), None))
+        let failure =
+            Failure::new(Reason::OriginFailed).paused_until(pause.map(|pause| Instant::now() + pause));
+        Err(Loaded::new(Ending::Failed(failure), None))
     }
 }
 
@@ -195,16 +197,8 @@ impl<E: Send + 'static> Source for Slice<E> {
     type Fetched = Result<Fetch, E>;
     type Answer = Answer<E>;
 
-    fn node(&self) -> &Arc<Node> {
-        &self.request.route.node
-    }
-
-    fn policy(&self) -> &FillPolicy {
-        &self.file.policy
-    }
-
-    fn counters(&self) -> &Arc<Counters> {
-        &self.request.route.counters
+    fn context(&self) -> Context<'_> {
+        Context { policy: &self.file.policy, ..self.request.route.context() }
     }
 
     fn label(&self) -> &str {
@@ -215,8 +209,31 @@ impl<E: Send + 'static> Source for Slice<E> {
         Class::Found
     }
 
+    fn answer(&self, entry: &Arc<Entry<StoredResponse>>, _: CacheStatus) -> Answer<E> {
+        Ok(respond::present(&entry.content, &self.request.route, &self.request.head, self.request.profile))
+    }
+
+    fn answer_leader(
+        &self,
+        fetched: Self::Fetched,
+        entry: Option<&Arc<Entry<StoredResponse>>>,
+        status: CacheStatus,
+    ) -> Answer<E> {
+        Ok(respond::to_leader(&self.request, &mut fetched?, entry.map(|entry| &entry.content), status))
+    }
+
+    fn refuse(reason: Reason, _: Option<Duration>) -> Answer<E> {
+        Ok(respond::refusal(reason, None))
+    }
+
+    fn may_use(&self, entry: &Entry<StoredResponse>) -> bool {
+        self.request.may_use(entry)
+    }
+}
+
+impl<E: Send + 'static> Upstream for Slice<E> {
     async fn load(caller: &Caller<Self>, origin: Origin<E>, fill: &Fill<Self>) -> Loaded<Self> {
-        let FillPolicy { lifetimes, fill_timeout, .. } = caller.source.policy();
+        let FillPolicy { lifetimes, fill_timeout, .. } = caller.policy();
         let deadline = Instant::now() + *fill_timeout;
         let mut fetch = match Self::fetch(caller, origin, deadline).await {
             Ok(fetch) => fetch,
@@ -239,34 +256,13 @@ impl<E: Send + 'static> Source for Slice<E> {
             Ok(permit) => permit,
             Err(answer) => return answer,
         };
-        let deadline = Instant::now() + caller.source.policy().fill_timeout;
+        let deadline = Instant::now() + caller.policy().fill_timeout;
         match permit.run(|| Self::fetch(&caller, origin, deadline)).await {
             Ok(mut fetch) => {
                 Ok(respond::to_leader(&caller.source.request, &mut fetch, None, CacheStatus::bypass(reason)))
             }
             Err(_) => Self::refuse(Reason::OriginFailed, None),
         }
-    }
-
-    fn answer(&self, entry: &Arc<Entry<StoredResponse>>, _: CacheStatus) -> Answer<E> {
-        Ok(respond::present(&entry.content, &self.request.route, &self.request.head, self.request.profile))
-    }
-
-    fn answer_leader(
-        &self,
-        fetched: Self::Fetched,
-        outcome: &FillOutcome<StoredResponse>,
-        status: CacheStatus,
-    ) -> Answer<E> {
-        Ok(respond::to_leader(&self.request, &mut fetched?, outcome.content(), status))
-    }
-
-    fn refuse(reason: Reason, _: Option<Duration>) -> Answer<E> {
-        Ok(respond::refusal(reason, None))
-    }
-
-    fn may_use(&self, entry: &Entry<StoredResponse>) -> bool {
-        self.request.may_use(entry)
     }
 }
 

@@ -6,23 +6,22 @@ use std::time::Duration;
 use http::{Method, Response, StatusCode, Version};
 use parking_lot::Mutex;
 
+use super::arrival::Miss;
 use super::fetch::Fetch;
 use super::origin::{Answer, Origin};
 use super::request::{self, CacheRequest, ResponseSource};
 use super::rules::{own_answer, upgrade, verdict};
 use super::slices::File;
-use super::{key, load, pass, respond, tally, targets, twin};
+use super::{key, load, pass, respond, tally, twin};
 use crate::body::Payload;
 use crate::common::redact;
-use crate::engine::fill::Fill;
-use crate::engine::{Caller, FillOutcome, FillPolicy, Loaded, Node, Source};
-use crate::model::entry::{Entry, Scope, Vary};
+use crate::engine::{Caller, Context, Fill, Fills, Loaded, Source, Upstream};
+use crate::model::entry::{Entry, Metadata, Vary};
 use crate::model::expiry::Class;
 use crate::model::key::Key;
 use crate::model::reason::Reason;
 use crate::model::response::{StoredBody, StoredResponse};
 use crate::model::status::CacheStatus;
-use crate::stats::counters::Counters;
 
 /// `E` is the inner service's error.
 pub(super) struct Http<E> {
@@ -36,7 +35,16 @@ pub(super) struct Http<E> {
 }
 
 impl<E: Send + 'static> Http<E> {
-    pub(super) fn new(mut request: CacheRequest, origin: &Origin<E>) -> Self {
+    pub(super) fn caller(miss: Miss, origin: &Origin<E>) -> Box<Caller<Self>> {
+        let mut caller = miss.into_caller(|request| Self::new(request, origin));
+        let CacheRequest { head, profile, .. } = &caller.source.request;
+        // A range needs the length. So does HTTP/1.0, to tell a cut body from a whole one.
+        caller.needs.length = profile.range || head.version <= Version::HTTP_10;
+        caller.needs.fills = caller.source.fills();
+        caller
+    }
+
+    fn new(mut request: CacheRequest, origin: &Origin<E>) -> Self {
         static WARNING: Once = Once::new();
         upgrade::decline_offer(&mut request.head.headers);
         let query = key::full_uri(&request.head).query();
@@ -70,6 +78,25 @@ impl<E: Send + 'static> Http<E> {
         head.method == Method::HEAD || profile.range || profile.conditional
     }
 
+    /// A refresh has no client to answer, so it may change any request that is not signed. A signed one
+    /// refreshes with its own conditions, which bring the whole response or a 304.
+    fn fills(&self) -> Fills {
+        let CacheRequest { head, profile, .. } = &self.request;
+        let is_head = head.method == Method::HEAD;
+        // Inside an axum router a HEAD may have a handler of its own, whose empty answer would be stored as the GET's.
+        let stays_head =
+            is_head && (self.is_signed || profile.credentials || key::uri_before_routing(head).is_some());
+        // The whole response answers any conditional GET, so that needs no second call. Browsers send most as such.
+        let whole_will_do = !(self.is_signed || profile.range || is_head);
+        if stays_head || (self.is_signed && profile.range) {
+            Fills::Never
+        } else if self.may_be_changed() || whole_will_do || !self.is_partial() {
+            Fills::Always
+        } else {
+            Fills::Behind
+        }
+    }
+
     /// Gives the response from a sliced file's entry its body.
     fn with_slices(
         &self,
@@ -94,16 +121,8 @@ impl<E: Send + 'static> Source for Http<E> {
     type Fetched = Result<Fetch, E>;
     type Answer = Answer<E>;
 
-    fn node(&self) -> &Arc<Node> {
-        &self.request.route.node
-    }
-
-    fn policy(&self) -> &FillPolicy {
-        &self.request.route.policy.fill
-    }
-
-    fn counters(&self) -> &Arc<Counters> {
-        &self.request.route.counters
+    fn context(&self) -> Context<'_> {
+        self.request.route.context()
     }
 
     fn label(&self) -> &str {
@@ -114,14 +133,6 @@ impl<E: Send + 'static> Source for Http<E> {
         verdict::class(response.status)
     }
 
-    async fn load(caller: &Caller<Self>, origin: Origin<E>, fill: &Fill<Self>) -> Loaded<Self> {
-        load::load(caller, origin, fill).await
-    }
-
-    async fn pass(caller: Box<Caller<Self>>, origin: Origin<E>, reason: Reason) -> Answer<E> {
-        pass::alone(caller, origin, reason).await
-    }
-
     fn answer(&self, entry: &Arc<Entry<StoredResponse>>, status: CacheStatus) -> Answer<E> {
         Ok(self
             .with_slices(respond::from_entry(&self.request, entry, status, respond::present_with_age), entry))
@@ -130,34 +141,26 @@ impl<E: Send + 'static> Source for Http<E> {
     fn answer_leader(
         &self,
         fetched: Self::Fetched,
-        outcome: &FillOutcome<StoredResponse>,
+        entry: Option<&Arc<Entry<StoredResponse>>>,
         status: CacheStatus,
     ) -> Answer<E> {
-        let response = respond::to_leader(&self.request, &mut fetched?, outcome.content(), status);
-        Ok(if let FillOutcome::Entry(entry) = outcome { self.with_slices(response, entry) } else { response })
+        let response =
+            respond::to_leader(&self.request, &mut fetched?, entry.map(|entry| &entry.content), status);
+        Ok(if let Some(entry) = entry { self.with_slices(response, entry) } else { response })
     }
 
     fn refuse(reason: Reason, retry_after: Option<Duration>) -> Answer<E> {
         Ok(respond::refusal(reason, retry_after))
     }
 
-    fn status_of(response: &StoredResponse) -> Option<u16> {
-        Some(response.status.as_u16())
-    }
-
-    /// A 200 whose body was cut did not fail by its status.
-    fn status_fetched(fetched: &Self::Fetched) -> Option<u16> {
-        fetched
-            .as_ref()
-            .ok()
-            .map(|fetch| fetch.head.status)
-            .filter(|status| !status.is_success())
-            .map(u16::from)
-    }
-
-    fn culprits(&self, key: &Key, reason: Option<Reason>, fetched: Option<&Self::Fetched>) -> Vec<String> {
+    fn names_at_fault(
+        &self,
+        key: &Key,
+        reason: Option<Reason>,
+        fetched: Option<&Self::Fetched>,
+    ) -> Vec<String> {
         let response = fetched.and_then(|fetched| fetched.as_ref().ok()).map(|fetch| &fetch.head.headers);
-        tally::culprits(&self.request, key, reason, response)
+        tally::names_at_fault(&self.request, key, reason, response)
     }
 
     fn may_use(&self, entry: &Entry<StoredResponse>) -> bool {
@@ -165,40 +168,26 @@ impl<E: Send + 'static> Source for Http<E> {
         can_read && self.request.may_use(entry)
     }
 
-    /// A range needs the length. So does HTTP/1.0, to tell a cut body from a whole one.
-    fn can_use_unfinished(&self, response: &StoredResponse) -> bool {
-        let CacheRequest { head, profile, .. } = &self.request;
-        response.body.length().is_some() || !(profile.range || head.version <= Version::HTTP_10)
-    }
-
     fn is_for_all(entry: &Entry<StoredResponse>) -> bool {
         request::is_for_all(&entry.meta)
     }
 
-    fn complete(&self, scope: &mut Scope) {
-        targets::complete(scope, &self.request.head, &self.request.route.policy);
+    fn complete(&self, meta: &mut Metadata, _: &StoredResponse) {
+        self.request.complete(meta);
     }
 
     fn vary_by(&self, key: &mut Key, vary: &Vary) {
         key::vary_by(key, vary, &self.request.head);
     }
+}
 
-    /// A refresh has no client to answer, so it may change any request that is not signed. A signed one
-    /// refreshes with its own conditions, which bring the whole response or a 304.
-    fn can_fill(&self) -> bool {
-        let CacheRequest { head, profile, .. } = &self.request;
-        if head.method != Method::HEAD {
-            return !(self.is_signed && profile.range);
-        }
-        // Inside an axum router a HEAD may have a handler of its own, whose empty answer would be stored as the GET's.
-        !(self.is_signed || profile.credentials || key::uri_before_routing(head).is_some())
+impl<E: Send + 'static> Upstream for Http<E> {
+    async fn load(caller: &Caller<Self>, origin: Origin<E>, fill: &Fill<Self>) -> Loaded<Self> {
+        load::load(caller, origin, fill).await
     }
 
-    /// The whole response answers any conditional GET, so that needs no second call. Browsers send most as such.
-    fn can_wait(&self) -> bool {
-        let CacheRequest { head, profile, .. } = &self.request;
-        let whole_will_do = !(self.is_signed || profile.range || head.method == Method::HEAD);
-        self.can_fill() && (self.may_be_changed() || whole_will_do || !self.is_partial())
+    async fn pass(caller: Box<Caller<Self>>, origin: Origin<E>, reason: Reason) -> Answer<E> {
+        pass::alone(caller, origin, reason).await
     }
 
     async fn warm_aliases(caller: &Caller<Self>, entry: &Entry<StoredResponse>) -> bool {

@@ -11,8 +11,7 @@ use super::origin::Answer;
 use super::request::ResponseSource;
 use super::respond;
 use crate::body::{Payload, Terms};
-use crate::engine::Caller;
-use crate::engine::fill::Fill;
+use crate::engine::{Caller, Fill};
 use crate::model::chunk::{BodyId, CHUNK_LEN};
 use crate::model::expiry::Class;
 use crate::model::reason::Reason;
@@ -47,10 +46,10 @@ pub(super) async fn read_body<E, S: ResponseSource<Answer = Answer<E>>>(
     let streams = !wants_whole && verdict.class() != Class::Failure;
     // A live feed must not be replayed to latecomers.
     let may_be_feed = fetch.length.is_none() && !admission.has_stated_lifetime;
-    let is_announced = streams && admission.storable && !may_be_feed && fill.can_announce();
+    let is_announced = streams && admission.storable && !may_be_feed;
 
     let (id, length) = (BodyId::new(caller.place.key), fetch.length);
-    let patience = caller.source.policy().fill_timeout;
+    let patience = caller.policy().fill_timeout;
     fetch.start_writing(
         caller.node(),
         id,
@@ -69,7 +68,9 @@ pub(super) async fn read_body<E, S: ResponseSource<Answer = Answer<E>>>(
         fetch.body = Payload::empty();
     }
     let announced = is_announced.then_some(head);
-    announced.iter().for_each(|head| fill.announce(Arc::clone(head)));
+    if let Some(head) = &announced {
+        fill.announce(Arc::clone(head));
+    }
 
     let feed_at = (may_be_feed && !wants_whole).then(|| began + FEED_AFTER);
     if let Err(reason) = fetch.finish_writing(caller.node(), announced, feed_at, deadline).await {

@@ -76,7 +76,7 @@ fn unknown_headers(CacheRequest { route, head, .. }: &CacheRequest) -> impl Iter
 }
 
 /// Names, and never values. Without a reason, the response was stored as one more variant or partition.
-pub(crate) fn culprits(
+pub(crate) fn names_at_fault(
     request: &CacheRequest,
     key: &Key,
     reason: Option<Reason>,

@@ -8,8 +8,7 @@ use http::uri::Scheme;
 
 use super::key;
 use super::request::ResponseSource;
-use crate::engine::Caller;
-use crate::engine::fill::commit::put_without_fill;
+use crate::engine::{Caller, put_without_fill};
 use crate::model::entry::{Entry, Metadata, Variant};
 use crate::model::response::StoredResponse;
 use crate::model::status::Kept;

@@ -44,6 +44,16 @@ pub(crate) trait Content: Sized + Send + Sync + 'static {
         None
     }
 
+    /// Whether that body's length is unknown.
+    fn lacks_length(&self) -> bool {
+        false
+    }
+
+    /// The HTTP status of a response that is no success.
+    fn failing_status(&self) -> Option<u16> {
+        None
+    }
+
     /// Whether the origin can confirm it without sending it again.
     fn can_be_revalidated(&self) -> bool {
         false

@@ -132,6 +132,14 @@ impl Content for StoredResponse {
         if let StoredBody::Arriving { id, .. } = &self.body { Some(id) } else { None }
     }
 
+    fn lacks_length(&self) -> bool {
+        self.body.length().is_none()
+    }
+
+    fn failing_status(&self) -> Option<u16> {
+        (!self.status.is_success()).then_some(self.status.as_u16())
+    }
+
     fn can_be_revalidated(&self) -> bool {
         has_validator(&self.headers)
     }

@@ -10,6 +10,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use quick_cache::sync::{Cache, DefaultLifecycle};
 use quick_cache::{OptionsBuilder, Weighter};
+use uuid::Uuid;
 
 use self::hot::{Hot, Shelf};
 use crate::model::chunk::BodyId;
@@ -129,9 +130,12 @@ impl Near {
         self.hot.forget(key);
     }
 
-    pub(crate) fn remove(&self, key: &Key) {
+    /// Removes the key's entry, if it is the one with this id.
+    pub(crate) fn remove<C: Content>(&self, key: &Key, id: Uuid) {
         if let Some(items) = &self.items {
-            items.remove(key.bytes());
+            items.remove_if(key.bytes(), |item| {
+                item.clone().into_entry::<C>().is_some_and(|it| it.meta.id == id)
+            });
             self.hot.forget(key);
         }
     }

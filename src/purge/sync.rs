@@ -16,7 +16,7 @@ use crate::model::clock::Clock;
 use crate::model::ids::{Mark, Stamp};
 use crate::model::time::Timestamp;
 use crate::purge::mirror::{Backlog, Mirror};
-use crate::store::{CLOCK_SLACK, SYNC_PAGE, Signals, Store, StoreResult, SyncReply, SyncRequest};
+use crate::store::{CLOCK_SLACK, Purges, SYNC_PAGE, Signals, StoreResult, SyncReply, SyncRequest};
 
 /// The timer behind the push.
 pub(crate) const SYNC_INTERVAL: Duration = Duration::from_secs(1);
@@ -55,7 +55,7 @@ pub(crate) struct PurgeLog {
     pub(crate) purged_hard: Notify,
     /// Rings when the mirror has a new gap.
     pub(super) skipped: Notify,
-    pub(super) store: Arc<dyn Store>,
+    pub(super) store: Arc<dyn Purges>,
     pub(super) clock: Arc<Clock>,
     /// When the latest ones began, oldest first.
     new_epochs: parking_lot::Mutex<VecDeque<Instant>>,
@@ -65,7 +65,7 @@ pub(crate) struct PurgeLog {
 }
 
 impl PurgeLog {
-    pub(crate) fn new(store: Arc<dyn Store>, clock: Arc<Clock>, trust: Duration) -> Self {
+    pub(crate) fn new(store: Arc<dyn Purges>, clock: Arc<Clock>, trust: Duration) -> Self {
         let (pending, queue) = mpsc::channel(MAX_PENDING);
         Self {
             mirror: Mirror::new(trust),

@@ -8,17 +8,18 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use tokio::sync::{Mutex, mpsc};
 use tokio::time::{Instant, sleep, sleep_until};
+use uuid::Uuid;
 
 use super::history::{self, Pid, Trouble, Under};
-use super::world::{Push, World};
+use super::world::World;
 use super::{ms, site};
 use crate::model::chunk::BodyId;
 use crate::model::codec::Record;
 use crate::model::ids::{Digest, Mark};
 use crate::model::response::StoredResponse;
 use crate::store::{
-    Change, Claim, Commit, FoundMarks, Keep, Known, Lease, Place, Report, Signals, Store, StoreResult,
-    SyncReply, SyncRequest, Warmed,
+    ChunkRecords, Claim, FoundMarks, Keep, Known, Lease, Leases, Listings, Parting, Place, Purges, Push, Put,
+    Records, Renewal, Report, Reports, Signals, Store, StoreResult, SyncReply, SyncRequest, Warmed,
 };
 use crate::{RedisHealth, StoreError};
 
@@ -69,6 +70,7 @@ impl Link {
         let round_trip = async {
             self.travel().await?;
             let reply = command.await;
+            self.world.publish_pushes();
             self.travel().await.and(reply)
         };
         let reply = round_trip.await;
@@ -76,49 +78,24 @@ impl Link {
         reply
     }
 
-    fn admit(&self, lease: &Lease) -> StoreResult<()> {
-        let is_refused = self.world.refused_slots.lock().is_some_and(|refuses| refuses(lease.place.key.0[0]));
+    fn admit(&self, place: &Place) -> StoreResult<()> {
+        let is_refused = self.world.refused_slots.lock().is_some_and(|refuses| refuses(place.key.0[0]));
         if is_refused { Err(StoreError::new("the shard is full, or lost")) } else { Ok(()) }
     }
 
-    /// A put's lease has a random name, and names decide which lease is evicted. So it gets a number.
-    fn replayable(&self, lease: &Lease) -> Lease {
-        if !is_for_a_put(lease) {
-            return lease.clone();
-        }
-        let mut puts = self.world.puts.lock();
-        let next = puts.len();
-        Lease { name: Digest::of(&puts.entry(lease.token).or_insert(next).to_be_bytes()), ..lease.clone() }
-    }
-
-    /// The call whose response the store holds where this change would put its own.
-    async fn call_in_place(&self, lease: &Lease, change: &Change) -> StoreResult<Option<usize>> {
-        let variant = match change {
-            Change::Put { .. } => None,
-            Change::PutVariant { variant, .. } => Some(*variant),
-            Change::Nothing | Change::Remove => return Ok(None),
-        };
-        Ok(
-            match self
-                .world
-                .store
-                .read(&Place { variant, ..lease.place })
-                .await?
-                .and_then(Record::<StoredResponse>::decode)
-            {
-                Some(Record::Entry(_, response)) => site::call_of(&response.headers),
-                _ => None,
-            },
-        )
+    /// The call whose response the store holds at this place.
+    async fn call_in(&self, place: &Place) -> StoreResult<Option<usize>> {
+        Ok(match self.world.store.read(place).await?.and_then(Record::<StoredResponse>::decode) {
+            Some(Record::Entry(_, response)) => site::call_of(&response.headers),
+            _ => None,
+        })
     }
 
     /// Notes a commit by what the store holds afterwards, and not by what it said.
-    async fn commit_and_note(&self, lease: &Lease, commit: &Commit) -> StoreResult<bool> {
-        let replaced = self.call_in_place(lease, &commit.change).await?;
-        let stored = self.world.store.commit(lease, commit).await?;
-        if let Some(call) =
-            self.call_in_place(lease, &commit.change).await?.filter(|it| Some(*it) != replaced)
-        {
+    async fn commit_and_note(&self, lease: &Lease, put: &Put) -> StoreResult<bool> {
+        let replaced = self.call_in(&put.place).await?;
+        let stored = self.world.store.commit(lease, put).await?;
+        if let Some(call) = self.call_in(&put.place).await?.filter(|it| Some(*it) != replaced) {
             let was_taken_over = self.world.winners.lock().get(&lease.name) != Some(&lease.token);
             self.world.history.lock().commits.push(history::Commit {
                 lease: lease.name,
@@ -129,10 +106,6 @@ impl Link {
         }
         Ok(stored)
     }
-}
-
-fn is_for_a_put(lease: &Lease) -> bool {
-    lease.name == Digest::of(lease.token.as_bytes())
 }
 
 /// Requests with credentials have a lease of their own, whose name is a digest of the other's.
@@ -149,10 +122,8 @@ impl Store for Link {
         while let Some((sent, push)) = pushes.recv().await {
             sleep_until(sent + self.latency()).await;
             self.world.until_running(self.pid).await;
-            match push {
-                _ if self.is(Trouble::Deaf) || self.loses_message() => {}
-                Push::LeaseEnded(name) => signals.ring(&name),
-                Push::LogChanged => signals.log_changed(),
+            if !self.is(Trouble::Deaf) && !self.loses_message() {
+                signals.deliver(push);
             }
         }
     }
@@ -160,7 +131,12 @@ impl Store for Link {
     fn health(&self) -> RedisHealth {
         self.world.store.health()
     }
+}
 
+impl Reports for Link {}
+
+#[async_trait]
+impl Records for Link {
     async fn read(&self, place: &Place) -> StoreResult<Option<Bytes>> {
         self.exchange(self.world.store.read(place)).await
     }
@@ -173,15 +149,24 @@ impl Store for Link {
         self.exchange(self.world.store.touch(place)).await
     }
 
+    async fn put_if_newer(&self, put: &Put) -> StoreResult<bool> {
+        self.admit(&put.place)?;
+        self.exchange(self.world.store.put_if_newer(put)).await
+    }
+
+    async fn remove(&self, place: &Place, id: Uuid) -> StoreResult<()> {
+        self.exchange(self.world.store.remove(place, id)).await
+    }
+}
+
+#[async_trait]
+impl Leases for Link {
     async fn acquire(&self, lease: &Lease, known: &Known) -> StoreResult<Claim> {
-        self.admit(lease)?;
-        if !is_for_a_put(lease) {
-            self.world.leases.lock().insert(tokio::task::id(), (kind_of(lease), lease.place.key));
-        }
-        let lease = &self.replayable(lease);
+        self.admit(&lease.place)?;
+        self.world.leases.lock().insert(tokio::task::id(), (kind_of(lease), lease.place.key));
         self.exchange(async {
             let claim = self.world.store.acquire(lease, known).await?;
-            if claim == Claim::Won {
+            if matches!(claim, Claim::Won { .. }) {
                 self.world.winners.lock().insert(lease.name, lease.token);
             }
             Ok(claim)
@@ -189,34 +174,23 @@ impl Store for Link {
         .await
     }
 
-    async fn renew(&self, lease: &Lease) -> StoreResult<bool> {
-        self.exchange(self.world.store.renew(&self.replayable(lease))).await
+    async fn renew(&self, lease: &Lease, head: Option<Bytes>) -> StoreResult<Renewal> {
+        self.exchange(self.world.store.renew(lease, head)).await
     }
 
-    async fn commit(&self, lease: &Lease, commit: &Commit) -> StoreResult<bool> {
-        self.admit(lease)?;
-        let lease = &self.replayable(lease);
-        self.exchange(async {
-            // `commit` alone does not tell a lost lease from an outdated record.
-            let held = self.world.store.renew(lease).await?;
-            let stored = self.commit_and_note(lease, commit).await?;
-            if held {
-                self.world.publish(Push::LeaseEnded(lease.name));
-            }
-            Ok(stored)
-        })
-        .await
+    async fn commit(&self, lease: &Lease, put: &Put) -> StoreResult<bool> {
+        self.admit(&lease.place)?;
+        self.exchange(self.commit_and_note(lease, put)).await
     }
 
-    async fn announce(&self, lease: &Lease, head: Bytes, keep_for: Duration) -> StoreResult<bool> {
-        self.exchange(async {
-            let is_held = self.world.store.announce(lease, head, keep_for).await?;
-            self.world.publish(Push::LeaseEnded(lease.name));
-            Ok(is_held)
-        })
-        .await
+    async fn release(&self, lease: &Lease, parting: &Parting) -> StoreResult<()> {
+        self.admit(&lease.place)?;
+        self.exchange(self.world.store.release(lease, parting)).await
     }
+}
 
+#[async_trait]
+impl ChunkRecords for Link {
     async fn put_chunk(
         &self,
         body: &BodyId,
@@ -226,11 +200,8 @@ impl Store for Link {
         wakes: bool,
     ) -> StoreResult<()> {
         self.exchange(async {
-            self.world.store.put_chunk(body, index, record, keep_for, false).await?;
+            self.world.store.put_chunk(body, index, record, keep_for, wakes).await?;
             self.world.chunks.lock().push((*body, index));
-            if wakes {
-                self.world.publish(Push::LeaseEnded(body.digest()));
-            }
             Ok(())
         })
         .await
@@ -252,7 +223,10 @@ impl Store for Link {
     ) -> StoreResult<Vec<Report>> {
         self.exchange(self.world.store.attend(body, report, keep_for)).await
     }
+}
 
+#[async_trait]
+impl Purges for Link {
     async fn sync(&self, request: &SyncRequest) -> StoreResult<SyncReply> {
         self.exchange(async {
             let reply = self.world.store.sync(request).await?;
@@ -260,9 +234,6 @@ impl Store for Link {
             let is_new_epoch = reply.head.stamp.epoch > before.stamp.epoch;
             if is_new_epoch {
                 self.world.record(|history, now| history.epochs.push(now));
-            }
-            if is_new_epoch || !request.append.is_empty() {
-                self.world.publish(Push::LogChanged);
             }
             Ok(reply)
         })
@@ -272,7 +243,10 @@ impl Store for Link {
     async fn find_marks(&self, marks: &[Mark]) -> StoreResult<FoundMarks> {
         self.exchange(self.world.store.find_marks(marks)).await
     }
+}
 
+#[async_trait]
+impl Listings for Link {
     async fn list_warmed(&self, url: &Digest, listing: Bytes) -> StoreResult<()> {
         self.exchange(self.world.store.list_warmed(url, listing)).await
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::sync::mpsc;
+use tokio::sync::{broadcast, mpsc};
 use tokio::time::{Instant, sleep};
 use uuid::Uuid;
 
@@ -13,13 +13,7 @@ use super::history::{Fault, History, Moment, Pid, Trouble, Under};
 use super::ms;
 use crate::model::chunk::BodyId;
 use crate::model::ids::{Digest, LogPosition};
-use crate::store::MemoryStore;
-
-#[derive(Clone, Copy)]
-pub(super) enum Push {
-    LeaseEnded(Digest),
-    LogChanged,
-}
+use crate::store::{MemoryStore, Push};
 
 /// Picks keys by their first byte.
 pub(super) type Slots = fn(u8) -> bool;
@@ -35,8 +29,6 @@ pub(super) struct World {
     pub(super) leases: Mutex<HashMap<tokio::task::Id, (Under, Digest)>>,
     /// The token that last won each lease.
     pub(super) winners: Mutex<HashMap<Digest, Uuid>>,
-    /// The number of each put, by the token of its lease.
-    pub(super) puts: Mutex<HashMap<Uuid, usize>>,
     /// Each chunk that was stored, in order. Their names are random, so a seed chooses one by its place here.
     pub(super) chunks: Mutex<Vec<(BodyId, u32)>>,
     /// How long the origin takes, unless that is left to chance.
@@ -50,19 +42,21 @@ pub(super) struct World {
     /// One load in so many finds its item missing.
     #[cfg(feature = "values")]
     pub(super) missing_odds: Mutex<Option<u32>>,
+    pushes: Mutex<broadcast::Receiver<Push>>,
     start: Instant,
 }
 
 impl World {
     pub(super) fn new() -> Arc<Self> {
+        let store = MemoryStore::new(64 << 20);
         Arc::new(Self {
-            store: MemoryStore::new(64 << 20),
+            pushes: Mutex::new(store.subscribe()),
+            store,
             history: Mutex::default(),
             subscribers: Mutex::default(),
             log_end: Mutex::default(),
             leases: Mutex::default(),
             winners: Mutex::default(),
-            puts: Mutex::default(),
             chunks: Mutex::default(),
             origin_latency: Mutex::default(),
             refused_slots: Mutex::default(),
@@ -108,6 +102,13 @@ impl World {
         }
         if self.suffering(Trouble::Dead(pid)).is_some() {
             std::future::pending().await
+        }
+    }
+
+    /// Sends on what the store has pushed.
+    pub(super) fn publish_pushes(&self) {
+        while let Ok(push) = self.pushes.lock().try_recv() {
+            self.publish(push);
         }
     }
 

@@ -1,15 +1,20 @@
 //! Passes a store's pushes to the tasks that wait for them. A push is a hint: a timer backs each wait.
 
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use smallvec::SmallVec;
 use tokio::sync::Notify;
 
 use crate::model::ids::Digest;
 
+/// Pushes that a node may fall behind. Past it they are dropped, and everyone looks again.
+pub(super) const PUSH_BACKLOG: usize = 4_096;
+
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Push {
+pub(crate) enum Push {
     /// It has ended, or its holder has announced a head.
     Lease(Digest),
     /// The body has one more.
@@ -19,21 +24,21 @@ pub(super) enum Push {
 
 #[derive(Debug, Default)]
 pub(crate) struct Signals {
-    /// Holds one bell for each flight that seeks a lease, and one for each body that is followed.
-    bells: Mutex<HashMap<Digest, Arc<Notify>>>,
+    /// Holds one bell for each fill, and one for each body that is followed.
+    bells: Mutex<HashMap<Digest, SmallVec<[Arc<Notify>; 1]>>>,
     log: Notify,
 }
 
 impl Signals {
-    pub(super) fn deliver(&self, push: Push) {
+    pub(crate) fn deliver(&self, push: Push) {
         match push {
             Push::Lease(name) | Push::Chunk(name) => self.ring(&name),
             Push::LogChanged => self.log_changed(),
         }
     }
 
-    pub(crate) fn ring(&self, name: &Digest) {
-        if let Some(bell) = self.bells.lock().get(name) {
+    fn ring(&self, name: &Digest) {
+        for bell in self.bells.lock().get(name).into_iter().flatten() {
             bell.notify_one();
         }
     }
@@ -44,7 +49,7 @@ impl Signals {
 
     /// Pushes may have been lost, or the store went down or came back: everyone looks again.
     pub(crate) fn wake_all(&self) {
-        self.bells.lock().values().for_each(|bell| bell.notify_one());
+        self.bells.lock().values().flatten().for_each(|bell| bell.notify_one());
         self.log_changed();
     }
 
@@ -55,7 +60,7 @@ impl Signals {
     /// Call this before asking the store, so that a push between the answer and the wait is kept.
     pub(crate) fn watch(&self, name: Digest) -> Watch<'_> {
         let bell = Arc::new(Notify::new());
-        self.bells.lock().insert(name, Arc::clone(&bell));
+        self.bells.lock().entry(name).or_default().push(Arc::clone(&bell));
         Watch { signals: self, name, bell }
     }
 }
@@ -75,9 +80,11 @@ impl Watch<'_> {
 
 impl Drop for Watch<'_> {
     fn drop(&mut self) {
-        let mut bells = self.signals.bells.lock();
-        if bells.get(&self.name).is_some_and(|bell| Arc::ptr_eq(bell, &self.bell)) {
-            bells.remove(&self.name);
+        if let Entry::Occupied(mut bells) = self.signals.bells.lock().entry(self.name) {
+            bells.get_mut().retain(|bell| !Arc::ptr_eq(bell, &self.bell));
+            if bells.get().is_empty() {
+                bells.remove();
+            }
         }
     }
 }

@@ -24,6 +24,9 @@ use crate::purge::inherit::{self, Inherited};
 /// When another's load fails, the keys that waited for it come back one by one within about this long.
 const LINGER: Duration = Duration::from_millis(5);
 
+/// The list's own future decides its keys, and may not be polled. A key's waiters are not held up for longer than this.
+const LONGEST_INDECISION: Duration = Duration::from_secs(1);
+
 type LoadMany<K, V, E> = dyn FnMut(Vec<K>) -> BoxFuture<'static, Result<HashMap<K, Arc<V>>, E>> + Send;
 type Share<V, E> = (Result<Option<Arc<V>>, LoadError<E>>, Arc<Inherited>);
 
@@ -73,14 +76,28 @@ impl<K: Id, V: Sendable, E: Sendable> Batch<K, V, E> {
         let member = Arc::new(Member { batch: Arc::clone(self), is_undecided: Mutex::new(true) });
         let asking = Arc::clone(&member);
         let load = async move {
-            let (sender, share) = oneshot::channel();
+            let (sender, mut share) = oneshot::channel();
             asking.batch.state.lock().wanted.push((id, sender));
             asking.set_undecided(false);
-            let (value, inherited) = share.await.map_err(|_the_loader_panicked| LoadError::Failed)?;
+            let share = match timeout(LONGEST_INDECISION, &mut share).await {
+                Ok(share) => share,
+                Err(_) => {
+                    asking.batch.start(false);
+                    share.await
+                }
+            };
+            let (value, inherited) = share.map_err(|_the_loader_panicked| LoadError::Failed)?;
             inherit::hand_down(inherited.targets(), inherited.fresh_until);
             value
         };
         (member, Box::new(|| load.boxed()))
+    }
+
+    /// Calls the loader for the keys that want it so far, if there are any.
+    fn start(self: &Arc<Self>, lingers: bool) {
+        if let Ok(runtime) = Handle::try_current() {
+            self.node.fills.spawn_on(Arc::clone(self).run(lingers).in_current_span(), &runtime);
+        }
     }
 
     async fn run(self: Arc<Self>, lingers: bool) {
@@ -118,8 +135,8 @@ impl<K: Id, V: Sendable, E: Sendable> Member<K, V, E> {
         state.undecided = state.undecided + usize::from(is_undecided) - usize::from(was_undecided);
         let (is_due, lingers) = (state.undecided == 0 && !state.wanted.is_empty(), state.waiting > 0);
         drop(state);
-        if is_due && let Ok(runtime) = Handle::try_current() {
-            self.batch.node.fills.spawn_on(Arc::clone(&self.batch).run(lingers).in_current_span(), &runtime);
+        if is_due {
+            self.batch.start(lingers);
         }
     }
 }

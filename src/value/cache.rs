@@ -19,8 +19,7 @@ use super::source::{Call, Loader, ValueEntry};
 use crate::cache::Cache;
 use crate::common::defaults;
 use crate::common::limits::{LARGEST_RECORD, LONGEST_WAIT};
-use crate::engine::fill::commit::put_without_fill;
-use crate::engine::{self, Caller, FillPolicy, Held, Needs};
+use crate::engine::{self, Caller, FillPolicy, Held, Needs, put_without_fill};
 use crate::error::{PurgeError, StoreError};
 use crate::model::expiry::Class;
 use crate::model::ids::Mark;
@@ -352,7 +351,8 @@ where
             self.0.counters.count(Event::NearHit);
             return Ok(Lookup::Hit(value_of(&entry, false)));
         }
-        let call = Call::new(Arc::clone(&self.0), id.clone(), &key);
+        needs.put_target = Some(value_target(key.bytes()));
+        let call = Call::new(Arc::clone(&self.0), id.clone());
         Ok(Lookup::Miss(Caller::new(call, key, needs, Held::now(None), arrived)))
     }
 }
@@ -375,7 +375,7 @@ where
     E: Send + Sync + 'static,
 {
     // What is made without the value, after an error say, is out of date too once the key is written.
-    inherit::hand_down(std::iter::once(caller.source.target), None);
+    inherit::hand_down(caller.needs.put_target.into_iter(), None);
     let (entry, status) = engine::serve(caller, loader).await?;
     Ok(entry.and_then(|entry| value_of(&entry, status.outcome() == Outcome::Stale)))
 }

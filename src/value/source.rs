@@ -13,9 +13,8 @@ use tokio::time::timeout;
 use super::error::LoadError;
 use super::settings::Settings;
 use super::stored::{StoredValue, Unstorable};
-use crate::engine::fill::Fill;
 use crate::engine::{
-    Caller, Failure, FetchStart, FillOutcome, FillPolicy, Loaded, Node, Source, Unshareable,
+    Caller, Certainty, Context, Ending, Failure, FetchStart, Fill, Loaded, Source, Unshareable, Upstream,
 };
 use crate::model::entry::{Entry, Life, Metadata, Scope};
 use crate::model::expiry::Class;
@@ -41,13 +40,12 @@ pub(super) type Answer<V, E> = Result<(Option<ValueEntry<V>>, CacheStatus), Load
 pub(super) struct Call<K, V, E> {
     settings: Arc<Settings<K, V>>,
     id: K,
-    pub(super) target: Target,
     error: PhantomData<fn() -> E>,
 }
 
 impl<K, V, E> Call<K, V, E> {
-    pub(super) fn new(settings: Arc<Settings<K, V>>, id: K, key: &Key) -> Self {
-        Self { settings, id, target: value_target(key.bytes()), error: PhantomData }
+    pub(super) fn new(settings: Arc<Settings<K, V>>, id: K) -> Self {
+        Self { settings, id, error: PhantomData }
     }
 }
 
@@ -59,20 +57,13 @@ where
 {
     type Content = StoredValue<V>;
     type Origin = Loader<V, E>;
-    /// `None` where the outcome has the entry.
+    /// `None` where the fill has an entry to store.
     type Fetched = Result<Option<ValueEntry<V>>, LoadError<E>>;
     type Answer = Answer<V, E>;
 
-    fn node(&self) -> &Arc<Node> {
-        &self.settings.node
-    }
-
-    fn policy(&self) -> &FillPolicy {
-        &self.settings.policy
-    }
-
-    fn counters(&self) -> &Arc<Counters> {
-        &self.settings.counters
+    fn context(&self) -> Context<'_> {
+        let Settings { node, policy, counters, .. } = &*self.settings;
+        Context { node, policy, counters }
     }
 
     fn label(&self) -> &str {
@@ -83,44 +74,6 @@ where
         stored.class()
     }
 
-    async fn load(caller: &Caller<Self>, loader: Loader<V, E>, _: &Fill<Self>) -> Loaded<Self> {
-        let entry = match caller.source.run(loader, &caller.key, OriginCall::fill).await {
-            Ok(entry) => Arc::new(entry),
-            Err(LoadError::TimedOut) => return Loaded::new(FillOutcome::TimedOut, None),
-            Err(error) => {
-                let shared =
-                    if let LoadError::Load(error) = &error { Some(Arc::clone(error) as _) } else { None };
-                let failure = Failure { may_be_personal: false, error: shared };
-                return Loaded::new(FillOutcome::Failed(failure), Some(Err(error)));
-            }
-        };
-        if let Err(cause) = &entry.content.size {
-            caller.source.report(cause);
-        }
-        let (outcome, fetched) = if entry.meta.scope.targets.len() > MAX_INHERITED {
-            let answer = Unshareable { reason: Reason::TooManyTags, stray: false, variant: None };
-            (FillOutcome::Unshareable(answer), Some(Ok(Some(entry))))
-        } else if entry.content.size.is_ok() && caller.source.settings.ttl_of(&entry.content).is_zero() {
-            (FillOutcome::Unstored(Arc::clone(&entry)), Some(Ok(Some(entry))))
-        } else {
-            (FillOutcome::Entry(entry), Some(Ok(None)))
-        };
-        Loaded { supersedes_stale: true, ..Loaded::new(outcome, fetched) }
-    }
-
-    async fn pass(caller: Box<Caller<Self>>, loader: Loader<V, E>, reason: Reason) -> Answer<V, E> {
-        let permit = match caller.pass_permit(reason).await {
-            Ok(permit) => permit,
-            Err(answer) => return answer,
-        };
-        let loaded = permit.run(|| caller.source.run(loader, &caller.key, OriginCall::alone)).await;
-        caller.count_pass(if loaded.is_ok() { reason } else { Reason::OriginFailed }, Vec::new);
-        match loaded {
-            Ok(entry) => Ok((Some(Arc::new(entry)), CacheStatus::bypass(reason))),
-            Err(error) => caller.pass_failed(None, None).unwrap_or(Err(error)),
-        }
-    }
-
     fn answer(&self, entry: &ValueEntry<V>, status: CacheStatus) -> Answer<V, E> {
         Ok((Some(Arc::clone(entry)), status))
     }
@@ -128,12 +81,12 @@ where
     fn answer_leader(
         &self,
         fetched: Self::Fetched,
-        outcome: &FillOutcome<StoredValue<V>>,
+        entry: Option<&ValueEntry<V>>,
         status: CacheStatus,
     ) -> Answer<V, E> {
-        match outcome {
-            FillOutcome::Entry(entry) => self.answer(entry, status),
-            _ => Ok((fetched?, status)),
+        match entry {
+            Some(entry) => self.answer(entry, status),
+            None => Ok((fetched?, status)),
         }
     }
 
@@ -154,8 +107,58 @@ where
         !self.settings.has_outlived_ttl(entry, || self.settings.node.clock.now())
     }
 
-    fn put_target(&self) -> Option<Target> {
-        Some(self.target)
+    /// A value may have been stored before its cache had these tags.
+    fn complete(&self, meta: &mut Metadata, stored: &StoredValue<V>) {
+        let targets = &mut meta.scope.targets;
+        targets.extend(self.settings.tag_targets(&self.id, stored.value.as_deref()));
+        targets.sort_unstable_by_key(|target| target.0);
+        targets.dedup();
+    }
+}
+
+impl<K, V, E> Upstream for Call<K, V, E>
+where
+    K: Send + Sync + 'static,
+    V: Serialize + DeserializeOwned + Send + Sync + 'static,
+    E: Send + Sync + 'static,
+{
+    async fn load(caller: &Caller<Self>, loader: Loader<V, E>, _: &Fill<Self>) -> Loaded<Self> {
+        let entry = match caller.source.run(loader, &caller.key, OriginCall::fill).await {
+            Ok(entry) => Arc::new(entry),
+            Err(LoadError::TimedOut) => return Loaded::new(Ending::failed(Reason::Timeout), None),
+            Err(error) => {
+                let shared =
+                    if let LoadError::Load(error) = &error { Some(Arc::clone(error) as _) } else { None };
+                let failure = Failure { error: shared, ..Failure::new(Reason::OriginFailed) };
+                return Loaded::new(Ending::Failed(failure), Some(Err(error)));
+            }
+        };
+        if let Err(cause) = &entry.content.size {
+            caller.source.report(cause);
+        }
+        let (ending, fetched) = if entry.meta.scope.targets.len() > MAX_INHERITED {
+            let answer =
+                Unshareable { reason: Reason::TooManyTags, certainty: Certainty::Stated, variant: None };
+            (Ending::Unshareable(answer), Some(Ok(Some(entry))))
+        } else if entry.content.size.is_ok() && caller.source.settings.ttl_of(&entry.content).is_zero() {
+            (Ending::Unstored(Arc::clone(&entry)), Some(Ok(Some(entry))))
+        } else {
+            (Ending::Entry(entry), Some(Ok(None)))
+        };
+        Loaded { supersedes_stale: true, ..Loaded::new(ending, fetched) }
+    }
+
+    async fn pass(caller: Box<Caller<Self>>, loader: Loader<V, E>, reason: Reason) -> Answer<V, E> {
+        let permit = match caller.pass_permit(reason).await {
+            Ok(permit) => permit,
+            Err(answer) => return answer,
+        };
+        let loaded = permit.run(|| caller.source.run(loader, &caller.key, OriginCall::alone)).await;
+        caller.count_pass(if loaded.is_ok() { reason } else { Reason::OriginFailed }, Vec::new);
+        match loaded {
+            Ok(entry) => Ok((Some(Arc::new(entry)), CacheStatus::bypass(reason))),
+            Err(error) => caller.pass_failed(None, None).unwrap_or(Err(error)),
+        }
     }
 }
 
@@ -195,10 +198,7 @@ impl<K, V: Serialize + DeserializeOwned> Settings<K, V> {
         start: FetchStart,
         inherited: &Inherited,
     ) -> Entry<StoredValue<V>> {
-        let mut targets: Vec<_> = inherited.targets().collect();
-        for tags_of in &self.tags {
-            targets.extend(tags_of(id, value.as_deref()).iter().map(tag_target));
-        }
+        let targets = inherited.targets().chain(self.tag_targets(id, value.as_deref())).collect();
         let written = value_target(key.bytes());
         let scope = Scope { stamp: start.known_purges.stamp, targets, written, writes_are_soft: false };
 
@@ -213,6 +213,14 @@ impl<K, V: Serialize + DeserializeOwned> Settings<K, V> {
         };
         inherited.shorten(&mut life);
         Entry::filled(Metadata::new(Digest::of(key.base()), life, scope), stored, start.known_purges.version)
+    }
+
+    fn tag_targets(&self, id: &K, value: Option<&V>) -> Vec<Target> {
+        let mut targets = Vec::new();
+        for tags_of in &self.tags {
+            targets.extend(tags_of(id, value).iter().map(tag_target));
+        }
+        targets
     }
 
     /// Whether it was stored under a longer TTL than this cache's, and is past this one.

@@ -4,10 +4,10 @@ use crate::model::entry::{Metadata, Scope};
 use crate::model::ids::Digest;
 use crate::model::strategy::Strategy;
 use crate::purge::sync::PurgeLog;
-use crate::store::{Store, Warmed};
+use crate::store::{Listings, Warmed};
 
 pub(crate) struct WarmedList<'a> {
-    pub(crate) store: &'a dyn Store,
+    pub(crate) store: &'a dyn Listings,
     pub(crate) log: &'a PurgeLog,
 }
 

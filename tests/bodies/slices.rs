@@ -105,7 +105,7 @@ async fn a_failing_slice_heeds_retry_after(store: Store) {
     for node in [0, 1, 2, 0] {
         assert!(fleet.send(node, range("5000-5009")).await.error.is_some());
     }
-    assert_eq!(fleet.origin.calls(), 2);
+    assert_eq!(fleet.origin.calls(), 1 + fleet.opinions());
 }
 
 async fn files_that_are_not_sliced_still_work(store: Store) {

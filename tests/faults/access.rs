@@ -96,9 +96,9 @@ async fn a_user_who_lacks_any_documented_permission_is_never_healthy() {
 async fn a_permission_that_is_withdrawn_is_noticed_and_one_that_returns_is_used() {
     let redis = Redis::start();
     let fleet = Fleet::healthy(&redis.url()).await;
-    redis.cli(&["acl", "setuser", "default", "-set"]);
+    redis.cli(&["acl", "setuser", "default", "-hset"]);
     fleet.works_apart("/withdrawn").await;
-    assert!(fleet.reaches(RedisState::Rejected).await.contains("(SET)"));
-    redis.cli(&["acl", "setuser", "default", "+set"]);
+    assert!(fleet.reaches(RedisState::Rejected).await.contains("(HSET)"));
+    redis.cli(&["acl", "setuser", "default", "+hset"]);
     fleet.works_as_one("/returned").await;
 }

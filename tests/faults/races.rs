@@ -3,7 +3,7 @@
 use std::convert::identity;
 
 use http_body::Frame;
-use tower_stampede::{Cache, Outcome, Purge};
+use tower_stampede::{Cache, Purge};
 
 use crate::fleet::until;
 use crate::support::origin::Feed;
@@ -37,24 +37,23 @@ async fn a_slow_fill_does_not_replace_a_later_one_of_another_lease(store: Store)
 }
 
 #[tokio::test]
-async fn a_leader_that_lost_its_lease_stores_nothing() {
-    let (fleet, feed) = fleet_with_a_slow_first_call(Store::Redis).await;
-    let redis = fleet.redis.as_ref().unwrap();
-    let late = fleet.start(0, get("/shops/1"));
-    fleet.origin.called(1).await;
-    let lease = redis.keys().into_iter().find(|key| key.contains(":lease")).unwrap();
-    redis.cli(&["del", &lease]);
-    fleet.origin.hold();
-    let successor = fleet.start(1, get("/shops/1"));
-    fleet.origin.called(2).await;
-
-    drop(feed);
-    assert_eq!(late.await.unwrap().text(), "v1");
-    let herd = fleet.herd(3, |_| get("/shops/1"));
-    fleet.until_waiting(3).await;
-    fleet.origin.release();
-    herd.all_get(200, "v2").await;
-    assert_eq!(successor.await.unwrap().outcome(), Outcome::Miss);
+async fn a_leader_that_lost_its_lease_stores_its_result_unless_a_newer_is_there() {
+    for (is_overtaken, stored) in [(false, "v1"), (true, "v2")] {
+        let (fleet, feed) = fleet_with_a_slow_first_call(Store::Redis).await;
+        let redis = fleet.redis.as_ref().unwrap();
+        let late = fleet.start(0, get("/shops/1"));
+        fleet.origin.called(1).await;
+        let lease = redis.keys().into_iter().find(|key| key.contains(":lease")).unwrap();
+        redis.cli(&["del", &lease]);
+        if is_overtaken {
+            // Nodes agree on the time only to within a round trip.
+            tokio::time::sleep(ms(100)).await;
+            assert_eq!(fleet.get(1, "/shops/1").await.text(), "v2");
+        }
+        drop(feed);
+        late.await.unwrap();
+        assert_eq!(fleet.get(2, "/shops/1").await.text(), stored);
+    }
 }
 
 #[tokio::test]

@@ -122,7 +122,7 @@ async fn a_script_that_keeps_failing_is_never_healthy_though_the_probe_passes() 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_lease_whose_commit_fails_is_freed_when_redis_lets_it() {
     let redis = Redis::start();
-    let ends_a_lease = "(#KEYS == 2 and #ARGV == 4 or KEYS[1]:find(':lease') and #ARGV == 3)";
+    let ends_a_lease = "(#KEYS == 2 and #ARGV == 4 or KEYS[1]:find(':lease') and #ARGV == 1)";
     let prelude = format!("if {ends_a_lease} and redis.call('INCR', 'tries') <= 3 then error('odd') end ");
     let fleet = Fleet::healthy(&relay(&redis, &prelude).await).await;
     assert_eq!(fleet.herd("/shop").await, 2);

@@ -109,12 +109,14 @@ async fn no_other_status_is_stored(setup: Setup) {
 
 async fn a_failure_goes_to_its_waiters(setup: Setup) {
     let shop = Shop::new(setup, identity).await;
-    shop.origin.set(|call| if call.number == 1 { failing(Code::Unavailable) } else { Reply::version(call) });
+    shop.origin.set(|_| failing(Code::Unavailable));
     let crowd = shop.gather(30).await;
     shop.origin.release();
     crowd.all_get("Unavailable").await;
-    assert_eq!((shop.origin.calls(), shop.total(|stats| stats.origin_errors)), (1, 1));
-    assert_eq!(shop.items("kettle").await, ["kettle v2"; 3]);
+    let calls = shop.opinions();
+    assert_eq!((shop.origin.calls(), shop.total(|stats| stats.origin_errors)), (calls, calls as u64));
+    shop.origin.set(Reply::version);
+    assert_eq!(shop.items("kettle").await, [&*format!("kettle v{}", calls + 1); 3]);
 }
 
 async fn a_method_or_a_service_can_be_purged(setup: Setup) {

@@ -58,7 +58,11 @@ async fn stale_covers_a_failing_origin(setup: Setup) {
         for got in crowd.all_get("kettle v1").await {
             assert!(got.get("cache-status").ends_with("detail=origin-failed"), "{got:?}");
         }
-        assert_eq!((shop.origin.calls(), shop.total(|stats| stats.origin_errors)), (2, 1));
+        let failures = shop.opinions();
+        assert_eq!(
+            (shop.origin.calls(), shop.total(|stats| stats.origin_errors)),
+            (1 + failures, failures as u64)
+        );
     }
 }
 

@@ -12,7 +12,7 @@ on_both_stores!(
     a_stale_entry_covers_an_unshareable_failure,
     one_callers_failure_fails_nobody_else,
     a_users_slow_page_fails_no_other_user,
-    retry_after_pauses_the_whole_fleet,
+    retry_after_from_two_nodes_pauses_the_whole_fleet,
     a_pause_shares_no_unshareable_body,
 );
 
@@ -46,7 +46,8 @@ async fn a_stale_entry_covers_an_unshareable_failure(store: Store) {
         let (leader, herd) = fleet.gather(30).await;
         fleet.origin.release();
         herd.all_get(200, "v1").await;
-        assert_eq!((leader.await.unwrap().text().as_str(), fleet.origin.calls()), ("v1", 2));
+        assert_eq!(leader.await.unwrap().text(), "v1");
+        assert!((2..=1 + fleet.opinions()).contains(&fleet.origin.calls()));
     }
 }
 
@@ -105,11 +106,14 @@ fn busy_at_first(status: u16, retry_after: &'static str) -> Origin {
     })
 }
 
-async fn retry_after_pauses_the_whole_fleet(store: Store) {
-    let fleet = Fleet::new(store, busy_at_first(503, "600"), |layer| layer.max_retry_after(secs(600))).await;
+async fn retry_after_from_two_nodes_pauses_the_whole_fleet(store: Store) {
+    let origin = Origin::new(|_| Reply::ok("busy").status(503).header("retry-after", "600"));
+    let fleet = Fleet::new(store, origin, |layer| layer.max_retry_after(secs(600))).await;
     assert_eq!(fleet.everywhere("/shops/1").await, ["busy"; 3]);
+    fleet.origin.set(|_| Reply::ok("well"));
     assert_eq!(fleet.everywhere("/shops/1").await, ["busy"; 3]);
-    assert_eq!(fleet.get(0, "/shops/2").await.text(), "v2");
+    assert_eq!(fleet.origin.calls(), fleet.opinions());
+    assert_eq!(fleet.get(0, "/shops/2").await.text(), "well");
 }
 
 async fn a_pause_shares_no_unshareable_body(store: Store) {
@@ -117,10 +121,14 @@ async fn a_pause_shares_no_unshareable_body(store: Store) {
     let fleet = Fleet::new(store, origin, |layer| layer.max_retry_after(secs(600))).await;
     let (_leader, herd) = fleet.gather(9).await;
     fleet.origin.release();
-    for answer in herd.all_get(503, "The origin failed\n").await {
+    let mut own_bodies = Vec::new();
+    for answer in herd.answers().await {
+        assert_eq!(answer.status, 503);
         assert!((500..=600).contains(&answer.header("retry-after").parse().unwrap()), "{answer:?}");
+        own_bodies.extend(Some(answer.text()).filter(|text| text != "The origin failed\n"));
     }
-    assert_eq!(fleet.origin.calls(), 1);
+    assert_eq!(own_bodies, ["v2"][..fleet.opinions() - 1]);
+    assert_eq!(fleet.origin.calls(), fleet.opinions());
 }
 
 #[tokio::test(start_paused = true)]

@@ -109,10 +109,11 @@ async fn a_5xx_is_shared_but_not_stored(store: Store) {
         fleet.origin.release();
         herd.all_get(status, "down").await;
         assert_eq!(leader.await.unwrap().status, status);
-        assert_eq!((fleet.origin.calls(), fleet.total(|stats| stats.origin_errors)), (1, 1));
+        let calls = fleet.opinions();
+        assert_eq!((fleet.origin.calls(), fleet.total(|stats| stats.origin_errors)), (calls, calls as u64));
 
-        fleet.origin.set(Reply::version);
-        assert_eq!(fleet.everywhere("/shops/1").await, ["v2"; 3]);
+        fleet.origin.set(|_| Reply::ok("well"));
+        assert_eq!(fleet.everywhere("/shops/1").await, ["well"; 3]);
     }
 }
 

@@ -76,6 +76,11 @@ impl Fleet {
         Herd((0..size).map(|caller| self.start(caller % 3, request(caller))).collect())
     }
 
+    /// The calls that a failure costs: one, and a second opinion if there is another node to give it.
+    pub fn opinions(&self) -> usize {
+        self.caches.len().min(2)
+    }
+
     /// Starts a leader on node 0 and `waiters` more over all nodes, and holds them at the origin's gate.
     pub async fn gather(&self, waiters: usize) -> (JoinHandle<Answer>, Herd) {
         self.gather_as(get("/shops/1"), waiters, |_| get("/shops/1")).await

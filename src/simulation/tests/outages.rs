@@ -235,7 +235,7 @@ async fn a_log_that_is_lost_again_and_again_starts_few_epochs_and_is_not_healthy
     let fleet = Fleet::new().await;
     for _ in 0..1000 {
         fleet.world.store.evict_log();
-        fleet.world.publish(crate::simulation::world::Push::LogChanged);
+        fleet.world.publish(crate::store::Push::LogChanged);
         sleep(SOON / 3).await;
     }
     assert!(fleet.world.history.lock().epochs.len() < 60);

@@ -1,4 +1,4 @@
-//! Who may fill what, and until when.
+//! The leases, with the fields and the rules of the scripts in `redis/lua/`.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -7,45 +7,113 @@ use bytes::Bytes;
 use uuid::Uuid;
 
 use crate::model::ids::Digest;
-use crate::store::Lease;
+use crate::store::{Claim, Known, Lease, Parting, Renewal, Stance, YIELD};
 
-/// Each belongs to a fill under way, so the caps on fills and waiting bound them.
+/// Each belongs to a fill that is under way or has just ended, so the caps on fills and waiting bound them.
 #[derive(Default)]
-pub(super) struct Leases(pub(super) HashMap<Digest, Holder>);
+pub(super) struct LeaseTable(pub(super) HashMap<Digest, Fields>);
 
-pub(super) struct Holder {
-    token: Uuid,
+#[derive(Default)]
+pub(super) struct Fields {
+    holder: Option<Uuid>,
+    is_awaited: bool,
+    head: Option<Bytes>,
+    suspect: Option<Uuid>,
+    note: Bytes,
+    note_for: [Option<Uuid>; 2],
+    is_paused: bool,
     until: Duration,
 }
 
-impl Leases {
-    /// Another holder, and the time that it has left.
-    pub(super) fn rival(&self, lease: &Lease, now: Duration) -> Option<(Bytes, Duration)> {
-        let holder = self.holder(lease, now).filter(|holder| holder.token != lease.token)?;
-        Some((Bytes::copy_from_slice(holder.token.as_bytes()), holder.until.saturating_sub(now)))
-    }
+fn is_same_node(one: Uuid, other: Uuid) -> bool {
+    one.as_u64_pair().0 == other.as_u64_pair().0
+}
 
-    pub(super) fn grant(&mut self, lease: &Lease, now: Duration) {
-        // Leases that were never released go before the map grows.
-        if self.0.len() == self.0.capacity() {
-            self.0.retain(|_, holder| holder.until > now);
+impl LeaseTable {
+    pub(super) fn acquire(&mut self, lease: &Lease, known: &Known, now: Duration) -> Claim {
+        let fields = self.fields(lease, now);
+        let remaining = fields.until.saturating_sub(now);
+        let awaited = known.awaited.map(|(holder, _)| holder);
+        if fields.is_paused || (awaited.is_some() && fields.note_for.contains(&awaited)) {
+            return Claim::Noted { note: fields.note.clone(), pause: fields.is_paused.then_some(remaining) };
         }
-        self.0.insert(lease.name, Holder { token: lease.token, until: now.saturating_add(lease.length) });
+        let is_rival =
+            |holder: &Uuid| *holder != lease.token && known.awaited != Some((*holder, Stance::TakesOver));
+        if let Some(holder) = fields.holder.filter(is_rival) {
+            fields.is_awaited = true;
+            let head = fields.head.clone().filter(|_| known.awaited != Some((holder, Stance::HasHead)));
+            return Claim::Held { holder, remaining, head };
+        }
+        let own_suspect = fields.suspect.filter(|suspect| is_same_node(*suspect, lease.token));
+        if let Some(suspect) = own_suspect
+            && (fields.holder.is_none() && fields.is_awaited && awaited != own_suspect)
+        {
+            return Claim::Held { holder: suspect, remaining: YIELD, head: None };
+        }
+        if let Some(looks_for) = known.looks_for {
+            fields.is_awaited = true;
+            if fields.holder.is_none() {
+                fields.until = fields.until.max(now.saturating_add(looks_for));
+            }
+            return Claim::Free;
+        }
+        if fields.holder.replace(lease.token).is_some_and(|holder| holder != lease.token) {
+            fields.head = None;
+            fields.suspect = None;
+        }
+        fields.until = now.saturating_add(lease.length);
+        Claim::Won { is_second_opinion: fields.suspect.is_some() && own_suspect.is_none() }
     }
 
-    pub(super) fn renew(&mut self, lease: &Lease, now: Duration) -> bool {
-        self.is_held(lease, now).then(|| self.grant(lease, now)).is_some()
+    pub(super) fn renew(&mut self, lease: &Lease, head: Option<Bytes>, now: Duration) -> Renewal {
+        let fields = self.fields(lease, now);
+        if fields.holder != Some(lease.token) {
+            return Renewal::Lost;
+        }
+        fields.until = now.saturating_add(lease.length);
+        fields.head = head.or(fields.head.take());
+        if fields.is_awaited { Renewal::Awaited } else { Renewal::Unawaited }
     }
 
-    pub(super) fn release(&mut self, lease: &Lease, now: Duration) -> bool {
-        self.is_held(lease, now) && self.0.remove(&lease.name).is_some()
+    /// Returns whether to wake the waiters.
+    pub(super) fn release(&mut self, lease: &Lease, parting: &Parting, now: Duration) -> bool {
+        let token = Some(lease.token);
+        let Fields { holder, is_awaited, suspect, note_for, is_paused, .. } = *self.fields(lease, now);
+        let wakes = is_awaited || holder != token;
+        if holder != token && (holder.is_some() || is_paused || note_for.contains(&token)) {
+            return wakes;
+        }
+        self.0.remove(&lease.name);
+        match parting {
+            Parting::Suspicion(time) => {
+                let until = now.saturating_add(*time);
+                self.0.insert(lease.name, Fields { suspect: token, is_awaited, until, ..Fields::default() });
+            }
+            Parting::Note { note, pause } if wakes || pause.is_some() => {
+                let fields = Fields {
+                    note: note.clone(),
+                    note_for: [token, suspect],
+                    is_paused: pause.is_some(),
+                    until: now.saturating_add(pause.unwrap_or(lease.length)),
+                    ..Fields::default()
+                };
+                self.0.insert(lease.name, fields);
+            }
+            Parting::Note { .. } | Parting::Nothing => {}
+        }
+        wakes
     }
 
-    pub(super) fn is_held(&self, lease: &Lease, now: Duration) -> bool {
-        self.holder(lease, now).is_some_and(|holder| holder.token == lease.token)
-    }
-
-    fn holder(&self, lease: &Lease, now: Duration) -> Option<&Holder> {
-        self.0.get(&lease.name).filter(|holder| holder.until > now)
+    /// They are empty if the lease has run out.
+    fn fields(&mut self, lease: &Lease, now: Duration) -> &mut Fields {
+        // Leases that have run out go before the map grows.
+        if self.0.len() == self.0.capacity() {
+            self.0.retain(|_, fields| fields.until > now);
+        }
+        let fields = self.0.entry(lease.name).or_default();
+        if fields.until <= now {
+            *fields = Fields::default();
+        }
+        fields
     }
 }

@@ -1,12 +1,14 @@
 //! Lets tests do to the in-memory store what eviction and failover do to Redis.
 
 use fastrand::Rng;
+use tokio::sync::broadcast;
 
 use super::MemoryStore;
 use super::log::Log;
 use super::records::Key;
 use crate::model::chunk::BodyId;
 use crate::model::ids::Digest;
+use crate::store::Push;
 
 /// Sorts first, so that the seed alone decides, and not the order of a hash map.
 fn choose(rng: &mut Rng, names: impl Iterator<Item = Digest>) -> Option<Digest> {
@@ -21,7 +23,7 @@ impl MemoryStore {
         let mut records = self.records.0.write();
         let urls = records.iter().filter_map(|(key, _)| match key {
             Key::Url(url) => Some(*url),
-            _ => None,
+            Key::Chunk(..) => None,
         });
         if let Some(url) = choose(rng, urls) {
             records.remove(&Key::Url(url));
@@ -41,6 +43,11 @@ impl MemoryStore {
         if let Some(name) = choose(rng, leases.0.keys().copied()) {
             leases.0.remove(&name);
         }
+    }
+
+    /// Every push that the store sends from here on.
+    pub(crate) fn subscribe(&self) -> broadcast::Receiver<Push> {
+        self.pushes.subscribe()
     }
 
     pub(crate) fn flush(&self) {

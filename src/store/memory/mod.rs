@@ -17,15 +17,17 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use tokio::sync::broadcast;
 use tokio::time::Instant;
+use uuid::Uuid;
 
 use self::attendance::Attendance;
-use self::leases::Leases;
+use self::leases::LeaseTable;
 use self::log::Log;
 use self::pins::Pins;
-use self::records::{Key, Records};
+use self::records::{Key, RecordTable};
 use super::{
-    Change, Claim, Commit, FoundMarks, Keep, Known, Lease, PUSH_BACKLOG, Pin, Place, Push, RECORD_ID_LEN,
-    Report, Signals, Store, StoreResult, SyncReply, SyncRequest, WARMED_PAGE, Warmed,
+    ChunkRecords, Claim, FoundMarks, Keep, Known, Lease, Leases, Listings, PUSH_BACKLOG, Parting, Pin, Place,
+    Purges, Push, Put, RECORD_ID_LEN, Records, Renewal, Report, Reports, Signals, Store, StoreResult,
+    SyncReply, SyncRequest, WARMED_PAGE, Warmed,
 };
 use crate::error::StoreError;
 use crate::model::chunk::BodyId;
@@ -39,10 +41,10 @@ const MAX_WARMED: usize = 1_000_000;
 pub(crate) struct MemoryStore {
     created_at: Duration,
     created: Instant,
-    records: Records,
+    records: RecordTable,
     pins: Pins,
     /// Held while records are written too, which makes each method atomic.
-    leases: Mutex<Leases>,
+    leases: Mutex<LeaseTable>,
     attendance: Mutex<Attendance>,
     log: Mutex<Option<Log>>,
     /// By the first bytes of the digest, which serve as a cursor, then by the whole of it.
@@ -56,7 +58,7 @@ impl MemoryStore {
         Self {
             created_at: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default(),
             created: Instant::now(),
-            records: Records::new(capacity_bytes, pins.clone()),
+            records: RecordTable::new(capacity_bytes, pins.clone()),
             pins,
             leases: Mutex::default(),
             attendance: Mutex::default(),
@@ -85,7 +87,7 @@ fn is_later(listing: &[u8], other: &[u8]) -> bool {
     listing
         .get(..20)
         .zip(other.get(..20))
-        .is_some_and(|(one, other)| one.get(..12) == other.get(..12) && one > other)
+        .is_some_and(|(one, other)| one.get(4..12) == other.get(4..12) && one.get(12..) > other.get(12..))
 }
 
 #[async_trait]
@@ -105,7 +107,12 @@ impl Store for MemoryStore {
     fn health(&self) -> RedisHealth {
         RedisHealth { state: RedisState::Unused, problem: None, errors: 0 }
     }
+}
 
+impl Reports for MemoryStore {}
+
+#[async_trait]
+impl Records for MemoryStore {
     async fn read(&self, place: &Place) -> StoreResult<Option<Bytes>> {
         Ok(self.records.read(place, self.now()))
     }
@@ -118,6 +125,19 @@ impl Store for MemoryStore {
         Ok(self.records.read(place, self.now()).is_some())
     }
 
+    async fn put_if_newer(&self, put: &Put) -> StoreResult<bool> {
+        let _writing = self.leases.lock();
+        self.records.put_if_newer(put, self.now())
+    }
+
+    async fn remove(&self, place: &Place, id: Uuid) -> StoreResult<()> {
+        let _writing = self.leases.lock();
+        self.records.remove(place, id, self.now())
+    }
+}
+
+#[async_trait]
+impl Leases for MemoryStore {
     async fn acquire(&self, lease: &Lease, known: &Known) -> StoreResult<Claim> {
         let mut leases = self.leases.lock();
         let now = self.now();
@@ -128,61 +148,37 @@ impl Store for MemoryStore {
         {
             return Ok(Claim::Changed(record));
         }
-        if let Some((note, remaining)) = self.records.pause(&lease.name, now) {
-            return Ok(Claim::Paused { note, remaining });
+        let claim = leases.acquire(lease, known, now);
+        if let (Claim::Won { .. }, Some(keep_for)) = (&claim, known.keep_for) {
+            self.records.keep_one(Key::Url(lease.place.key), Keep::AtLeast(keep_for), now);
         }
-        if let Some(note) =
-            known.awaited.as_ref().and_then(|by| self.records.signed(Key::Note(lease.name), by, now))
-        {
-            return Ok(Claim::Noted(note));
-        }
-        if let Some((holder, remaining)) = leases.rival(lease, now) {
-            let is_declined = known.declined.as_ref() == Some(&holder);
-            let head = self.records.signed(Key::Head(lease.name), &holder, now).filter(|_| !is_declined);
-            return Ok(Claim::Held { holder, remaining, head });
-        }
-        if known.looks_for.is_some() {
-            return Ok(Claim::Free);
-        }
-        leases.grant(lease, now);
-        if let Some(keep_for) = known.keep_for {
-            self.records.keep(&lease.place.key, keep_for, now);
-        }
-        Ok(Claim::Won)
+        Ok(claim)
     }
 
-    async fn renew(&self, lease: &Lease) -> StoreResult<bool> {
-        Ok(self.leases.lock().renew(lease, self.now()))
-    }
-
-    async fn commit(&self, lease: &Lease, commit: &Commit) -> StoreResult<bool> {
-        let mut leases = self.leases.lock();
-        let now = self.now();
-        if !leases.release(lease, now) {
-            return Ok(false);
+    async fn renew(&self, lease: &Lease, head: Option<Bytes>) -> StoreResult<Renewal> {
+        let announces = head.is_some();
+        let renewal = self.leases.lock().renew(lease, head, self.now());
+        if announces && renewal == Renewal::Awaited {
+            self.push(Push::Lease(lease.name));
         }
-        let is_outdated = self.records.have_newer(&lease.place, &commit.change, now);
-        let change = if is_outdated { &Change::Nothing } else { &commit.change };
-        let changed = self.records.change(&lease.place, change, now);
-        let noted = commit.note.as_ref().map_or(Ok(()), |note| {
-            self.records.sign(Key::Note(lease.name), lease, note, now.saturating_add(lease.length))
-        });
-        let noted = noted.and_then(|()| self.records.start_pause(&lease.name, commit, now));
-        drop(leases);
-        self.push(Push::Lease(lease.name));
-        changed.and(noted).map(|()| !is_outdated)
+        Ok(renewal)
     }
 
-    async fn announce(&self, lease: &Lease, head: Bytes, keep_for: Duration) -> StoreResult<bool> {
-        let (leases, now) = (self.leases.lock(), self.now());
-        if !leases.is_held(lease, now) {
-            return Ok(false);
+    async fn commit(&self, lease: &Lease, put: &Put) -> StoreResult<bool> {
+        let stored = self.put_if_newer(put).await;
+        self.release(lease, &Parting::Nothing).await.and(stored)
+    }
+
+    async fn release(&self, lease: &Lease, parting: &Parting) -> StoreResult<()> {
+        if self.leases.lock().release(lease, parting, self.now()) {
+            self.push(Push::Lease(lease.name));
         }
-        self.records.sign(Key::Head(lease.name), lease, &head, now.saturating_add(keep_for))?;
-        self.push(Push::Lease(lease.name));
-        Ok(true)
+        Ok(())
     }
+}
 
+#[async_trait]
+impl ChunkRecords for MemoryStore {
     async fn put_chunk(
         &self,
         body: &BodyId,
@@ -219,7 +215,10 @@ impl Store for MemoryStore {
     ) -> StoreResult<Vec<Report>> {
         Ok(self.attendance.lock().attend(body, report, keep_for, self.now()))
     }
+}
 
+#[async_trait]
+impl Purges for MemoryStore {
     async fn sync(&self, request: &SyncRequest) -> StoreResult<SyncReply> {
         let now = self.now();
         let mut slot = self.log.lock();
@@ -237,7 +236,10 @@ impl Store for MemoryStore {
     async fn find_marks(&self, marks: &[Mark]) -> StoreResult<FoundMarks> {
         Ok(self.log.lock().as_ref().map(|log| log.find(marks)).unwrap_or_default())
     }
+}
 
+#[async_trait]
+impl Listings for MemoryStore {
     async fn list_warmed(&self, url: &Digest, listing: Bytes) -> StoreResult<()> {
         let mut warmed = self.warmed.lock();
         if warmed.len() >= MAX_WARMED && !warmed.contains_key(&warmed_key(url)) {

@@ -2,109 +2,105 @@
 
 use std::time::Duration;
 
+use async_trait::async_trait;
+use bytes::Bytes;
 use fred::types::Value;
+use uuid::Uuid;
 
 use super::RedisStore;
 use super::fault::Fault;
-use super::names;
+use super::records::put_args;
 use super::reply::Items;
 use super::script::{self, Script};
 use super::word::{Word, words};
-use crate::store::{Change, Claim, Commit, Known, Lease, Push};
+use crate::store::{Claim, Known, Lease, Leases, Parting, Push, Put, Renewal, Stance, StoreResult};
+
+#[async_trait]
+impl Leases for RedisStore {
+    async fn acquire(&self, lease: &Lease, known: &Known) -> StoreResult<Claim> {
+        let keys = vec![self.names.records(&lease.place.key), self.names.lease(lease)];
+        Ok(read_claim(self.eval(&script::ACQUIRE, keys, acquire_args(lease, known)).await?)?)
+    }
+
+    async fn renew(&self, lease: &Lease, head: Option<Bytes>) -> StoreResult<Renewal> {
+        let mut args = words![lease.token, lease.length];
+        args.extend(head.map(Word::into_word));
+        Ok(match self.eval_and_wake(&script::RENEW, lease, vec![self.names.lease(lease)], args).await? {
+            0 => Renewal::Lost,
+            1 => Renewal::Unawaited,
+            _ => Renewal::Awaited,
+        })
+    }
+
+    async fn commit(&self, lease: &Lease, put: &Put) -> StoreResult<bool> {
+        let keys = vec![self.names.records(&put.place.key), self.names.lease(lease)];
+        Ok(self.eval_and_wake(&script::COMMIT, lease, keys, put_args(Some(lease.token), put)).await? == 1)
+    }
+
+    async fn release(&self, lease: &Lease, parting: &Parting) -> StoreResult<()> {
+        let args = match parting {
+            Parting::Nothing => words![lease.token],
+            Parting::Suspicion(time) => words![lease.token, "suspicion", *time],
+            Parting::Note { note, pause: None } => words![lease.token, "note", lease.length, note.clone()],
+            Parting::Note { note, pause: Some(pause) } => words![lease.token, "pause", *pause, note.clone()],
+        };
+        self.eval_and_wake(&script::RELEASE, lease, vec![self.names.lease(lease)], args).await?;
+        Ok(())
+    }
+}
 
 impl RedisStore {
-    pub(super) async fn acquire_lease(&self, lease: &Lease, known: &Known) -> Result<Claim, Fault> {
-        let names = &self.names;
-        let keys = || vec![names.records(&lease.place.key), names.lease(lease)];
-        if lease.is_main() && *known == Known::default() {
-            let reply = self.eval(&script::OPEN, keys(), words![lease.token, lease.length]).await?;
-            if let Some(claim) = read_claim(reply)? {
-                return Ok(claim);
-            }
-        }
-        let args = words![
-            known.record_id.clone(),
-            known.awaited.clone(),
-            names::field(lease.place.variant),
-            lease.token,
-            lease.length,
-            known.keep_for,
-            known.looks_for,
-            known.declined.clone(),
-        ];
-        let mut keys = keys();
-        keys.extend([names.note(lease), names.head(lease)]);
-        read_claim(self.eval(&script::ACQUIRE, keys, args).await?)?.ok_or_else(Fault::unexpected_reply)
-    }
-
-    pub(super) async fn commit_lease(&self, lease: &Lease, commit: &Commit) -> Result<bool, Fault> {
-        let names = &self.names;
-        // Health goes by script, and a lease that was freed must not hide that commits keep failing.
-        if matches!(commit, Commit { change: Change::Nothing, note: None, .. }) {
-            let args = words![lease.token, names.channel(), names::write_push(Push::Lease(lease.name))];
-            return self.eval_and_wake(&script::RELEASE, lease, vec![names.lease(lease)], args).await;
-        }
-        let mut keys = vec![names.records(&lease.place.key), names.lease(lease)];
-        keys.extend(commit.note.as_ref().map(|_| names.note(lease)));
-        keys.extend((!lease.is_main()).then(|| names.lease(&Lease { name: lease.place.key, ..*lease })));
-        self.eval_and_wake(&script::COMMIT, lease, keys, commit_args(lease, commit)).await
-    }
-
-    /// Runs a script that says whether it has had its effect, and whether the lease was awaited.
-    pub(super) async fn eval_and_wake(
+    /// Runs a script that returns a number, and then whether it woke the lease's waiters.
+    async fn eval_and_wake(
         &self,
         script: &'static Script,
         lease: &Lease,
         keys: Vec<String>,
         args: Vec<Value>,
-    ) -> Result<bool, Fault> {
+    ) -> Result<u64, Fault> {
         let reply = self.eval(script, keys, args).await;
-        let reply = reply.and_then(|mut reply| Ok((reply.number()? == 1, reply.number()? == 1)));
+        let reply = reply.and_then(|mut reply| Ok((reply.number()?, reply.number()? == 1)));
         // A refused write has freed the lease too.
         if !matches!(reply, Ok((_, false))) {
             Box::pin(self.publish_for_script(self.names.lease(lease), Push::Lease(lease.name))).await;
         }
-        reply.map(|(is_done, _)| is_done)
+        reply.map(|(number, _)| number)
     }
 }
 
-/// `None` if `open.lua` has left it undecided.
-fn read_claim(mut reply: Items) -> Result<Option<Claim>, Fault> {
-    Ok(Some(match reply.number()? {
+fn acquire_args(lease: &Lease, known: &Known) -> Vec<Value> {
+    let mut args = words![lease.token, lease.length];
+    if lease.place.variant.is_some() || *known != Known::default() {
+        args.extend(words![
+            known.record_id.clone(),
+            lease.place.variant.as_ref(),
+            known.keep_for,
+            known.looks_for
+        ]);
+    }
+    if let Some((holder, stance)) = known.awaited {
+        let stance = match stance {
+            Stance::Waits => "waits",
+            Stance::HasHead => "has head",
+            Stance::TakesOver => "takes over",
+        };
+        args.extend(words![holder, stance]);
+    }
+    args
+}
+
+fn read_claim(mut reply: Items) -> Result<Claim, Fault> {
+    Ok(match reply.number()? {
         0 => Claim::Changed(reply.bytes()?),
-        1 => Claim::Noted(reply.bytes()?),
-        2 => Claim::Won,
+        1 => Claim::Noted { note: reply.bytes()?, pause: None },
+        2 => Claim::Won { is_second_opinion: reply.number()? == 1 },
         3 => Claim::Held {
-            holder: reply.bytes()?,
+            holder: reply.text(|token| Uuid::try_parse(token).ok())?,
             remaining: Duration::from_millis(reply.number()?),
             head: Some(reply.bytes()?).filter(|head| !head.is_empty()),
         },
-        4 => Claim::Paused { note: reply.bytes()?, remaining: Duration::from_millis(reply.number()?) },
+        4 => Claim::Noted { note: reply.bytes()?, pause: Some(Duration::from_millis(reply.number()?)) },
         5 => Claim::Free,
-        _ => return Ok(None),
-    }))
-}
-
-fn commit_args(lease: &Lease, Commit { change, note, pause }: &Commit) -> Vec<Value> {
-    /// The token, and the longest change.
-    const BEFORE_NOTE: usize = 7;
-    let token = lease.token;
-    let mut args = match change {
-        Change::Put { record, keep_for } if note.is_none() => words![token, record.clone(), *keep_for],
-        Change::Put { record, keep_for } => {
-            words![token, record.clone(), *keep_for, "put", names::field(None)]
-        }
-        Change::PutVariant { variant, record, index, keep_for } => {
-            let random = u64::from(fastrand::u32(..));
-            words![token, record.clone(), *keep_for, "variant", variant, index.clone(), random]
-        }
-        Change::Remove => words![token, "", "", "remove", names::field(lease.place.variant)],
-        Change::Nothing => words![token, "", "", "nothing"],
-    };
-    if let Some(note) = note {
-        args.resize(BEFORE_NOTE, "".into_word());
-        args.extend([note.clone().into_word(), lease.length.into_word()]);
-        args.extend(pause.map(Word::into_word));
-    }
-    args
+        _ => return Err(Fault::unexpected_reply()),
+    })
 }

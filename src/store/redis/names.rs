@@ -18,7 +18,7 @@ impl Names {
         Self { namespace }
     }
 
-    /// `commit.lua` makes this name too, and a lease's push.
+    /// `lease.lua` makes this name too, and a lease's push.
     pub(super) fn channel(&self) -> String {
         [&self.namespace, ":events"].concat()
     }
@@ -28,19 +28,7 @@ impl Names {
     }
 
     pub(super) fn lease(&self, lease: &Lease) -> String {
-        self.of_lease("}:lease:", lease)
-    }
-
-    pub(super) fn note(&self, lease: &Lease) -> String {
-        self.of_lease("}:note:", lease)
-    }
-
-    pub(super) fn head(&self, lease: &Lease) -> String {
-        self.of_lease("}:head:", lease)
-    }
-
-    fn of_lease(&self, kind: &str, lease: &Lease) -> String {
-        [&self.namespace, ":{", &lease.place.key.hex(), kind, &lease.name.hex()].concat()
+        [&self.namespace, ":{", &lease.place.key.hex(), "}:lease:", &lease.name.hex()].concat()
     }
 
     pub(super) fn chunk(&self, body: &BodyId, index: u32) -> String {

@@ -5,11 +5,7 @@
 
 use std::sync::LazyLock;
 
-use crate::store::{CLOCK_SLACK, MAX_VARIANTS, RECORD_ID_LEN};
-
-/// A lease holds its token, whose first hyphen is its mark. The first release never changes that, and takes a
-/// marked lease for any other token. `BLANK` is `UNAWAITED`, and also says that the URL has had no record since.
-const MARKS: &str = "local AWAITED, UNAWAITED, BLANK = '-', ':', '.'";
+use crate::store::{CLOCK_SLACK, MAX_VARIANTS, RECORD_ID_LEN, YIELD};
 
 pub(super) struct Script {
     pub(super) name: &'static str,
@@ -20,30 +16,31 @@ pub(super) struct Script {
 }
 
 impl Script {
-    /// The constants share the first line, so that an error's line number is the file's.
-    fn new(name: &'static str, file: &str) -> Self {
-        let numbers = format!("{RECORD_ID_LEN}, {MAX_VARIANTS}, {}", CLOCK_SLACK.as_micros());
+    fn new(name: &'static str, code: &str) -> Self {
+        let numbers =
+            format!("{RECORD_ID_LEN}, {MAX_VARIANTS}, {}, {}", CLOCK_SLACK.as_micros(), YIELD.as_millis());
         let source =
-            format!("{MARKS} local RECORD_ID_LEN, MAX_VARIANTS, CLOCK_SLACK_MICROS = {numbers} {file}");
+            format!("local RECORD_ID_LEN, MAX_VARIANTS, CLOCK_SLACK_MICROS, YIELD_MILLIS = {numbers} {code}");
         let sha1 = sha1_smol::Sha1::from(&source).digest().to_string();
-        Self { name, source, sha1, reads_clock: file.contains("'TIME'") }
+        Self { name, source, sha1, reads_clock: code.contains("'TIME'") }
     }
 }
 
 macro_rules! scripts {
-    ($($name:ident = $file:literal;)*) => {$(
-        pub(super) static $name: LazyLock<Script> =
-            LazyLock::new(|| Script::new(concat!("the script ", $file), include_str!(concat!("lua/", $file))));
+    ($($name:ident = $file:literal $(after $shared:literal)?;)*) => {$(
+        pub(super) static $name: LazyLock<Script> = LazyLock::new(|| {
+            let code = concat!($(include_str!(concat!("lua/", $shared)),)? include_str!(concat!("lua/", $file)));
+            Script::new(concat!("the script ", $file), code)
+        });
     )*};
 }
 
 scripts! {
-    OPEN = "open.lua";
-    ACQUIRE = "acquire.lua";
-    RENEW = "renew.lua";
-    COMMIT = "commit.lua";
-    RELEASE = "release.lua";
-    ANNOUNCE = "announce.lua";
+    ACQUIRE = "acquire.lua" after "lease.lua";
+    RENEW = "renew.lua" after "lease.lua";
+    COMMIT = "commit.lua" after "lease.lua";
+    RELEASE = "release.lua" after "lease.lua";
+    REMOVE = "remove.lua";
     KEEP_CHUNKS = "keep_chunks.lua";
     ATTEND = "attend.lua";
     WAKE_FOLLOWERS = "wake_followers.lua";

@@ -3,7 +3,6 @@ use super::*;
 on_both_stores!(
     chunks_stay_as_long_as_they_are_kept,
     a_chunk_wakes_its_followers,
-    a_head_reaches_those_who_find_its_lease_held,
     reports_last_as_long_as_the_writers_do,
 );
 
@@ -30,28 +29,6 @@ async fn a_chunk_wakes_its_followers(a: &Node, b: &Node) {
     a.put_chunk(&body, 0, "chunk".into(), LONG, true).await.unwrap();
     soon(watch.rung()).await;
     assert_eq!(b.read_chunk(&body, 0).await.unwrap().unwrap(), "chunk");
-}
-
-async fn a_head_reaches_those_who_find_its_lease_held(a: &Node, b: &Node) {
-    let seen = async |declined| match b
-        .acquire(&lease(main_place(), LONG), &Known { declined, ..Known::default() })
-        .await
-    {
-        Ok(Claim::Held { holder, head, .. }) => (holder, head),
-        claim => panic!("{claim:?}"),
-    };
-    let held = a.lead(main_place()).await;
-    let watch = b.signals.watch(held.name);
-    assert_eq!(seen(None).await.1, None);
-    assert!(a.announce(&held, "head".into(), LONG).await.unwrap());
-    soon(watch.rung()).await;
-    let (holder, head) = seen(None).await;
-    assert_eq!((head, seen(Some(holder)).await.1), (Some("head".into()), None));
-
-    a.commit(&held, &Commit::default()).await.unwrap();
-    a.lead(main_place()).await;
-    assert!(!a.announce(&held, "late".into(), LONG).await.unwrap());
-    assert_eq!(seen(None).await.1, None);
 }
 
 async fn reports_last_as_long_as_the_writers_do(a: &Node, b: &Node) {

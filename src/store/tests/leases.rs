@@ -2,124 +2,196 @@ use super::*;
 
 on_both_stores!(
     one_token_holds_a_lease,
-    a_lease_runs_out_and_its_late_holder_changes_nothing,
-    renewing_extends_a_lease,
+    a_late_holder_stores_and_leaves_the_lease_to_its_successor,
+    renewing_extends_a_lease_and_says_whether_it_is_awaited,
     finishing_wakes_a_waiter_on_another_node,
+    a_holder_that_lost_its_lease_still_wakes_its_waiters,
     an_unseen_record_comes_before_the_lease,
     an_absent_variant_is_checked_against_the_main_place,
     a_note_reaches_only_those_who_awaited_its_author,
+    a_note_that_nobody_awaits_is_not_kept,
     a_pause_answers_everyone_until_it_ends,
+    a_head_goes_once_to_each_waiter,
+    a_waiter_takes_over_only_from_the_holder_that_it_gave_up_on,
+    a_suspect_s_node_yields_once_and_is_no_second_opinion,
+    a_second_opinion_answers_the_suspect_s_waiters_too,
     a_node_that_only_looks_takes_no_lease,
     a_node_that_only_looks_is_woken_by_the_next_fill,
     a_first_fill_does_not_replace_a_later_one_under_another_lease,
+    sending_a_commit_or_a_release_twice_changes_nothing,
 );
 
-async fn holder(node: &Node, lease: &Lease) -> (Bytes, Duration) {
-    match node.acquire(lease, &Known::default()).await.unwrap() {
-        Claim::Held { holder, remaining, .. } => (holder, remaining),
+/// Makes the node a waiter, and says how long the holder has left.
+async fn wait_for(node: &Node, held: &Lease) -> Duration {
+    match node.claim(&lease(held.place, LONG), Known::default()).await {
+        Claim::Held { holder, remaining, .. } if holder == held.token => remaining,
         claim => panic!("{claim:?}"),
     }
 }
 
+/// Another fill's lease on the same node.
+fn beside(first: &Lease) -> Lease {
+    let (node, fill) = first.token.as_u64_pair();
+    Lease { token: Uuid::from_u64_pair(node, !fill), ..*first }
+}
+
 async fn one_token_holds_a_lease(a: &Node, b: &Node) {
-    let (first, second) = (a.lead(main_place()).await, lease(main_place(), BRIEF));
-    let (_, remaining) = holder(b, &second).await;
+    let first = a.lead(main_place()).await;
+    let remaining = wait_for(b, &first).await;
     assert!(remaining > LONG / 2 && remaining <= LONG);
-    assert_eq!(a.acquire(&first, &Known::default()).await.unwrap(), Claim::Won);
-    assert!(!b.renew(&second).await.unwrap());
+    assert_eq!(a.claim(&first, Known::default()).await, WON);
+    assert!(!b.holds(&lease(main_place(), BRIEF)).await);
     b.lead(variant(1)).await;
 
-    assert!(a.commit(&first, &Commit::default()).await.unwrap());
-    assert!(!a.commit(&first, &Commit::default()).await.unwrap());
+    a.release(&first, &Parting::Nothing).await.unwrap();
     b.lead(main_place()).await;
 }
 
-async fn a_lease_runs_out_and_its_late_holder_changes_nothing(a: &Node, b: &Node) {
+async fn a_late_holder_stores_and_leaves_the_lease_to_its_successor(a: &Node, b: &Node) {
     let late = lease(main_place(), BRIEF);
-    assert_eq!(a.acquire(&late, &Known::default()).await.unwrap(), Claim::Won);
+    assert_eq!(a.claim(&late, Known::default()).await, WON);
     sleep(BRIEF * 2).await;
-    assert!(!a.renew(&late).await.unwrap());
+    assert!(!a.holds(&late).await);
 
     let current = b.lead(main_place()).await;
-    assert!(!a.commit(&late, &commit(put("late", None))).await.unwrap());
-    assert!(!a.commit(&late, &Commit::default()).await.unwrap());
-    assert_eq!(b.record(main_place()).await, None);
-    assert!(b.renew(&current).await.unwrap());
+    assert!(a.commit(&late, &put("late", None)).await.unwrap());
+    a.release(&late, &Parting::Suspicion(LONG)).await.unwrap();
+    assert_eq!(b.record(main_place()).await.unwrap(), "late");
+    assert!(b.holds(&current).await);
 }
 
-async fn renewing_extends_a_lease(a: &Node, b: &Node) {
-    let held = a.lead(main_place()).await;
-    assert!(a.renew(&Lease { length: LONG * 4, ..held }).await.unwrap());
-    assert!(holder(b, &lease(main_place(), LONG)).await.1 > LONG * 3);
+async fn renewing_extends_a_lease_and_says_whether_it_is_awaited(a: &Node, b: &Node) {
+    let held = Lease { length: LONG * 4, ..a.lead(main_place()).await };
+    assert_eq!(a.renew(&held, None).await.unwrap(), Renewal::Unawaited);
+    assert!(wait_for(b, &held).await > LONG * 3);
+    assert_eq!(a.renew(&held, None).await.unwrap(), Renewal::Awaited);
 }
 
 async fn finishing_wakes_a_waiter_on_another_node(a: &Node, b: &Node) {
     let held = a.lead(main_place()).await;
     let (watch, other) = (b.signals.watch(held.name), b.signals.watch(digest("other")));
-    holder(b, &lease(main_place(), LONG)).await;
+    wait_for(b, &held).await;
     assert!(watch.rung().now_or_never().is_none());
-    a.commit(&held, &Commit::default()).await.unwrap();
+    a.release(&held, &Parting::Nothing).await.unwrap();
     soon(watch.rung()).await;
     assert!(other.rung().now_or_never().is_none());
 }
 
+async fn a_holder_that_lost_its_lease_still_wakes_its_waiters(a: &Node, b: &Node) {
+    let lost = lease(main_place(), LONG);
+    let watch = b.signals.watch(lost.name);
+    assert!(a.commit(&lost, &put("page", None)).await.unwrap());
+    soon(watch.rung()).await;
+}
+
 async fn an_unseen_record_comes_before_the_lease(a: &Node, b: &Node) {
     const RECORD: &str = "twenty bytes of name and then a body";
-    a.write(main_place(), put(RECORD, None)).await;
+    a.write(put(RECORD, None)).await;
     let lease = lease(main_place(), LONG);
-    assert_eq!(b.acquire(&lease, &Known::default()).await.unwrap(), Claim::Changed(RECORD.into()));
+    assert_eq!(b.claim(&lease, Known::default()).await, Claim::Changed(RECORD.into()));
     let known = Known { record_id: RECORD[..RECORD_ID_LEN].into(), ..Known::default() };
-    assert_eq!(b.acquire(&lease, &known).await.unwrap(), Claim::Won);
+    assert_eq!(b.claim(&lease, known).await, WON);
 }
 
 async fn an_absent_variant_is_checked_against_the_main_place(a: &Node, b: &Node) {
-    a.write(main_place(), put_variant(1, None)).await;
+    a.write(put_variant(1, None)).await;
     let claim = async |place, record_id: &'static str| {
-        let known = Known { record_id: record_id.into(), ..Known::default() };
-        b.acquire(&lease(place, LONG), &known).await.unwrap()
+        b.claim(&lease(place, LONG), Known { record_id: record_id.into(), ..Known::default() }).await
     };
     assert_eq!(claim(variant(1), "index").await, Claim::Changed("1".into()));
     assert_eq!(claim(variant(2), "").await, Claim::Changed("index".into()));
-    assert_eq!(claim(variant(2), "index").await, Claim::Won);
+    assert_eq!(claim(variant(2), "index").await, WON);
 }
 
 async fn a_note_reaches_only_those_who_awaited_its_author(a: &Node, b: &Node) {
-    let waiter = lease(main_place(), LONG);
     for text in ["message", ""] {
         let held = a.lead(main_place()).await;
-        let known = Known { awaited: Some(holder(b, &waiter).await.0), ..Known::default() };
-        assert!(matches!(b.acquire(&waiter, &known).await.unwrap(), Claim::Held { .. }));
-        a.commit(&held, &Commit { note: Some(text.into()), ..Commit::default() }).await.unwrap();
-        assert_eq!(b.acquire(&waiter, &known).await.unwrap(), Claim::Noted(text.into()));
+        wait_for(b, &held).await;
+        a.release(&held, &note(text)).await.unwrap();
+        let claim = b.claim(&lease(main_place(), LONG), awaiting(&held)).await;
+        assert_eq!(claim, Claim::Noted { note: text.into(), pause: None });
     }
+}
+
+async fn a_note_that_nobody_awaits_is_not_kept(a: &Node, b: &Node) {
+    let held = a.lead(main_place()).await;
+    a.release(&held, &note("message")).await.unwrap();
+    assert_eq!(b.claim(&lease(main_place(), LONG), awaiting(&held)).await, WON);
 }
 
 async fn a_pause_answers_everyone_until_it_ends(a: &Node, b: &Node) {
     for (place, pause) in [(variant(1), LONG), (variant(2), BRIEF)] {
-        let commit = Commit { note: Some("busy".into()), pause: Some(pause), ..Commit::default() };
-        assert!(a.commit(&a.lead(place).await, &commit).await.unwrap());
+        let parting = Parting::Note { note: "busy".into(), pause: Some(pause) };
+        a.release(&a.lead(place).await, &parting).await.unwrap();
     }
     sleep(BRIEF * 2).await;
-    let claim = b.acquire(&lease(variant(1), LONG), &Known::default()).await.unwrap();
+    let claim = b.claim(&lease(variant(1), LONG), Known::default()).await;
     assert!(
-        matches!(&claim, Claim::Paused { note, remaining } if note == "busy" && *remaining > LONG / 2),
+        matches!(&claim, Claim::Noted { note, pause: Some(left) } if note == "busy" && *left > LONG / 2),
         "{claim:?}"
     );
     b.lead(variant(2)).await;
 }
 
+async fn a_head_goes_once_to_each_waiter(a: &Node, b: &Node) {
+    let held = a.lead(main_place()).await;
+    let watch = b.signals.watch(held.name);
+    wait_for(b, &held).await;
+    a.renew(&held, Some("head".into())).await.unwrap();
+    soon(watch.rung()).await;
+    a.renew(&held, None).await.unwrap();
+    for (stance, expected) in [(Stance::Waits, Some(Bytes::from("head"))), (Stance::HasHead, None)] {
+        let known = Known { awaited: Some((held.token, stance)), ..Known::default() };
+        let claim = b.claim(&lease(main_place(), LONG), known).await;
+        assert!(matches!(&claim, Claim::Held { head, .. } if *head == expected), "{claim:?}");
+    }
+}
+
+async fn a_waiter_takes_over_only_from_the_holder_that_it_gave_up_on(a: &Node, b: &Node) {
+    let slow = a.lead(main_place()).await;
+    a.renew(&slow, Some("head".into())).await.unwrap();
+    let known = Known { awaited: Some((slow.token, Stance::TakesOver)), ..Known::default() };
+    let first = lease(main_place(), LONG);
+    assert_eq!(b.claim(&first, known.clone()).await, WON);
+    let claim = b.claim(&lease(main_place(), LONG), known).await;
+    assert!(matches!(claim, Claim::Held { holder, head: None, .. } if holder == first.token), "{claim:?}");
+    assert!(!a.holds(&slow).await);
+}
+
+async fn a_suspect_s_node_yields_once_and_is_no_second_opinion(a: &Node, b: &Node) {
+    let suspect = a.lead(main_place()).await;
+    wait_for(b, &suspect).await;
+    a.release(&suspect, &Parting::Suspicion(LONG)).await.unwrap();
+    let claim = a.claim(&beside(&suspect), Known::default()).await;
+    assert_eq!(claim, Claim::Held { holder: suspect.token, remaining: YIELD, head: None });
+    assert_eq!(a.claim(&beside(&suspect), awaiting(&suspect)).await, WON);
+}
+
+async fn a_second_opinion_answers_the_suspect_s_waiters_too(a: &Node, b: &Node) {
+    let (suspect, second) = (a.lead(main_place()).await, lease(main_place(), LONG));
+    wait_for(b, &suspect).await;
+    a.release(&suspect, &Parting::Suspicion(LONG)).await.unwrap();
+    assert_eq!(b.claim(&second, awaiting(&suspect)).await, Claim::Won { is_second_opinion: true });
+    b.release(&second, &note("down")).await.unwrap();
+    for awaited in [&suspect, &second] {
+        let claim = a.claim(&lease(main_place(), LONG), awaiting(awaited)).await;
+        assert_eq!(claim, Claim::Noted { note: "down".into(), pause: None });
+    }
+    assert_eq!(a.claim(&lease(main_place(), LONG), Known::default()).await, WON);
+}
+
 async fn a_node_that_only_looks_takes_no_lease(a: &Node, b: &Node) {
     let (lease, looking) = (lease(main_place(), LONG), Known { looks_for: Some(LONG), ..Known::default() });
-    assert_eq!(b.acquire(&lease, &looking).await.unwrap(), Claim::Free);
+    assert_eq!(b.claim(&lease, looking.clone()).await, Claim::Free);
     a.lead(main_place()).await;
-    assert!(matches!(b.acquire(&lease, &looking).await.unwrap(), Claim::Held { .. }));
+    assert!(matches!(b.claim(&lease, looking).await, Claim::Held { .. }));
 }
 
 async fn a_node_that_only_looks_is_woken_by_the_next_fill(a: &Node, b: &Node) {
     let (lease, looking) = (lease(main_place(), LONG), Known { looks_for: Some(LONG), ..Known::default() });
     let watch = b.signals.watch(lease.name);
-    assert_eq!(b.acquire(&lease, &looking).await.unwrap(), Claim::Free);
-    a.write(main_place(), put("page", None)).await;
+    assert_eq!(b.claim(&lease, looking).await, Claim::Free);
+    a.write(put("page", None)).await;
     soon(watch.rung()).await;
 }
 
@@ -127,8 +199,24 @@ async fn a_first_fill_does_not_replace_a_later_one_under_another_lease(a: &Node,
     const LATER: &str = "TS1e\0\0\0\0\0\0\0\x02 later";
     let first = a.lead(main_place()).await;
     let other = Lease { name: digest("with credentials"), ..lease(main_place(), LONG) };
-    assert_eq!(b.acquire(&other, &Known::default()).await.unwrap(), Claim::Won);
-    assert!(b.commit(&other, &commit(put(LATER, Some(LONG)))).await.unwrap());
-    assert!(!a.commit(&first, &commit(put("TS1e\0\0\0\0\0\0\0\x01 earlier", Some(LONG)))).await.unwrap());
+    assert_eq!(b.claim(&other, Known::default()).await, WON);
+    assert!(b.commit(&other, &put(LATER, Some(LONG))).await.unwrap());
+    assert!(!a.commit(&first, &put("TS1e\0\0\0\0\0\0\0\x01 earlier", Some(LONG))).await.unwrap());
     assert_eq!(a.record(main_place()).await.unwrap(), LATER);
+}
+
+async fn sending_a_commit_or_a_release_twice_changes_nothing(a: &Node, b: &Node) {
+    let held = a.lead(variant(1)).await;
+    wait_for(b, &held).await;
+    for _ in 0..2 {
+        a.release(&held, &note("message")).await.unwrap();
+    }
+    let claim = b.claim(&lease(variant(1), LONG), awaiting(&held)).await;
+    assert_eq!(claim, Claim::Noted { note: "message".into(), pause: None });
+
+    let (held, page) = (a.lead(main_place()).await, put("page", None));
+    assert!(a.commit(&held, &page).await.unwrap());
+    let next = b.lead(main_place()).await;
+    assert!(a.commit(&held, &page).await.unwrap());
+    assert!(b.holds(&next).await);
 }

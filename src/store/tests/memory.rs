@@ -5,8 +5,8 @@ async fn node(capacity: u64) -> (Arc<MemoryStore>, Node) {
     (store.clone(), Node::run(store).await)
 }
 
-fn sized(length: usize) -> Change {
-    Change::Put { record: vec![0; length].into(), keep_for: None }
+fn sized(length: usize) -> Put {
+    put(vec![0; length], None)
 }
 
 #[tokio::test]
@@ -14,7 +14,7 @@ async fn records_stay_within_the_capacity() {
     let (_, node) = node(100_000).await;
     let places: Vec<_> = (0..100).map(|n| Place { key: digest(n), variant: None }).collect();
     for &place in &places {
-        node.write(place, sized(10_000)).await;
+        node.write(Put { place, ..sized(10_000) }).await;
     }
     let mut kept = 0;
     for place in places {
@@ -27,20 +27,20 @@ async fn records_stay_within_the_capacity() {
 async fn a_record_that_cannot_fit_is_refused_and_frees_its_lease() {
     let (_, node) = node(100_000).await;
     let lease = node.lead(main_place()).await;
-    assert!(node.commit(&lease, &commit(sized(200_000))).await.is_err());
-    node.write(main_place(), sized(80_000)).await;
+    assert!(node.commit(&lease, &sized(200_000)).await.is_err());
+    node.write(sized(80_000)).await;
 }
 
 #[tokio::test]
 async fn records_and_leases_can_be_evicted() {
     let (store, node) = node(100_000).await;
     let mut rng = fastrand::Rng::with_seed(1);
-    node.write(main_place(), sized(10)).await;
+    node.write(sized(10)).await;
     let lease = node.lead(main_place()).await;
     store.evict_record(&mut rng);
     store.evict_lease(&mut rng);
     assert_eq!(node.record(main_place()).await, None);
-    assert!(!node.renew(&lease).await.unwrap());
+    assert!(!node.holds(&lease).await);
 }
 
 #[tokio::test(start_paused = true)]

@@ -22,11 +22,13 @@ use uuid::Uuid;
 
 use self::server::Redis;
 use super::*;
-use crate::model::ids::Target;
+use crate::model::chunk::BodyId;
+use crate::model::ids::{Digest, LogPosition, Mark, Stamp, Target};
 
 const LONG: Duration = Duration::from_secs(600);
 const BRIEF: Duration = Duration::from_millis(20);
 const PATIENCE: Duration = Duration::from_secs(20);
+const WON: Claim = Claim::Won { is_second_opinion: false };
 
 /// Turns each named function of two nodes into a test on each store.
 macro_rules! on_both_stores {
@@ -86,14 +88,22 @@ impl Node {
         loop {
             match self.acquire(&lease, &known).await.unwrap() {
                 Claim::Changed(record) => known.record_id = record.slice(..record.len().min(RECORD_ID_LEN)),
-                Claim::Won => return lease,
+                Claim::Won { .. } => return lease,
                 claim => panic!("{claim:?}"),
             }
         }
     }
 
-    async fn write(&self, place: Place, change: Change) {
-        assert!(self.commit(&self.lead(place).await, &Commit { change, ..Commit::default() }).await.unwrap());
+    async fn write(&self, put: Put) {
+        assert!(self.commit(&self.lead(put.place).await, &put).await.unwrap());
+    }
+
+    async fn claim(&self, lease: &Lease, known: Known) -> Claim {
+        self.acquire(lease, &known).await.unwrap()
+    }
+
+    async fn holds(&self, lease: &Lease) -> bool {
+        self.renew(lease, None).await.unwrap() != Renewal::Lost
     }
 
     async fn record(&self, place: Place) -> Option<Bytes> {
@@ -145,21 +155,20 @@ fn lease(place: Place, length: Duration) -> Lease {
     Lease { place, name: place.variant.unwrap_or(place.key), token: Uuid::new_v4(), length }
 }
 
-fn put(record: &'static str, keep_for: Option<Duration>) -> Change {
-    Change::Put { record: record.into(), keep_for }
+fn put(record: impl Into<Bytes>, keep_for: Option<Duration>) -> Put {
+    Put { place: main_place(), record: record.into(), index: "index".into(), keep_for }
 }
 
-fn put_variant(name: usize, keep_for: Option<Duration>) -> Change {
-    Change::PutVariant {
-        variant: digest(name),
-        record: name.to_string().into(),
-        index: "index".into(),
-        keep_for,
-    }
+fn put_variant(name: usize, keep_for: Option<Duration>) -> Put {
+    Put { place: variant(name), ..put(name.to_string(), keep_for) }
 }
 
-fn commit(change: Change) -> Commit {
-    Commit { change, ..Commit::default() }
+fn note(text: &'static str) -> Parting {
+    Parting::Note { note: text.into(), pause: None }
+}
+
+fn awaiting(holder: &Lease) -> Known {
+    Known { awaited: Some((holder.token, Stance::Waits)), ..Known::default() }
 }
 
 fn hard(target: u64) -> Mark {

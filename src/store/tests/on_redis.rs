@@ -21,27 +21,20 @@ async fn setup() -> (Redis, Node) {
 }
 
 #[tokio::test]
-async fn damaged_records_leases_and_notes_are_replaced() {
+async fn damaged_records_and_leases_are_replaced() {
     let (redis, node) = setup().await;
     for how in DAMAGES {
-        for change in [put("index", Some(LONG)), put_variant(1, Some(LONG))] {
-            let first = node.lead(main_place()).await;
-            node.commit(&first, &Commit { change: put("old", None), note: Some("note".into()), pause: None })
-                .await
-                .unwrap();
+        for new in [put("index", Some(LONG)), put_variant(1, Some(LONG))] {
+            node.write(put("old", None)).await;
             let lost = node.lead(main_place()).await;
-            assert_eq!(redis.keys().len(), 3);
+            assert_eq!(redis.keys().len(), 2);
             redis.keys().iter().for_each(|key| damage(&redis, key, how));
 
             assert_eq!(node.record(main_place()).await, None);
-            assert!(!node.renew(&lost).await.unwrap());
-            let known = Known { awaited: Some(first.token.to_string().into()), ..Known::default() };
-            assert_eq!(node.acquire(&first, &known).await.unwrap(), Claim::Won);
-            assert!(
-                node.commit(&first, &Commit { change, note: Some("note".into()), pause: None })
-                    .await
-                    .unwrap()
-            );
+            assert!(!node.holds(&lost).await);
+            let next = lease(main_place(), LONG);
+            assert_eq!(node.claim(&next, awaiting(&lost)).await, WON);
+            assert!(node.commit(&next, &new).await.unwrap());
             assert_eq!(node.record(main_place()).await.unwrap(), "index");
         }
     }
@@ -125,7 +118,7 @@ async fn a_full_redis_refuses_a_record_but_frees_its_lease_and_takes_purges() {
     let watch = node.signals.watch(lease.name);
     node.acquire(&waiter, &Known::default()).await.unwrap();
     redis.cli(&["config", "set", "maxmemory", "1"]);
-    let refusal = node.commit(&lease, &commit(put("record", None))).await.unwrap_err();
+    let refusal = node.commit(&lease, &put("record", None)).await.unwrap_err();
     assert!(refusal.to_string().starts_with("Redis refuses writes"), "{refusal}");
     assert!(redis.keys().is_empty());
     soon(watch.rung()).await;
@@ -200,13 +193,14 @@ fn calls(redis: &Redis, command: &str) -> u64 {
 }
 
 #[tokio::test]
-async fn a_first_fill_runs_six_commands_in_its_scripts() {
+async fn a_first_fill_runs_nine_commands_in_its_scripts() {
     let (redis, node) = setup().await;
-    for change in [put("page", Some(LONG)), put_variant(1, Some(LONG))] {
+    for first in [put("page", Some(LONG)), put_variant(1, Some(LONG))] {
         redis.cli_with_input(&[], b"flushall\nconfig resetstat\n");
-        node.write(main_place(), change).await;
-        let commands = ["hget", "set", "get", "hset", "pexpire", "del", "hlen", "hkeys", "pttl"];
-        assert_eq!(commands.map(|command| calls(&redis, command)), [1, 1, 1, 1, 1, 1, 0, 0, 0]);
+        let lease = node.lead(main_place()).await;
+        node.commit(&lease, &first).await.unwrap();
+        let commands = ["hget", "hmget", "hset", "pexpire", "del", "hkeys", "pttl", "time"];
+        assert_eq!(commands.map(|command| calls(&redis, command)), [1, 3, 2, 2, 1, 0, 0, 0]);
     }
 }
 
@@ -216,13 +210,15 @@ async fn a_fill_that_nobody_awaits_pushes_nothing() {
     let body = BodyId::new(main_place().key);
     node.attend(&body, Report { node: 0, index: 0, beat: 0 }, Some(LONG)).await.unwrap();
     let watches = [node.signals.watch(main_place().key), node.signals.watch(body.digest())];
-    for commit in
-        [commit(put("page", Some(LONG))), Commit { note: Some("private".into()), ..Commit::default() }]
-    {
+    for stores in [true, false] {
         let held = node.lead(main_place()).await;
-        assert!(node.announce(&held, "head".into(), LONG).await.unwrap() && node.renew(&held).await.unwrap());
+        assert_eq!(node.renew(&held, Some("head".into())).await.unwrap(), Renewal::Unawaited);
         node.put_chunk(&body, 0, "chunk".into(), LONG, true).await.unwrap();
-        assert!(node.commit(&held, &commit).await.unwrap());
+        if stores {
+            assert!(node.commit(&held, &put("page", Some(LONG))).await.unwrap());
+        } else {
+            node.release(&held, &note("private")).await.unwrap();
+        }
     }
 
     // Pushes come in order, so this one shows that no other is on its way.
@@ -231,7 +227,7 @@ async fn a_fill_that_nobody_awaits_pushes_nothing() {
     node.acquire(&lease(variant(1), LONG), &Known { record_id: "page".into(), ..Known::default() })
         .await
         .unwrap();
-    node.commit(&awaited, &Commit::default()).await.unwrap();
+    node.release(&awaited, &Parting::Nothing).await.unwrap();
     soon(last.rung()).await;
     assert!(watches.iter().all(|watch| watch.rung().now_or_never().is_none()));
 }

@@ -5,7 +5,7 @@ on_both_stores!(
     records_expire_unless_kept_without_end,
     a_put_replaces_every_variant,
     a_record_never_replaces_a_later_one_unless_that_is_from_the_future,
-    a_removal_takes_only_its_own_place,
+    a_removal_takes_only_its_own_entry,
     variants_are_capped,
     variants_stay_as_long_as_the_longest,
     a_lone_variant_sets_its_own_expiry,
@@ -18,27 +18,27 @@ const SHORT: Duration = Duration::from_secs(2);
 async fn any_bytes_come_back_unchanged(a: &Node, b: &Node) {
     let large: Bytes = (0..=255).cycle().take(9 << 20).collect();
     for record in [Bytes::from("message"), Bytes::new(), large] {
-        a.write(main_place(), Change::Put { record: record.clone(), keep_for: Some(Duration::MAX) }).await;
+        a.write(put(record.clone(), Some(Duration::MAX))).await;
         assert!(b.record(main_place()).await == Some(record));
     }
     assert_eq!(b.record(variant(1)).await, None);
 }
 
 async fn records_expire_unless_kept_without_end(a: &Node, b: &Node) {
-    a.write(main_place(), put("gone", Some(Duration::ZERO))).await;
+    a.write(put("gone", Some(Duration::ZERO))).await;
     sleep(BRIEF).await;
     assert_eq!(b.record(main_place()).await, None);
 
-    a.write(main_place(), put("short", Some(SHORT))).await;
-    a.write(main_place(), put("endless", None)).await;
+    a.write(put("short", Some(SHORT))).await;
+    a.write(put("endless", None)).await;
     sleep(SHORT + BRIEF).await;
     assert_eq!(b.record(main_place()).await.unwrap(), "endless");
 }
 
 async fn a_put_replaces_every_variant(a: &Node, b: &Node) {
-    a.write(variant(1), put_variant(1, None)).await;
+    a.write(put_variant(1, None)).await;
     assert_eq!(b.record(main_place()).await.unwrap(), "index");
-    a.write(variant(2), put("plain", None)).await;
+    a.write(put("plain", None)).await;
     assert_eq!(b.record(main_place()).await.unwrap(), "plain");
     assert_eq!((b.record(variant(1)).await, b.record(variant(2)).await), (None, None));
 }
@@ -47,31 +47,32 @@ async fn a_record_never_replaces_a_later_one_unless_that_is_from_the_future(a: &
     let now = a.follow(start()).await.now;
     let timed =
         |time: Duration| Bytes::from([b"head", &crate::model::time::micros(time).to_be_bytes()[..]].concat());
-    let put = |time| Change::Put { record: timed(time), keep_for: None };
-    a.write(main_place(), put(now)).await;
-    assert!(!b.commit(&b.lead(main_place()).await, &commit(put(now - BRIEF))).await.unwrap());
+    let put = |time| put(timed(time), None);
+    a.write(put(now)).await;
+    assert!(!b.commit(&b.lead(main_place()).await, &put(now - BRIEF)).await.unwrap());
     assert_eq!(b.record(main_place()).await.unwrap(), timed(now));
 
-    a.write(main_place(), put(now + LONG)).await;
-    b.write(main_place(), put(now)).await;
+    a.write(put(now + LONG)).await;
+    b.write(put(now)).await;
     assert_eq!(a.record(main_place()).await.unwrap(), timed(now));
 }
 
-async fn a_removal_takes_only_its_own_place(a: &Node, b: &Node) {
-    a.write(variant(1), put_variant(1, None)).await;
-    a.write(variant(2), put_variant(2, None)).await;
-    a.write(variant(1), Change::Remove).await;
+async fn a_removal_takes_only_its_own_entry(a: &Node, b: &Node) {
+    let id = Uuid::from_u128(7);
+    for name in [1, 2] {
+        a.write(Put { place: variant(name), ..put([b"head", &id.as_bytes()[..]].concat(), None) }).await;
+    }
+    a.remove(&variant(1), id).await.unwrap();
+    a.remove(&variant(2), Uuid::from_u128(8)).await.unwrap();
     assert_eq!(b.record(variant(1)).await, None);
+    assert!(b.record(variant(2)).await.is_some());
     assert_eq!(b.record(main_place()).await.unwrap(), "index");
-    a.write(main_place(), Change::Remove).await;
-    assert_eq!(b.record(main_place()).await, None);
-    assert_eq!(b.record(variant(2)).await.unwrap(), "2");
 }
 
 async fn variants_are_capped(a: &Node, b: &Node) {
     let names = 0..MAX_VARIANTS + 10;
     for name in names.clone() {
-        a.write(variant(name), put_variant(name, Some(LONG))).await;
+        a.write(put_variant(name, Some(LONG))).await;
         assert_eq!(b.record(variant(name)).await.unwrap(), name.to_string());
     }
     let mut kept = 0;
@@ -83,25 +84,25 @@ async fn variants_are_capped(a: &Node, b: &Node) {
 
 async fn variants_stay_as_long_as_the_longest(a: &Node, b: &Node) {
     for (name, keep_for) in [SHORT, LONG, BRIEF].into_iter().enumerate() {
-        a.write(variant(name), put_variant(name, Some(keep_for))).await;
+        a.write(put_variant(name, Some(keep_for))).await;
     }
     sleep(SHORT + BRIEF).await;
     assert_eq!(b.record(variant(1)).await.unwrap(), "1");
 }
 
 async fn a_lone_variant_sets_its_own_expiry(a: &Node, b: &Node) {
-    a.write(variant(1), put_variant(1, None)).await;
-    a.write(variant(1), put_variant(1, Some(BRIEF))).await;
+    a.write(put_variant(1, None)).await;
+    a.write(put_variant(1, Some(BRIEF))).await;
     sleep(BRIEF * 2).await;
     assert_eq!((b.record(main_place()).await, b.record(variant(1)).await), (None, None));
 }
 
 async fn winning_keeps_records_longer_but_never_shorter(a: &Node, b: &Node) {
-    a.write(main_place(), put("stale", Some(SHORT))).await;
+    a.write(put("stale", Some(SHORT))).await;
     let lease = lease(main_place(), LONG);
     for keep_for in [LONG, BRIEF] {
         let known = Known { record_id: "stale".into(), keep_for: Some(keep_for), ..Known::default() };
-        assert_eq!(b.acquire(&lease, &known).await.unwrap(), Claim::Won);
+        assert_eq!(b.acquire(&lease, &known).await.unwrap(), WON);
     }
     sleep(SHORT + BRIEF).await;
     assert_eq!(a.record(main_place()).await.unwrap(), "stale");

@@ -53,7 +53,7 @@ async fn pages_cover_the_list(a: &Node, b: &Node) {
 
 async fn dropping_needs_the_current_listing(a: &Node, b: &Node) {
     let url = main_place().key;
-    a.write(variant(1), put_variant(1, None)).await;
+    a.write(put_variant(1, None)).await;
     a.list_warmed(&url, "new".into()).await.unwrap();
     b.drop_warmed(&url, "old".into()).await.unwrap();
     assert!(a.record(variant(1)).await.is_some());
@@ -65,7 +65,7 @@ async fn dropping_needs_the_current_listing(a: &Node, b: &Node) {
 async fn dropping_spares_a_record_that_expires(a: &Node, b: &Node) {
     let url = main_place().key;
     a.list_warmed(&url, "purged".into()).await.unwrap();
-    a.write(main_place(), Change::Put { record: "refilled".into(), keep_for: Some(LONG) }).await;
+    a.write(put("refilled", Some(LONG))).await;
     b.drop_warmed(&url, "purged".into()).await.unwrap();
     assert_eq!(a.record(main_place()).await.unwrap(), "refilled");
     assert_eq!(a.find_warmed(&url).await.unwrap(), Warmed::Never);

@@ -1,129 +1,62 @@
--- If the token still holds the lease: writes the fill's outcome, frees the lease and wakes any waiters.
--- Each argument costs time, so those that most fills lack come last, and are left out.
+-- Stores a record unless its place has a later one. Given a lease, it then frees that.
 local records, lease = KEYS[1], KEYS[2]
-local token, record, keep_for, change, field, index, random, note_text, note_for, pause =
-  unpack(ARGV, 1, #ARGV - 1)
-local note, main_lease = note_for and KEYS[3], KEYS[note_for and 4 or 3]
-change, field = change or 'put', field or 'main'
-local stores = change == 'put' or change == 'variant'
+local token, record, keep_for, variant, index, random = unpack(ARGV, 1, #ARGV - 1)
 
-local holder = redis.pcall('GET', lease)
-if type(holder) ~= 'string' or holder:sub(10) ~= token:sub(10) then
-  return { 0, 0 }
-end
-local mark = holder:sub(9, 9)
-
--- A URL's first record has nothing to be compared with, and nothing to replace.
-if mark == BLANK and stores and keep_for ~= '' and not note then
-  local added = change == 'variant' and redis.pcall('HSET', records, 'main', index, field, record)
-    or change == 'put' and redis.pcall('HSET', records, 'main', record)
-  if type(added) == 'number' then
-    redis.call('PEXPIRE', records, keep_for)
-    redis.call('DEL', lease)
-    return { 1, 0 }
-  end
-end
-
--- Redis checks maxmemory only until a script's first write, so nothing is deleted before the HSET.
----@param ... string
-local function set_fields(...)
-  if type(redis.pcall('HLEN', records)) == 'table' then
-    redis.call('DEL', records)
-  end
-  redis.call('HSET', records, ...)
-end
-
----@return string[]
-local function other_variants()
-  local others = {}
-  for _, name in ipairs(redis.call('HKEYS', records)) do
-    if name ~= 'main' and name ~= field then
-      others[#others + 1] = name
-    end
-  end
-  return others
-end
-
-local function set_expiry()
-  if keep_for == '' then
-    redis.call('PERSIST', records)
-  else
-    redis.call('PEXPIRE', records, keep_for)
-  end
-end
-
----@param bytes any
----@return number|false
-local function time_of(bytes)
-  return type(bytes) == 'string' and #bytes >= 12 and (struct.unpack('>I8', bytes, 5))
-end
-
--- Whether the write would replace a record that was fetched later, under another lease.
+---@param present string|false
 ---@return boolean
-local function is_outdated()
-  local new = time_of(record)
-  local present = new and time_of(redis.pcall('HGET', records, field))
-  if not (present and new < present) then
+local function is_outdated(present)
+  if not present or #present < 12 or #record < 12 then
+    return false
+  end
+  local fetched_at = struct.unpack('>I8', present, 5)
+  if struct.unpack('>I8', record, 5) >= fetched_at then
     return false
   end
   -- The last argument is the time, on a server that keeps it from scripts.
   local time = ARGV[#ARGV] == '' and redis.call('TIME') or { 0, ARGV[#ARGV] }
-  return present <= time[1] * 1000000 + time[2] + CLOCK_SLACK_MICROS
+  return fetched_at <= time[1] * 1000000 + time[2] + CLOCK_SLACK_MICROS
 end
 
----@type table<string, fun()>
-local changes = {}
-
-function changes.nothing() end
-
-function changes.remove()
-  redis.pcall('HDEL', records, field)
-end
-
-function changes.put()
-  set_fields('main', record)
-  for _, name in ipairs(other_variants()) do
-    redis.call('HDEL', records, name)
+---@return boolean
+local function put_if_newer()
+  local found = variant and redis.pcall('HMGET', records, variant, 'main') or redis.pcall('HMGET', records, 'main')
+  if found.err then
+    redis.call('DEL', records)
+  elseif is_outdated(found[1]) then
+    return false
   end
-  set_expiry()
-end
+  -- Redis checks maxmemory only until a script's first write, so no variant is deleted before this.
+  if variant then
+    redis.call('HSET', records, 'main', index, variant, record)
+  else
+    redis.call('HSET', records, 'main', record)
+  end
 
-function changes.variant()
-  set_fields('main', index, field, record)
-  local others = other_variants()
-  if #others >= MAX_VARIANTS then
+  local others = {}
+  for _, name in ipairs(found[#found] and redis.call('HKEYS', records) or {}) do
+    if name ~= 'main' and name ~= variant then
+      others[#others + 1] = name
+    end
+  end
+  if not variant and #others > 0 then
+    redis.call('HDEL', records, unpack(others))
+  elseif #others >= MAX_VARIANTS then
     redis.call('HDEL', records, others[tonumber(random) % #others + 1])
   end
-  local left = redis.call('PTTL', records)
-  if #others == 0 or keep_for == '' or (left >= 0 and left < tonumber(keep_for)) then
-    set_expiry()
+
+  local left = variant and #others > 0 and redis.call('PTTL', records) or 0
+  if keep_for == '' then
+    redis.call('PERSIST', records)
+  elseif left >= 0 and left < tonumber(keep_for) then
+    redis.call('PEXPIRE', records, keep_for)
   end
+  return true
 end
 
 -- A refused write must not end the script, or the lease would stay held.
-local outdated = false
-local written, refusal = pcall(function()
-  outdated = is_outdated()
-  changes[outdated and 'nothing' or change]()
-  local rival = main_lease and stores and redis.pcall('GET', main_lease)
-  if type(rival) == 'string' and #rival == #token and rival:sub(9, 9) == BLANK then
-    redis.call('SETRANGE', main_lease, 8, UNAWAITED)
-  end
-  if note then
-    redis.call('SET', note, holder .. note_text, 'PX', note_for)
-  end
-end)
-redis.call('DEL', lease)
--- A pause takes the lease's place, so that it costs `acquire` no further read.
-if written and pause then
-  redis.pcall('SET', lease, 'pause ' .. note_text, 'PX', pause)
+local was_taken, result = pcall(put_if_newer)
+local woke = lease and release(lease, token) or 0
+if not was_taken then
+  return redis.error_reply(type(result) == 'table' and result.err or result)
 end
--- Scripts do not roll back, so a user without the channel has still stored its record.
-if mark == AWAITED then
-  redis.pcall('PUBLISH', records:match('^(.*):{') .. ':events', 'lease ' .. lease:sub(-64))
-end
-
-if not written then
-  return redis.error_reply(type(refusal) == 'table' and refusal.err or refusal)
-end
-return { outdated and 0 or 1, mark == AWAITED and 1 or 0 }
+return { result and 1 or 0, woke }

@@ -1,8 +1,16 @@
--- Extends the lease if the token still holds it. A mark may have replaced its ninth character.
-local lease, token, length = KEYS[1], ARGV[1], ARGV[2]
+-- Extends the lease if the token holds it. A head is left for its waiters, and wakes them.
+local lease, token, length, head = KEYS[1], ARGV[1], ARGV[2], ARGV[3]
+local LOST, UNAWAITED, AWAITED = 0, 1, 2
 
-local holder = redis.pcall('GET', lease)
-if type(holder) ~= 'string' or holder:sub(10) ~= token:sub(10) then
-  return { 0 }
+local holder, awaited = read_lease(lease)
+if holder ~= token then
+  return { LOST, 0 }
 end
-return { redis.call('PEXPIRE', lease, length) }
+if head then
+  redis.call('HSET', lease, 'head', head)
+end
+redis.call('PEXPIRE', lease, length)
+if head and awaited then
+  wake_waiters(lease)
+end
+return { awaited and AWAITED or UNAWAITED, head and awaited and 1 or 0 }

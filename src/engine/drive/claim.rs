@@ -1,0 +1,232 @@
+//! Single flight across the fleet: win the lease, or wait for whoever holds it.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use tokio::sync::OwnedSemaphorePermit;
+use tokio::time::{Instant, sleep_until};
+
+use super::lease::{Hold, Tenure};
+use super::read::{self, Meaning, Search};
+use super::upkeep;
+use crate::common::limits::LONGEST_WAIT;
+use crate::engine::caller::Caller;
+use crate::engine::decide::ending::{Ending, Failure};
+use crate::engine::decide::reuse::HeadUse;
+use crate::engine::fill::Fill;
+use crate::engine::flight::Outcome;
+use crate::engine::note;
+use crate::engine::source::Source;
+use crate::model::codec::{Content, Record};
+use crate::model::entry::Entry;
+use crate::model::expiry::Reuse;
+use crate::model::reason::Reason;
+use crate::store::{Claim, Known, Stance, StoreResult};
+
+/// Redis counts a lease's time in whole milliseconds.
+const ROUNDING: Duration = Duration::from_millis(2);
+
+/// What a claim waits for before it asks the store again.
+#[derive(Clone, Copy, PartialEq)]
+enum Delay {
+    None,
+    Permit,
+    /// A push, or this long.
+    Holder(Duration),
+}
+
+/// Ends when this node is to call the origin, with its permit if it needs one. The error is how the flight ends instead.
+///
+/// A node asks for the lease only with a permit in hand, and gives that back while another node fills. So a busy
+/// node holds up no idle one. A node whose origin is sick waits for other nodes, but takes no lease.
+pub(super) async fn claim<S: Source>(
+    caller: &Caller<S>,
+    fill: &Fill<S>,
+    tenure: &mut Tenure<'_>,
+    mut known: Known,
+    mut is_unread: bool,
+) -> Result<Option<OwnedSemaphorePermit>, Outcome<S::Content>> {
+    let node = caller.node();
+    let mut abort = pin!(node.abort.notified());
+    let mut needs_permit = !(fill.is_refresh || caller.holds_permit() || caller.group.is_some());
+    let mut permit = None;
+    let mut place_in_queue = None;
+    let mut head = None;
+    // This node does not hold the lease, and `known` is all that the store has told it.
+    loop {
+        if needs_permit && permit.is_none() {
+            permit = Arc::clone(&node.permits.fills).try_acquire_owned().ok();
+        }
+        let may_call = !needs_permit || permit.is_some();
+        tenure.asked = Instant::now();
+        known.looks_for =
+            (!may_call || node.is_origin_sick()).then(|| caller.deadline().duration_since(tenure.asked));
+        let claim = node.store.acquire(&tenure.lease, &known).await;
+        if let (Err(error), None) = (&claim, known.looks_for) {
+            tracing::debug!(%error, "the lease could not be asked for");
+            tenure.note_error(error);
+        }
+        if std::mem::take(&mut is_unread) {
+            as_first_read(caller, fill, tenure, &claim).await?;
+        }
+
+        let delay = match claim {
+            Ok(Claim::Won { is_second_opinion }) => {
+                tenure.hold = Hold::Held;
+                tenure.is_second_opinion = is_second_opinion;
+                return Ok(permit);
+            }
+            Ok(Claim::Free) | Err(_) if may_call => return Ok(permit),
+            Ok(Claim::Free) | Err(_) => Delay::Permit,
+            Ok(Claim::Changed(record)) => {
+                known.record_id = read::id_of(&record);
+                match Search::of(caller).interpret(record).await {
+                    Meaning::Entry(entry) => return Err(Outcome::Filled(Ending::Entry(entry))),
+                    Meaning::Varies(vary) => return Err(Outcome::Elsewhere(Some(vary))),
+                    Meaning::Nothing => Delay::None,
+                }
+            }
+            Ok(Claim::Noted { note, pause }) => {
+                if let Some(ending) = Box::pin(read_note(caller, note, pause)).await {
+                    return Err(Outcome::Filled(ending));
+                }
+                known.awaited = None;
+                Delay::None
+            }
+            Ok(Claim::Held { holder, remaining, head: announced }) => {
+                let mut stance = Stance::HasHead;
+                if announced.is_some() || known.awaited != Some((holder, stance)) {
+                    stance = if announced.is_some() { stance } else { Stance::Waits };
+                    head = read_head(caller, announced.filter(|_| !fill.is_refresh)).await;
+                }
+                let longest = remaining.min(tenure.lease.length);
+                let delay = match (head_use(caller, head.as_deref()).await, &head) {
+                    (HeadUse::Take, Some(head)) => {
+                        return Err(Outcome::Filled(Ending::Entry(Arc::clone(head))));
+                    }
+                    (HeadUse::Wait(patience), _) => {
+                        Delay::Holder(longest.min(patience.unwrap_or(longest)) + ROUNDING)
+                    }
+                    _ => {
+                        stance = Stance::TakesOver;
+                        Delay::None
+                    }
+                };
+                known.awaited = Some((holder, stance));
+                permit = None;
+                delay
+            }
+        };
+
+        if delay != Delay::None {
+            // A group must hear that even a refresh waits, or it would hold up the load of the other keys.
+            if (!fill.is_refresh || caller.group.is_some()) && place_in_queue.is_none() {
+                place_in_queue = Some(caller.queue().ok_or(Outcome::Refused(Reason::Overloaded))?);
+            }
+            let look_again = match delay {
+                Delay::Holder(longest) => caller.deadline().min(Instant::now() + longest),
+                _ => caller.deadline(),
+            };
+            let wants_permit = delay == Delay::Permit;
+            tokio::select! {
+                biased;
+                () = &mut abort => return Err(Outcome::Filled(Ending::failed(Reason::OriginFailed))),
+                granted = Arc::clone(&node.permits.fills).acquire_owned(), if wants_permit => permit = granted.ok(),
+                () = fill.leader.urged(), if wants_permit => needs_permit = false,
+                () = tenure.push.rung() => {}
+                () = sleep_until(look_again) => {}
+            }
+        }
+        if Instant::now() >= caller.deadline() {
+            let had_no_turn = delay == Delay::Permit;
+            return Err(if had_no_turn {
+                Outcome::Refused(Reason::Timeout)
+            } else {
+                Outcome::Filled(Ending::Abandoned)
+            });
+        }
+    }
+}
+
+/// For a claim that stood in for the flight's read. Unless it shows a plain miss or a plain hit, the flight ends,
+/// and the next one reads. A read may also work where a script does not, as in a slot that is moving.
+async fn as_first_read<S: Source>(
+    caller: &Caller<S>,
+    fill: &Fill<S>,
+    tenure: &Tenure<'_>,
+    claim: &StoreResult<Claim>,
+) -> Result<(), Outcome<S::Content>> {
+    match claim {
+        Ok(Claim::Changed(record)) => {
+            caller.node().note_cold_key(false);
+            match Search::of(caller).interpret(record.clone()).await {
+                Meaning::Entry(entry)
+                    if caller.reuse(&entry) == Reuse::Fresh && !upkeep::is_due_for(caller, &entry) =>
+                {
+                    fill.leader.report(|progress| progress.found = Some(entry));
+                    return Err(Outcome::Read);
+                }
+                Meaning::Varies(vary) => return Err(Outcome::Elsewhere(Some(vary))),
+                Meaning::Entry(_) | Meaning::Nothing => {}
+            }
+        }
+        Ok(_) => {
+            fill.leader.report(|progress| progress.filling = Some(caller.known_purges));
+            return Ok(());
+        }
+        Err(_) => tenure.free_later(),
+    }
+    Err(Outcome::Filled(Ending::Abandoned))
+}
+
+/// A latecomer also makes sure that the store has the body's start, and is still getting the rest.
+async fn head_use<S: Source>(caller: &Caller<S>, head: Option<&Entry<S::Content>>) -> HeadUse {
+    let Some(head) = head else { return HeadUse::Wait(None) };
+    let node = caller.node();
+    let head_use = caller.head_use(head);
+    let received_at = head.meta.life.received_at;
+    let is_late = head_use == HeadUse::Take && received_at < node.clock.at(caller.arrived);
+    match head.content.arriving() {
+        Some(body) if is_late && !node.bodies.can_follow(body, node.clock.now().since(received_at)).await => {
+            HeadUse::GiveUp
+        }
+        _ => head_use,
+    }
+}
+
+async fn read_head<S: Source>(caller: &Caller<S>, record: Option<Bytes>) -> Option<Arc<Entry<S::Content>>> {
+    let Record::Entry(meta, content) = Record::decode(Bytes::copy_from_slice(&record?))? else { return None };
+    let head = Arc::new(Entry::from_store(meta, content));
+    caller.node().log.vouch_for(&head).await;
+    Some(head)
+}
+
+/// `None` if it is damaged, or its chunks are gone. A pause holds even then.
+async fn read_note<S: Source>(
+    caller: &Caller<S>,
+    note: Bytes,
+    pause: Option<Duration>,
+) -> Option<Ending<S::Content>> {
+    let node = caller.node();
+    // A reply is a slice of the socket's buffer, all of which a pause would keep alive.
+    let note = Bytes::copy_from_slice(&note);
+    let spilled = if let Some(Record::<S::Content>::Spilled(chunks)) = Record::decode(note.clone()) {
+        Some(chunks)
+    } else {
+        None
+    };
+    let note = match spilled {
+        Some(chunks) => node.bodies.chunks.read_all(&chunks).await,
+        None => Some(note),
+    };
+    let ending = note.and_then(|note| note::decode(note, S::class));
+    if let Some(Ending::Unstored(entry) | Ending::Failed(Failure { response: Some(entry), .. })) = &ending {
+        node.log.vouch_for(entry).await;
+    }
+    let Some(pause) = pause else { return ending };
+    let failure =
+        if let Some(Ending::Failed(failure)) = ending { failure } else { Failure::new(Reason::OriginFailed) };
+    Some(Ending::Failed(failure.paused_until(Some(Instant::now() + pause.min(LONGEST_WAIT)))))
+}

@@ -1,0 +1,18 @@
+//! Carries out the engine's decisions. Each wait here is bounded by the caller's deadline, the fill's timeout or
+//! the store's own.
+
+mod claim;
+mod commit;
+mod lead;
+mod lease;
+mod pass;
+mod put;
+mod read;
+mod serve;
+mod upkeep;
+mod watch;
+
+pub(crate) use self::pass::KeepTurn;
+pub(crate) use self::put::put_without_fill;
+pub(crate) use self::serve::serve;
+pub(crate) use self::upkeep::is_hit;

@@ -1,0 +1,234 @@
+//! The slow path from top to bottom: each event goes to the caller's state machine, and each action is carried out.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use tokio::time::Instant;
+
+use super::lead::{self, Job, Start};
+use super::read::{Lookup, Search};
+use super::{commit, upkeep, watch};
+use crate::engine::caller::Caller;
+use crate::engine::decide::ending::{Certainty, Ending, Failure};
+use crate::engine::decide::key_memory::Lesson;
+use crate::engine::decide::waiter::{Action, Event};
+use crate::engine::fill::Handover;
+use crate::engine::flight::{Outcome, Seat};
+use crate::engine::source::Source;
+use crate::engine::upstream::Upstream;
+use crate::model::codec::Content;
+use crate::model::expiry::Reuse;
+use crate::model::reason::Reason;
+use crate::stats::counters;
+
+/// A caller's stay in one flight.
+struct Round<C: Content> {
+    seat: Seat<C>,
+    /// What the store had at this caller's own read, so that the lease can tell if it changes.
+    record_id: Bytes,
+    /// Whether a new entry is to count as warmed.
+    warmed: bool,
+    /// What the last event spoke of.
+    heard: Option<Ending<C>>,
+}
+
+pub(crate) async fn serve<S: Upstream>(mut caller: Box<Caller<S>>, mut origin: S::Origin) -> S::Answer {
+    caller.node().start();
+    let mut failed: Option<Seat<S::Content>> = None;
+    // The caller is in no flight here. Its state machine bounds the rounds by their number and by its deadline.
+    loop {
+        if let Some(reason) = choose_lane(&mut caller) {
+            return pass_unread(caller, origin, reason).await;
+        }
+        let flights = &caller.node().flights;
+        let name = caller.lane().name();
+        let seat =
+            failed.take().map_or_else(|| flights.join(name), |failed| flights.join_after(&failed, name));
+        let is_cold = seat.is_reader() && is_cold(&caller);
+        let is_likely_absent = is_cold && caller.node().cold_keys_are_absent();
+        let mut event = if seat.is_reader() { Event::TurnToRead { is_likely_absent } } else { Event::Joined };
+        let mut round = Round { seat, record_id: Bytes::new(), warmed: false, heard: None };
+
+        // The caller has its call to the origin and no answer, and `event` is the latest that has happened to it.
+        loop {
+            let action = caller.step(event);
+            let leads_on = matches!(action, Action::Fill { .. } | Action::Serve { refreshes: true });
+            if matches!(event, Event::Read { .. }) && !leads_on {
+                round.seat.end_read(caller.found.entry.as_ref(), Outcome::Read);
+            }
+            event = match action {
+                Action::Read => read(&mut caller, &mut round, is_cold).await,
+                Action::Follow => watch::follow(&mut caller, &mut round.seat, &mut round.heard).await,
+                Action::Wait => watch::wait(&mut caller, &round.seat, &mut round.heard).await,
+                Action::RecallPause => watch::recall_pause(&mut caller, &mut round.heard),
+                Action::Fill { has_read } => match fill(caller, origin, &mut round, has_read).await {
+                    Handover::Answer(answer) => return answer,
+                    Handover::Panic(panic) => std::panic::resume_unwind(panic),
+                    Handover::Unanswered(returned, unused, event) => {
+                        caller = returned;
+                        origin = unused;
+                        event
+                    }
+                },
+                Action::Rejoin => break,
+                Action::Serve { refreshes } => return serve_found(caller, origin, round, refreshes),
+                Action::Take(reuse) => return take(&caller, round.heard, reuse),
+                Action::Cover(reason) | Action::Refuse(reason) => {
+                    return stand_in(&caller, round.heard, reason, action == Action::Cover(reason));
+                }
+                Action::GoAlone { reason, marks_key } => {
+                    if let (true, Some(Ending::Unshareable(answer))) = (marks_key, &round.heard) {
+                        caller.learn(Lesson::WentAlone(answer));
+                    }
+                    drop(round);
+                    return S::pass(caller, origin, reason).await;
+                }
+            };
+        }
+        failed =
+            matches!(round.heard, Some(Ending::Failed(_) | Ending::Unshareable(_))).then_some(round.seat);
+    }
+}
+
+/// Returns the reason if the caller is to go alone with no read of the store.
+fn choose_lane<S: Source>(caller: &mut Caller<S>) -> Option<Reason> {
+    let now = Instant::now();
+    let variant_by = |vary: &_| caller.key_by(vary).variant_digest();
+    caller.variant.split =
+        caller.variant.split.or_else(|| caller.node().key_memory.split_for(caller.lane(), variant_by, now));
+    let (reason, certainty) = caller.advice(now).pass?;
+    (certainty == Certainty::Certain && !caller.needs.warm).then_some(reason)
+}
+
+async fn pass_unread<S: Upstream>(
+    mut caller: Box<Caller<S>>,
+    origin: S::Origin,
+    reason: Reason,
+) -> S::Answer {
+    if caller.lifetimes().strategy.is_warmed_only() {
+        let nearby = caller.node().near.get(&caller.key);
+        if caller.admit_to_fill(nearby.as_deref()).await.is_none() {
+            return caller.refuse(Reason::Absent, None);
+        }
+    }
+    caller.step(Event::NeedsOwnCall(reason));
+    S::pass(caller, origin, reason).await
+}
+
+/// Whether this node knows nothing of the key, so that it will fill unless the store has a record.
+fn is_cold<S: Source>(caller: &Caller<S>) -> bool {
+    let node = caller.node();
+    !(caller.needs.warm || caller.lifetimes().strategy.is_warmed_only() || caller.key.is_varied())
+        && caller.group.is_none()
+        && node.log.was_read()
+        && !node.near.has(&caller.key)
+}
+
+/// It runs in the caller's own future, so that a hit from the store spawns no task.
+async fn read<S: Upstream>(caller: &mut Caller<S>, round: &mut Round<S::Content>, is_cold: bool) -> Event {
+    let lookup = Search::of(caller).look_up().await;
+    if is_cold {
+        caller.node().note_cold_key(matches!(lookup, Lookup::Found { entry: None, .. }));
+    }
+    let entry = match lookup {
+        Lookup::Found { entry, record_id } => {
+            round.record_id = record_id;
+            entry
+        }
+        Lookup::Elsewhere(vary) => {
+            round.seat.end_read(None, Outcome::Elsewhere(vary.clone()));
+            return watch::move_to(caller, vary);
+        }
+    };
+    caller.see(entry);
+    let found = caller.found.entry.as_deref();
+    if let Some(entry) = found.filter(|_| caller.found.reuse >= Reuse::WhileRefreshing) {
+        // A warm-up lists the entry again, in case the store has lost the list.
+        if !caller.needs.warm || commit::list_warmed(caller, entry).await {
+            round.warmed = entry.meta.warmed;
+            return Event::Read { is_due_early: upkeep::is_due_for(caller, entry) };
+        }
+    }
+    let Some(warmed) = caller.admit_to_fill(found).await else {
+        round.seat.end_read(None, Outcome::Refused(Reason::Absent));
+        return Event::Refused(Reason::Absent);
+    };
+    round.warmed = warmed;
+    caller.found.reuse = caller.found.reuse.min(Reuse::OnError);
+    Event::Read { is_due_early: false }
+}
+
+async fn fill<S: Upstream>(
+    caller: Box<Caller<S>>,
+    origin: S::Origin,
+    round: &mut Round<S::Content>,
+    has_read: bool,
+) -> Handover<S> {
+    let Some(leader) = round.seat.take_lead() else {
+        return Handover::Unanswered(caller, origin, Event::Joined);
+    };
+    let start = if has_read { Start::Miss } else { Start::Unread };
+    let record_id = std::mem::take(&mut round.record_id);
+    lead::for_client(Job { caller, origin, record_id, warmed: round.warmed, start }, leader).await
+}
+
+/// A refresh takes over the caller that started it, which has been answered.
+fn serve_found<S: Upstream>(
+    caller: Box<Caller<S>>,
+    origin: S::Origin,
+    round: Round<S::Content>,
+    refreshes: bool,
+) -> S::Answer {
+    let Some(entry) = &caller.found.entry else { return caller.refuse(Reason::OriginFailed, None) };
+    let answer = caller.answer_with(entry, caller.found.reuse);
+    if caller.found.reuse == Reuse::Fresh && round.seat.is_reader() {
+        caller.learn(Lesson::Hit(entry.meta.variant_digest()));
+    }
+    if !refreshes {
+        return answer;
+    }
+    let Round { seat, record_id, warmed, .. } = round;
+    match Arc::clone(&caller.node().permits.refreshes).try_acquire_owned() {
+        Ok(permit) => {
+            if let Some(leader) = seat.take_lead() {
+                lead::behind(
+                    Job { caller, origin, record_id, warmed, start: Start::Refresh(permit) },
+                    leader,
+                );
+            }
+        }
+        Err(_) => seat.end_read(Some(entry), Outcome::Read),
+    }
+    answer
+}
+
+fn take<S: Source>(caller: &Caller<S>, heard: Option<Ending<S::Content>>, reuse: Reuse) -> S::Answer {
+    let shared_error = match heard {
+        Some(Ending::Entry(entry)) => return caller.answer_with(&entry, reuse),
+        Some(Ending::Unstored(entry) | Ending::Failed(Failure { response: Some(entry), .. })) => {
+            return caller.answer_as_waiter(&entry);
+        }
+        Some(Ending::Failed(Failure { error: Some(error), .. })) => caller.source.share_error(&error),
+        _ => None,
+    };
+    let answer = shared_error.inspect(|_| caller.count(counters::Event::Collapsed));
+    answer.unwrap_or_else(|| caller.refuse(Reason::OriginFailed, None))
+}
+
+/// Answers in the origin's place: with the stale entry if that `covers`, or else with a refusal.
+fn stand_in<S: Source>(
+    caller: &Caller<S>,
+    heard: Option<Ending<S::Content>>,
+    reason: Reason,
+    covers: bool,
+) -> S::Answer {
+    let (status, paused_until) = match heard {
+        Some(Ending::Failed(failure)) => (failure.status, failure.paused_until),
+        _ => (None, None),
+    };
+    let retry_after = paused_until.map(|until| until.saturating_duration_since(Instant::now()));
+    covers
+        .then(|| caller.cover(reason, status))
+        .flatten()
+        .unwrap_or_else(|| caller.refuse(reason, retry_after))
+}
