@@ -1,10 +1,11 @@
 //! Redis's keys as a release wrote them. A later release must go on serving and honouring them.
 
 use std::fs;
+use std::io::Write;
 
 use http::StatusCode;
 use tower::Layer;
-use tower_stampede::{Cache, CacheLayer, CacheService, Outcome, Purge, Strategy};
+use tower_stampede::{Cache, CacheLayer, CacheService, Outcome, Purge, Strategy, warm};
 
 use crate::fleet::builder;
 use crate::support::{Answer, Call, Origin, Redis, Reply, get, secs, send};
@@ -74,6 +75,8 @@ fn restored(version: u8) -> Redis {
     let redis = Redis::start();
     let loaded = redis.cli_with_input(&[], &fs::read(fixture(version)).unwrap());
     assert!(loaded.lines().all(|reply| reply == "OK" || reply.parse::<u32>().is_ok()), "{loaded}");
+    // A log from another server may lack purges, and would void every entry.
+    redis.cli(&["hdel", "shop:{log}:head", "server"]);
     redis
 }
 
@@ -88,8 +91,14 @@ fn files(cache: &Cache, origin: &Origin) -> CacheService<Origin> {
 }
 
 #[tokio::test]
-async fn chunks_and_slices_of_the_second_format_are_served() {
-    let (redis, origin) = (restored(2), Origin::new(|_| Reply::Error));
+async fn chunks_and_slices_of_each_format_are_served() {
+    for version in [2, 3] {
+        serves_chunks_and_slices(&restored(version)).await;
+    }
+}
+
+async fn serves_chunks_and_slices(redis: &Redis) {
+    let origin = Origin::new(|_| Reply::Error);
     let files = files(&builder(&redis.url()).build().unwrap(), &origin);
     assert!(send(files.clone(), get("/chunked")).await.text() == long_text());
     let part = send(files, get("/sliced").header("range", "bytes=2-6")).await;
@@ -100,9 +109,14 @@ async fn chunks_and_slices_of_the_second_format_are_served() {
 }
 
 #[tokio::test]
-async fn keys_written_by_the_first_release_are_served_and_its_purges_hold() {
-    let redis = restored(1);
-    let shop = Shop::on(&redis, "new");
+async fn keys_written_by_each_release_are_served_and_its_purges_hold() {
+    for version in [1, 3] {
+        serves_and_keeps_purges(&restored(version)).await;
+    }
+}
+
+async fn serves_and_keeps_purges(redis: &Redis) {
+    let shop = Shop::on(redis, "new");
 
     assert_eq!(shop.get("/kept", "").await.text(), "old /kept");
     for tier in ["gold", "tin"] {
@@ -137,6 +151,47 @@ async fn a_purge_by_url_or_host_reaches_what_the_first_release_stored() {
 #[tokio::test]
 #[ignore = "writes the fixture"]
 async fn write_the_fixture() {
+    let redis = Redis::start();
+    store_pages_and_purges(&redis).await;
+    store_chunks_and_slices(&redis).await;
+    let keys = redis.keys();
+    let count = keys.len().to_string();
+    let export: Vec<_> =
+        ["eval", EXPORT, &count].into_iter().chain(keys.iter().map(String::as_str)).collect();
+    let mut file = fs::File::create_new(fixture(3)).unwrap();
+    writeln!(file, "{}", redis.cli(&export)).unwrap();
+}
+
+async fn store_pages_and_purges(redis: &Redis) {
+    let shop = Shop::on(redis, "old");
+    let warm_up = async |path| {
+        let request = get(path).body(String::new()).unwrap();
+        assert!(warm(shop.service(Strategy::warmed_only()), [request], 1).await[0].is_cached());
+    };
+    warm_up("/evicted").await;
+    warm_up("/evicted-then-purged").await;
+    for key in redis.keys().iter().filter(|key| key.ends_with(":records")) {
+        redis.cli(&["del", key]);
+    }
+    warm_up("/warmed").await;
+    for path in ["/kept", "/by-path", "/by-tag", "/by-prefix/1", "/by-write", "/softly"] {
+        shop.get(path, "").await;
+    }
+    shop.get("/varied", "gold").await;
+    shop.get("/varied", "tin").await;
+    let purges = [
+        Purge::path("/by-path"),
+        Purge::tag("tag-by-tag"),
+        Purge::prefix("/by-prefix/"),
+        Purge::path("/softly").soft(),
+    ];
+    for purge in purges {
+        shop.cache.purge(purge).await.unwrap();
+    }
+    send(shop.service(Strategy::single_flight()), get("/by-write").method("PUT")).await;
+}
+
+async fn store_chunks_and_slices(redis: &Redis) {
     let origin =
         Origin::new(|call: &Call| match (call.head.uri.path(), call.header("range").chars().nth(6)) {
             ("/sliced", Some(first)) => {
@@ -148,14 +203,7 @@ async fn write_the_fixture() {
             }
             _ => Reply::ok(long_text()),
         });
-    let redis = Redis::start();
     let files = files(&builder(&redis.url()).build().unwrap(), &origin);
     send(files.clone(), get("/chunked")).await;
     send(files, get("/sliced").header("range", "bytes=2-6")).await;
-
-    let keys = redis.keys();
-    let count = keys.len().to_string();
-    let export: Vec<_> =
-        ["eval", EXPORT, &count].into_iter().chain(keys.iter().map(String::as_str)).collect();
-    fs::write(fixture(2), redis.cli(&export) + "\n").unwrap();
 }
