@@ -21,6 +21,7 @@ data:
     # trusted-proxy = ["10.0.0.0/8"]
 
     # /readyz fails while this path of the app does, and for drain-delay after SIGTERM, while requests are still served.
+    # While the path fails, no other pod waits for this one's fills.
     upstream-probe = "/health"
     drain-delay = "10s"
 ---

@@ -24,6 +24,13 @@ fn the_librarys_modules_form_no_cycle() {
 }
 
 #[test]
+fn the_engines_files_form_no_cycle() {
+    let mut graph = imports(LIBRARY);
+    graph.retain(|module, _| top_level(module) == ["engine"]);
+    assert_no_cycle(&graph);
+}
+
+#[test]
 fn the_gateways_modules_form_no_cycle() {
     assert_no_cycle(&merged(&imports(GATEWAY), top_level));
 }

@@ -11,6 +11,7 @@ mod forwarding;
 mod grpc;
 mod insight;
 mod plugins;
+mod probe;
 mod proxy;
 #[path = "../support/redis.rs"]
 mod redis;

@@ -187,6 +187,10 @@ impl Origin {
         self.seen.lock().unwrap().len()
     }
 
+    pub fn has_seen(&self, path: &str) -> bool {
+        self.seen.lock().unwrap().iter().any(|head| head.uri.path() == path)
+    }
+
     pub fn last(&self) -> Parts {
         self.seen.lock().unwrap().last().unwrap().clone()
     }

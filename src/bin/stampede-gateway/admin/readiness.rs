@@ -1,4 +1,4 @@
-//! Whether a load balancer should send this node requests.
+//! Whether a load balancer should send this node requests, and whether other nodes should wait for its fills.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use http::uri::PathAndQuery;
 use parking_lot::Mutex;
+use tower_stampede::Cache;
 
 use crate::upstream::Pool;
 
@@ -32,18 +33,24 @@ impl Readiness {
         self.is_draining.store(true, Relaxed);
     }
 
-    /// The node is not ready until the first answer.
-    pub fn start_probing(self: Arc<Self>, pool: Arc<Pool>, path: PathAndQuery, http2: bool) {
+    /// The node is not ready until the first answer. The cache is told only of what a probe has found, since nodes
+    /// that start together would otherwise all fill without a lease.
+    pub fn start_probing(self: Arc<Self>, cache: Cache, pool: Arc<Pool>, path: PathAndQuery, http2: bool) {
         *self.probe_failure.lock() = Some("the upstream has yet to answer its probe".into());
         tokio::spawn(async move {
-            let mut was_ready = true;
+            // `was_healthy` is what the log and the cache were last told.
+            let mut was_healthy = true;
             loop {
                 let failure = pool.probe(&path, http2, PROBE_TIMEOUT).await.err();
-                match (&failure, std::mem::replace(&mut was_ready, failure.is_none())) {
-                    (Some(cause), true) => tracing::warn!(cause, "the upstream fails its probe"),
-                    (None, false) => tracing::info!("the upstream passes its probe"),
-                    _ => {}
+                let is_healthy = failure.is_none();
+                if is_healthy != was_healthy {
+                    cache.set_origin_healthy(is_healthy);
+                    match &failure {
+                        Some(cause) => tracing::warn!(cause, "the upstream fails its probe"),
+                        None => tracing::info!("the upstream passes its probe"),
+                    }
                 }
+                was_healthy = is_healthy;
                 *self.probe_failure.lock() = failure;
                 tokio::time::sleep(PROBE_PAUSE).await;
             }

@@ -101,6 +101,9 @@ async fn serve(config: &Config, connector: Connector) -> Result<(), String> {
     let pool = Pool::new(connector, flags.proxy.upstream_idle_timeout, &flags.proxy.grpc_method);
     let router = Router::new(config, cache.clone(), pool.clone());
     let readiness = Arc::new(Readiness::default());
+    if let Some(path) = flags.proxy.upstream_probe.clone() {
+        readiness.clone().start_probing(cache.clone(), pool, path, flags.proxy.upstream_http2);
+    }
     let reporter = Reporter::start(router.clone(), address);
     let stop = CancellationToken::new();
     let servers = TaskTracker::new();
@@ -112,9 +115,6 @@ async fn serve(config: &Config, connector: Connector) -> Result<(), String> {
     if let Some((listener, _)) = private {
         let [token, metrics_token] = [&flags.admin_token, &flags.metrics_token]
             .map(|token| token.as_ref().map(|token| token.0.as_str()));
-        if let Some(path) = flags.proxy.upstream_probe.clone() {
-            readiness.clone().start_probing(pool, path, flags.proxy.upstream_http2);
-        }
         let admin = Admin {
             router: router.clone(),
             readiness: readiness.clone(),

@@ -166,7 +166,8 @@ pub struct ProxyFlags {
     /// plugins do (repeatable)
     #[arg(long, value_name = "RANGE", value_delimiter = ',', value_parser = values::network)]
     pub purge_from: Vec<IpNet>,
-    /// A path of the upstream that must answer 2xx or 3xx for /readyz to be 200. It is asked once a second
+    /// A path of the upstream that must answer 2xx or 3xx. It is asked once a second. While it fails, /readyz is
+    /// 503 and no other node waits for this one's fills
     #[arg(long, value_name = "PATH", value_parser = values::probe_path)]
     pub upstream_probe: Option<PathAndQuery>,
     /// Speak HTTP/2 to the upstream for all requests, not only for gRPC

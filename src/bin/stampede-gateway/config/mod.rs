@@ -163,8 +163,8 @@ impl Config {
             (flags.policy.force_stale && !self.policies().any(forces_a_window), lints::NOTHING_TO_FORCE),
             (with_general_soft_timeout.all(lints::lacks_error_window), lints::NO_ERROR_WINDOW),
             (
-                flags.proxy.upstream_probe.is_some() && flags.admin.is_none(),
-                ("upstream-probe", "no effect without --admin, which has /readyz"),
+                flags.proxy.upstream_probe.is_some() && flags.admin.is_none() && flags.redis.is_none(),
+                ("upstream-probe", "no effect without --admin, which has /readyz, or --redis"),
             ),
             (
                 is_set("trust-without-redis") && (flags.redis.is_none() || flags.cache.near_cache == 0),
