@@ -56,6 +56,7 @@ pub(crate) struct Node {
     /// Whether the store had the last key of which this node knew nothing.
     cold_key_was_stored: AtomicBool,
     is_origin_sick: AtomicBool,
+    origin_changed: Notify,
     pub(super) flights: Flights,
     pub(super) stranded_leases: Arc<StrandedLeases>,
     pub(crate) permits: Permits,
@@ -96,6 +97,7 @@ impl Node {
             key_memory: KeyMemory::new(),
             cold_key_was_stored: false.into(),
             is_origin_sick: false.into(),
+            origin_changed: Notify::new(),
             flights: Flights::default(),
             stranded_leases: Arc::default(),
             permits: Permits::new(&limits),
@@ -166,6 +168,18 @@ impl Node {
 
     pub(crate) fn set_origin_sick(&self, is_sick: bool) {
         self.is_origin_sick.store(is_sick, Relaxed);
+        self.origin_changed.notify_waiters();
+    }
+
+    pub(super) async fn until_origin_is_sick(&self) {
+        // A change after the look rings the bell that was taken before it.
+        loop {
+            let changed = self.origin_changed.notified();
+            if self.is_origin_sick() {
+                return;
+            }
+            changed.await;
+        }
     }
 
     pub(super) fn is_origin_sick(&self) -> bool {

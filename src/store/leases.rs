@@ -11,13 +11,14 @@ use crate::error::StoreResult;
 use crate::model::ids::Digest;
 
 /// How long a node whose fill has failed leaves the lease to the other nodes that were waiting.
-pub(super) const YIELD: Duration = Duration::from_millis(100);
+pub(crate) const YIELD: Duration = Duration::from_millis(100);
 
 /// Every method is safe to send twice. Waiters are woken only if the lease was awaited, or may have been.
 #[async_trait]
 pub(crate) trait Leases: Send + Sync {
     /// Tries, in this order: a record that the caller has not seen, a pause, the note of the holder that it
-    /// awaited, and the lease. A caller that is left waiting marks the lease as awaited.
+    /// awaited, and the lease. A caller that is left waiting marks the lease as awaited. A token that holds the
+    /// lease wins it again, whatever has been stored.
     async fn acquire(&self, lease: &Lease, known: &Known) -> StoreResult<Claim>;
 
     /// Extends the lease, if the token holds it. A `head` goes to all who wait, and wakes them.
@@ -59,6 +60,8 @@ pub(crate) struct Known {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Stance {
     Waits,
+    /// The holder was its own fill, which has failed. It has yet to give the other nodes their turn.
+    Retries,
     /// It has the holder's head, and waits for the end.
     HasHead,
     /// It has given up on the holder's body, and takes the lease over.

@@ -4,6 +4,7 @@ use std::any::Any;
 use std::sync::Arc;
 
 use tokio::time::Instant;
+use uuid::Uuid;
 
 use crate::model::codec::Content;
 use crate::model::entry::{Entry, Variant};
@@ -55,6 +56,8 @@ pub(crate) struct Failure<C> {
     pub(crate) error: Option<Arc<dyn Any + Send + Sync>>,
     /// The origin has asked to be left alone until then.
     pub(crate) paused_until: Option<Instant>,
+    /// The token of the fill, while it is this node's alone. A second node's note is for that fill's waiters too.
+    pub(crate) token: Option<Uuid>,
 }
 
 /// Whom a failure is known to concern.
@@ -70,7 +73,15 @@ pub(crate) enum Blame {
 
 impl<C: Content> Failure<C> {
     pub(crate) fn new(reason: Reason) -> Self {
-        Self { reason, blame: Blame::Node, response: None, status: None, error: None, paused_until: None }
+        Self {
+            reason,
+            blame: Blame::Node,
+            response: None,
+            status: None,
+            error: None,
+            paused_until: None,
+            token: None,
+        }
     }
 
     /// The same failure, with a pause in fills after it.

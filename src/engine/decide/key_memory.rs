@@ -231,7 +231,7 @@ impl KeyMemory {
 
     fn clear_marks(&self, lane: Lane, variant: Option<Digest>, now: Instant) {
         let whole = lane.name_with(None);
-        if !self.0.contains_key(&whole) {
+        if !self.0.contains_key(&whole) && !self.0.contains_key(&lane.name_with(variant)) {
             return;
         }
         for split in [lane.split, variant].into_iter().flatten() {

@@ -7,6 +7,7 @@ use crate::model::entry::Entry;
 use crate::model::expiry::{self, Lifetimes, Reuse};
 use crate::model::time::Timestamp;
 use crate::purge::mirror::Validity;
+use crate::store::CLOCK_SLACK;
 
 /// Nobody waits for the end of a body whose head is older than this.
 const SLOW_BODY: Duration = Duration::from_secs(5);
@@ -32,7 +33,8 @@ pub(crate) fn reuse<C>(
 ) -> Reuse {
     let life = &entry.meta.life;
     // Even an entry with no lifetime serves those who were waiting when it was asked for, or when it came.
-    let was_fetched_for_it = *has_waited && *arrived_at <= life.requested_at;
+    // A time that lies ahead is from before the clock was set back, and proves nothing.
+    let was_fetched_for_it = *has_waited && (*arrived_at..=now + CLOCK_SLACK).contains(&life.requested_at);
     let is_fresh = *arrived_at < life.fresh_until
         || was_fetched_for_it
         || (*has_waited && *arrived_at == life.fresh_until);

@@ -116,7 +116,7 @@ pub(crate) struct Facts<'a> {
 enum Letdown {
     OtherVariant,
     Unusable,
-    /// An answer or a failure that may have been its own caller's alone.
+    /// An answer that may have been its own caller's alone.
     Personal,
     Failure,
 }
@@ -248,7 +248,7 @@ impl Waiter {
             Some(Fit::Unusable { is_other_variant, was_under_way }) => {
                 self.after_misfit(is_other_variant, was_under_way, facts)
             }
-            _ if may_be_personal && self.is_first(Letdown::Personal) => self.next_round(facts),
+            _ if may_be_personal && self.is_first(Letdown::Failure) => self.next_round(facts),
             _ if may_be_personal => alone(Reason::OriginFailed),
             _ if blame == Blame::Node && self.is_first(Letdown::Failure) => self.next_round(facts),
             _ => Action::Refuse(Reason::OriginFailed),

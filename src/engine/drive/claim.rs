@@ -83,6 +83,12 @@ pub(super) async fn claim<S: Source>(
             Ok(Claim::Changed(record)) => {
                 known.record_id = read::id_of(&record);
                 match Search::of(caller).interpret(record).await {
+                    // A read that failed has missed it. No fill has let the waiters down, so the flight goes on.
+                    Meaning::Entry(entry)
+                        if known.awaited.is_none() && caller.reuse_as(&entry, true) == Reuse::Never =>
+                    {
+                        Delay::None
+                    }
                     Meaning::Entry(entry) => return Err(Outcome::Filled(Ending::Entry(entry))),
                     Meaning::Varies(vary) => return Err(Outcome::Elsewhere(Some(vary))),
                     Meaning::Nothing => Delay::None,

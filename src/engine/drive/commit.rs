@@ -51,6 +51,7 @@ pub(super) async fn commit<S: Upstream>(
             if failure.blame == Blame::Node && tenure.is_second_opinion {
                 failure.blame = Blame::Fleet;
             }
+            failure.token = (failure.blame == Blame::Node).then_some(tenure.lease.token);
         }
         _ => {}
     }
@@ -72,7 +73,11 @@ pub(super) async fn commit<S: Upstream>(
 
 /// Returns `false` if the store could not be told.
 pub(super) async fn list_warmed<S: Upstream>(caller: &Caller<S>, entry: &Entry<S::Content>) -> bool {
-    caller.node().warmed_list().add(&entry.meta).await && Box::pin(S::warm_aliases(caller, entry)).await
+    // A listing from before this node had read the log would count as purged, and replace one that does not.
+    let is_stamped = entry.meta.scope.stamp.epoch != 0 || !entry.meta.warmed;
+    is_stamped
+        && caller.node().warmed_list().add(&entry.meta).await
+        && Box::pin(S::warm_aliases(caller, entry)).await
 }
 
 async fn store<S: Upstream>(

@@ -9,7 +9,6 @@ use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
 use futures_util::FutureExt;
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 use tokio::time::{Instant, sleep_until};
@@ -39,8 +38,7 @@ const SUSPECT_AFTER: Duration = Duration::from_millis(10_250);
 pub(super) struct Job<S: Source> {
     pub(super) caller: Box<Caller<S>>,
     pub(super) origin: S::Origin,
-    /// See [`Known::record_id`].
-    pub(super) record_id: Bytes,
+    pub(super) known: Known,
     /// Whether the new entry is to count as warmed, judging by the entry that the caller found.
     pub(super) warmed: bool,
     pub(super) start: Start,
@@ -92,7 +90,7 @@ fn spawn<S: Upstream>(job: Job<S>, fill: Fill<S>) {
     node.fills.spawn(Box::pin(run(job, fill)).instrument(span.or_current()));
 }
 
-async fn run<S: Upstream>(Job { caller, origin, record_id, mut warmed, start }: Job<S>, fill: Fill<S>) {
+async fn run<S: Upstream>(Job { caller, origin, known, mut warmed, start }: Job<S>, fill: Fill<S>) {
     let node = Arc::clone(caller.node());
     let mut abort = pin!(node.abort.notified());
     let mut tenure = Tenure::new(&node, &caller);
@@ -101,7 +99,7 @@ async fn run<S: Upstream>(Job { caller, origin, record_id, mut warmed, start }: 
     if !is_answered {
         let is_unread = matches!(start, Start::Unread);
         let claimed =
-            with_soft_timeout(&caller, &fill, pin!(begin(&caller, &fill, &mut tenure, record_id, is_unread)))
+            with_soft_timeout(&caller, &fill, pin!(begin(&caller, &fill, &mut tenure, known, is_unread)))
                 .await;
         let admitted = match claimed {
             Ok(claimed) => {
@@ -156,14 +154,12 @@ async fn begin<S: Source>(
     caller: &Caller<S>,
     fill: &Fill<S>,
     tenure: &mut Tenure<'_>,
-    record_id: Bytes,
+    known: Known,
     is_unread: bool,
 ) -> Result<Option<OwnedSemaphorePermit>, Outcome<S::Content>> {
     let keep_for =
         caller.stale().and_then(|stale| expiry::keep_when_asked(&stale.meta.life, caller.lifetimes()));
-    let permit =
-        claim::claim(caller, fill, tenure, Known { record_id, keep_for, ..Known::default() }, is_unread)
-            .await?;
+    let permit = claim::claim(caller, fill, tenure, Known { keep_for, ..known }, is_unread).await?;
     if let (Some(stay), Some(chunks)) = (keep_for, caller.stale().and_then(|stale| stale.chunks())) {
         caller.node().bodies.chunks.keep_at_least(chunks, stay).await;
     }
@@ -202,6 +198,7 @@ async fn stand_down<S: Source>(
 async fn accompany<S: Source>(caller: &Caller<S>, fill: &Fill<S>, tenure: &mut Tenure<'_>) -> Infallible {
     let suspect_at = Instant::now() + SUSPECT_AFTER;
     let mut unsent_head = None;
+    let mut is_sick = false;
     // Until there is a head or an outcome, the flight's callers have nothing.
     loop {
         let is_awaited = || fill.leader.head().is_none() && !fill.leader.has_ended();
@@ -216,9 +213,10 @@ async fn accompany<S: Source>(caller: &Caller<S>, fill: &Fill<S>, tenure: &mut T
             }
             () = sleep_until(next_turn) => true,
             () = tenure.push.rung(), if !tenure.is_alone() => false,
+            () = caller.node().until_origin_is_sick(), if !is_sick => false,
         };
-        let is_suspect =
-            (tenure.is_alone() && Instant::now() >= suspect_at) || caller.node().is_origin_sick();
+        is_sick = caller.node().is_origin_sick();
+        let is_suspect = (tenure.is_alone() && Instant::now() >= suspect_at) || is_sick;
         if is_suspect && tenure.hold == Hold::Held && is_awaited() {
             tenure.step_aside(caller.policy().fill_timeout).await;
         }

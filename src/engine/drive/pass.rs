@@ -4,7 +4,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::Instant;
 
@@ -21,6 +20,7 @@ use crate::engine::upstream::Upstream;
 use crate::model::expiry::Reuse;
 use crate::model::reason::Reason;
 use crate::model::status::CacheStatus;
+use crate::store::Known;
 
 impl<S: Source> Caller<S> {
     /// Waits for a permit to call the origin alone. The error is an answer that needs no call.
@@ -34,7 +34,8 @@ impl<S: Source> Caller<S> {
         let was_waiter = matches!(reason, Reason::OriginFailed | Reason::Timeout | Reason::Outrun);
         let permit = self.node().permits.for_pass(&self.held, was_waiter, self.policy().wait).await;
         // Another fill, or a caller ahead in the queue, may have brought back what can be shared.
-        if (reason == Reason::Outrun || permit.as_ref().is_ok_and(|permit| permit.has_queued))
+        let has_queued = permit.as_ref().is_ok_and(|permit| permit.has_queued);
+        if (reason == Reason::Outrun || self.waiter.has_waited() || has_queued)
             && let Some(entry) = Box::pin(Search::fresh_entry(self)).await
         {
             return Err(self.answer_with(&entry, Reuse::Fresh));
@@ -83,7 +84,7 @@ impl<S: Upstream> KeepTurn<S> {
         caller.found.reuse = Reuse::Never;
         let Self { leader, permit, warmed } = self;
         let job =
-            Job { caller, origin: answered, record_id: Bytes::new(), warmed, start: Start::Answered(permit) };
+            Job { caller, origin: answered, known: Known::default(), warmed, start: Start::Answered(permit) };
         match lead::for_client(job, leader).await {
             Handover::Answer(answer) => answer,
             Handover::Unanswered(caller, ..) => caller.refuse(Reason::OriginFailed, None),

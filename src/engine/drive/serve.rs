@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use bytes::Bytes;
 use tokio::time::Instant;
+use uuid::Uuid;
 
 use super::lead::{self, Job, Start};
 use super::read::{Lookup, Search};
@@ -20,21 +20,29 @@ use crate::model::codec::Content;
 use crate::model::expiry::Reuse;
 use crate::model::reason::Reason;
 use crate::stats::counters;
+use crate::store::{Known, Stance};
 
 /// A caller's stay in one flight.
 struct Round<C: Content> {
     seat: Seat<C>,
-    /// What the store had at this caller's own read, so that the lease can tell if it changes.
-    record_id: Bytes,
+    /// What the store had at this caller's own read, and the failed fill that it retries.
+    known: Known,
     /// Whether a new entry is to count as warmed.
     warmed: bool,
     /// What the last event spoke of.
     heard: Option<Ending<C>>,
 }
 
+impl<C: Content> Round<C> {
+    fn retried(&self) -> Option<(Uuid, Stance)> {
+        let Some(Ending::Failed(failure)) = &self.heard else { return None };
+        Some((failure.token?, Stance::Retries))
+    }
+}
+
 pub(crate) async fn serve<S: Upstream>(mut caller: Box<Caller<S>>, mut origin: S::Origin) -> S::Answer {
     caller.node().start();
-    let mut failed: Option<Seat<S::Content>> = None;
+    let mut failed: Option<Round<S::Content>> = None;
     // The caller is in no flight here. Its state machine bounds the rounds by their number and by its deadline.
     loop {
         if let Some(reason) = choose_lane(&mut caller) {
@@ -42,12 +50,13 @@ pub(crate) async fn serve<S: Upstream>(mut caller: Box<Caller<S>>, mut origin: S
         }
         let flights = &caller.node().flights;
         let name = caller.lane().name();
+        let known = Known { awaited: failed.as_ref().and_then(Round::retried), ..Known::default() };
         let seat =
-            failed.take().map_or_else(|| flights.join(name), |failed| flights.join_after(&failed, name));
+            failed.take().map_or_else(|| flights.join(name), |failed| flights.join_after(&failed.seat, name));
         let is_cold = seat.is_reader() && is_cold(&caller);
         let is_likely_absent = is_cold && caller.node().cold_keys_are_absent();
         let mut event = if seat.is_reader() { Event::TurnToRead { is_likely_absent } } else { Event::Joined };
-        let mut round = Round { seat, record_id: Bytes::new(), warmed: false, heard: None };
+        let mut round = Round { seat, known, warmed: false, heard: None };
 
         // The caller has its call to the origin and no answer, and `event` is the latest that has happened to it.
         loop {
@@ -85,8 +94,7 @@ pub(crate) async fn serve<S: Upstream>(mut caller: Box<Caller<S>>, mut origin: S
                 }
             };
         }
-        failed =
-            matches!(round.heard, Some(Ending::Failed(_) | Ending::Unshareable(_))).then_some(round.seat);
+        failed = matches!(round.heard, Some(Ending::Failed(_) | Ending::Unshareable(_))).then_some(round);
     }
 }
 
@@ -132,7 +140,7 @@ async fn read<S: Upstream>(caller: &mut Caller<S>, round: &mut Round<S::Content>
     }
     let entry = match lookup {
         Lookup::Found { entry, record_id } => {
-            round.record_id = record_id;
+            round.known.record_id = record_id;
             entry
         }
         Lookup::Elsewhere(vary) => {
@@ -168,8 +176,8 @@ async fn fill<S: Upstream>(
         return Handover::Unanswered(caller, origin, Event::Joined);
     };
     let start = if has_read { Start::Miss } else { Start::Unread };
-    let record_id = std::mem::take(&mut round.record_id);
-    lead::for_client(Job { caller, origin, record_id, warmed: round.warmed, start }, leader).await
+    let known = std::mem::take(&mut round.known);
+    lead::for_client(Job { caller, origin, known, warmed: round.warmed, start }, leader).await
 }
 
 /// A refresh takes over the caller that started it, which has been answered.
@@ -187,14 +195,11 @@ fn serve_found<S: Upstream>(
     if !refreshes {
         return answer;
     }
-    let Round { seat, record_id, warmed, .. } = round;
+    let Round { seat, known, warmed, .. } = round;
     match Arc::clone(&caller.node().permits.refreshes).try_acquire_owned() {
         Ok(permit) => {
             if let Some(leader) = seat.take_lead() {
-                lead::behind(
-                    Job { caller, origin, record_id, warmed, start: Start::Refresh(permit) },
-                    leader,
-                );
+                lead::behind(Job { caller, origin, known, warmed, start: Start::Refresh(permit) }, leader);
             }
         }
         Err(_) => seat.end_read(Some(entry), Outcome::Read),

@@ -39,7 +39,8 @@ pub(super) async fn follow<S: Source>(
             return Event::TurnToRead { is_likely_absent: false };
         }
     };
-    if let (Some(entry), Some(Outcome::Read)) = (&found, &outcome) {
+    // A caller that came by a split has yet to learn that the store knows its variant.
+    if let Some(entry) = &found {
         caller.follow(&entry.meta);
     }
     // A leader has judged the entry already.
@@ -61,8 +62,8 @@ pub(super) async fn wait<S: Source>(
     let mut reports = seat.watch();
     let outcome = match news(caller, seat, &mut reports) {
         Ok(outcome) => outcome,
-        Err(_) => match put_since(caller, &reports).await {
-            Some(put) => put,
+        Err(_) => match stored_meanwhile(caller, &reports).await {
+            Some(stored) => stored,
             None => {
                 // The leader may be queueing for the very permit that this caller holds.
                 if caller.holds_permit() {
@@ -120,14 +121,18 @@ async fn next_news<S: Source>(
     }
 }
 
-/// A value that was put after the fill began is there for the taking, however long the fill lasts.
-async fn put_since<S: Source>(
+/// A lease does not keep out every writer: a value may be put, and a node that knows of no split fills the whole key.
+/// What they have stored is there for the taking, however long this fill lasts.
+async fn stored_meanwhile<S: Source>(
     caller: &Caller<S>,
     reports: &Receiver<Progress<S::Content>>,
 ) -> Option<Outcome<S::Content>> {
-    let target = caller.needs.put_target?;
     let began = reports.borrow().filling?;
-    caller.node().log.mirror.has_purged_since(target, began).then_some(())?;
+    let was_put = caller
+        .needs
+        .put_target
+        .is_some_and(|target| caller.node().log.mirror.has_purged_since(target, began));
+    (was_put || caller.variant.split.is_some()).then_some(())?;
     let entry = Box::pin(Search::fresh_entry(caller)).await?;
     Some(Outcome::Filled(Ending::Entry(entry)))
 }

@@ -22,6 +22,8 @@ pub(super) struct Fields {
     note: Bytes,
     note_for: [Option<Uuid>; 2],
     is_paused: bool,
+    /// Of the hold or the pause. If more than this remains, the clock has been set back.
+    length: Duration,
     until: Duration,
 }
 
@@ -32,6 +34,9 @@ fn is_same_node(one: Uuid, other: Uuid) -> bool {
 impl LeaseTable {
     pub(super) fn acquire(&mut self, lease: &Lease, known: &Known, now: Duration) -> Claim {
         let fields = self.fields(lease, now);
+        if fields.holder.is_some() || fields.is_paused {
+            fields.until = fields.until.min(now.saturating_add(fields.length));
+        }
         let remaining = fields.until.saturating_sub(now);
         let awaited = known.awaited.map(|(holder, _)| holder);
         if fields.is_paused || (awaited.is_some() && fields.note_for.contains(&awaited)) {
@@ -46,7 +51,9 @@ impl LeaseTable {
         }
         let own_suspect = fields.suspect.filter(|suspect| is_same_node(*suspect, lease.token));
         if let Some(suspect) = own_suspect
-            && (fields.holder.is_none() && fields.is_awaited && awaited != own_suspect)
+            && (fields.holder.is_none()
+                && fields.is_awaited
+                && known.awaited != Some((suspect, Stance::Waits)))
         {
             return Claim::Held { holder: suspect, remaining: YIELD, head: None };
         }
@@ -61,8 +68,13 @@ impl LeaseTable {
             fields.head = None;
             fields.suspect = None;
         }
+        fields.length = lease.length;
         fields.until = now.saturating_add(lease.length);
         Claim::Won { is_second_opinion: fields.suspect.is_some() && own_suspect.is_none() }
+    }
+
+    pub(super) fn is_held_by(&self, lease: &Lease, now: Duration) -> bool {
+        self.0.get(&lease.name).is_some_and(|fields| fields.holder == Some(lease.token) && now < fields.until)
     }
 
     pub(super) fn renew(&mut self, lease: &Lease, head: Option<Bytes>, now: Duration) -> Renewal {
@@ -70,6 +82,7 @@ impl LeaseTable {
         if fields.holder != Some(lease.token) {
             return Renewal::Lost;
         }
+        fields.length = lease.length;
         fields.until = now.saturating_add(lease.length);
         fields.head = head.or(fields.head.take());
         if fields.is_awaited { Renewal::Awaited } else { Renewal::Unawaited }
@@ -94,6 +107,7 @@ impl LeaseTable {
                     note: note.clone(),
                     note_for: [token, suspect],
                     is_paused: pause.is_some(),
+                    length: pause.unwrap_or_default(),
                     until: now.saturating_add(pause.unwrap_or(lease.length)),
                     ..Fields::default()
                 };
@@ -104,11 +118,15 @@ impl LeaseTable {
         wakes
     }
 
+    pub(super) fn drop_expired(&mut self, now: Duration) {
+        self.0.retain(|_, fields| fields.until > now);
+    }
+
     /// They are empty if the lease has run out.
     fn fields(&mut self, lease: &Lease, now: Duration) -> &mut Fields {
         // Leases that have run out go before the map grows.
         if self.0.len() == self.0.capacity() {
-            self.0.retain(|_, fields| fields.until > now);
+            self.drop_expired(now);
         }
         let fields = self.0.entry(lease.name).or_default();
         if fields.until <= now {

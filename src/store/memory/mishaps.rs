@@ -1,5 +1,8 @@
 //! Lets tests do to the in-memory store what eviction and failover do to Redis.
 
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
 use fastrand::Rng;
 use tokio::sync::broadcast;
 
@@ -8,6 +11,7 @@ use super::log::Log;
 use super::records::Key;
 use crate::model::chunk::BodyId;
 use crate::model::ids::Digest;
+use crate::model::time::micros;
 use crate::store::Push;
 
 /// Sorts first, so that the seed alone decides, and not the order of a hash map.
@@ -40,9 +44,22 @@ impl MemoryStore {
 
     pub(crate) fn evict_lease(&self, rng: &mut Rng) {
         let mut leases = self.leases.lock();
+        leases.drop_expired(self.now());
         if let Some(name) = choose(rng, leases.0.keys().copied()) {
             leases.0.remove(&name);
         }
+    }
+
+    pub(crate) fn set_clock_forward(&self, step: Duration) {
+        self.created_at.fetch_add(micros(step), Relaxed);
+    }
+
+    /// What has expired stays gone, and the rest lasts that much longer.
+    pub(crate) fn set_clock_back(&self, step: Duration) {
+        let now = self.now();
+        self.leases.lock().drop_expired(now);
+        self.records.0.write().retain(|_, group| group.until > now);
+        self.created_at.fetch_sub(micros(step), Relaxed);
     }
 
     /// Every push that the store sends from here on.

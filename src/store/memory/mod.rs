@@ -10,6 +10,7 @@ mod records;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, SystemTime};
 
 use async_trait::async_trait;
@@ -32,6 +33,7 @@ use super::{
 use crate::error::StoreError;
 use crate::model::chunk::BodyId;
 use crate::model::ids::{Digest, Mark};
+use crate::model::time::micros;
 use crate::stats::{RedisHealth, RedisState};
 
 /// Warmed URLs listed at once. A further one is refused.
@@ -39,7 +41,8 @@ const MAX_WARMED: usize = 1_000_000;
 
 /// Several nodes may share one, each running it with its own [`Signals`].
 pub(crate) struct MemoryStore {
-    created_at: Duration,
+    /// In microseconds since the Unix epoch. Tests move it to step the clock.
+    created_at: AtomicU64,
     created: Instant,
     records: RecordTable,
     pins: Pins,
@@ -56,7 +59,7 @@ impl MemoryStore {
     pub(crate) fn new(capacity_bytes: u64) -> Self {
         let pins = Pins::default();
         Self {
-            created_at: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default(),
+            created_at: micros(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()).into(),
             created: Instant::now(),
             records: RecordTable::new(capacity_bytes, pins.clone()),
             pins,
@@ -69,7 +72,7 @@ impl MemoryStore {
     }
 
     fn now(&self) -> Duration {
-        self.created_at.saturating_add(self.created.elapsed())
+        Duration::from_micros(self.created_at.load(Relaxed)).saturating_add(self.created.elapsed())
     }
 
     fn push(&self, push: Push) {
@@ -145,6 +148,7 @@ impl Leases for MemoryStore {
         let record = self.records.read(&lease.place, now).or_else(|| self.records.read(&main, now));
         if let Some(record) = record
             && record.get(..RECORD_ID_LEN).unwrap_or(&record) != known.record_id
+            && !leases.is_held_by(lease, now)
         {
             return Ok(Claim::Changed(record));
         }

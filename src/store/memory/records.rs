@@ -29,7 +29,7 @@ pub(super) enum Key {
 pub(super) struct Group {
     main: Option<Bytes>,
     variants: Vec<(Digest, Bytes)>,
-    until: Duration,
+    pub(super) until: Duration,
 }
 
 #[derive(Clone)]

@@ -81,6 +81,7 @@ fn acquire_args(lease: &Lease, known: &Known) -> Vec<Value> {
     if let Some((holder, stance)) = known.awaited {
         let stance = match stance {
             Stance::Waits => "waits",
+            Stance::Retries => "retries",
             Stance::HasHead => "has head",
             Stance::TakesOver => "takes over",
         };

@@ -19,6 +19,8 @@ on_both_stores!(
     a_node_that_only_looks_is_woken_by_the_next_fill,
     a_first_fill_does_not_replace_a_later_one_under_another_lease,
     sending_a_commit_or_a_release_twice_changes_nothing,
+    a_claim_that_is_sent_twice_wins_though_a_record_came_between,
+    a_node_that_retries_its_own_failure_yields_and_then_gets_the_second_opinion,
 );
 
 /// Makes the node a waiter, and says how long the holder has left.
@@ -219,4 +221,23 @@ async fn sending_a_commit_or_a_release_twice_changes_nothing(a: &Node, b: &Node)
     let next = b.lead(main_place()).await;
     assert!(a.commit(&held, &page).await.unwrap());
     assert!(b.holds(&next).await);
+}
+
+async fn a_claim_that_is_sent_twice_wins_though_a_record_came_between(a: &Node, b: &Node) {
+    let held = a.lead(main_place()).await;
+    assert!(b.put_if_newer(&put("between", None)).await.unwrap());
+    assert_eq!(a.claim(&held, Known::default()).await, WON);
+}
+
+async fn a_node_that_retries_its_own_failure_yields_and_then_gets_the_second_opinion(a: &Node, b: &Node) {
+    let failed = a.lead(main_place()).await;
+    wait_for(b, &failed).await;
+    a.release(&failed, &Parting::Suspicion(LONG)).await.unwrap();
+    let retries = Known { awaited: Some((failed.token, Stance::Retries)), ..Known::default() };
+    assert!(matches!(a.claim(&beside(&failed), retries.clone()).await, Claim::Held { .. }));
+
+    let second = lease(main_place(), LONG);
+    assert_eq!(b.claim(&second, Known::default()).await, Claim::Won { is_second_opinion: true });
+    b.release(&second, &Parting::Note { note: "down".into(), pause: None }).await.unwrap();
+    assert_eq!(a.claim(&beside(&failed), retries).await, Claim::Noted { note: "down".into(), pause: None });
 }

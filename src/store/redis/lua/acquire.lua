@@ -8,7 +8,9 @@ local POLL_MILLIS, NODE_LEN = 50, 18
 
 -- A key of another type counts as absent.
 local record = field ~= '' and redis.pcall('HGET', records, field) or redis.pcall('HGET', records, 'main')
-if type(record) == 'string' and record:sub(1, RECORD_ID_LEN) ~= known_id then
+local has_changed = type(record) == 'string' and record:sub(1, RECORD_ID_LEN) ~= known_id
+-- If this is sent again after it has won, any other answer would leave the lease held by nobody.
+if has_changed and redis.pcall('HGET', lease, 'holder') ~= token then
   return { CHANGED, record }
 end
 
@@ -18,6 +20,12 @@ local remaining = (holder or paused or looks_for) and redis.call('PTTL', lease)
 if remaining == -1 then
   redis.call('DEL', lease)
   holder, awaited, suspect, note_for, paused = false, false, false, false, false
+end
+-- A clock that is set back would draw out a pause, or the lease of a dead holder, by as much.
+local longest = (holder or paused) and redis.call('HGET', lease, 'length')
+if longest and remaining > (tonumber(longest) or remaining) then
+  redis.call('PEXPIRE', lease, longest)
+  remaining = tonumber(longest)
 end
 if paused then
   return { PAUSED, redis.call('HGET', lease, 'note') or '', math.max(remaining, 1) }
@@ -36,7 +44,7 @@ if holder and holder ~= token and not (holder == waited_for and stance == 'takes
 end
 
 local is_own_suspect = suspect and suspect:sub(1, NODE_LEN) == token:sub(1, NODE_LEN)
-if is_own_suspect and awaited and not holder and suspect ~= waited_for then
+if is_own_suspect and awaited and not holder and not (suspect == waited_for and stance == 'waits') then
   return { HELD, suspect, YIELD_MILLIS, '' }
 end
 
@@ -48,7 +56,7 @@ if looks_for then
   return { FREE }
 end
 
-redis.call('HSET', lease, 'holder', token)
+redis.call('HSET', lease, 'holder', token, 'length', length)
 redis.call('PEXPIRE', lease, length)
 if holder and holder ~= token then
   redis.call('HDEL', lease, 'head', 'suspect')

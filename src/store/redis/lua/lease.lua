@@ -2,7 +2,7 @@
 --
 -- A lease is a hash. `holder` is a token, `awaited` says that a node waits for a push, and `head` is the entry whose
 -- body is arriving. `suspect` is the token of a holder whose origin failed or hung. `note` is for those who awaited a
--- token in `note_for`, and for everyone if `paused` is set.
+-- token in `note_for`, and for everyone if `paused` is set. `length` is that of the hold or the pause.
 
 ---@param lease string
 ---@return string|false holder, string|false awaited, string|false suspect, string|false note_for, string|false paused
@@ -35,7 +35,7 @@ local function release(lease, token, parting, keep_for, note)
     redis.call('DEL', lease)
     local fields = parting == 'suspicion' and { 'suspect', token, awaited and 'awaited' or nil, awaited or nil }
       or parting == 'note' and wakes and { 'note', note, 'note_for', token .. (suspect or '') }
-      or parting == 'pause' and { 'note', note, 'paused', '1' }
+      or parting == 'pause' and { 'note', note, 'paused', '1', 'length', keep_for }
     if fields then
       redis.call('HSET', lease, unpack(fields))
       redis.call('PEXPIRE', lease, keep_for)

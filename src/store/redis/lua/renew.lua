@@ -9,6 +9,7 @@ end
 if head then
   redis.call('HSET', lease, 'head', head)
 end
+redis.pcall('HSET', lease, 'length', length)
 redis.call('PEXPIRE', lease, length)
 if head and awaited then
   wake_waiters(lease)
