@@ -10,7 +10,6 @@ use super::files;
 use super::site::{Ask, Page};
 #[cfg(feature = "values")]
 use super::values::Ledger;
-use crate::model::ids::Digest;
 use crate::{CacheStatus, Outcome};
 
 /// Time since the run began. No two events share one, so it orders them too.
@@ -30,13 +29,29 @@ pub(super) enum Trouble {
     CutOff(Pid),
     Frozen(Pid),
     Dead(Pid),
+    /// Every node's origin fails most calls.
     OriginFailing,
+    /// The process's own copy of the origin is sick.
+    Sick(Pid, Sickness),
+    /// The process has been told so, rightly or not.
+    KnownSick(Pid),
     RecordEvicted,
     ChunkEvicted,
     LeaseEvicted,
     LogEvicted,
     /// The log went back to what it was at that moment.
     LogRolledBack(Moment),
+    /// The store's clock jumped by so much.
+    ClockSetForward(Duration),
+    ClockSetBack(Duration),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Sickness {
+    Hangs,
+    Fails,
+    /// It answers 503 with `Retry-After`.
+    Drains,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -122,12 +137,10 @@ pub(super) struct Purged {
 /// A call's response reached the store.
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Commit {
-    pub(super) lease: Digest,
     pub(super) call: usize,
     /// The call whose response was in its place.
     pub(super) replaced: Option<usize>,
-    /// Another fill had won its lease by then.
-    pub(super) was_taken_over: bool,
+    pub(super) at: Moment,
 }
 
 #[derive(Debug, Default, PartialEq)]
@@ -139,6 +152,8 @@ pub(super) struct History {
     pub(super) commits: Vec<Commit>,
     /// When each epoch of the log began.
     pub(super) epochs: Vec<Moment>,
+    /// When a purge reached the log a second time, since its reply was lost.
+    pub(super) repeated_purges: Vec<Moment>,
     pub(super) files: files::Ledger,
     #[cfg(feature = "values")]
     pub(super) values: Ledger,
@@ -202,6 +217,7 @@ impl History {
         lines.extend(self.calls.iter().enumerate().map(|(id, it)| (it.during.start, format!("{id} {it:?}"))));
         lines
             .extend(self.visits.iter().enumerate().map(|(id, it)| (it.during.start, format!("{id} {it:?}"))));
+        lines.extend(self.commits.iter().map(|it| (it.at, format!("{it:?}"))));
         lines.extend(self.epochs.iter().map(|at| (*at, "the log starts an epoch".to_owned())));
         lines.extend(self.files.lines(|purge| self.purges[purge].during.start));
         #[cfg(feature = "values")]

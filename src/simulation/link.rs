@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -10,7 +11,8 @@ use tokio::sync::{Mutex, mpsc};
 use tokio::time::{Instant, sleep, sleep_until};
 use uuid::Uuid;
 
-use super::history::{self, Pid, Trouble, Under};
+use super::history::{Commit, Pid, Trouble, Under};
+use super::script::one_in;
 use super::world::World;
 use super::{ms, site};
 use crate::model::chunk::BodyId;
@@ -21,7 +23,7 @@ use crate::store::{
     ChunkRecords, Claim, FoundMarks, Keep, Known, Lease, Leases, Listings, Parting, Place, Purges, Push, Put,
     Records, Renewal, Report, Reports, Signals, Store, StoreResult, SyncReply, SyncRequest, Warmed,
 };
-use crate::{RedisHealth, StoreError};
+use crate::{RedisHealth, RedisState, StoreError};
 
 pub(super) const TIMEOUT: Duration = ms(250);
 
@@ -60,16 +62,28 @@ impl Link {
         if lost { Err(StoreError::in_doubt("timed out")) } else { Ok(()) }
     }
 
-    /// A command whose reply is lost has still been carried out.
-    async fn exchange<T>(&self, command: impl Future<Output = StoreResult<T>>) -> StoreResult<T> {
-        self.world.until_running(self.pid).await;
+    fn is_breaker_open(&self) -> bool {
         let cut = self.world.suffering(Trouble::CutOff(self.pid));
-        if cut.is_some_and(|cut| cut.during.start + BREAKER_OPENS < self.world.now()) {
+        cut.is_some_and(|cut| cut.during.start + BREAKER_OPENS < self.world.now())
+    }
+
+    /// A command whose reply is lost has still been carried out. If its connection closed, it is sent once more.
+    async fn exchange<T, F>(&self, command: impl Fn() -> F) -> StoreResult<T>
+    where
+        F: Future<Output = StoreResult<T>>,
+    {
+        self.world.until_running(self.pid).await;
+        if self.is_breaker_open() {
             return Err(StoreError::new("the breaker is open"));
         }
         let round_trip = async {
             self.travel().await?;
-            let reply = command.await;
+            if self.world.resend_odds.lock().is_some_and(one_in) {
+                let _lost = command().await;
+                self.world.publish_pushes();
+                self.travel().await?;
+            }
+            let reply = command().await;
             self.world.publish_pushes();
             self.travel().await.and(reply)
         };
@@ -91,18 +105,12 @@ impl Link {
         })
     }
 
-    /// Notes a commit by what the store holds afterwards, and not by what it said.
-    async fn commit_and_note(&self, lease: &Lease, put: &Put) -> StoreResult<bool> {
+    /// Notes a write by what the store holds afterwards, and not by what it said.
+    async fn noting(&self, put: &Put, write: impl Future<Output = StoreResult<bool>>) -> StoreResult<bool> {
         let replaced = self.call_in(&put.place).await?;
-        let stored = self.world.store.commit(lease, put).await?;
+        let stored = write.await?;
         if let Some(call) = self.call_in(&put.place).await?.filter(|it| Some(*it) != replaced) {
-            let was_taken_over = self.world.winners.lock().get(&lease.name) != Some(&lease.token);
-            self.world.history.lock().commits.push(history::Commit {
-                lease: lease.name,
-                call,
-                replaced,
-                was_taken_over,
-            });
+            self.world.record(|history, at| history.commits.push(Commit { call, replaced, at }));
         }
         Ok(stored)
     }
@@ -129,7 +137,8 @@ impl Store for Link {
     }
 
     fn health(&self) -> RedisHealth {
-        self.world.store.health()
+        let state = if self.is_breaker_open() { RedisState::Down } else { RedisState::Healthy };
+        RedisHealth { state, problem: None, errors: 0 }
     }
 }
 
@@ -138,24 +147,24 @@ impl Reports for Link {}
 #[async_trait]
 impl Records for Link {
     async fn read(&self, place: &Place) -> StoreResult<Option<Bytes>> {
-        self.exchange(self.world.store.read(place)).await
+        self.exchange(|| self.world.store.read(place)).await
     }
 
     async fn variants(&self, url: &Digest) -> StoreResult<Vec<Digest>> {
-        self.exchange(self.world.store.variants(url)).await
+        self.exchange(|| self.world.store.variants(url)).await
     }
 
     async fn touch(&self, place: &Place) -> StoreResult<bool> {
-        self.exchange(self.world.store.touch(place)).await
+        self.exchange(|| self.world.store.touch(place)).await
     }
 
     async fn put_if_newer(&self, put: &Put) -> StoreResult<bool> {
         self.admit(&put.place)?;
-        self.exchange(self.world.store.put_if_newer(put)).await
+        self.exchange(|| self.noting(put, self.world.store.put_if_newer(put))).await
     }
 
     async fn remove(&self, place: &Place, id: Uuid) -> StoreResult<()> {
-        self.exchange(self.world.store.remove(place, id)).await
+        self.exchange(|| self.world.store.remove(place, id)).await
     }
 }
 
@@ -164,28 +173,21 @@ impl Leases for Link {
     async fn acquire(&self, lease: &Lease, known: &Known) -> StoreResult<Claim> {
         self.admit(&lease.place)?;
         self.world.leases.lock().insert(tokio::task::id(), (kind_of(lease), lease.place.key));
-        self.exchange(async {
-            let claim = self.world.store.acquire(lease, known).await?;
-            if matches!(claim, Claim::Won { .. }) {
-                self.world.winners.lock().insert(lease.name, lease.token);
-            }
-            Ok(claim)
-        })
-        .await
+        self.exchange(|| self.world.store.acquire(lease, known)).await
     }
 
     async fn renew(&self, lease: &Lease, head: Option<Bytes>) -> StoreResult<Renewal> {
-        self.exchange(self.world.store.renew(lease, head)).await
+        self.exchange(|| self.world.store.renew(lease, head.clone())).await
     }
 
     async fn commit(&self, lease: &Lease, put: &Put) -> StoreResult<bool> {
         self.admit(&lease.place)?;
-        self.exchange(self.commit_and_note(lease, put)).await
+        self.exchange(|| self.noting(put, self.world.store.commit(lease, put))).await
     }
 
     async fn release(&self, lease: &Lease, parting: &Parting) -> StoreResult<()> {
         self.admit(&lease.place)?;
-        self.exchange(self.world.store.release(lease, parting)).await
+        self.exchange(|| self.world.store.release(lease, parting)).await
     }
 }
 
@@ -199,8 +201,8 @@ impl ChunkRecords for Link {
         keep_for: Duration,
         wakes: bool,
     ) -> StoreResult<()> {
-        self.exchange(async {
-            self.world.store.put_chunk(body, index, record, keep_for, wakes).await?;
+        self.exchange(|| async {
+            self.world.store.put_chunk(body, index, record.clone(), keep_for, wakes).await?;
             self.world.chunks.lock().push((*body, index));
             Ok(())
         })
@@ -208,11 +210,11 @@ impl ChunkRecords for Link {
     }
 
     async fn read_chunk(&self, body: &BodyId, index: u32) -> StoreResult<Option<Bytes>> {
-        self.exchange(self.world.store.read_chunk(body, index)).await
+        self.exchange(|| self.world.store.read_chunk(body, index)).await
     }
 
     async fn keep_chunks(&self, body: &BodyId, indexes: Range<u32>, keep: Keep) -> StoreResult<bool> {
-        self.exchange(self.world.store.keep_chunks(body, indexes, keep)).await
+        self.exchange(|| self.world.store.keep_chunks(body, indexes.clone(), keep)).await
     }
 
     async fn attend(
@@ -221,14 +223,18 @@ impl ChunkRecords for Link {
         report: Report,
         keep_for: Option<Duration>,
     ) -> StoreResult<Vec<Report>> {
-        self.exchange(self.world.store.attend(body, report, keep_for)).await
+        self.exchange(|| self.world.store.attend(body, report, keep_for)).await
     }
 }
 
 #[async_trait]
 impl Purges for Link {
     async fn sync(&self, request: &SyncRequest) -> StoreResult<SyncReply> {
-        self.exchange(async {
+        let is_repeated = AtomicBool::new(false);
+        self.exchange(|| async {
+            if is_repeated.swap(true, Relaxed) && !request.append.is_empty() {
+                self.world.record(|history, now| history.repeated_purges.push(now));
+            }
             let reply = self.world.store.sync(request).await?;
             let before = std::mem::replace(&mut *self.world.log_end.lock(), reply.head);
             let is_new_epoch = reply.head.stamp.epoch > before.stamp.epoch;
@@ -241,22 +247,22 @@ impl Purges for Link {
     }
 
     async fn find_marks(&self, marks: &[Mark]) -> StoreResult<FoundMarks> {
-        self.exchange(self.world.store.find_marks(marks)).await
+        self.exchange(|| self.world.store.find_marks(marks)).await
     }
 }
 
 #[async_trait]
 impl Listings for Link {
     async fn list_warmed(&self, url: &Digest, listing: Bytes) -> StoreResult<()> {
-        self.exchange(self.world.store.list_warmed(url, listing)).await
+        self.exchange(|| self.world.store.list_warmed(url, listing.clone())).await
     }
 
     async fn find_warmed(&self, url: &Digest) -> StoreResult<Warmed> {
-        self.exchange(self.world.store.find_warmed(url)).await
+        self.exchange(|| self.world.store.find_warmed(url)).await
     }
 
     async fn page_warmed(&self, cursor: u64) -> StoreResult<(u64, Vec<(Digest, Bytes)>)> {
-        self.exchange(self.world.store.page_warmed(cursor)).await
+        self.exchange(|| self.world.store.page_warmed(cursor)).await
     }
 
     async fn drop_warmed(&self, url: &Digest, listing: Bytes) -> StoreResult<()> {
@@ -265,6 +271,6 @@ impl Listings for Link {
         if matches!(main.and_then(Record::<StoredResponse>::decode), Some(Record::Index(_))) {
             self.world.inflict(Trouble::RecordEvicted, TIMEOUT);
         }
-        self.exchange(self.world.store.drop_warmed(url, listing)).await
+        self.exchange(|| self.world.store.drop_warmed(url, listing.clone())).await
     }
 }

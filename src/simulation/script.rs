@@ -6,7 +6,7 @@ use std::time::Duration;
 use fastrand::Rng;
 use tokio::time::sleep;
 
-use super::history::{History, Trouble};
+use super::history::{History, Sickness, Trouble};
 use super::process::{Process, Settings};
 use super::site::{Ask, Form, Page};
 #[cfg(feature = "values")]
@@ -19,7 +19,7 @@ use crate::{Purge, Strategy};
 pub(super) const LENGTH: Duration = secs(40);
 
 /// The last requests have this long to be answered.
-const AFTERMATH: Duration = secs(45);
+const AFTERMATH: Duration = secs(100);
 
 #[derive(Clone, Copy, Debug)]
 enum Mishap {
@@ -30,14 +30,16 @@ enum Mishap {
     Freeze,
     Restart,
     FailOrigin,
+    SickenOneOrigin,
     EvictRecord,
     EvictChunk,
     EvictLease,
     EvictLog,
     RollBackLog,
+    StepClock,
 }
 
-const MISHAPS: [Mishap; 12] = {
+const MISHAPS: [Mishap; 15] = {
     use Mishap::*;
     [
         LosePushes,
@@ -47,11 +49,15 @@ const MISHAPS: [Mishap; 12] = {
         Freeze,
         Restart,
         FailOrigin,
+        // It has several forms, so it is drawn twice as often.
+        SickenOneOrigin,
+        SickenOneOrigin,
         EvictRecord,
         EvictChunk,
         EvictLease,
         EvictLog,
         RollBackLog,
+        StepClock,
     ]
 };
 
@@ -134,6 +140,7 @@ impl Script {
         let warm_odds = if self.settings.strategy.is_warmed_only() { 4 } else { 50 };
         let block_odds = pick(&[None, Some(4), Some(12)]);
         *self.world.cookie_odds.lock() = pick(&[None, None, Some(3), Some(10)]);
+        *self.world.resend_odds.lock() = pick(&[None, None, Some(5), Some(30)]);
         let files = files::Traffic::any(&self.world);
         #[cfg(feature = "values")]
         let values = Traffic::any(&self.world, &self.settings);
@@ -210,6 +217,8 @@ impl Script {
                 }
             }
             Mishap::FailOrigin => world.inflict(Trouble::OriginFailing, length),
+            Mishap::SickenOneOrigin => self.sicken_first_origin(length),
+            Mishap::StepClock => step_clock(world),
             Mishap::EvictRecord => {
                 world.store.evict_record(&mut Rng::new());
                 world.inflict(Trouble::RecordEvicted, Duration::ZERO);
@@ -229,6 +238,32 @@ impl Script {
             }
             Mishap::RollBackLog => _ = tokio::spawn(fail_over(Arc::clone(world), length / 3)),
         }
+    }
+
+    /// It is always the same node's, since the promises are made for one sick node. A probe may notice.
+    fn sicken_first_origin(&self, length: Duration) {
+        let sickness = pick(&[Sickness::Hangs, Sickness::Hangs, Sickness::Fails, Sickness::Drains]);
+        let length = if sickness == Sickness::Hangs { 3 * length } else { length };
+        self.world.inflict(Trouble::Sick(self.nodes[0].pid, sickness), length);
+        if one_in(3) {
+            let noticed_after = ms(fastrand::u64(..3_000));
+            self.nodes[0].host(async move |node| {
+                sleep(noticed_after).await;
+                node.fail_probe(length).await;
+            });
+        }
+    }
+}
+
+fn step_clock(world: &World) {
+    let step = ms(fastrand::u64(1..pick(&[500, 5_000, 600_000])));
+    if fastrand::bool() {
+        world.store.set_clock_forward(step);
+        world.inflict(Trouble::ClockSetForward(step), Duration::ZERO);
+    } else {
+        world.store.set_clock_back(step);
+        // Until the clock has caught up, an old record may outrank a new one. One that is minutes ahead does not.
+        world.inflict(Trouble::ClockSetBack(step), if step < LENGTH { step } else { Duration::ZERO });
     }
 }
 

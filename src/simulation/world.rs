@@ -7,7 +7,6 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::sync::{broadcast, mpsc};
 use tokio::time::{Instant, sleep};
-use uuid::Uuid;
 
 use super::history::{Fault, History, Moment, Pid, Trouble, Under};
 use super::ms;
@@ -27,14 +26,14 @@ pub(super) struct World {
     pub(super) log_end: Mutex<LogPosition>,
     /// The lease that each fill's task last sought, and the key that it is for.
     pub(super) leases: Mutex<HashMap<tokio::task::Id, (Under, Digest)>>,
-    /// The token that last won each lease.
-    pub(super) winners: Mutex<HashMap<Digest, Uuid>>,
     /// Each chunk that was stored, in order. Their names are random, so a seed chooses one by its place here.
     pub(super) chunks: Mutex<Vec<(BodyId, u32)>>,
     /// How long the origin takes, unless that is left to chance.
     pub(super) origin_latency: Mutex<Option<Duration>>,
     /// The keys that the store gives no lease for and does not write.
     pub(super) refused_slots: Mutex<Option<Slots>>,
+    /// One command in so many loses its reply with its connection, and is sent again.
+    pub(super) resend_odds: Mutex<Option<u32>>,
     /// One page in so many sets a cookie.
     pub(super) cookie_odds: Mutex<Option<u32>>,
     /// The origin cuts one file in so many.
@@ -56,10 +55,10 @@ impl World {
             subscribers: Mutex::default(),
             log_end: Mutex::default(),
             leases: Mutex::default(),
-            winners: Mutex::default(),
             chunks: Mutex::default(),
             origin_latency: Mutex::default(),
             refused_slots: Mutex::default(),
+            resend_odds: Mutex::default(),
             cookie_odds: Mutex::default(),
             cut_odds: Mutex::default(),
             #[cfg(feature = "values")]

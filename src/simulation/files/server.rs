@@ -13,7 +13,7 @@ use tokio::time::sleep;
 use tower::BoxError;
 
 use super::{Fetch, File, Sent};
-use crate::simulation::history::{Pid, Trouble};
+use crate::simulation::history::Pid;
 use crate::simulation::ms;
 use crate::simulation::process::Process;
 use crate::simulation::script::{one_in, pick};
@@ -53,8 +53,8 @@ pub(super) async fn serve(
         (id, version)
     });
     let sender = Sender { world, pid, fetch: id };
-    sender.wait(sender.any_pause(&[20, 300])).await;
-    let is_failing = sender.world.suffering(Trouble::OriginFailing).is_some();
+    sender.wait(sender.any_pause(&[20, 300]) + sender.world.hang_of(pid)).await;
+    let is_failing = sender.world.fails_a_call_of(pid);
     if is_failing && one_in(2) {
         sender.end(Sent::Failure);
         return Err("the origin is down".into());

@@ -1,10 +1,8 @@
-//! The origin is called once, and only the lease's holder writes.
-
-use std::collections::HashMap;
+//! The origin is called once, and no response replaces a later one.
 
 use super::sharing::follows_its_changed_request;
 use super::{MOMENTARY, Run, TRUST};
-use crate::simulation::history::{Answer, Call, Under};
+use crate::simulation::history::{Answer, Call, Moment, Under};
 
 pub(super) fn second_fill(run: &Run) -> Option<String> {
     let calls = &run.history.calls;
@@ -23,7 +21,8 @@ fn is_needless(run: &Run, first: &Call, second: &Call) -> bool {
     }
     let (page, began) = (first.ask.page, second.during.start);
     let span = first.during.start..began;
-    let good_until = if run.is_calm(page, span.clone()) {
+    let is_calm = run.is_calm(page, span.clone());
+    let good_until = if is_calm {
         run.surely_fresh_until(first)
     } else if first.pid == second.pid && run.is_alone(first.pid, page, span.clone()) {
         let kept = if run.settings.limits.near_bytes > 0 { TRUST - MOMENTARY } else { Default::default() };
@@ -41,33 +40,35 @@ fn is_needless(run: &Run, first: &Call, second: &Call) -> bool {
             && first.during.end + MOMENTARY < began
             && began < good_until
             && !may_refill
+            && !run.may_join_a_fill_beside(first, &run.history.visits[second.visit])
             && !follows_its_changed_request(run, second)
     } else if began < first.during.end {
         // Until a URL is known to vary, nobody can tell which variant its fill will turn out to be.
-        first.under == second.under || !page.varies()
+        (first.under == second.under || !page.varies()) && (is_calm || !was_overtaken(run, first, began))
     } else {
         first.answer == Answer::Page && began < good_until && !may_refill
     }
 }
 
-/// Calls are numbered as they begin, and one lease has one holder at a time.
+/// A fill that holds no lease gives its callers the entry of one that ends sooner, and takes no more after that.
+fn was_overtaken(run: &Run, fill: &Call, by: Moment) -> bool {
+    let since = fill.during.start.saturating_sub(MOMENTARY)..by;
+    run.history.calls_for(fill.ask.page).any(|it| it.answer == Answer::Page && since.contains(&it.during.end))
+}
+
+/// The order rests on the nodes' clocks, which agree to within a round trip once they have heard the store's.
 pub(super) fn overwrite(run: &Run) -> Option<String> {
     let calls = &run.history.calls;
-    let mut latest = HashMap::new();
     run.history.commits.iter().find_map(|commit| {
         let call = &calls[commit.call];
-        if commit.was_taken_over {
-            return Some(format!("{call:?} was stored without its lease"));
-        }
-        let newer = if call.under == Under::Nothing {
-            // It takes the lease only afterwards, so its order rests on the nodes' clocks. One that
-            // has been without the store may never have had its clock corrected.
+        let replaced = &calls[commit.replaced?];
+        let knew_the_time = |call: &Call| {
             let lead_up = call.during.start.saturating_sub(TRUST)..call.during.start;
-            let replaced = commit.replaced.filter(|_| run.history.is_connected(call.pid, lead_up));
-            replaced.filter(|other| call.during.start + MOMENTARY < calls[*other].during.start)?
-        } else {
-            latest.insert(commit.lease, commit.call).filter(|other| *other > commit.call)?
+            run.history.is_connected(call.pid, lead_up.clone())
+                && !run.has_clock_step(lead_up.start..commit.at)
         };
-        Some(format!("{call:?} was stored after {:?}", calls[newer]))
+        let is_older = call.during.start + MOMENTARY < replaced.during.start;
+        (is_older && knew_the_time(call) && knew_the_time(replaced))
+            .then(|| format!("{call:?} was stored over {replaced:?}"))
     })
 }

@@ -5,6 +5,7 @@ mod fills;
 mod purges;
 mod replies;
 mod sharing;
+mod sick_nodes;
 #[cfg(feature = "values")]
 mod values;
 mod waits;
@@ -12,7 +13,7 @@ mod waits;
 use std::ops::Range;
 use std::time::Duration;
 
-use super::history::{Answer, Call, Moment, NEVER, Pid, Trouble};
+use super::history::{Answer, Call, Fault, Moment, NEVER, Pid, Sickness, Trouble, Under, Visit};
 use super::script::Run;
 use super::site::{Ask, Page};
 use super::{ms, secs};
@@ -21,15 +22,19 @@ use crate::purge::sync::{EPOCH_STORM, SYNC_INTERVAL};
 /// A push and the few round trips that follow it, on healthy links.
 const MOMENTARY: Duration = ms(60);
 
+/// A call that takes no longer than this is the only one.
+#[cfg(feature = "values")]
+const ONLY_SLOW: Duration = secs(10);
+
 /// The least time for which a node that is cut off trusts what it has.
 const TRUST: Duration = secs(5);
 
 /// Describes the first breach that it finds.
 type Check = fn(&Run) -> Option<String>;
 
-const CHECKS: [(&str, Check); 11] = [
+const CHECKS: [(&str, Check); 13] = [
     ("one fill", fills::second_fill),
-    ("a late leader stores nothing", fills::overwrite),
+    ("a late leader replaces nothing newer", fills::overwrite),
     ("waiting is short", waits::long_wait),
     ("nobody waits with an entry on hand", waits::needless_wait),
     ("a hard purge holds", purges::purged_reply),
@@ -39,6 +44,8 @@ const CHECKS: [(&str, Check); 11] = [
     ("only the origin fails a request", replies::unexplained_failure),
     ("every request is answered", replies::unanswered),
     ("no single answer turns off single flight", sharing::needless_pass),
+    ("a sick origin fails no other node's request", sick_nodes::foreign_failure),
+    ("an origin that fails everywhere is called twice", sick_nodes::third_call),
 ];
 
 /// The name of each broken promise, and the evidence.
@@ -75,6 +82,38 @@ impl Run {
         if epochs.count() >= count { SYNC_INTERVAL } else { Duration::ZERO }
     }
 
+    fn has_clock_step(&self, span: Range<Moment>) -> bool {
+        let mut faults = self.history.faults_in(span);
+        faults.any(|fault| matches!(fault.trouble, Trouble::ClockSetForward(_) | Trouble::ClockSetBack(_)))
+    }
+
+    /// By how much steps of the store's clock may lengthen the life of what `maker` began at the start of `span`, for a
+    /// `reader` at its end. A step back does so for good, and a step forward until the reader has heard of it.
+    fn clock_lag(&self, maker: Pid, reader: Pid, span: Range<Moment>) -> Duration {
+        let lag = |fault: &Fault| match fault.trouble {
+            _ if span.end < fault.during.start => None,
+            Trouble::ClockSetBack(step) => {
+                (span.start < self.connected_for_a_while(maker, fault.during.start)).then_some(step)
+            }
+            Trouble::ClockSetForward(step) => {
+                (span.end < self.connected_for_a_while(reader, fault.during.start)).then_some(step)
+            }
+            _ => None,
+        };
+        self.history.faults.iter().filter_map(lag).sum()
+    }
+
+    /// A caller's time to wait runs on while its own process is frozen. And a fill that hangs keeps its lease if it is
+    /// the second to try.
+    fn may_time_out(&self, pid: Pid, span: Range<Moment>) -> bool {
+        self.history.faults_in(span.clone()).any(|fault| fault.trouble == Trouble::Frozen(pid))
+            || (self.has_a_hang(span.clone()) && !self.has_a_sound_origin(pid, span))
+    }
+
+    fn has_a_hang(&self, span: Range<Moment>) -> bool {
+        self.history.faults_in(span).any(|fault| matches!(fault.trouble, Trouble::Sick(_, Sickness::Hangs)))
+    }
+
     fn is_calm(&self, page: Page, span: Range<Moment>) -> bool {
         self.history.faults_in(self.with_lead_up(page, span)).next().is_none()
     }
@@ -83,7 +122,7 @@ impl Run {
     fn is_alone(&self, pid: Pid, page: Page, span: Range<Moment>) -> bool {
         let span = self.with_lead_up(page, span);
         let faults = || self.history.faults_in(span.clone());
-        faults().all(|fault| ![Trouble::Frozen(pid), Trouble::OriginFailing].contains(&fault.trouble))
+        self.has_a_sound_origin(pid, span.clone())
             && faults().any(|fault| {
                 fault.trouble == Trouble::CutOff(pid)
                     && fault.during.start <= span.start
@@ -131,6 +170,28 @@ impl Run {
             && strays.iter().any(|call| call.answer == Answer::PageWithCookie && span.start < call.during.end)
     }
 
+    /// A caller that joins its node's wait for a fill does not read the store. While a URL is first found to vary, its
+    /// own lease and its variants' are held side by side, so `stored` may have brought the caller's page meanwhile.
+    fn may_join_a_fill_beside(&self, stored: &Call, visit: &Visit) -> bool {
+        let arrived = visit.during.start;
+        // A caller that hangs up leaves its request to wait on.
+        let is_waiting =
+            |it: &Visit| it.during.start < arrived && (it.reply.is_none() || arrived < it.during.end);
+        let mut neighbours = self
+            .history
+            .visits
+            .iter()
+            .filter(|it| it.pid == visit.pid && self.share_a_lane(it.ask, visit.ask));
+        let is_beside = |fill: &Call| {
+            fill.under != Under::Nothing
+                && [fill.under, stored.under].contains(&Under::Url)
+                && fill.during.start < stored.during.end + MOMENTARY
+                && arrived < fill.during.end + MOMENTARY
+                && fill.during != stored.during
+        };
+        visit.ask.page.varies() && self.calls_in_lane(visit.ask).any(is_beside) && neighbours.any(is_waiting)
+    }
+
     /// When those who wait for the call have surely learnt how it ended.
     fn known_by(&self, call: &Call) -> Moment {
         let end = call.during.end;
@@ -140,9 +201,13 @@ impl Run {
         troubled_until.map_or(end, |until| until.max(end) + self.settings.limits.lease) + MOMENTARY
     }
 
-    /// A fill under another lease that began later and ended sooner keeps its place, and expires sooner.
+    /// A fill under another lease that began later and ended sooner keeps its place, and expires sooner. The nodes'
+    /// clocks cannot order two that began within a moment.
     fn surely_fresh_until(&self, call: &Call) -> Moment {
-        let rivals = self.history.calls_for(call.ask.page).filter(|it| it.during.start >= call.during.start);
+        let rivals = self
+            .history
+            .calls_for(call.ask.page)
+            .filter(|it| call.during.start < it.during.start + MOMENTARY);
         rivals.map(|rival| rival.during.end).fold(call.during.end, Moment::min)
             + self.settings.ttl.mul_f64(1.0 - self.settings.jitter)
             - MOMENTARY

@@ -63,8 +63,8 @@ pub(super) fn binds(run: &Run, purge: &Purged, arrival: Arrival) -> bool {
     } else if covers_a_failure {
         return run.connected_for_a_while(pid, told) < arrived;
     } else {
-        // A node's clock is true to within one round trip.
-        trust + MOMENTARY
+        // A node's clock is true to within one round trip, and an entry's trust runs on the store's.
+        trust + MOMENTARY + run.clock_lag(pid, pid, Moment::ZERO..arrived)
     };
     told + bound + run.sync_delay(told..told) < arrived
 }
@@ -112,7 +112,7 @@ impl Run {
     }
 
     /// The first moment by which the process has surely synced after `since`.
-    fn connected_for_a_while(&self, pid: usize, since: Moment) -> Moment {
+    pub(super) fn connected_for_a_while(&self, pid: usize, since: Moment) -> Moment {
         let starts = self.history.faults.iter().map(|fault| fault.during.end.max(since)).chain([since]);
         let calm = starts.filter(|start| self.history.is_connected(pid, *start..*start + TIMER)).min();
         calm.map_or(NEVER, |start| start + TIMER)

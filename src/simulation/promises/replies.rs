@@ -5,7 +5,7 @@ use std::time::Duration;
 use http::StatusCode;
 
 use super::Run;
-use crate::simulation::history::{Answer, NEVER, Trouble, overlap};
+use crate::simulation::history::{Answer, NEVER, overlap};
 use crate::simulation::link::TIMEOUT;
 use crate::simulation::site::Form;
 use crate::{Outcome, Reason};
@@ -38,7 +38,8 @@ pub(super) fn expired_reply(run: &Run) -> Option<String> {
             Some((Outcome::Stale, Some(_))) => settings.strategy.stale_window().max(settings.stale_if_error),
             _ => Duration::ZERO,
         };
-        let expiry = (call.during.end + settings.ttl + TIMEOUT).saturating_add(window);
+        let lag = run.clock_lag(call.pid, visit.pid, call.during.start..visit.during.end);
+        let expiry = (call.during.end + settings.ttl + TIMEOUT + lag).saturating_add(window);
         (expiry < visit.during.start).then(|| format!("{visit:?} got {call:?}"))
     })
 }
@@ -50,10 +51,7 @@ pub(super) fn unexplained_failure(run: &Run) -> Option<String> {
             (Some(StatusCode::OK | StatusCode::PARTIAL_CONTENT), _) => true,
             (Some(StatusCode::FORBIDDEN), _) => visit.ask.blocked,
             (Some(StatusCode::NOT_FOUND), _) => run.settings.strategy.is_warmed_only(),
-            // Its time to wait runs on while its own process is frozen.
-            (_, Some(Reason::Timeout)) => {
-                run.history.faults_in(lead_up).any(|fault| fault.trouble == Trouble::Frozen(visit.pid))
-            }
+            (_, Some(Reason::Timeout)) => run.may_time_out(visit.pid, lead_up),
             _ => run
                 .history
                 .calls_for(visit.ask.page)

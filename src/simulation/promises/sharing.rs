@@ -68,7 +68,9 @@ fn has_waited_enough(run: &Run, pass: &Call) -> bool {
 fn was_awaited(run: &Run, fill: &Call, visit: &Visit) -> bool {
     // A caller that hangs up leaves its request to wait on.
     let wait = visit.during.start..if visit.reply.is_some() { visit.during.end } else { NEVER };
-    fill.under != Under::Nothing && overlap(&(fill.during.start..run.known_by(fill)), &wait)
+    // A response that was fetched alone ends a wait too, if it is stored.
+    let was_stored = || run.history.commits.iter().any(|commit| run.history.calls[commit.call] == *fill);
+    (fill.under != Under::Nothing || was_stored()) && overlap(&(fill.during.start..run.known_by(fill)), &wait)
 }
 
 /// Two in a row, as far as the node can tell: it heard of both, and has stored nothing for the request since.

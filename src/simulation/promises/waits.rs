@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::{MOMENTARY, Run};
 use crate::simulation::history::{Answer, Call, Fault, Trouble, Under, Visit, overlap};
 use crate::simulation::link::TIMEOUT;
+use crate::store::YIELD;
 
 /// The commands that a request may see time out, over two fills, before a breaker opens.
 const TIMEOUTS: u32 = 8;
@@ -28,23 +29,26 @@ fn longest_wait(run: &Run, id: usize, visit: &Visit) -> Duration {
     let lead_up = run.with_lead_up(page, visit.during.clone());
     let calls = run.history.calls_for(page).filter(|call| overlap(&call.during, &visit.during));
     let (own, mut others): (Vec<&Call>, Vec<_>) = calls.partition(|call| call.visit == id);
-    others.sort_by_key(|call| std::cmp::Reverse(call.latency));
+    others.sort_by_key(|call| std::cmp::Reverse(run.hold_up(call, visit)));
     let setbacks: [&dyn Fn(&Call) -> bool; 3] = [
         &|call| page.varies() && call.ask.language != visit.ask.language,
         &|call| matches!(call.answer, Answer::Refusal | Answer::PageWithCookie),
         &|call| call.answer == Answer::Failure,
     ];
     let most = 2 + setbacks.iter().filter(|is_setback| others.iter().any(|call| is_setback(call))).count();
-    let fills: Duration = others.iter().take(most).chain(&own).map(|call| call.latency).sum();
+    let fills: Duration = others.iter().take(most).chain(&own).map(|call| run.hold_up(call, visit)).sum();
     if run.is_alone(visit.pid, page, visit.during.clone()) {
         return fills + MOMENTARY;
     }
 
     // A leader that is lost costs the part of its fill that it did, and then its lease.
-    let lost_leader = others.first().map_or(Duration::ZERO, |call| call.latency) + run.settings.limits.lease;
+    let lost_leader =
+        others.first().map_or(Duration::ZERO, |call| run.hold_up(call, visit)) + run.settings.limits.lease;
     let cost = |fault: &Fault| match fault.trouble {
         Trouble::OriginFailing | Trouble::RecordEvicted | Trouble::ChunkEvicted => Duration::ZERO,
         Trouble::LogEvicted | Trouble::LogRolledBack(_) => Duration::ZERO,
+        Trouble::Sick(..) | Trouble::KnownSick(_) => Duration::ZERO,
+        Trouble::ClockSetForward(_) | Trouble::ClockSetBack(_) => lost_leader,
         Trouble::Deaf(pid) if pid != visit.pid => Duration::ZERO,
         Trouble::Dead(_) if fault.during.start < lead_up.start => Duration::ZERO,
         Trouble::Frozen(pid) if pid == visit.pid => fault.during.end - fault.during.start + lost_leader,
@@ -52,13 +56,14 @@ fn longest_wait(run: &Run, id: usize, visit: &Visit) -> Duration {
         Trouble::CutOff(_) => lost_leader + TIMEOUT * TIMEOUTS,
         Trouble::Deaf(_) | Trouble::Flaky(_) => 2 * lost_leader + TIMEOUT * TIMEOUTS,
     };
-    // Under `warmed_only`, a warm-up and its waiters await a sync.
-    let sync = if run.settings.strategy.is_warmed_only() {
-        run.sync_delay(visit.during.clone())
-    } else {
-        Duration::ZERO
+    // A read may await one sync before it, and one for an entry whose stamp is ahead of this node's.
+    let sync = 2 * run.sync_delay(visit.during.clone());
+    // A node whose origin has failed gives the others their turn first.
+    let has_failed_here = |call: &&Call| {
+        call.pid == visit.pid && call.answer == Answer::Failure && overlap(&call.during, &lead_up)
     };
-    fills + sync + 2 * MOMENTARY + run.history.faults_in(lead_up.clone()).map(cost).sum::<Duration>()
+    let yields = YIELD * run.calls_in_lane(visit.ask).filter(has_failed_here).take(2).count() as u32;
+    fills + sync + yields + 2 * MOMENTARY + run.history.faults_in(lead_up.clone()).map(cost).sum::<Duration>()
 }
 
 pub(super) fn needless_wait(run: &Run) -> Option<String> {
@@ -78,14 +83,7 @@ fn is_on_hand(run: &Run, call: &Call, visit: &Visit) -> bool {
         && visit.during.start < run.surely_fresh_until(call).saturating_add(window)
         && run.is_calm(page, span.clone())
         && !run.may_be_withdrawn(page, &span)
-        && !may_join_a_first_fill(run, visit)
+        && !run.may_join_a_fill_beside(call, visit)
         // A softly purged entry is on hand for as long as the window lasts.
         && !run.may_be_purged(page, &span, span.end - span.start + MOMENTARY > window)
-}
-
-/// A node that does not know that a URL varies joins its own fill of it, and looks for no variant first.
-fn may_join_a_first_fill(run: &Run, visit: &Visit) -> bool {
-    let is_under_way = |call: &Call| call.pid == visit.pid && call.during.contains(&visit.during.start);
-    visit.ask.page.varies()
-        && run.calls_in_lane(visit.ask).any(|call| call.under == Under::Url && is_under_way(call))
 }

@@ -9,7 +9,7 @@ use std::time::Duration;
 use axum::body::Body;
 use futures_util::stream;
 use http::header::{
-    ACCEPT_LANGUAGE, CACHE_CONTROL, CONTENT_RANGE, ETAG, IF_NONE_MATCH, RANGE, SET_COOKIE, VARY,
+    ACCEPT_LANGUAGE, CACHE_CONTROL, CONTENT_RANGE, ETAG, IF_NONE_MATCH, RANGE, RETRY_AFTER, SET_COOKIE, VARY,
 };
 use http::response::Builder;
 use http::{HeaderMap, Method, Request, Response, StatusCode};
@@ -19,7 +19,7 @@ use tower::BoxError;
 use self::ask::RANGE_START;
 pub(super) use self::ask::{Ask, Form};
 pub(super) use self::page::Page;
-use super::history::{Answer, Call, NEVER, Pid, Trouble};
+use super::history::{Answer, Call, NEVER, Pid, Sickness};
 use super::ms;
 use super::world::World;
 
@@ -42,8 +42,9 @@ pub(super) async fn serve(
     let Some(&(visit, ask)) = request.extensions().get::<(usize, Ask)>() else {
         return Ok(Response::default());
     };
-    let answer = choose_answer(&world, ask, request.method());
-    let latency = world.origin_latency.lock().unwrap_or_else(any_latency);
+    let answer = choose_answer(&world, pid, ask, request.method());
+    let is_draining = world.is_sick(pid, Sickness::Drains);
+    let latency = world.origin_latency.lock().unwrap_or_else(any_latency) + world.hang_of(pid);
     let (under, _) = world.lease_of_this_task();
     let (id, version) = world.record(|history, now| {
         let version = history.purges_of(ask.page).count();
@@ -64,14 +65,15 @@ pub(super) async fn serve(
         }
         // As from a firewall, which knows nothing of the page's headers.
         Answer::Refusal => with_text(head.status(StatusCode::FORBIDDEN), &request, text),
+        Answer::Failure if is_draining => busy(describe(head, ask, version), &request, text),
         Answer::Failure => failure(describe(head, ask, version), &request, text),
     }
 }
 
-fn choose_answer(world: &World, ask: Ask, method: &Method) -> Answer {
+fn choose_answer(world: &World, pid: Pid, ask: Ask, method: &Method) -> Answer {
     if ask.blocked || (ask.is_signed() && *method != ask.method()) {
         Answer::Refusal
-    } else if world.suffering(Trouble::OriginFailing).is_some() && fastrand::u8(..4) > 0 {
+    } else if world.fails_a_call_of(pid) {
         Answer::Failure
     } else if world.cookie_odds.lock().is_some_and(|odds| fastrand::u32(..odds) == 0) {
         Answer::PageWithCookie
@@ -111,12 +113,17 @@ fn page(
 }
 
 fn failure(head: Builder, request: &Request<String>, text: String) -> Result<Response<Body>, BoxError> {
-    match fastrand::u8(..4) {
+    match fastrand::u8(..5) {
         0 => with_text(head.status(StatusCode::INTERNAL_SERVER_ERROR), request, text),
         1 => with_text(head.status(StatusCode::BAD_GATEWAY).header(CACHE_CONTROL, "no-store"), request, text),
         2 => Ok(head.body(Body::from_stream(stream::iter([Ok("half"), Err("the body is cut")])))?),
+        3 => busy(head, request, text),
         _ => Err("the origin is down".into()),
     }
+}
+
+fn busy(head: Builder, request: &Request<String>, text: String) -> Result<Response<Body>, BoxError> {
+    with_text(head.status(StatusCode::SERVICE_UNAVAILABLE).header(RETRY_AFTER, 2), request, text)
 }
 
 fn with_text(head: Builder, request: &Request<String>, text: String) -> Result<Response<Body>, BoxError> {

@@ -58,8 +58,10 @@ async fn a_thawed_leader_cannot_free_its_successors_lease() {
     sleep(SOON).await;
     world.inflict(Trouble::Frozen(a.pid), lease() + secs(1));
     world.set_origin_latency(secs(4));
+    assert!(b.purge_page(PAGE).await);
     let successor = b.begin(PAGE.anonymously());
     assert_eq!(leader.await.call, Some(0));
+    sleep(SOON).await;
     assert_eq!(a.serves().await, 1);
     assert_eq!((successor.await.call, world.calls()), (Some(1), 2));
 }
@@ -109,4 +111,16 @@ async fn a_herd_that_comes_after_two_purged_fills_still_makes_one_call() {
     let replies = join_all((0..10).map(|_| b.get(PAGE.anonymously()))).await;
     assert!(replies.iter().all(|reply| reply.call == Some(2) && reply.outcome() != Some(Outcome::Bypass)));
     assert_eq!(world.calls(), 3);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_clock_that_is_set_back_does_not_draw_out_a_dead_leaders_lease() {
+    let (world, a, b) = two_nodes(Settings::default()).await;
+    let _leader = a.begin(PAGE.anonymously());
+    sleep(SOON).await;
+    a.kill();
+    world.store.set_clock_back(secs(600));
+    let start = Instant::now();
+    assert_eq!(b.serves().await, 1);
+    assert!(start.elapsed() < lease() + FILL + SOON, "{:?}", start.elapsed());
 }

@@ -5,6 +5,7 @@ mod outages;
 mod purges;
 mod seeds;
 mod sharing;
+mod sick_nodes;
 #[cfg(feature = "values")]
 mod values;
 

@@ -6,6 +6,7 @@ use tokio::time::{Instant, sleep};
 
 use super::{FILL, PAGE, SOON, two_nodes};
 use crate::simulation::history::{Reply, Trouble};
+use crate::simulation::link::TIMEOUT;
 use crate::simulation::process::{Process, Settings};
 use crate::simulation::site::{Ask, Form, Page};
 
@@ -64,6 +65,8 @@ async fn a_purged_entry_that_turns_up_late_does_not_count_as_a_fill() {
     assert!(a.purge_page(PAGE).await);
     world.inflict(Trouble::CutOff(a.pid), SOON);
     let _blocked = a.begin(Ask { blocked: true, ..PAGE.anonymously() });
+    // A herd that came sooner would read in the leader's place.
+    sleep(TIMEOUT - SOON).await;
     assert_eq!(calls_behind(herd([&a, &a], PAGE.anonymously()).await), [2; 10]);
 }
 

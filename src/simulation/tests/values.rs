@@ -15,7 +15,7 @@ use crate::simulation::{ms, secs};
 
 impl Process {
     /// Makes the call now, for its answer to be awaited later.
-    fn begin_read(
+    pub(super) fn begin_read(
         &self,
         kind: Kind,
         keys: &'static [u8],
@@ -26,7 +26,7 @@ impl Process {
         async { got.await.unwrap().expect("the call is never answered") }
     }
 
-    async fn gives(&self, kind: Kind) -> Got {
+    pub(super) async fn gives(&self, kind: Kind) -> Got {
         self.begin_read(kind, &[0], How::One).await[0]
     }
 }

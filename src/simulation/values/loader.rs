@@ -8,7 +8,7 @@ use futures_util::future::BoxFuture;
 use tokio::time::sleep;
 
 use super::{How, Item, Kind, Ledger, Load, Loaded, Maker};
-use crate::simulation::history::{NEVER, Trouble};
+use crate::simulation::history::NEVER;
 use crate::simulation::process::Process;
 use crate::simulation::site::any_latency;
 use crate::simulation::world::World;
@@ -47,7 +47,8 @@ impl Process {
         async move {
             let (world, pid) = (&node.world, node.pid);
             world.until_running(pid).await;
-            let fails = world.suffering(Trouble::OriginFailing).is_some() && fastrand::u8(..4) > 0;
+            let fails = world.fails_a_call_of(pid);
+            let hang = world.hang_of(pid);
             let missing_odds = *world.missing_odds.lock();
             let loads: Vec<_> = world.record(|history, now| {
                 let ledger = &mut history.values;
@@ -80,7 +81,7 @@ impl Process {
                 node.finish_reads(parts, NEVER).await;
             }
             let latency = world.origin_latency.lock().unwrap_or_else(|| latency_of(kind));
-            sleep(latency).await;
+            sleep(hang + latency).await;
             world.until_running(pid).await;
             drop(under_way);
 

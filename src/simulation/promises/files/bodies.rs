@@ -52,7 +52,9 @@ fn may_lose_chunks(run: &Run, download: &Download, fetch: &Fetch) -> bool {
         overlap(&fetch.during, &run.with_fetches_lead_up(download.file, download.during.clone()));
     !history.is_connected(download.pid, download.during.clone())
         || (may_follow && !history.is_connected(fetch.pid, since_fetch.clone()))
-        || history.faults_in(since_fetch).any(|fault| fault.trouble == Trouble::ChunkEvicted)
+        || history
+            .faults_in(since_fetch)
+            .any(|fault| matches!(fault.trouble, Trouble::ChunkEvicted | Trouble::ClockSetForward(_)))
 }
 
 pub(super) fn hung_reader(run: &Run) -> Option<String> {

@@ -30,18 +30,16 @@ fn is_needless(run: &Run, first: &Fetch, second: &Fetch) -> bool {
     // Setbacks send waiters to the origin alone, and one body that cannot be shared marks its key.
     let since = if second.under == Under::Nothing { Moment::ZERO } else { first.during.start };
     let mut earlier = run.history.files.fetches_of(file).filter(|it| it.during.start < began);
-    // Those who gave up on a slow body have a lease of their own.
-    let is_beside = began < first.during.end
-        && matches!((first.under, second.under), (Under::Url, Under::Variant) | (Under::Variant, Under::Url));
-    (brought_it && !is_beside && second.file == file && first.under != Under::Nothing)
+    (brought_it && second.file == file && first.under != Under::Nothing)
         && matches!(first.sent, Sent::Whole | Sent::NotModified)
-        && earlier.all(|fetch| fetch.during.start < since || can_be_stored(fetch))
+        && earlier.all(|fetch| fetch.during.start < since || can_be_stored(fetch, began))
         && is_undisturbed(run, file, since..began)
 }
 
-fn can_be_stored(fetch: &Fetch) -> bool {
-    let may_be_feed =
-        fetch.file == File::Bare && fetch.during.start + FEED_AFTER < fetch.during.end + MOMENTARY;
+fn can_be_stored(fetch: &Fetch, by: Moment) -> bool {
+    // A node may let go of a feed between two of its pieces.
+    let until = if fetch.sent == Sent::Unfinished { by } else { fetch.during.end };
+    let may_be_feed = fetch.file == File::Bare && fetch.during.start + FEED_AFTER < until + MOMENTARY;
     fetch.sent != Sent::Failure && fetch.file != File::Overgrown && !may_be_feed
 }
 

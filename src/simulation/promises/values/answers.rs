@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::Run;
 use crate::simulation::history::{Moment, NEVER, overlap};
 use crate::simulation::link::TIMEOUT;
-use crate::simulation::values::{Got, Load, Loaded};
+use crate::simulation::values::{Got, Load, Loaded, Read};
 
 pub(super) fn foreign_value(run: &Run) -> Option<String> {
     let ledger = &run.history.values;
@@ -26,9 +26,22 @@ pub(super) fn expired_value(run: &Run) -> Option<String> {
         };
         let sources = ledger.sources_of(read);
         let newest = sources.last()?;
-        let is_expired = |load: &&Load| stale_by(run, load).saturating_add(window) < read.during.start;
+        let is_expired = |load: &&Load| {
+            let lag = run.clock_lag(load.pid, read.pid, oldest_part(run, load)..read.during.end);
+            (stale_by(run, load) + lag).saturating_add(window) < read.during.start
+        };
         sources.iter().all(is_expired).then(|| format!("{read:?} got {newest:?}"))
     })
+}
+
+/// When the earliest of the loads that went into this one began.
+fn oldest_part(run: &Run, load: &Load) -> Moment {
+    let ledger = &run.history.values;
+    let sources = ledger.parts_of(load).iter().filter_map(|part| match part.got {
+        Some(Got::Value(source)) => Some(oldest_part(run, &ledger.loads[source])),
+        _ => None,
+    });
+    sources.fold(load.during.start, Moment::min)
 }
 
 /// What was made from a value expires with it, or as it arrives if that was stale by then.
@@ -56,10 +69,21 @@ pub(super) fn unexplained_failure(run: &Run) -> Option<String> {
                 load.during == ledger.loads[named].during && load.pid == read.pid && fails_it(load)
             }),
             Some(Got::Failed) => ledger.loads.iter().any(fails_it),
-            Some(Got::TimedOut) => run.was_frozen_during(read),
+            Some(Got::TimedOut) => run.may_time_out_during(read),
             _ => true,
         };
         !is_explained
+    })?;
+    Some(format!("{read:?}"))
+}
+
+pub(super) fn foreign_failure(run: &Run) -> Option<String> {
+    let ledger = &run.history.values;
+    let read = ledger.reads.iter().find(|read| {
+        let is_sound =
+            |it: &Read| run.has_a_sound_origin(it.pid, run.with_loads_lead_up(it.item, it.during.clone()));
+        matches!(read.got, Some(Got::Error(_) | Got::Failed))
+            && ledger.reads[read.list.clone()].iter().all(is_sound)
     })?;
     Some(format!("{read:?}"))
 }

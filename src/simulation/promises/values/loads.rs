@@ -3,7 +3,7 @@
 use super::Run;
 use crate::purge::sync::SYNC_INTERVAL;
 use crate::simulation::history::{Moment, NEVER, overlap};
-use crate::simulation::promises::MOMENTARY;
+use crate::simulation::promises::{MOMENTARY, ONLY_SLOW};
 use crate::simulation::secs;
 use crate::simulation::values::{How, Load, Loaded, Maker, Read};
 
@@ -22,7 +22,7 @@ fn is_needless(run: &Run, first: &Load, second: &Load) -> bool {
     let (began, span) =
         (second.during.start, first.during.start.saturating_sub(MOMENTARY)..second.during.start);
     let is_surplus = if began < first.during.end {
-        !first.is_put() && !may_have_gone_alone(run, second)
+        !first.is_put() && began < first.during.start + ONLY_SLOW && !may_have_gone_alone(run, second)
     } else {
         first.result != Loaded::Failure
             && began < surely_fresh_until(run, first)
@@ -74,10 +74,12 @@ fn surely_fresh_until(run: &Run, load: &Load) -> Moment {
     ledger.parts_of(load).iter().map(fresh_until).fold((began + ttl).saturating_sub(MOMENTARY), Moment::min)
 }
 
-/// Whether it is a put that its node may have found too close to another purge of its key, or to one that it never read.
+/// Whether it is a put that its node may have found too close to another purge of its key, or to one that it
+/// never read. Its own purge counts as another if it was sent twice.
 fn may_be_contested(run: &Run, load: &Load) -> bool {
     let Maker::Put { purge } = load.by else { return false };
     let lead_up = load.during.start.saturating_sub(secs(2) + SYNC_INTERVAL)..load.during.end;
     let mut others = run.history.purges.iter().enumerate().filter(|(id, _)| *id != purge);
     others.any(|(_, other)| run.may_land_in(other, &lead_up))
+        || run.history.repeated_purges.iter().any(|at| load.during.contains(at))
 }

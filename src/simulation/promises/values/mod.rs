@@ -8,11 +8,11 @@ use std::ops::Range;
 use std::time::Duration;
 
 use super::{Check, Run};
-use crate::simulation::history::{Moment, Purged, Trouble};
+use crate::simulation::history::{Moment, Purged};
 use crate::simulation::site::Page;
-use crate::simulation::values::{Got, Item, Load, Loaded, Maker, Read, Subject};
+use crate::simulation::values::{Got, Item, Kind, Load, Loaded, Maker, Read, Subject};
 
-pub(super) const CHECKS: [(&str, Check); 8] = [
+pub(super) const CHECKS: [(&str, Check); 9] = [
     ("one load", loads::second_load),
     ("a put or a purge of a value holds", purges::purged_value),
     ("a purge reaches what was made from a value", purges::purged_part),
@@ -20,6 +20,7 @@ pub(super) const CHECKS: [(&str, Check); 8] = [
     ("nobody gets another key's value", answers::foreign_value),
     ("no value is served past its time", answers::expired_value),
     ("only a loader fails a call", answers::unexplained_failure),
+    ("a sick pool fails no other node's call", answers::foreign_failure),
     ("every call is answered", answers::unanswered),
 ];
 
@@ -66,11 +67,13 @@ impl Run {
         let mut loads = self.history.values.loads_of(read.item);
         !self.settings.stale_if_error.is_zero()
             && (loads.any(|load| load.result == Loaded::Failure && load.during.end < read.during.end)
-                || self.was_frozen_during(read))
+                || self.may_time_out_during(read))
     }
 
-    fn was_frozen_during(&self, read: &Read) -> bool {
+    /// A node that hangs costs 10 s for a value, and as much again for each level of its parts.
+    fn may_time_out_during(&self, read: &Read) -> bool {
         let lead_up = self.with_loads_lead_up(read.item, read.during.clone());
-        self.history.faults_in(lead_up).any(|fault| fault.trouble == Trouble::Frozen(read.pid))
+        self.may_time_out(read.pid, lead_up.clone())
+            || (read.item.0 == Kind::Receipt && self.has_a_hang(lead_up))
     }
 }

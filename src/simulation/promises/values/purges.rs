@@ -50,7 +50,8 @@ fn purge_of_a_part<'a>(run: &'a Run, made: &Load, arrival: Arrival) -> Option<&'
     ledger.parts_of(made).iter().find_map(|part| {
         let covers_a_failure = arrival.covers_a_failure || run.may_cover_a_failure(part);
         // A node that is cut off trusts what it has made from the time that it began to, however old the parts.
-        let arrival = Arrival { covers_a_failure, trust: arrival.trust * 2, ..arrival };
+        let arrival =
+            Arrival { covers_a_failure, trust: arrival.trust + run.settings.limits.trust, ..arrival };
         if let Some(Got::Value(source)) = part.got {
             let source = &ledger.loads[source];
             run.purges_naming(|subject| subject.names(part.item))
@@ -83,11 +84,17 @@ pub(super) fn wrongly_missing(run: &Run) -> Option<String> {
                 }
             };
             let span = load.during.start.saturating_sub(TRUST)..read.during.end;
-            // A later load takes its place, and may be made from other parts. A node that is cut off may
-            // know only an earlier one.
-            let has_heard = run.history.is_connected(read.pid, load.during.start..read.during.end);
-            let mut others =
-                ledger.loads_of(read.item).filter(|it| !has_heard || it.during.start >= load.during.start);
+            // A later load takes its place, and may be made from other parts. A node that has purged while it was cut
+            // off may know only an earlier one.
+            let has_unsent_purge = !run.history.is_connected(read.pid, load.during.start..read.during.end)
+                && run
+                    .history
+                    .purges
+                    .iter()
+                    .any(|it| it.pid == read.pid && !it.confirmed && it.during.start < span.end);
+            let mut others = ledger
+                .loads_of(read.item)
+                .filter(|it| has_unsent_purge || it.during.start >= load.during.start);
             stored_by.is_some_and(|at| at < read.during.start)
                 && !others.any(|it| run.may_be_undone(it, &span, false) && it.during.start < span.end)
         })?;

@@ -1,0 +1,109 @@
+//! One node's origin hangs, or every node's is slow.
+
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use tokio::time::{Instant, sleep};
+
+use super::{FILL, PAGE, SOON, two_nodes};
+use crate::simulation::history::{Sickness, Trouble};
+use crate::simulation::process::{Process, Settings};
+use crate::simulation::world::World;
+use crate::simulation::{ms, secs};
+
+/// Five nodes, of which the first leads a fill that has just begun.
+async fn fleet_behind_a_leader(stage: impl FnOnce(&World)) -> Vec<Process> {
+    let (world, a, b) = two_nodes(Settings::default()).await;
+    let mut nodes = vec![a, b];
+    nodes.extend((0..3).map(|_| Process::start(&world, &Settings::default(), 0)));
+    stage(&world);
+    nodes[0].host(async |node| node.serves().await);
+    sleep(SOON).await;
+    nodes
+}
+
+fn first_node_hangs(world: &World) {
+    world.inflict(Trouble::Sick(0, Sickness::Hangs), secs(50));
+}
+
+/// Sends three requests to each node, and returns the calls that answered them and the time that it took.
+async fn herd(nodes: &[Process]) -> (Vec<usize>, Duration) {
+    let start = Instant::now();
+    let calls = join_all(nodes.iter().flat_map(|node| [node.serves(), node.serves(), node.serves()])).await;
+    (calls, start.elapsed())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_hanging_origin_costs_every_node_11_s_at_most_and_the_fleet_one_more_call() {
+    let nodes = fleet_behind_a_leader(first_node_hangs).await;
+    let (calls, took) = herd(&nodes).await;
+    assert_eq!(calls, [1; 15]);
+    assert!((secs(10)..secs(11)).contains(&took), "{took:?}");
+    assert_eq!(nodes[0].world.calls(), 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_request_that_comes_after_10_s_of_a_hang_does_not_wait_for_it() {
+    let nodes = fleet_behind_a_leader(first_node_hangs).await;
+    sleep(secs(20)).await;
+    let (calls, took) = herd(&nodes[1..]).await;
+    assert_eq!(calls, [1; 12]);
+    assert!(took < FILL + SOON, "{took:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_hanging_origin_that_fails_its_probe_holds_up_no_node_from_then_on() {
+    let nodes = fleet_behind_a_leader(first_node_hangs).await;
+    nodes[0].host(async |node| {
+        sleep(secs(2)).await;
+        node.fail_probe(secs(50)).await;
+    });
+    let (calls, took) = herd(&nodes).await;
+    assert_eq!(calls, [1; 15]);
+    assert!(took < secs(2) + FILL + 2 * SOON, "{took:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_origin_that_is_only_slow_is_called_once_up_to_10_s() {
+    let nodes = fleet_behind_a_leader(|world| world.set_origin_latency(secs(10))).await;
+    assert_eq!(herd(&nodes).await.0, [0; 15]);
+    assert_eq!(nodes[0].world.calls(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_origin_that_is_slower_everywhere_is_called_twice_and_the_first_answer_serves_all() {
+    let nodes = fleet_behind_a_leader(|world| world.set_origin_latency(secs(25))).await;
+    let (calls, took) = herd(&nodes).await;
+    assert_eq!(calls, [0; 15]);
+    assert!(took < secs(25) + SOON, "{took:?}");
+    assert_eq!(nodes[0].world.calls(), 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_origin_that_hangs_everywhere_is_called_twice() {
+    let nodes = fleet_behind_a_leader(|world| world.set_origin_latency(secs(500))).await;
+    let replies = join_all(nodes.iter().map(|node| node.get(PAGE.anonymously()))).await;
+    assert!(replies.iter().all(|reply| reply.status.is_some_and(|status| status == 504)), "{replies:?}");
+    sleep(ms(100)).await;
+    assert_eq!(nodes[0].world.calls(), 2);
+}
+
+#[cfg(feature = "values")]
+#[tokio::test(start_paused = true)]
+async fn a_hanging_pool_costs_another_node_11_s_at_most_and_a_slow_one_loads_once() {
+    use crate::simulation::values::Got::Value;
+    use crate::simulation::values::How;
+    use crate::simulation::values::Kind::Price;
+    let is_slow: fn(&World) = |world| world.set_origin_latency(secs(10));
+    for (stage, load) in [(first_node_hangs as fn(&World), 1), (is_slow, 0)] {
+        let (world, a, b) = two_nodes(Settings::default()).await;
+        stage(&world);
+        let leader = a.begin_read(Price, &[0], How::One);
+        sleep(SOON).await;
+        let start = Instant::now();
+        assert_eq!(b.gives(Price).await, Value(load));
+        assert_eq!(leader.await, [Value(load)]);
+        assert!(start.elapsed() < secs(11), "{:?}", start.elapsed());
+        assert_eq!(world.history.lock().values.loads.len(), load + 1);
+    }
+}
