@@ -58,6 +58,7 @@ impl MemoryStore {
     pub(crate) fn set_clock_back(&self, step: Duration) {
         let now = self.now();
         self.leases.lock().drop_expired(now);
+        self.attendance.lock().drop_expired(now);
         self.records.0.write().retain(|_, group| group.until > now);
         self.created_at.fetch_sub(micros(step), Relaxed);
     }

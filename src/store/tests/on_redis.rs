@@ -232,6 +232,18 @@ async fn a_fill_that_nobody_awaits_pushes_nothing() {
     assert!(watches.iter().all(|watch| watch.rung().now_or_never().is_none()));
 }
 
+/// Redis keeps the moment at which a key expires, so a clock that is set back adds to every key's time.
+#[tokio::test]
+async fn a_follower_cuts_a_list_of_reports_to_the_time_that_its_writer_gave_it() {
+    let (redis, node) = setup().await;
+    let body = BodyId::new(main_place().key);
+    node.attend(&body, Report { node: 0, index: 0, beat: 0 }, Some(LONG)).await.unwrap();
+    let list = redis.keys().into_iter().find(|key| key.contains(":nodes:")).unwrap();
+    redis.cli(&["expire", &list, "86400"]);
+    assert_eq!(node.attend(&body, Report { node: 1, index: 0, beat: 0 }, None).await.unwrap().len(), 2);
+    assert!((1..=LONG.as_secs()).contains(&redis.cli(&["ttl", &list]).parse().unwrap()));
+}
+
 #[tokio::test]
 async fn a_waiter_whose_mark_a_full_redis_refuses_soon_looks_again() {
     let (redis, node) = setup().await;

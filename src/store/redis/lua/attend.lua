@@ -12,11 +12,18 @@ if count == 0 and keep_for == '' then
 end
 redis.call('HSET', reports, node, report)
 if keep_for ~= '' then
-  redis.call('PEXPIRE', reports, keep_for)
+  redis.call('HSET', reports, 'length', keep_for)
+end
+-- A clock that is set back would keep a writer that has gone alive by as much.
+local longest = tonumber(redis.call('HGET', reports, 'length') or '')
+if longest and (keep_for ~= '' or redis.call('PTTL', reports) > longest) then
+  redis.call('PEXPIRE', reports, longest)
 end
 
 local all = { 1 }
 for _, name in ipairs(redis.call('HKEYS', reports)) do
-  all[#all + 1] = name .. ' ' .. redis.call('HGET', reports, name)
+  if name ~= 'length' then
+    all[#all + 1] = name .. ' ' .. redis.call('HGET', reports, name)
+  end
 end
 return all
