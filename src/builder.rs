@@ -51,6 +51,13 @@ impl Default for CacheBuilder {
     }
 }
 
+impl Cache {
+    /// Starts with the defaults, which keep everything in memory.
+    pub fn builder() -> CacheBuilder {
+        CacheBuilder::default()
+    }
+}
+
 impl CacheBuilder {
     /// Shares entries, leases and purges through this Redis or Valkey. The schemes are `redis`,
     /// `redis-cluster` and `redis-sentinel`; with the feature `tls`, also each with `rediss`.
@@ -143,7 +150,8 @@ impl CacheBuilder {
         self
     }
 
-    /// Fills at once in this process; the rest queue. The default is 1,024.
+    /// The most fills and refreshes at once in this process, for each layer or function cache that sets no cap of its
+    /// own. The rest queue. Below the cap, each finds its own limit from the origin's delay. The default is 1,024.
     pub fn max_fills(mut self, fills: usize) -> Self {
         self.limits.fills = fills;
         self

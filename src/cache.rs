@@ -4,7 +4,6 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use crate::builder::CacheBuilder;
 use crate::common::defaults;
 use crate::engine::{FleetReport, Limits, Node};
 use crate::error::{PurgeError, StoreError};
@@ -37,11 +36,6 @@ pub struct Cache {
 }
 
 impl Cache {
-    /// Starts with the defaults, which keep everything in memory.
-    pub fn builder() -> CacheBuilder {
-        CacheBuilder::default()
-    }
-
     /// A cache for a single process, which behaves as one on Redis does.
     pub fn in_memory() -> Self {
         Self::over(Arc::new(MemoryStore::new(defaults::MEMORY_STORE)), Limits::default())

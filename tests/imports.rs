@@ -15,12 +15,7 @@ type Graph = BTreeMap<Module, BTreeSet<Module>>;
 
 #[test]
 fn the_librarys_modules_form_no_cycle() {
-    // `Cache::builder` gives the builder, which gives the `Cache`, so their two files count as one module.
-    let with_its_builder = |module: &Module| match top_level(module) {
-        top if top == ["builder"] => vec!["cache".to_owned()],
-        top => top,
-    };
-    assert_no_cycle(&merged(&imports(LIBRARY), with_its_builder));
+    assert_no_cycle(&merged(&imports(LIBRARY), top_level));
 }
 
 #[test]

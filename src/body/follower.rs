@@ -52,7 +52,7 @@ pub(super) async fn follow(transit: Arc<Transit>) {
             }
             Ok(None) => tokio::select! {
                 biased;
-                () = push.rung() => {}
+                _ = push.rung() => {}
                 () = transit.was_read.notified(), if needed.is_some_and(|needed| needed < index) => {}
                 () = sleep_until(next_report) => {}
             },

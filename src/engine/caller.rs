@@ -5,11 +5,13 @@ use std::sync::Arc;
 
 use tokio::time::{Instant, sleep_until};
 
+use super::budget::Budget;
 use super::decide::key_memory::{Advice, Lane, Lesson};
 use super::decide::needs::Needs;
 use super::decide::reuse::{self, Asker, HeadUse};
 use super::decide::waiter::{Action, Event, Facts, Fit, Waiter};
-use super::limits::{GroupMember, Held, QueuePlace};
+use super::held::Held;
+use super::limits::{GroupMember, QueuePlace};
 use super::node::Node;
 use super::source::{FillPolicy, Source};
 use crate::model::codec::Content;
@@ -128,8 +130,13 @@ impl<S: Source> Caller<S> {
         self.node().warmed_list().admit(&self.place.key, strategy, found.map(|found| &found.meta)).await
     }
 
-    pub(super) fn holds_permit(&self) -> bool {
-        self.node().permits.are_in(&self.held)
+    pub(super) fn budget(&self) -> &Arc<Budget> {
+        self.source.context().budget
+    }
+
+    /// Whether it is a call within a call that has a place in its budget.
+    pub(super) fn holds_place(&self) -> bool {
+        self.budget().is_in(&self.held)
     }
 
     /// `None` if too many are waiting already.

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 
+use super::budget::Place;
 use super::caller::Caller;
 use super::decide::waiter::Event;
 use super::flight::Leader;
@@ -27,6 +28,8 @@ pub(crate) struct Fill<S: Source> {
     /// Empty once the leader has its answer.
     client: Mutex<Option<oneshot::Sender<Handover<S>>>>,
     pub(super) is_refresh: bool,
+    /// Its place in the budget, from its call to the head of its response.
+    pub(super) place: Mutex<Option<Place>>,
     /// Rings when the source has announced a head.
     pub(super) announced: Notify,
 }
@@ -34,7 +37,21 @@ pub(crate) struct Fill<S: Source> {
 impl<S: Source> Fill<S> {
     /// With no client it is a refresh.
     pub(super) fn new(leader: Leader<S::Content>, client: Option<oneshot::Sender<Handover<S>>>) -> Self {
-        Self { leader, is_refresh: client.is_none(), client: Mutex::new(client), announced: Notify::new() }
+        Self {
+            leader,
+            is_refresh: client.is_none(),
+            client: Mutex::new(client),
+            place: Mutex::new(None),
+            announced: Notify::new(),
+        }
+    }
+
+    /// The origin has answered, so its place is free. The end of the load says the same, if the source does not.
+    pub(crate) fn free_place(&self, has_failed: bool) {
+        let place = self.place.lock().take();
+        if let Some(place) = place {
+            place.end(has_failed);
+        }
     }
 
     /// Answers the leader, if it is still waiting. A source may do so before its load has ended.

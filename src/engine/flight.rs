@@ -3,7 +3,7 @@
 
 use std::any::{Any, TypeId};
 use std::collections::HashMap;
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
@@ -72,6 +72,9 @@ struct Flight<C> {
     relief_readers: AtomicU32,
     retry: Mutex<Option<Retry<C>>>,
     urged: Notify,
+    /// The seats in it, and a bell for each change in their number.
+    callers: AtomicUsize,
+    callers_changed: Notify,
 }
 
 /// The flight after one that failed. It keeps that flight's progress and not its own retry, so no list can form.
@@ -87,12 +90,12 @@ impl Flights {
         let id = (name, TypeId::of::<C>());
         let mut table = shard.lock();
         if let Some(flight) = table.get(&id).and_then(|flight| Arc::clone(flight).downcast().ok()) {
-            return Seat { flight, is_reader: false };
+            return Seat::new(flight, false);
         }
         let progress = watch::Sender::new(Progress { found: None, filling: None, head: None, outcome: None });
         let flight = Flight::new(name, shard, progress, false);
         table.insert(id, Arc::clone(&flight) as _);
-        Seat { flight, is_reader: true }
+        Seat::new(flight, true)
     }
 
     /// All who retry one failed flight join the same new one, even if it is over by the time that they wake.
@@ -105,7 +108,7 @@ impl Flights {
         let seat = match &*retry {
             Some(Retry { flight, progress }) => {
                 let as_it_ended = || Flight::new(name, &failed.flight.table, progress.clone(), true);
-                Seat { flight: flight.upgrade().unwrap_or_else(as_it_ended), is_reader: false }
+                Seat::new(flight.upgrade().unwrap_or_else(as_it_ended), false)
             }
             None => self.join(name),
         };
@@ -129,6 +132,8 @@ impl<C: Content> Flight<C> {
             relief_readers: AtomicU32::new(0),
             retry: Mutex::new(None),
             urged: Notify::new(),
+            callers: AtomicUsize::new(0),
+            callers_changed: Notify::new(),
         })
     }
 
@@ -149,6 +154,12 @@ pub(super) struct Seat<C: Content> {
 }
 
 impl<C: Content> Seat<C> {
+    fn new(flight: Arc<Flight<C>>, is_reader: bool) -> Self {
+        flight.callers.fetch_add(1, SeqCst);
+        flight.callers_changed.notify_one();
+        Self { flight, is_reader }
+    }
+
     pub(super) fn is_reader(&self) -> bool {
         self.is_reader
     }
@@ -195,6 +206,8 @@ impl<C: Content> Seat<C> {
 
 impl<C: Content> Drop for Seat<C> {
     fn drop(&mut self) {
+        self.flight.callers.fetch_sub(1, SeqCst);
+        self.flight.callers_changed.notify_one();
         if self.is_reader {
             drop(self.take_lead());
         }
@@ -223,6 +236,14 @@ impl<C: Content> Leader<C> {
 
     pub(super) fn has_ended(&self) -> bool {
         self.0.progress.borrow().outcome.is_some()
+    }
+
+    pub(super) fn callers(&self) -> usize {
+        self.0.callers.load(SeqCst)
+    }
+
+    pub(super) async fn callers_changed(&self) {
+        self.0.callers_changed.notified().await;
     }
 
     pub(super) async fn urged(&self) {

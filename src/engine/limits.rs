@@ -1,14 +1,14 @@
-//! How many calls a process makes to the origin at once, and how many requests wait for their turn.
+//! What a process bounds as a whole: requests that wait, calls that go alone, and work in the background.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use smallvec::SmallVec;
 use tokio::sync::{Semaphore, SemaphorePermit};
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout_at};
 
+use super::budget::{Budget, Place, Weight};
+use super::held::{Held, HolderId};
 use crate::common::defaults;
 use crate::model::reason::Reason;
 use crate::model::time::Timestamp;
@@ -25,6 +25,7 @@ pub(crate) struct Limits {
     pub(crate) trust: Duration,
     pub(crate) near_bytes: u64,
     pub(crate) body_bytes: u64,
+    /// For each budget that sets no cap of its own.
     pub(crate) fills: usize,
     pub(crate) passes: Option<usize>,
     pub(crate) refreshes: usize,
@@ -42,36 +43,6 @@ impl Default for Limits {
             passes: None,
             refreshes: defaults::MAX_REFRESHES,
             waiting: defaults::MAX_WAITING,
-        }
-    }
-}
-
-/// The caches that have given the running call a permit. A call within it takes no second one: once outer
-/// calls held them all, each would wait for its inner one for ever.
-#[derive(Clone, Default)]
-pub(crate) struct Held(SmallVec<[u64; 2]>);
-
-tokio::task_local! {
-    /// It reaches a cached client that a handler calls, which a request extension cannot.
-    static HELD: Held;
-}
-
-impl Held {
-    /// What the running task holds, with what was handed down to it.
-    pub(crate) fn now(handed_down: Option<&Self>) -> Self {
-        let mut held = handed_down.cloned().unwrap_or_default();
-        let _ = HELD.try_with(|in_task| in_task.0.iter().for_each(|id| held.add(*id)));
-        held
-    }
-
-    /// Runs `work`, in another task, as a part of the call that holds these.
-    pub(crate) fn during<F: Future>(self, work: F) -> impl Future<Output = F::Output> {
-        HELD.scope(self, work)
-    }
-
-    fn add(&mut self, id: u64) {
-        if !self.0.contains(&id) {
-            self.0.push(id);
         }
     }
 }
@@ -100,25 +71,31 @@ impl Drop for QueuePlace<'_> {
 #[derive(Default)]
 pub(crate) struct PassPermit<'a> {
     pub(super) has_queued: bool,
-    permits: SmallVec<[SemaphorePermit<'a>; 2]>,
+    permit: Option<SemaphorePermit<'a>>,
+    place: Option<Place>,
     /// What the call holds.
     held: Held,
 }
 
 impl PassPermit<'_> {
     /// Makes the call as the permit's holder.
-    pub(crate) async fn run<F: Future>(self, call: impl FnOnce() -> F) -> F::Output {
-        if self.permits.is_empty() {
-            call().await
-        } else {
-            HELD.scope(self.held, async { call().await }).await
+    pub(crate) async fn run<T, E, F>(self, call: impl FnOnce() -> F) -> Result<T, E>
+    where
+        F: Future<Output = Result<T, E>>,
+    {
+        if self.permit.is_none() && self.place.is_none() {
+            return call().await;
         }
+        let result = self.held.during(async { call().await }).await;
+        if let Some(place) = self.place {
+            place.end(result.is_err());
+        }
+        result
     }
 }
 
 pub(crate) struct Permits {
-    id: u64,
-    pub(crate) fills: Arc<Semaphore>,
+    id: HolderId,
     passes: Option<Semaphore>,
     pub(super) refreshes: Arc<Semaphore>,
     pub(crate) waiting: Arc<Semaphore>,
@@ -129,10 +106,8 @@ pub(crate) struct Permits {
 
 impl Permits {
     pub(super) fn new(limits: &Limits) -> Self {
-        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         Self {
-            id: NEXT_ID.fetch_add(1, Relaxed),
-            fills: Arc::new(Semaphore::new(limits.fills)),
+            id: HolderId::new(),
             passes: limits.passes.map(Semaphore::new),
             refreshes: Arc::new(Semaphore::new(limits.refreshes)),
             waiting: Arc::new(Semaphore::new(limits.waiting)),
@@ -152,19 +127,14 @@ impl Permits {
         self.passes.is_some()
     }
 
-    pub(crate) fn are_in(&self, held: &Held) -> bool {
-        held.0.contains(&self.id)
-    }
-
-    /// Runs `work` as the holder of a permit.
+    /// Runs `work` as a fill under this budget. A pass within it takes no place either.
     pub(crate) fn holding<F: Future>(
         &self,
         held: &Held,
+        budget: &Budget,
         work: F,
     ) -> impl Future<Output = F::Output> + use<F> {
-        let mut held = held.clone();
-        held.add(self.id);
-        HELD.scope(held, work)
+        held.with([self.id, budget.id]).during(work)
     }
 
     pub(super) fn queue<'a>(&'a self, group: Option<&'a dyn GroupMember>) -> Option<QueuePlace<'a>> {
@@ -174,27 +144,36 @@ impl Permits {
         }
     }
 
-    /// For a call that goes alone, which may have to count under `max_fills` too.
+    /// For a call that goes alone. It may have to count under a `budget` too.
     pub(crate) async fn for_pass(
         &self,
         held: &Held,
-        counts_as_fill: bool,
+        budget: Option<&Arc<Budget>>,
         longest_wait: Duration,
     ) -> Result<PassPermit<'_>, Reason> {
-        let mut permit = PassPermit { held: held.clone(), ..PassPermit::default() };
-        permit.held.add(self.id);
-        let limits = [Some(&*self.fills).filter(|_| counts_as_fill), self.passes.as_ref()];
-        for limit in limits.into_iter().flatten().filter(|_| !self.are_in(held)) {
-            let granted = match limit.try_acquire() {
-                Ok(granted) => Ok(granted),
-                Err(_) => {
-                    let _place = self.queue(None).ok_or(Reason::Overloaded)?;
-                    permit.has_queued = true;
-                    timeout(longest_wait, limit.acquire()).await.map_err(|_| Reason::Timeout)?
-                }
-            };
-            permit.permits.extend(granted);
+        let mut pass = PassPermit { held: held.with([self.id]), ..PassPermit::default() };
+        let deadline = Instant::now() + longest_wait;
+        if let Some(passes) = self.passes.as_ref().filter(|_| !held.has(self.id)) {
+            pass.permit = passes.try_acquire().ok();
+            if pass.permit.is_none() {
+                pass.has_queued = true;
+                pass.permit = self.wait_until(deadline, passes.acquire()).await?.ok();
+            }
         }
-        Ok(permit)
+        if let Some(budget) = budget.filter(|budget| !budget.is_in(held)) {
+            pass.held = pass.held.with([budget.id]);
+            pass.place = budget.try_place();
+            if pass.place.is_none() {
+                pass.has_queued = true;
+                let turn = async { budget.queue(Weight::new(1, false)).come().await };
+                pass.place = Some(self.wait_until(deadline, turn).await?);
+            }
+        }
+        Ok(pass)
+    }
+
+    async fn wait_until<F: Future>(&self, deadline: Instant, turn: F) -> Result<F::Output, Reason> {
+        let _waiting = self.queue(None).ok_or(Reason::Overloaded)?;
+        timeout_at(deadline, turn).await.map_err(|_| Reason::Timeout)
     }
 }

@@ -5,12 +5,14 @@
 
 mod answers;
 mod background;
+mod budget;
 mod caller;
 mod decide;
 mod drive;
 mod fill;
 mod fleet;
 mod flight;
+mod held;
 mod inspect;
 mod limits;
 mod node;
@@ -19,15 +21,19 @@ mod source;
 mod stranded_leases;
 mod upstream;
 
+pub(crate) use self::budget::Budget;
+#[cfg(feature = "values")]
+pub(crate) use self::budget::Weight;
 pub(crate) use self::caller::Caller;
 pub(crate) use self::decide::ending::{Blame, Certainty, Ending, Failure, Unshareable};
 pub(crate) use self::decide::needs::{Fills, Needs};
 pub(crate) use self::drive::{KeepTurn, is_hit, put_without_fill, serve};
 pub(crate) use self::fill::Fill;
 pub use self::fleet::FleetReport;
+pub(crate) use self::held::Held;
 #[cfg(feature = "values")]
 pub(crate) use self::limits::GroupMember;
-pub(crate) use self::limits::{Held, Limits};
+pub(crate) use self::limits::Limits;
 pub(crate) use self::node::{FetchStart, Node};
 pub(crate) use self::source::{Context, FillPolicy, Source};
 pub(crate) use self::upstream::{Loaded, Upstream};

@@ -12,6 +12,7 @@ use tokio_util::task::TaskTracker;
 use uuid::Uuid;
 
 use super::background::Background;
+use super::budget::Budget;
 use super::decide::key_memory::KeyMemory;
 use super::flight::Flights;
 use super::limits::{Limits, Permits};
@@ -24,6 +25,7 @@ use crate::model::time::Timestamp;
 use crate::near::Near;
 use crate::purge::mirror::Snapshot;
 use crate::purge::sync::{PurgeLog, Synced};
+use crate::stats::counters::Counters;
 use crate::stats::figures::Figures;
 use crate::stats::{RedisHealth, RedisState, Stats};
 use crate::store::{Signals, Store, StoreResult};
@@ -61,6 +63,8 @@ pub(crate) struct Node {
     pub(super) stranded_leases: Arc<StrandedLeases>,
     pub(crate) permits: Permits,
     pub(crate) fills: TaskTracker,
+    /// Counts the fills that have called the origin for a client, and have yet to end.
+    pub(super) loads: TaskTracker,
     /// Tells the fills under way to give up.
     pub(super) abort: Notify,
     background: Background,
@@ -102,6 +106,7 @@ impl Node {
             stranded_leases: Arc::default(),
             permits: Permits::new(&limits),
             fills: TaskTracker::new(),
+            loads: TaskTracker::new(),
             abort: Notify::new(),
             background: Background::new(),
             #[cfg(feature = "values")]
@@ -147,6 +152,11 @@ impl Node {
     #[cfg(feature = "values")]
     pub(crate) fn is_first_report_of(&self, type_name: &'static str) -> bool {
         self.reported_types.lock().insert(type_name)
+    }
+
+    /// For a new layer or function cache.
+    pub(crate) fn budget(&self, max_fills: Option<usize>, counters: &Arc<Counters>) -> Arc<Budget> {
+        Budget::new(max_fills.unwrap_or(self.limits.fills), counters)
     }
 
     pub(crate) fn start_fetch(&self) -> FetchStart {
@@ -241,8 +251,7 @@ impl Node {
         Stats {
             purges_pending: self.log.mirror.unsent() as u64,
             waiting: in_use(self.limits.waiting, &self.permits.waiting),
-            filling: in_use(self.limits.fills, &self.permits.fills)
-                + in_use(self.limits.refreshes, &self.permits.refreshes),
+            filling: self.loads.len() as u64 + in_use(self.limits.refreshes, &self.permits.refreshes),
             near_bytes: self.near.bytes(),
             ..self.figures.read(self.health())
         }

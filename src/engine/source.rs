@@ -4,6 +4,7 @@ use std::any::Any;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::budget::Budget;
 use super::node::Node;
 use crate::common::defaults;
 use crate::model::codec::Content;
@@ -21,6 +22,8 @@ pub(crate) struct FillPolicy {
     pub(crate) wait: Duration,
     pub(crate) fill_timeout: Duration,
     pub(crate) soft_timeout: Option<Duration>,
+    /// Without it, the cache's own counts.
+    pub(crate) max_fills: Option<usize>,
 }
 
 impl Default for FillPolicy {
@@ -30,6 +33,7 @@ impl Default for FillPolicy {
             wait: defaults::WAIT,
             fill_timeout: defaults::FILL_TIMEOUT,
             soft_timeout: None,
+            max_fills: None,
         }
     }
 }
@@ -39,6 +43,7 @@ pub(crate) struct Context<'a> {
     pub(crate) node: &'a Arc<Node>,
     pub(crate) policy: &'a FillPolicy,
     pub(crate) counters: &'a Arc<Counters>,
+    pub(crate) budget: &'a Arc<Budget>,
 }
 
 /// One request, or one call of a function: which entries are for it, and how it is answered.

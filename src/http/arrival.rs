@@ -91,7 +91,7 @@ pub(crate) fn try_nearby(
     extend_key: impl FnOnce(&mut Key, &Parts),
     present: Present,
 ) -> Arrival {
-    let Route { node, policy, counters } = &**route;
+    let Route { node, policy, counters, .. } = &**route;
     let nesting = head.extensions.get::<Nesting>();
     let is_chosen = || policy.bypasses(&head) || nesting.is_some_and(Nesting::is_bypassed);
     if let Some(reason) = traits.bypass.or_else(|| is_chosen().then_some(Reason::Predicate)) {

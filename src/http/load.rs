@@ -20,7 +20,7 @@ use crate::body::Payload;
 use crate::common::hop_by_hop;
 use crate::engine::{Caller, Ending, Fill, Loaded, Source};
 use crate::model::entry::Entry;
-use crate::model::expiry::Reuse;
+use crate::model::expiry::{Class, Reuse};
 use crate::model::reason::Reason;
 use crate::model::response::{StoredBody, StoredResponse, has_validator};
 
@@ -41,6 +41,7 @@ pub(super) async fn load<E: Send + 'static>(
         Err(no_response) => return no_response,
     };
     let mut verdict = admit::judge(caller, &fetch, &fetch.head, confirmed.map(|stale| &stale.meta));
+    fill.free_place(verdict.class() == Class::Failure);
     if verdict.admission.is_ok() && slices::is_partial(fetch.head.status, &fetch.head.headers) {
         verdict.admission = Err(Reason::Status);
     }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use futures_util::FutureExt;
 use http::header::CONTENT_RANGE;
 use http::request::Parts;
 use http::{Method, Response, StatusCode};
@@ -53,21 +54,20 @@ pub(super) async fn bypass<E>(
 
 /// Makes a call that has no place in the cache, once there is room for it.
 pub(crate) async fn within_max_passes<F: Future>(
-    Route { node, policy, counters }: &Route,
+    Route { node, policy, counters, .. }: &Route,
     mut request: Parts,
     call: impl FnOnce(Parts) -> F,
 ) -> Result<F::Output, Reason> {
     if !node.permits.bounds_passes() {
         return Ok(call(request).await);
     }
-    let permit = node.permits.for_pass(&Nesting::held_by(&request), false, policy.fill.wait).await;
+    let permit = node.permits.for_pass(&Nesting::held_by(&request), None, policy.fill.wait).await;
     let permit = permit.inspect_err(|refusal| counters.count_refusal(*refusal))?;
-    Ok(permit
-        .run(|| {
-            Nesting::hand_down_permits(&mut request);
-            call(request)
-        })
-        .await)
+    let call = || {
+        Nesting::hand_down_permits(&mut request);
+        call(request).map(Ok)
+    };
+    permit.run(call).await
 }
 
 /// For a request that could not use the cache after all. What it brings back is stored if it can be shared.

@@ -14,7 +14,7 @@ use super::rules::failure::Pauses;
 use super::rules::response::ResponseRules;
 use super::rules::rewrite::Rewrites;
 use crate::common::{defaults, redact};
-use crate::engine::{Context, FillPolicy, Node};
+use crate::engine::{Budget, Context, FillPolicy, Node};
 use crate::model::reason::Reason;
 use crate::stats::counters::Counters;
 
@@ -24,11 +24,17 @@ pub(crate) struct Route {
     pub(crate) node: Arc<Node>,
     pub(crate) policy: Policy,
     pub(crate) counters: Arc<Counters>,
+    pub(crate) budget: Arc<Budget>,
 }
 
 impl Route {
     pub(crate) fn context(&self) -> Context<'_> {
-        Context { node: &self.node, policy: &self.policy.fill, counters: &self.counters }
+        Context {
+            node: &self.node,
+            policy: &self.policy.fill,
+            counters: &self.counters,
+            budget: &self.budget,
+        }
     }
 
     /// For a request that may not be cached at all.

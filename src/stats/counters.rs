@@ -37,11 +37,34 @@ pub(crate) struct Counters {
     pub(crate) name: Arc<str>,
     stripes: Striped<Stripe>,
     pub(super) origin: OriginCounters,
+    /// The sums over the route's budgets that are in use.
+    fill_limit: AtomicU64,
+    queued: AtomicU64,
+}
+
+/// What one budget adds to its route's figures.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct BudgetFigures {
+    pub(crate) limit: u64,
+    pub(crate) queued: u64,
 }
 
 impl Counters {
     pub(super) fn new(name: &str) -> Arc<Self> {
-        Arc::new(Self { name: name.into(), stripes: Striped::default(), origin: OriginCounters::new(name) })
+        Arc::new(Self {
+            name: name.into(),
+            stripes: Striped::default(),
+            origin: OriginCounters::new(name),
+            fill_limit: AtomicU64::new(0),
+            queued: AtomicU64::new(0),
+        })
+    }
+
+    pub(crate) fn replace_budget(&self, old: BudgetFigures, new: BudgetFigures) {
+        if old != new {
+            self.fill_limit.fetch_add(new.limit.wrapping_sub(old.limit), Relaxed);
+            self.queued.fetch_add(new.queued.wrapping_sub(old.queued), Relaxed);
+        }
     }
 
     #[inline]
@@ -86,6 +109,8 @@ impl Counters {
             bypasses,
             absent,
             refused,
+            fill_limit: self.fill_limit.load(Relaxed),
+            queued: self.queued.load(Relaxed),
             origin_calls: self.total(Event::Fetch) + bypasses,
             bypasses_by_reason,
             not_stored_by_reason: self.by_reason(|stripe| &stripe.not_stored),

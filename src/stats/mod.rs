@@ -102,6 +102,10 @@ pub struct RouteStats {
     pub absent: u64,
     /// With the cache's own 503 or 504.
     pub refused: u64,
+    /// How many fills their budgets allow at once now. It is 0 before the first fill.
+    pub fill_limit: u64,
+    /// Fills and refreshes that are waiting for a place in those budgets now.
+    pub queued: u64,
     /// Fills, refreshes and bypasses.
     pub origin_calls: u64,
     /// `bypasses`, split by reason.

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use parking_lot::Mutex;
 use smallvec::SmallVec;
@@ -25,7 +26,7 @@ pub(crate) enum Push {
 #[derive(Debug, Default)]
 pub(crate) struct Signals {
     /// Holds one bell for each fill, and one for each body that is followed.
-    bells: Mutex<HashMap<Digest, SmallVec<[Arc<Notify>; 1]>>>,
+    bells: Mutex<HashMap<Digest, SmallVec<[Arc<Bell>; 1]>>>,
     log: Notify,
 }
 
@@ -39,7 +40,8 @@ impl Signals {
 
     fn ring(&self, name: &Digest) {
         for bell in self.bells.lock().get(name).into_iter().flatten() {
-            bell.notify_one();
+            bell.has_push.store(true, SeqCst);
+            bell.notify.notify_one();
         }
     }
 
@@ -49,7 +51,9 @@ impl Signals {
 
     /// Pushes may have been lost, or the store went down or came back: everyone looks again.
     pub(crate) fn wake_all(&self) {
-        self.bells.lock().values().flatten().for_each(|bell| bell.notify_one());
+        for bell in self.bells.lock().values().flatten() {
+            bell.notify.notify_one();
+        }
         self.log_changed();
     }
 
@@ -59,22 +63,30 @@ impl Signals {
 
     /// Call this before asking the store, so that a push between the answer and the wait is kept.
     pub(crate) fn watch(&self, name: Digest) -> Watch<'_> {
-        let bell = Arc::new(Notify::new());
+        let bell = Arc::new(Bell::default());
         self.bells.lock().entry(name).or_default().push(Arc::clone(&bell));
         Watch { signals: self, name, bell }
     }
+}
+
+#[derive(Debug, Default)]
+struct Bell {
+    notify: Notify,
+    has_push: AtomicBool,
 }
 
 #[derive(Debug)]
 pub(crate) struct Watch<'a> {
     signals: &'a Signals,
     name: Digest,
-    bell: Arc<Notify>,
+    bell: Arc<Bell>,
 }
 
 impl Watch<'_> {
-    pub(crate) async fn rung(&self) {
-        self.bell.notified().await;
+    /// Returns whether a push has come. Otherwise one may only have been lost.
+    pub(crate) async fn rung(&self) -> bool {
+        self.bell.notify.notified().await;
+        self.bell.has_push.swap(false, SeqCst)
     }
 }
 

@@ -17,8 +17,9 @@ use tokio::time::{sleep, timeout};
 use tracing::Instrument;
 
 use super::error::LoadError;
+use super::settings::Settings;
 use super::source::Loader;
-use crate::engine::{GroupMember, Held, Node};
+use crate::engine::{Budget, GroupMember, Held, Node, Weight};
 use crate::purge::inherit::{self, Inherited};
 
 /// When another's load fails, the keys that waited for it come back one by one within about this long.
@@ -32,6 +33,7 @@ type Share<V, E> = (Result<Option<Arc<V>>, LoadError<E>>, Arc<Inherited>);
 
 pub(super) struct Batch<K, V, E> {
     node: Arc<Node>,
+    budget: Arc<Budget>,
     held: Held,
     fill_timeout: Duration,
     load: Mutex<Box<LoadMany<K, V, E>>>,
@@ -59,12 +61,13 @@ pub(super) trait Id: Clone + Eq + Hash + Sendable {}
 impl<T: Clone + Eq + Hash + Sendable> Id for T {}
 
 impl<K: Id, V: Sendable, E: Sendable> Batch<K, V, E> {
-    pub(super) fn new(node: Arc<Node>, fill_timeout: Duration, load: Box<LoadMany<K, V, E>>) -> Arc<Self> {
+    pub(super) fn new(settings: &Settings<K, V>, load: Box<LoadMany<K, V, E>>) -> Arc<Self> {
         let state = State { undecided: 0, waiting: 0, place: None, wanted: Vec::new() };
         Arc::new(Self {
-            node,
+            node: Arc::clone(&settings.node),
+            budget: Arc::clone(&settings.budget),
             held: Held::now(None),
-            fill_timeout,
+            fill_timeout: settings.policy.fill_timeout,
             load: Mutex::new(load),
             state: Mutex::new(state),
         })
@@ -108,12 +111,20 @@ impl<K: Id, V: Sendable, E: Sendable> Batch<K, V, E> {
         if wanted.is_empty() {
             return;
         }
-        let permits = &self.node.permits;
+        let mut place = None;
         let loading = async {
-            let _permit = if permits.are_in(&self.held) { None } else { permits.fills.acquire().await.ok() };
+            if !self.budget.is_in(&self.held) {
+                place = Some(match self.budget.try_place() {
+                    Some(place) => place,
+                    None => self.budget.queue(Weight::new(wanted.len(), false)).come().await,
+                });
+            }
             let ids = wanted.iter().map(|(id, _)| id.clone()).collect();
             let start = || (self.load.lock())(ids);
-            permits.holding(&self.held, inherit::collect(async { start().await })).await
+            self.node
+                .permits
+                .holding(&self.held, &self.budget, inherit::collect(async { start().await }))
+                .await
         };
         let (found, inherited) = match timeout(self.fill_timeout, loading).await {
             Ok((found, inherited)) => {
@@ -121,6 +132,9 @@ impl<K: Id, V: Sendable, E: Sendable> Batch<K, V, E> {
             }
             Err(_) => (Err(LoadError::TimedOut), Arc::default()),
         };
+        if let Some(place) = place {
+            place.end(found.is_err());
+        }
         for (id, sender) in wanted {
             let value = found.as_ref().map(|found| found.get(&id).cloned()).map_err(LoadError::clone);
             let _ = sender.send((value, Arc::clone(&inherited)));

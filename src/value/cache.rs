@@ -81,6 +81,7 @@ impl<K, V> ValueCache<K, V> {
         let (node, policy) = (Arc::clone(&cache.node), FillPolicy::default());
         Self(Arc::new(Settings {
             counters: Arc::clone(&node.figures.unnamed),
+            budget: node.budget(None, &node.figures.unnamed),
             node,
             name: name.into(),
             policy,
@@ -151,6 +152,14 @@ impl<K, V> ValueCache<K, V> {
         self.with(|settings| settings.policy.fill_timeout = longest.min(LONGEST_WAIT))
     }
 
+    /// The most loads at once in this process, where a list counts as one. Below it, the cache finds its own limit.
+    /// Its clones share both, so build it once. The default is the cache's
+    /// [`max_fills`](crate::CacheBuilder::max_fills), and the least is 1.
+    #[must_use]
+    pub fn max_fills(self, loads: usize) -> Self {
+        self.with(|settings| settings.policy.max_fills = Some(loads.max(1)))
+    }
+
     /// The largest value to store, in serialized bytes. A larger one is logged, and serves only the node that
     /// loaded it. The default is 8 MiB, and the most is 256 MiB.
     #[must_use]
@@ -168,7 +177,9 @@ impl<K, V> ValueCache<K, V> {
     }
 
     fn with(mut self, change: impl FnOnce(&mut Settings<K, V>)) -> Self {
-        change(Arc::make_mut(&mut self.0));
+        let settings = Arc::make_mut(&mut self.0);
+        change(settings);
+        settings.budget = settings.node.budget(settings.policy.max_fills, &settings.counters);
         self
     }
 }
@@ -223,7 +234,7 @@ where
     {
         let shared = |found: Found| found.into_iter().map(|(id, value)| (id, Arc::new(value))).collect();
         let load = Box::new(move |ids| load(ids).map(move |found| found.map(shared)).boxed());
-        let batch = Batch::new(Arc::clone(&self.0.node), self.0.policy.fill_timeout, load);
+        let batch = Batch::new(&self.0, load);
         let keys: Vec<K> = keys.into_iter().collect();
         let mut values = Vec::with_capacity(keys.len());
         for part in keys.chunks(MOST_KEYS_AT_ONCE) {

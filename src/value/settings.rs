@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use crate::engine::{FillPolicy, Node};
+use crate::engine::{Budget, FillPolicy, Node};
 use crate::model::ids::Digest;
 use crate::model::key::{Buffer, Field, Key};
 use crate::purge::tags::Tags;
@@ -20,6 +20,7 @@ pub(super) struct Settings<K, V> {
     pub(super) name: String,
     pub(super) counters: Arc<Counters>,
     pub(super) policy: FillPolicy,
+    pub(super) budget: Arc<Budget>,
     pub(super) max_size: usize,
     pub(super) tags: Vec<Arc<TagsOf<K, V>>>,
 }
@@ -30,6 +31,7 @@ impl<K, V> Clone for Settings<K, V> {
             node: Arc::clone(&self.node),
             name: self.name.clone(),
             counters: Arc::clone(&self.counters),
+            budget: Arc::clone(&self.budget),
             tags: self.tags.clone(),
             ..*self
         }

@@ -62,8 +62,8 @@ where
     type Answer = Answer<V, E>;
 
     fn context(&self) -> Context<'_> {
-        let Settings { node, policy, counters, .. } = &*self.settings;
-        Context { node, policy, counters }
+        let Settings { node, policy, counters, budget, .. } = &*self.settings;
+        Context { node, policy, counters, budget }
     }
 
     fn label(&self) -> &str {

@@ -102,6 +102,12 @@ impl<C: Content> Ending<C> {
         if let Self::Entry(entry) = self { Some(entry) } else { None }
     }
 
+    /// A failure counts even if it has a lifetime, and so is stored.
+    pub(crate) fn has_failed(&self, class: fn(&C) -> Class) -> bool {
+        matches!(self, Self::Failed(_))
+            || self.entry().is_some_and(|entry| class(&entry.content) == Class::Failure)
+    }
+
     /// Why the fill stores nothing.
     pub(crate) fn reason(&self, class: fn(&C) -> Class) -> Option<Reason> {
         match self {

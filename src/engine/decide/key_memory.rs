@@ -30,6 +30,11 @@ const MARKED_FOR_REFUSALS: Duration = Duration::from_secs(1);
 const FIRST_BACK_OFF: Duration = Duration::from_secs(1);
 const LONGEST_BACK_OFF: Duration = Duration::from_secs(32);
 
+/// With no stale entry, callers wait out a back-off. So it is brief, and begins only after some failures in a row.
+const FAILURES_BEFORE_SPACING: u32 = 3;
+const FIRST_SPACING: Duration = Duration::from_millis(25);
+const LONGEST_SPACING: Duration = Duration::from_millis(200);
+
 /// The callers who would share one fill.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Lane {
@@ -68,6 +73,8 @@ pub(crate) struct Advice {
     pub(crate) is_backing_off: bool,
     /// The origin has asked not to be called at all.
     pub(crate) is_paused: bool,
+    /// Calls keep failing, so the next waits until then, and more callers share it.
+    pub(crate) fills_at: Option<Instant>,
 }
 
 pub(crate) enum Lesson<'a, C> {
@@ -81,6 +88,8 @@ pub(crate) enum Lesson<'a, C> {
     WentAlone(&'a Unshareable),
     /// A call failed, and a stale entry covers for it.
     Failed,
+    /// A call failed, and its callers get the failure.
+    FailedUncovered,
     Paused(&'a Failure<C>),
 }
 
@@ -89,6 +98,21 @@ struct Memory {
     mark: Option<Mark>,
     split: Option<Split>,
     back_off: Option<BackOff>,
+    failures: Option<Failures>,
+}
+
+/// Uncovered failures, each soon after the last.
+#[derive(Clone, Copy)]
+struct Failures {
+    count: u32,
+    last: Instant,
+}
+
+impl Failures {
+    fn next_call(self) -> Option<Instant> {
+        let doublings = self.count.checked_sub(FAILURES_BEFORE_SPACING)?;
+        Some(self.last + FIRST_SPACING.saturating_mul(2u32.saturating_pow(doublings)).min(LONGEST_SPACING))
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -149,6 +173,7 @@ impl KeyMemory {
             pass: of_whole.or(own.pass()),
             is_backing_off: own.back_off(now).is_some(),
             is_paused: own.back_off(now).is_some_and(|back_off| back_off.pause.is_some()),
+            fills_at: own.failures.and_then(Failures::next_call).filter(|at| now < *at),
         }
     }
 
@@ -179,7 +204,10 @@ impl KeyMemory {
             Lesson::Hit(variant) => self.clear_marks(lane, variant, now),
             Lesson::Shared(variant) => {
                 self.clear_marks(lane, variant, now);
-                self.change(lane.name(), now, |memory| memory.back_off = None);
+                self.change(lane.name(), now, |memory| {
+                    memory.back_off = None;
+                    memory.failures = None;
+                });
             }
             Lesson::Failed => self.change(lane.name(), now, |memory| {
                 let recent = memory.back_off.as_ref().filter(|last| now < last.until + LONGEST_BACK_OFF);
@@ -190,6 +218,10 @@ impl KeyMemory {
                 if memory.back_off(now).is_none() {
                     memory.back_off = Some(BackOff { delay, until: now + delay, pause: None });
                 }
+            }),
+            Lesson::FailedUncovered => self.change(lane.name(), now, |memory| {
+                let count = memory.failures.map_or(1, |failures| failures.count.saturating_add(1));
+                memory.failures = Some(Failures { count, last: now });
             }),
             Lesson::Paused(failure) => self.change(lane.name(), now, |memory| {
                 let bytes = failure.response.as_ref().map_or(0, |response| response.content.weight());
@@ -243,18 +275,23 @@ impl KeyMemory {
         });
     }
 
-    /// Without the mark and the split that have run out. An old back-off stays, since the next one doubles it.
+    /// Without what has run out. An old back-off stays, since the next one doubles it.
     fn recall(&self, name: Digest, now: Instant) -> Memory {
         let mut memory = self.0.get(&name).unwrap_or_default();
         memory.mark.take_if(|mark| mark.until <= now);
         memory.split.take_if(|split| split.until <= now);
+        memory.failures.take_if(|failures| failures.last + FIRST_BACK_OFF <= now);
         memory
     }
 
     fn change(&self, name: Digest, now: Instant, change: impl FnOnce(&mut Memory)) {
         let mut memory = self.recall(name, now);
         change(&mut memory);
-        if memory.mark.is_some() || memory.split.is_some() || memory.back_off.is_some() {
+        if memory.mark.is_some()
+            || memory.split.is_some()
+            || memory.back_off.is_some()
+            || memory.failures.is_some()
+        {
             self.0.insert(name, memory);
         } else if self.0.contains_key(&name) {
             // Most keys have nothing to forget, and looking takes no write lock.

@@ -178,6 +178,7 @@ impl Waiter {
             Event::Abandoned => self.rejoin(facts),
             // Those were the leader's limits, and need not be this caller's.
             Event::Refused(Reason::Timeout) if !facts.is_late => Action::Rejoin,
+            Event::Refused(Reason::Timeout) => cover_or_refuse(Reason::Overloaded, facts),
             Event::Refused(Reason::Absent) if facts.needs.warm => self.next_round(facts),
             Event::Refused(Reason::Absent) => Action::Refuse(Reason::Absent),
             Event::Refused(reason) => cover_or_refuse(reason, facts),

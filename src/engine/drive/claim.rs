@@ -1,17 +1,17 @@
 //! Single flight across the fleet: win the lease, or wait for whoever holds it.
 
-use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{Instant, sleep_until};
 
 use super::lease::{Hold, Tenure};
 use super::read::{self, Meaning, Search};
+use super::standby::{Delay, Standby};
 use super::upkeep;
 use crate::common::limits::LONGEST_WAIT;
+use crate::engine::budget::Place;
 use crate::engine::caller::Caller;
 use crate::engine::decide::ending::{Ending, Failure};
 use crate::engine::decide::reuse::HeadUse;
@@ -28,18 +28,9 @@ use crate::store::{Claim, Known, Stance, StoreResult};
 /// Redis counts a lease's time in whole milliseconds.
 const ROUNDING: Duration = Duration::from_millis(2);
 
-/// What a claim waits for before it asks the store again.
-#[derive(Clone, Copy, PartialEq)]
-enum Delay {
-    None,
-    Permit,
-    /// A push, or this long.
-    Holder(Duration),
-}
-
-/// Ends when this node is to call the origin, with its permit if it needs one. The error is how the flight ends instead.
+/// Ends when this node is to call the origin, with its place if it needs one. The error is how the flight ends instead.
 ///
-/// A node asks for the lease only with a permit in hand, and gives that back while another node fills. So a busy
+/// A node asks for the lease only with a place in hand, and gives that back while another node fills. So a busy
 /// node holds up no idle one. A node whose origin is sick waits for other nodes, but takes no lease.
 pub(super) async fn claim<S: Source>(
     caller: &Caller<S>,
@@ -47,19 +38,16 @@ pub(super) async fn claim<S: Source>(
     tenure: &mut Tenure<'_>,
     mut known: Known,
     mut is_unread: bool,
-) -> Result<Option<OwnedSemaphorePermit>, Outcome<S::Content>> {
+) -> Result<Option<Place>, Outcome<S::Content>> {
     let node = caller.node();
-    let mut abort = pin!(node.abort.notified());
-    let mut needs_permit = !(fill.is_refresh || caller.holds_permit() || caller.group.is_some());
-    let mut permit = None;
-    let mut place_in_queue = None;
+    let mut standby = Standby::new(caller, fill);
     let mut head = None;
+    if let Some(fills_at) = caller.advice(Instant::now()).fills_at {
+        sleep_until(fills_at).await;
+    }
     // This node does not hold the lease, and `known` is all that the store has told it.
     loop {
-        if needs_permit && permit.is_none() {
-            permit = Arc::clone(&node.permits.fills).try_acquire_owned().ok();
-        }
-        let may_call = !needs_permit || permit.is_some();
+        let may_call = standby.may_call();
         tenure.asked = Instant::now();
         known.looks_for =
             (!may_call || node.is_origin_sick()).then(|| caller.deadline().duration_since(tenure.asked));
@@ -76,10 +64,10 @@ pub(super) async fn claim<S: Source>(
             Ok(Claim::Won { is_second_opinion }) => {
                 tenure.hold = Hold::Held;
                 tenure.is_second_opinion = is_second_opinion;
-                return Ok(permit);
+                return Ok(standby.into_place());
             }
-            Ok(Claim::Free) | Err(_) if may_call => return Ok(permit),
-            Ok(Claim::Free) | Err(_) => Delay::Permit,
+            Ok(Claim::Free) | Err(_) if may_call => return Ok(standby.into_place()),
+            Ok(Claim::Free) | Err(_) => Delay::Turn,
             Ok(Claim::Changed(record)) => {
                 known.record_id = read::id_of(&record);
                 match Search::of(caller).interpret(record).await {
@@ -121,38 +109,11 @@ pub(super) async fn claim<S: Source>(
                     }
                 };
                 known.awaited = Some((holder, stance));
-                permit = None;
                 delay
             }
         };
 
-        if delay != Delay::None {
-            // A group must hear that even a refresh waits, or it would hold up the load of the other keys.
-            if (!fill.is_refresh || caller.group.is_some()) && place_in_queue.is_none() {
-                place_in_queue = Some(caller.queue().ok_or(Outcome::Refused(Reason::Overloaded))?);
-            }
-            let look_again = match delay {
-                Delay::Holder(longest) => caller.deadline().min(Instant::now() + longest),
-                _ => caller.deadline(),
-            };
-            let wants_permit = delay == Delay::Permit;
-            tokio::select! {
-                biased;
-                () = &mut abort => return Err(Outcome::Filled(Ending::failed(Reason::OriginFailed))),
-                granted = Arc::clone(&node.permits.fills).acquire_owned(), if wants_permit => permit = granted.ok(),
-                () = fill.leader.urged(), if wants_permit => needs_permit = false,
-                () = tenure.push.rung() => {}
-                () = sleep_until(look_again) => {}
-            }
-        }
-        if Instant::now() >= caller.deadline() {
-            let had_no_turn = delay == Delay::Permit;
-            return Err(if had_no_turn {
-                Outcome::Refused(Reason::Timeout)
-            } else {
-                Outcome::Filled(Ending::Abandoned)
-            });
-        }
+        standby.wait(delay, &tenure.push).await?;
     }
 }
 

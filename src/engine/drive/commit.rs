@@ -18,7 +18,6 @@ use crate::engine::source::Source;
 use crate::engine::upstream::{Loaded, Upstream};
 use crate::model::codec;
 use crate::model::entry::Entry;
-use crate::model::expiry::Class;
 use crate::model::reason::Reason;
 use crate::model::status::Kept;
 use crate::stats::counters::Event;
@@ -37,17 +36,13 @@ pub(super) async fn commit<S: Upstream>(
     warmed: bool,
     is_refresh: bool,
 ) -> Kept {
-    let mut has_failed = false;
     match &mut loaded.ending {
         Ending::Entry(entry) => {
-            let class = S::class(&entry.content);
-            has_failed = class == Class::Failure;
             if let Some(entry) = Arc::get_mut(entry) {
-                entry.meta.warmed = warmed && !class.is_error();
+                entry.meta.warmed = warmed && !S::class(&entry.content).is_error();
             }
         }
         Ending::Failed(failure) => {
-            has_failed = true;
             if failure.blame == Blame::Node && tenure.is_second_opinion {
                 failure.blame = Blame::Fleet;
             }
@@ -62,7 +57,7 @@ pub(super) async fn commit<S: Upstream>(
             Kept::Nowhere
         }
     };
-    if has_failed {
+    if loaded.ending.has_failed(S::class) {
         caller.counters().count(Event::OriginError);
     }
     let reason = loaded.ending.reason(S::class);
@@ -192,6 +187,7 @@ pub(super) fn remember<S: Source>(caller: &Caller<S>, ending: &Ending<S::Content
         Ending::Entry(entry) | Ending::Unstored(entry) => Lesson::Shared(entry.meta.variant_digest()),
         Ending::Failed(failure) if failure.paused_until.is_some() => Lesson::Paused(failure),
         Ending::Failed(_) if has_stale => Lesson::Failed,
+        Ending::Failed(failure) if failure.blame != Blame::Caller => Lesson::FailedUncovered,
         Ending::Unshareable(_) if has_stale && is_refresh => Lesson::Failed,
         _ => return,
     });

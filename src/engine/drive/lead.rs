@@ -17,6 +17,7 @@ use tracing::Instrument;
 use super::lease::{Hold, Tenure};
 use super::read::Search;
 use super::{claim, commit};
+use crate::engine::budget::Place;
 use crate::engine::caller::Caller;
 use crate::engine::decide::ending::Ending;
 use crate::engine::decide::waiter::Event;
@@ -51,7 +52,7 @@ pub(super) enum Start {
     Unread,
     Refresh(#[expect(dead_code, reason = "it is held until the fill ends")] OwnedSemaphorePermit),
     /// The caller went alone and has its response, so there is no need of a lease.
-    Answered(#[expect(dead_code, reason = "it is held until the fill ends")] OwnedSemaphorePermit),
+    Answered,
 }
 
 pub(super) fn for_client<S: Upstream>(
@@ -94,8 +95,8 @@ async fn run<S: Upstream>(Job { caller, origin, known, mut warmed, start }: Job<
     let node = Arc::clone(caller.node());
     let mut abort = pin!(node.abort.notified());
     let mut tenure = Tenure::new(&node, &caller);
-    let is_answered = matches!(start, Start::Answered(_));
-    let mut permit = None;
+    let is_answered = matches!(start, Start::Answered);
+    let mut place = None;
     if !is_answered {
         let is_unread = matches!(start, Start::Unread);
         let claimed =
@@ -103,14 +104,17 @@ async fn run<S: Upstream>(Job { caller, origin, known, mut warmed, start }: Job<
                 .await;
         let admitted = match claimed {
             Ok(claimed) => {
-                permit = claimed;
+                place = claimed;
                 admit_again(&caller, &mut tenure, warmed).await.ok_or(Outcome::Refused(Reason::Absent))
             }
             Err(outcome) => Err(outcome),
         };
         warmed = match admitted {
             Ok(warmed) => warmed,
-            Err(outcome) => return stand_down(caller, origin, &fill, tenure, outcome).await,
+            Err(outcome) => {
+                drop(place);
+                return stand_down(caller, origin, &fill, tenure, outcome).await;
+            }
         };
         caller.counters().count(counters::Event::Fetch);
         if fill.is_refresh {
@@ -119,11 +123,14 @@ async fn run<S: Upstream>(Job { caller, origin, known, mut warmed, start }: Job<
     }
 
     let started = Instant::now();
+    let under_way = (!fill.is_refresh).then(|| node.loads.token());
+    *fill.place.lock() = place.map(Place::begun);
     let loaded = {
-        let loading = pin!(
-            node.permits
-                .holding(&caller.held, AssertUnwindSafe(S::load(&caller, origin, &fill)).catch_unwind())
-        );
+        let loading = pin!(node.permits.holding(
+            &caller.held,
+            caller.budget(),
+            AssertUnwindSafe(S::load(&caller, origin, &fill)).catch_unwind()
+        ));
         let loading = pin!(with_soft_timeout(&caller, &fill, loading));
         tokio::select! {
             biased;
@@ -135,7 +142,7 @@ async fn run<S: Upstream>(Job { caller, origin, known, mut warmed, start }: Job<
     if !is_answered {
         node.figures.fill_time.record(started.elapsed());
     }
-    drop(permit);
+    drop(under_way);
 
     // A node that is shutting down confirms nothing about the origin.
     tenure.is_second_opinion &= loaded.is_some();
@@ -143,6 +150,7 @@ async fn run<S: Upstream>(Job { caller, origin, known, mut warmed, start }: Job<
         Some(Ok(loaded)) => (loaded, None),
         broken => (Loaded::new(Ending::failed(Reason::OriginFailed), None), broken.and_then(Result::err)),
     };
+    fill.free_place(loaded.ending.has_failed(S::class));
     let kept = commit::commit(&caller, tenure, &mut loaded, warmed, fill.is_refresh).await;
     fill.leader.end(Outcome::Filled(loaded.ending.clone()));
     drop(start);
@@ -156,14 +164,14 @@ async fn begin<S: Source>(
     tenure: &mut Tenure<'_>,
     known: Known,
     is_unread: bool,
-) -> Result<Option<OwnedSemaphorePermit>, Outcome<S::Content>> {
+) -> Result<Option<Place>, Outcome<S::Content>> {
     let keep_for =
         caller.stale().and_then(|stale| expiry::keep_when_asked(&stale.meta.life, caller.lifetimes()));
-    let permit = claim::claim(caller, fill, tenure, Known { keep_for, ..known }, is_unread).await?;
+    let place = claim::claim(caller, fill, tenure, Known { keep_for, ..known }, is_unread).await?;
     if let (Some(stay), Some(chunks)) = (keep_for, caller.stale().and_then(|stale| stale.chunks())) {
         caller.node().bodies.chunks.keep_at_least(chunks, stay).await;
     }
-    Ok(permit)
+    Ok(place)
 }
 
 /// A purge during the wait for the lease would otherwise leave a warmed entry that is newer than the purge.
@@ -212,7 +220,7 @@ async fn accompany<S: Source>(caller: &Caller<S>, fill: &Fill<S>, tenure: &mut T
                 true
             }
             () = sleep_until(next_turn) => true,
-            () = tenure.push.rung(), if !tenure.is_alone() => false,
+            _ = tenure.push.rung(), if !tenure.is_alone() => false,
             () = caller.node().until_origin_is_sick(), if !is_sick => false,
         };
         is_sick = caller.node().is_origin_sick();

@@ -9,6 +9,7 @@ mod pass;
 mod put;
 mod read;
 mod serve;
+mod standby;
 mod upkeep;
 mod watch;
 

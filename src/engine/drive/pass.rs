@@ -1,10 +1,8 @@
 //! What the engine does for a caller that goes to the origin alone: it bounds the call, learns from it, and keeps
 //! what can be shared.
 
-use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::Instant;
 
 use super::lead::{self, Job, Start};
@@ -32,7 +30,11 @@ impl<S: Source> Caller<S> {
         }
         // These callers leave a fill all at once, for an origin that may be in trouble.
         let was_waiter = matches!(reason, Reason::OriginFailed | Reason::Timeout | Reason::Outrun);
-        let permit = self.node().permits.for_pass(&self.held, was_waiter, self.policy().wait).await;
+        let permit = self
+            .node()
+            .permits
+            .for_pass(&self.held, was_waiter.then(|| self.budget()), self.policy().wait)
+            .await;
         // Another fill, or a caller ahead in the queue, may have brought back what can be shared.
         let has_queued = permit.as_ref().is_ok_and(|permit| permit.has_queued);
         if (reason == Reason::Outrun || self.waiter.has_waited() || has_queued)
@@ -66,7 +68,6 @@ impl<S: Source> Caller<S> {
 /// Of the callers that went alone together, one leads its flight with the response that it has.
 pub(crate) struct KeepTurn<S: Source> {
     leader: Leader<S::Content>,
-    permit: OwnedSemaphorePermit,
     warmed: bool,
 }
 
@@ -74,17 +75,15 @@ impl<S: Upstream> KeepTurn<S> {
     pub(crate) async fn take(caller: &Caller<S>) -> Option<Self> {
         let node = caller.node();
         let warmed = caller.admit_to_fill(caller.found.entry.as_deref()).await?;
-        let permit = Arc::clone(&node.permits.fills).try_acquire_owned().ok()?;
-        Some(Self { leader: node.flights.join(caller.lane().name()).take_lead()?, permit, warmed })
+        Some(Self { leader: node.flights.join(caller.lane().name()).take_lead()?, warmed })
     }
 
     /// `answered` gives the response that the caller has, in place of a call.
     pub(crate) async fn keep(self, mut caller: Box<Caller<S>>, answered: S::Origin) -> S::Answer {
         // The response is here, so the stale entry can neither be revalidated nor cover for it.
         caller.found.reuse = Reuse::Never;
-        let Self { leader, permit, warmed } = self;
-        let job =
-            Job { caller, origin: answered, known: Known::default(), warmed, start: Start::Answered(permit) };
+        let Self { leader, warmed } = self;
+        let job = Job { caller, origin: answered, known: Known::default(), warmed, start: Start::Answered };
         match lead::for_client(job, leader).await {
             Handover::Answer(answer) => answer,
             Handover::Unanswered(caller, ..) => caller.refuse(Reason::OriginFailed, None),

@@ -65,8 +65,8 @@ pub(super) async fn wait<S: Source>(
         Err(_) => match stored_meanwhile(caller, &reports).await {
             Some(stored) => stored,
             None => {
-                // The leader may be queueing for the very permit that this caller holds.
-                if caller.holds_permit() {
+                // The leader may be queueing for the very place that this caller holds.
+                if caller.holds_place() {
                     seat.urge();
                 }
                 let Some(_place) = caller.queue() else { return Event::Refused(Reason::Overloaded) };

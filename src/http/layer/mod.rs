@@ -50,21 +50,25 @@ pub struct CacheLayer {
 impl CacheLayer {
     /// Single flight, a TTL of 60 s, and nothing shared between callers with credentials.
     pub fn new(cache: &Cache) -> Self {
-        let (node, counters) = (Arc::clone(&cache.node), Arc::clone(&cache.node.figures.unnamed));
-        Self { route: Arc::new(Route { node, policy: Policy::default(), counters }) }
+        let node = Arc::clone(&cache.node);
+        let counters = Arc::clone(&node.figures.unnamed);
+        let budget = node.budget(None, &counters);
+        Self { route: Arc::new(Route { node, policy: Policy::default(), counters, budget }) }
     }
 
     /// Labels this layer's figures and spans, in place of `default`. Layers with one name share their figures, and a
     /// cache has up to 1,024 names.
     pub fn name(mut self, name: &str) -> Self {
         Arc::make_mut(&mut self.route).counters = self.route.node.figures.route(name);
-        self
+        self.with(|_| {})
     }
 
+    /// The result is another layer, with a budget of its own.
     fn with(mut self, change: impl FnOnce(&mut Policy)) -> Self {
-        let policy = &mut Arc::make_mut(&mut self.route).policy;
+        let Route { node, policy, counters, budget } = Arc::make_mut(&mut self.route);
         change(policy);
         policy.take_new_id();
+        *budget = node.budget(policy.fill.max_fills, counters);
         self
     }
 }
@@ -197,6 +201,13 @@ impl CacheLayer {
     /// most is a day.
     pub fn fill_timeout(self, longest: Duration) -> Self {
         self.with(|policy| policy.fill.fill_timeout = longest.min(LONGEST_WAIT))
+    }
+
+    /// The most fills and refreshes that await the inner service's head at once, in this process. Below it, the layer
+    /// finds its own limit. Its clones share both, so build a layer once. The default is the cache's
+    /// [`max_fills`](crate::CacheBuilder::max_fills), and the least is 1.
+    pub fn max_fills(self, fills: usize) -> Self {
+        self.with(|policy| policy.fill.max_fills = Some(fills.max(1)))
     }
 
     /// The largest body to store, in bytes. A larger one streams through. The default is 8 MiB, and

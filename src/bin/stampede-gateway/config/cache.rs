@@ -22,7 +22,6 @@ impl Config {
             .trust_without_redis(flags.trust_without_redis)
             .lease(flags.lease)
             .redis_timeout(flags.redis_timeout)
-            .max_fills(flags.max_fills)
             .max_refreshes(flags.max_refreshes)
             .max_waiting(flags.max_waiting);
         if let Some(calls) = flags.max_passes {

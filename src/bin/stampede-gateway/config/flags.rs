@@ -136,10 +136,6 @@ pub struct CacheFlags {
     /// A file of the Redis password, with any user name on a line before it. It is read again every 5s
     #[arg(long, value_name = "FILE")]
     pub redis_login: Option<PathBuf>,
-    /// Fills at once; the rest queue
-    #[arg(long, value_name = "N", value_parser = values::count::<1, MOST_PERMITS>)]
-    #[arg(default_value = defaults::MAX_FILLS.to_string())]
-    pub max_fills: usize,
     /// Uncached calls that await the upstream's head at once, writes too; the rest queue [default: no limit]
     #[arg(long, value_name = "N", value_parser = values::count::<1, MOST_PERMITS>)]
     pub max_passes: Option<usize>,

@@ -6,6 +6,7 @@ use clap::{Args, ValueEnum};
 use http::HeaderName;
 use http::header::{CACHE_CONTROL, SET_COOKIE, VARY};
 use tower_stampede::internal::defaults;
+use tower_stampede::internal::limits::MOST_PERMITS;
 use tower_stampede::{Cache, CacheLayer, LifetimeHeader, Strategy, WritePurge};
 
 use super::values::{self, Limit, OnWrite};
@@ -52,6 +53,10 @@ pub struct Policy {
     /// --stale-if-error, or that directive from the upstream; 0 turns it off
     #[arg(long, value_name = "DURATION", value_parser = values::pause, default_value = "0")]
     pub soft_timeout: Duration,
+    /// The most fills and refreshes at once for each route; the rest queue. Below it, a route finds its own limit
+    #[arg(long, value_name = "N", value_parser = values::count::<1, MOST_PERMITS>)]
+    #[arg(default_value = defaults::MAX_FILLS.to_string())]
+    pub max_fills: usize,
     /// Apply --stale and --stale-if-error whatever the upstream's Cache-Control says
     #[arg(long)]
     pub force_stale: bool,
@@ -190,6 +195,7 @@ impl Policy {
             .pause_on_429(self.pause_on_429)
             .wait(self.wait)
             .fill_timeout(self.fill_timeout())
+            .max_fills(self.max_fills)
             .max_body(self.max_body)
             .slice(self.slice)
             .heuristic_ttl(self.heuristic_ttl)
