@@ -183,12 +183,12 @@ async fn calls_that_go_alone_queue_past_their_cap(store: Store) {
 #[tokio::test]
 async fn a_node_that_queues_for_a_permit_leaves_the_lease_to_an_idle_one() {
     let fleet = Fleet::with(Store::Redis, Origin::versions(), |cache| cache.max_fills(1), identity).await;
-    let (body, _feed) = Reply::stream();
-    let mut body = Some(body);
-    fleet.origin.set(move |call| body.take().unwrap_or_else(|| Reply::version(call)));
-    let _busy = fleet.start(0, get("/slow"));
-    fleet.origin.called(1).await;
-    let queued = fleet.start(0, get("/hot"));
+    let stuck = Origin::versions();
+    stuck.hold();
+    let layer = CacheLayer::new(&fleet.caches[0]);
+    let _busy = tokio::spawn(send(layer.layer(stuck.clone()), get("/slow")));
+    stuck.called(1).await;
+    let queued = tokio::spawn(send(layer.layer(fleet.origin.clone()), get("/hot")));
     fleet.until_waiting(1).await;
 
     assert_eq!(fleet.get(1, "/hot").await.outcome(), Outcome::Miss);
@@ -220,7 +220,8 @@ async fn a_call_within_a_call_takes_no_second_permit() {
 #[tokio::test(start_paused = true)]
 async fn a_handler_that_awaits_a_queued_fill_lends_it_its_permit() {
     let cache = Cache::builder().max_fills(1).build().unwrap();
-    let (gate, client) = (Origin::versions(), CacheLayer::new(&cache).layer(Origin::versions()));
+    let layer = CacheLayer::new(&cache);
+    let (gate, client) = (Origin::versions(), layer.layer(Origin::versions()));
     gate.hold();
     let (origin, api) = (gate.clone(), client.clone());
     let handler = tower::service_fn(move |request: http::Request<String>| {
@@ -232,7 +233,7 @@ async fn a_handler_that_awaits_a_queued_fill_lends_it_its_permit() {
             ))
         }
     });
-    let page = tokio::spawn(send(CacheLayer::new(&cache).layer(handler), get("/page")));
+    let page = tokio::spawn(send(layer.layer(handler), get("/page")));
     gate.called(1).await;
     let queued = tokio::spawn(send(client, get("/api")));
     until("it queues", || cache.stats().waiting == 1).await;

@@ -3,6 +3,7 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod budget;
 mod by_body;
 mod failures;
 mod hit_for_pass;

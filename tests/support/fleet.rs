@@ -54,7 +54,7 @@ impl Fleet {
             caches.push(cache);
         }
         let node = |cache| policy(CacheLayer::new(cache).jitter(0.0)).layer(origin.clone());
-        let nodes = caches.iter().cycle().take(3).map(node).collect();
+        let nodes = caches.iter().map(node).collect::<Vec<_>>().into_iter().cycle().take(3).collect();
         Self { origin, caches, nodes, redis }
     }
 
