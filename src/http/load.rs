@@ -12,10 +12,10 @@ use super::admit::{self, Verdict};
 use super::fetch::{Fetch, Received};
 use super::origin::{Origin, Reply};
 use super::request::{CacheRequest, ResponseSource};
-use super::rules::{own_answer, slices, validation};
+use super::rules::{own_answer, slices, unseen_cookie, validation};
 use super::slices::File;
 use super::source::Http;
-use super::{refresh, stream, tally};
+use super::{refresh, stream, tally, user_extension};
 use crate::body::Payload;
 use crate::common::hop_by_hop;
 use crate::engine::{Caller, Ending, Fill, Loaded, Source};
@@ -51,6 +51,9 @@ pub(super) async fn load<E: Send + 'static>(
     }
     tally::explain_variant(caller, &verdict, &mut fetch);
     stream::read_body(caller, fill, &mut fetch, &mut verdict, deadline).await;
+    if may_start_session(request, &fetch, &verdict) {
+        verdict.admission = Err(Reason::SetCookie);
+    }
 
     let needs_own_call = needs_own_call(request, &fetch, &verdict);
     let mut loaded = admit::conclude(caller, fetch, &verdict);
@@ -69,6 +72,14 @@ pub(super) async fn load<E: Send + 'static>(
         }
     }
     loaded
+}
+
+/// A page that states its lifetime has said that it is for all.
+fn may_start_session(request: &CacheRequest, fetch: &Fetch, verdict: &Verdict) -> bool {
+    let Received::Whole { body, .. } = &fetch.received else { return false };
+    verdict.admission.as_ref().is_ok_and(|admission| !admission.has_stated_lifetime)
+        && user_extension::can_set_cookies(&request.head.extensions)
+        && unseen_cookie::may_carry_token(body.bytes())
 }
 
 /// Whether the fill sends another request than its client's, and could send the client's after it.

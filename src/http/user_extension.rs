@@ -1,4 +1,4 @@
-//! Finds the request extension in which middleware has left a user.
+//! Finds the request extension in which middleware has left a user, or a session.
 //!
 //! Only `Debug` tells the types in `Extensions`. It writes each name in one piece, so reading them allocates nothing.
 
@@ -8,7 +8,7 @@ use std::hash::BuildHasher;
 
 use http::Extensions;
 
-use super::rules::identity;
+use super::rules::{identity, unseen_cookie};
 
 /// A name that finds its slot taken is judged again, and takes it over.
 const REMEMBERED: usize = 64;
@@ -28,6 +28,11 @@ pub(super) fn name_in(extensions: &Extensions) -> Option<String> {
     let mut name = None;
     find(extensions, |found| name = Some(found.to_owned()));
     name
+}
+
+/// Whether a layer further out may add a cookie to the response. Only fills ask, so it may allocate.
+pub(super) fn can_set_cookies(extensions: &Extensions) -> bool {
+    !extensions.is_empty() && unseen_cookie::writes_cookies(&format!("{extensions:?}"))
 }
 
 fn find(extensions: &Extensions, on_found: impl FnMut(&str)) -> bool {

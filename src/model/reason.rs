@@ -49,7 +49,7 @@ reasons! {
     Private => "private",
     /// The response is marked `no-store`.
     NoStore => "no-store",
-    /// The response sets a cookie.
+    /// The response sets a cookie, or has a form token while a layer outside the cache may set one.
     SetCookie => "set-cookie",
     /// The response has `Vary: *`, or a `Vary` that is malformed or too long.
     Vary => "vary",
@@ -71,7 +71,7 @@ reasons! {
     OriginFailed => "origin-failed",
     /// The wait for a fill, or the fill itself, ran out of time.
     Timeout => "timeout",
-    /// Too many requests are waiting already.
+    /// Too many requests are waiting already, or this one would get no turn at the origin in time.
     Overloaded => "overloaded",
     /// The layer's `absent_if` predicate chose the request, or the URL is not warmed.
     Absent => "absent",

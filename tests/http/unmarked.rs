@@ -17,6 +17,7 @@ on_both_stores!(
     a_header_that_is_new_each_time_is_named_and_can_be_lifted,
     a_header_that_names_a_user_is_a_credential_unless_it_is_in_the_key,
     an_extension_that_names_a_user_is_a_credential,
+    a_form_is_not_shared_behind_a_layer_that_may_set_a_cookie,
     a_ttl_of_zero_shares_nothing_unmarked,
 );
 
@@ -163,6 +164,31 @@ async fn an_extension_that_names_a_user_is_a_credential(store: Store) {
     assert_eq!(site.calls(), 3);
     let culprits = &site.fleet.caches[0].costliest_paths()[0].culprits;
     assert_eq!(culprits, &["extension:http::unmarked::CurrentUser"]);
+}
+
+/// Only the name of the real crate's type matters.
+mod tower_cookies {
+    #[derive(Clone)]
+    pub struct Cookies;
+}
+
+async fn a_form_is_not_shared_behind_a_layer_that_may_set_a_cookie(store: Store) {
+    const FORM: &str = r#"<input TYPE="hidden" value="k3f">"#;
+    for (has_jar, headers, page, calls) in [
+        (true, "", FORM, 4),
+        (true, "", "<p>Hello", 1),
+        (true, "cache-control: max-age=60", FORM, 1),
+        (false, "", FORM, 1),
+    ] {
+        let site = store.site(move |_: &Call| reply(200, headers, page)).await;
+        for _ in 0..4 {
+            let request = request("GET /", "");
+            let request = if has_jar { request.extension(tower_cookies::Cookies) } else { request };
+            assert_eq!(site.fleet.send(0, request).await.page(), page);
+            site.settle().await;
+        }
+        assert_eq!(site.calls(), calls, "{has_jar} {headers} {page}");
+    }
 }
 
 async fn a_ttl_of_zero_shares_nothing_unmarked(store: Store) {

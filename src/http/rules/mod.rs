@@ -23,6 +23,7 @@ pub(crate) mod surrogate;
 pub(crate) mod syntax;
 pub(crate) mod terms;
 pub(crate) mod unmarked;
+pub(crate) mod unseen_cookie;
 pub(crate) mod upgrade;
 pub(crate) mod validation;
 pub(crate) mod vary;
