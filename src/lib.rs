@@ -111,6 +111,7 @@ pub use crate::warm::{WarmOutcome, warm};
 #[doc = include_str!("../docs/strategies.md")]
 #[doc = include_str!("../docs/what-is-cached.md")]
 #[doc = include_str!("../docs/bodies.md")]
+#[doc = include_str!("../docs/budget.md")]
 #[doc = include_str!("../docs/purging.md")]
 #[doc = include_str!("../docs/monitoring.md")]
 #[cfg_attr(feature = "values", doc = include_str!("../docs/functions.md"))]

@@ -16,7 +16,7 @@ pub enum LoadError<E> {
     Failed,
     /// The wait for a load, or the load itself, ran out of time.
     TimedOut,
-    /// Too many callers are waiting already.
+    /// Too many callers are waiting already, or this one would get no turn to load in time.
     Overloaded,
     /// The key cannot be serialized. The text names the cause.
     InvalidKey(String),
