@@ -1,5 +1,6 @@
 //! The seeded runs, and single faults staged by hand on the same nodes.
 
+mod crowds;
 mod leases;
 mod outages;
 mod purges;
