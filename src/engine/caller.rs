@@ -249,7 +249,7 @@ impl<S: Source> Caller<S> {
         let now = clock.now();
         // A time from before the clock was set back says nothing of when the fill began.
         let is_well_timed = entry.meta.life.requested_at <= now + CLOCK_SLACK;
-        if has_waited && is_well_timed && self.known_purges.precedes(entry, clock.at(self.arrived)) {
+        if has_waited && is_well_timed && self.known_purges.precedes(entry, clock.at(self.arrived), now) {
             Validity::Current
         } else {
             log.mirror.judge(entry, now)

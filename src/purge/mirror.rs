@@ -12,6 +12,7 @@ use crate::common::defaults::TRUST_WITHOUT_REDIS as USUAL_TRUST;
 use crate::model::entry::{Entry, Scope};
 use crate::model::ids::{LogPosition, Mark, Stamp, Target};
 use crate::model::time::Timestamp;
+use crate::store::CLOCK_SLACK;
 use crate::store::{LOG_CAP, LOG_RING, SyncReply};
 
 /// Targets held for a Redis that is away. One more voids every entry, which covers them all.
@@ -37,17 +38,19 @@ pub(crate) struct Snapshot {
 impl Snapshot {
     /// Whether the entry's fill began after every purge known at this snapshot. A waiter may then have
     /// it whatever was purged since, or frequent writes would starve it.
-    pub(crate) fn precedes<C>(&self, entry: &Entry<C>, arrived_at: Timestamp) -> bool {
+    pub(crate) fn precedes<C>(&self, entry: &Entry<C>, arrived_at: Timestamp, now: Timestamp) -> bool {
         let knew_as_much =
             entry.local.born >= self.version || (self.settled && entry.meta.scope.stamp >= self.stamp);
-        knew_as_much && arrived_at < last_proof(entry, self.confirmed_at) + self.trust
+        knew_as_much && arrived_at < last_proof(entry, self.confirmed_at, now) + self.trust
     }
 }
 
-/// When the node last knew that no purge had passed the entry.
-fn last_proof<C>(entry: &Entry<C>, log_confirmed_at: Timestamp) -> Timestamp {
+/// When the node last knew that no purge had passed the entry. A fetch that lies ahead of `now` is from before the
+/// clock was set back, and proves nothing.
+fn last_proof<C>(entry: &Entry<C>, log_confirmed_at: Timestamp, now: Timestamp) -> Timestamp {
     let confirmed_at = entry.local.orphaned.get().map_or(log_confirmed_at, |orphaned| orphaned.start);
-    confirmed_at.max(entry.meta.life.requested_at)
+    let requested_at = entry.meta.life.requested_at;
+    if requested_at > now + CLOCK_SLACK { confirmed_at } else { confirmed_at.max(requested_at) }
 }
 
 /// The unsent purges that one sync carries.
@@ -107,7 +110,7 @@ impl Mirror {
         let unchanged = entry.local.passed.load(SeqCst) == self.version.load(SeqCst);
         match if unchanged { Validity::Current } else { self.recheck(entry) } {
             Validity::Current | Validity::SoftlyPurged { .. }
-                if now >= last_proof(entry, confirmed_at) + self.trust =>
+                if now >= last_proof(entry, confirmed_at, now) + self.trust =>
             {
                 Validity::Unconfirmed
             }
@@ -146,7 +149,7 @@ impl Mirror {
     #[inline]
     pub(crate) fn is_due_for_renewal<C>(&self, entry: &Entry<C>, now: Timestamp) -> bool {
         self.trust > USUAL_TRUST && {
-            let (proof, orphaned) = (last_proof(entry, self.confirmed_at()), entry.local.orphaned.get());
+            let (proof, orphaned) = (last_proof(entry, self.confirmed_at(), now), entry.local.orphaned.get());
             let from = orphaned
                 .map_or(proof + USUAL_TRUST.max(self.trust - self.trust / 4), |orphaned| orphaned.end);
             now >= from

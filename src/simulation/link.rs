@@ -119,7 +119,9 @@ impl Link {
 /// Requests with credentials have a lease of their own, whose name is a digest of the other's.
 fn kind_of(lease: &Lease) -> Under {
     let url = lease.place.key;
-    if [url, Digest::of(&url.0)].contains(&lease.name) { Under::Url } else { Under::Variant }
+    let mut names =
+        [url, Digest::of(&url.0)].into_iter().flat_map(|name| [name, Lease::name_among_sick(name)]);
+    if names.any(|name| name == lease.name) { Under::Url } else { Under::Variant }
 }
 
 #[async_trait]

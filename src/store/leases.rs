@@ -28,8 +28,8 @@ pub(crate) trait Leases: Send + Sync {
     /// A refused write still frees the lease, and then is an error.
     async fn commit(&self, lease: &Lease, put: &Put) -> StoreResult<bool>;
 
-    /// Frees the lease, unless another token holds it. A token that has lost the lease cannot know who awaited
-    /// it, so it always wakes the waiters.
+    /// Frees the lease, unless another token holds it. A note from the suspect frees it even then. A token that has
+    /// lost the lease cannot know who awaited it, so it always wakes the waiters.
     async fn release(&self, lease: &Lease, parting: &Parting) -> StoreResult<()>;
 }
 
@@ -41,6 +41,13 @@ pub(crate) struct Lease {
     /// Its first half names the node.
     pub(crate) token: Uuid,
     pub(crate) length: Duration,
+}
+
+impl Lease {
+    /// The name of the lease that only nodes with a sick origin seek, in place of the one with this name.
+    pub(crate) fn name_among_sick(name: Digest) -> Digest {
+        Digest::of(&[name.0.as_slice(), b"sick"].concat())
+    }
 }
 
 /// What a node knows already when it asks for a lease.
@@ -77,7 +84,7 @@ pub(crate) enum Claim {
     /// Nobody holds the lease, and the caller was only looking.
     Free,
     /// The fill is a second opinion if another node's origin is suspect.
-    Won { is_second_opinion: bool },
+    Won { suspect: Option<Suspect> },
     /// The caller is to look again after `remaining` at the latest.
     Held { holder: Uuid, remaining: Duration, head: Option<Bytes> },
 }
@@ -89,14 +96,22 @@ pub(crate) enum Renewal {
     Awaited,
 }
 
+/// Why a holder's origin is in doubt.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Suspect {
+    Failed,
+    /// Its call goes on, and may yet succeed.
+    Slow,
+}
+
 /// What a holder that stores nothing leaves behind.
 #[derive(Debug)]
 pub(crate) enum Parting {
     Nothing,
     /// Its node's origin fails or hangs. For this long, the next holder on another node is a second opinion.
-    Suspicion(Duration),
-    /// For those who awaited this holder or the suspect before it. It lasts for one lease length, and is left only
-    /// if somebody waits. With a `pause`, all who ask get it for that long.
+    Suspicion(Suspect, Duration),
+    /// For those who awaited the holder or the suspect, either of whom may leave it. It lasts for one lease length,
+    /// and is left only if somebody waits. With a `pause`, all who ask get it for that long.
     Note {
         note: Bytes,
         pause: Option<Duration>,

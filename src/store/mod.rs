@@ -17,7 +17,7 @@ mod warmed;
 use async_trait::async_trait;
 
 pub(crate) use self::chunks::{ChunkRecords, Keep, Pin, Report};
-pub(crate) use self::leases::{Claim, Known, Lease, Leases, Parting, Renewal, Stance, YIELD};
+pub(crate) use self::leases::{Claim, Known, Lease, Leases, Parting, Renewal, Stance, Suspect, YIELD};
 pub(crate) use self::memory::MemoryStore;
 pub(crate) use self::purges::{FoundMarks, LOG_CAP, LOG_RING, Purges, SYNC_PAGE, SyncReply, SyncRequest};
 use self::purges::{LOG_AGE, LOG_LEAST};

@@ -31,7 +31,7 @@ const ROUNDING: Duration = Duration::from_millis(2);
 /// Ends when this node is to call the origin, with its place if it needs one. The error is how the flight ends instead.
 ///
 /// A node asks for the lease only with a place in hand, and gives that back while another node fills. So a busy
-/// node holds up no idle one. A node whose origin is sick waits for other nodes, but takes no lease.
+/// node holds up no idle one. A node whose origin is sick waits for healthy ones, but takes no lease of theirs.
 pub(super) async fn claim<S: Source>(
     caller: &Caller<S>,
     fill: &Fill<S>,
@@ -49,8 +49,12 @@ pub(super) async fn claim<S: Source>(
     loop {
         let may_call = standby.may_call();
         tenure.asked = Instant::now();
-        known.looks_for =
-            (!may_call || node.is_origin_sick()).then(|| caller.deadline().duration_since(tenure.asked));
+        let is_unfit = tenure.is_unfit();
+        known.looks_for = if may_call {
+            is_unfit.then_some(Duration::ZERO)
+        } else {
+            Some(caller.deadline().duration_since(tenure.asked))
+        };
         let claim = node.store.acquire(&tenure.lease, &known).await;
         if let (Err(error), None) = (&claim, known.looks_for) {
             tracing::debug!(%error, "the lease could not be asked for");
@@ -61,12 +65,17 @@ pub(super) async fn claim<S: Source>(
         }
 
         let delay = match claim {
-            Ok(Claim::Won { is_second_opinion }) => {
+            Ok(Claim::Won { suspect }) => {
                 tenure.hold = Hold::Held;
-                tenure.is_second_opinion = is_second_opinion;
+                tenure.suspect = suspect;
                 return Ok(standby.into_place());
             }
-            Ok(Claim::Free) | Err(_) if may_call => return Ok(standby.into_place()),
+            Ok(Claim::Free) if may_call => {
+                tenure.join_the_sick();
+                known.awaited = None;
+                Delay::None
+            }
+            Err(_) if may_call => return Ok(standby.into_place()),
             Ok(Claim::Free) | Err(_) => Delay::Turn,
             Ok(Claim::Changed(record)) => {
                 known.record_id = read::id_of(&record);
@@ -146,6 +155,23 @@ async fn as_first_read<S: Source>(
         Err(_) => tenure.free_later(),
     }
     Err(Outcome::Filled(Ending::Abandoned))
+}
+
+/// The answer that the other of two fills under way has left for the waiters of both. It is never a failure.
+pub(super) async fn rivals_answer<S: Source>(
+    caller: &Caller<S>,
+    tenure: &Tenure<'_>,
+) -> Option<Ending<S::Content>> {
+    let store = &caller.node().store;
+    let awaited = Some((tenure.lease.token, Stance::Waits));
+    let mut known = Known { awaited, looks_for: Some(Duration::ZERO), ..Known::default() };
+    let mut claim = store.acquire(&tenure.lease, &known).await.ok()?;
+    if let Claim::Changed(record) = &claim {
+        known.record_id = read::id_of(record);
+        claim = store.acquire(&tenure.lease, &known).await.ok()?;
+    }
+    let Claim::Noted { note, pause: None } = claim else { return None };
+    read_note(caller, note, None).await.filter(|ending| !matches!(ending, Ending::Failed(_)))
 }
 
 /// A latecomer also makes sure that the store has the body's start, and is still getting the rest.

@@ -21,7 +21,7 @@ use crate::model::entry::Entry;
 use crate::model::reason::Reason;
 use crate::model::status::Kept;
 use crate::stats::counters::Event;
-use crate::store::{Parting, Place, Renewal};
+use crate::store::{Parting, Place, Renewal, Suspect};
 
 /// A larger note is sent only if somebody waits for it, and then in chunks.
 const LARGEST_INLINE_NOTE: usize = 16 << 10;
@@ -43,7 +43,7 @@ pub(super) async fn commit<S: Upstream>(
             }
         }
         Ending::Failed(failure) => {
-            if failure.blame == Blame::Node && tenure.is_second_opinion {
+            if failure.blame == Blame::Node && tenure.suspect.is_some() {
                 failure.blame = Blame::Fleet;
             }
             failure.token = (failure.blame == Blame::Node).then_some(tenure.lease.token);
@@ -150,9 +150,10 @@ async fn parting<S: Source>(
     let pause = paused_until.map(|until| until.saturating_duration_since(Instant::now()));
     match ending {
         Ending::Entry(_) | Ending::Abandoned => Parting::Nothing,
-        Ending::Failed(Failure { blame: Blame::Node, .. }) => {
-            Parting::Suspicion(pause.unwrap_or_default().min(LONGEST_SUSPICION).max(tenure.lease.length))
-        }
+        Ending::Failed(Failure { blame: Blame::Node, .. }) => Parting::Suspicion(
+            Suspect::Failed,
+            pause.unwrap_or_default().min(LONGEST_SUSPICION).max(tenure.lease.length),
+        ),
         _ => match note_of(caller, tenure, ending, pause).await {
             Some(note) => Parting::Note { note, pause },
             None => Parting::Nothing,
@@ -169,7 +170,7 @@ async fn note_of<S: Source>(
     let note = note::encode(ending);
     if note.len() <= LARGEST_INLINE_NOTE {
         return Some(note);
-    } else if pause.is_none() && tenure.renew(None).await? != Renewal::Awaited {
+    } else if pause.is_none() && tenure.renew(None).await? == Renewal::Unawaited {
         return None;
     }
     let stay = pause.unwrap_or(tenure.lease.length);

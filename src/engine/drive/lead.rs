@@ -30,7 +30,7 @@ use crate::model::expiry;
 use crate::model::reason::Reason;
 use crate::model::status::Kept;
 use crate::stats::counters;
-use crate::store::{Known, Parting};
+use crate::store::{Known, Parting, Suspect};
 
 /// An origin that has sent no head after this long may be hung, so another node may try its own. An answer that
 /// takes 10 s still costs one call.
@@ -144,8 +144,9 @@ async fn run<S: Upstream>(Job { caller, origin, known, mut warmed, start }: Job<
     }
     drop(under_way);
 
-    // A node that is shutting down confirms nothing about the origin.
-    tenure.is_second_opinion &= loaded.is_some();
+    // A node that is shutting down confirms nothing, and a quick failure does not confirm that another origin hangs.
+    let was_quick = started.elapsed() < SUSPECT_AFTER;
+    tenure.suspect.take_if(|suspect| loaded.is_none() || (*suspect == Suspect::Slow && was_quick));
     let (mut loaded, panic) = match loaded {
         Some(Ok(loaded)) => (loaded, None),
         broken => (Loaded::new(Ending::failed(Reason::OriginFailed), None), broken.and_then(Result::err)),
@@ -210,7 +211,7 @@ async fn accompany<S: Source>(caller: &Caller<S>, fill: &Fill<S>, tenure: &mut T
     // Until there is a head or an outcome, the flight's callers have nothing.
     loop {
         let is_awaited = || fill.leader.head().is_none() && !fill.leader.has_ended();
-        let may_step_aside = tenure.is_alone() && Instant::now() < suspect_at;
+        let may_step_aside = tenure.may_step_aside() && Instant::now() < suspect_at;
         let next_turn =
             if may_step_aside { tenure.next_renewal().min(suspect_at) } else { tenure.next_renewal() };
         let is_turn = tokio::select! {
@@ -224,7 +225,7 @@ async fn accompany<S: Source>(caller: &Caller<S>, fill: &Fill<S>, tenure: &mut T
             () = caller.node().until_origin_is_sick(), if !is_sick => false,
         };
         is_sick = caller.node().is_origin_sick();
-        let is_suspect = (tenure.is_alone() && Instant::now() >= suspect_at) || is_sick;
+        let is_suspect = (tenure.may_step_aside() && Instant::now() >= suspect_at) || tenure.is_unfit();
         if is_suspect && tenure.hold == Hold::Held && is_awaited() {
             tenure.step_aside(caller.policy().fill_timeout).await;
         }
@@ -238,6 +239,13 @@ async fn accompany<S: Source>(caller: &Caller<S>, fill: &Fill<S>, tenure: &mut T
         {
             fill.answer(|| Some(caller.answer_as_waiter(&entry)));
             fill.leader.end(Outcome::Filled(Ending::Entry(entry)));
+        }
+        if !tenure.is_alone()
+            && matches!(tenure.hold, Hold::None | Hold::Held)
+            && is_awaited()
+            && let Some(ending) = Box::pin(claim::rivals_answer(caller, tenure)).await
+        {
+            fill.leader.end(Outcome::Filled(ending));
         }
     }
 }

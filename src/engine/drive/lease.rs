@@ -13,7 +13,7 @@ use crate::engine::caller::Caller;
 use crate::engine::node::Node;
 use crate::engine::source::Source;
 use crate::error::StoreError;
-use crate::store::{Lease, Parting, Put, Renewal, StoreResult, Watch};
+use crate::store::{Lease, Parting, Put, Renewal, StoreResult, Suspect, Watch};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Hold {
@@ -30,8 +30,10 @@ pub(super) struct Tenure<'a> {
     node: &'a Node,
     pub(super) lease: Lease,
     pub(super) hold: Hold,
-    /// Another node's origin has failed or hung on this key, so a failure here is the fleet's.
-    pub(super) is_second_opinion: bool,
+    /// Another node's origin is in doubt on this key, so this fill is the second opinion.
+    pub(super) suspect: Option<Suspect>,
+    /// The lease is the one that only nodes with a sick origin seek.
+    pub(super) is_among_sick: bool,
     /// Rings when the lease has ended or has a head.
     pub(super) push: Watch<'a>,
     /// When the store was last asked for the lease, or to renew it.
@@ -44,7 +46,15 @@ impl<'a> Tenure<'a> {
         let lease =
             Lease { place: caller.place, name: caller.lane().name(), token, length: node.limits.lease };
         let push = node.signals.watch(lease.name);
-        Self { node, lease, hold: Hold::None, is_second_opinion: false, push, asked: Instant::now() }
+        Self {
+            node,
+            lease,
+            hold: Hold::None,
+            suspect: None,
+            is_among_sick: false,
+            push,
+            asked: Instant::now(),
+        }
     }
 
     pub(super) fn note_error(&mut self, error: &StoreError) {
@@ -55,7 +65,24 @@ impl<'a> Tenure<'a> {
 
     /// Whether no other node should be filling the key too.
     pub(super) fn is_alone(&self) -> bool {
-        self.hold == Hold::Held && !self.is_second_opinion
+        self.hold == Hold::Held && self.suspect.is_none()
+    }
+
+    /// One that follows a slow holder stays, or a slow page would cost a call on every node.
+    pub(super) fn may_step_aside(&self) -> bool {
+        self.hold == Hold::Held && self.suspect != Some(Suspect::Slow)
+    }
+
+    /// No healthy node waits for a sick one, yet a fleet that is sick everywhere still shares its fills.
+    pub(super) fn join_the_sick(&mut self) {
+        self.lease.name = Lease::name_among_sick(self.lease.name);
+        self.push = self.node.signals.watch(self.lease.name);
+        self.is_among_sick = true;
+    }
+
+    /// Whether the lease is one that this node should leave to the healthy.
+    pub(super) fn is_unfit(&self) -> bool {
+        self.node.is_origin_sick() && !self.is_among_sick
     }
 
     pub(super) fn next_renewal(&self) -> Instant {
@@ -93,7 +120,8 @@ impl<'a> Tenure<'a> {
 
     /// Lets one other node try, while this fill goes on. For `suspect_for`, that node knows that it is the second.
     pub(super) async fn step_aside(&mut self, suspect_for: Duration) {
-        if self.node.store.release(&self.lease, &Parting::Suspicion(suspect_for)).await.is_ok() {
+        if self.node.store.release(&self.lease, &Parting::Suspicion(Suspect::Slow, suspect_for)).await.is_ok()
+        {
             self.hold = Hold::None;
         }
     }

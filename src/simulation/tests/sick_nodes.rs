@@ -8,6 +8,7 @@ use tokio::time::{Instant, sleep};
 use super::{FILL, PAGE, SOON, two_nodes};
 use crate::simulation::history::{Sickness, Trouble};
 use crate::simulation::process::{Process, Settings};
+use crate::simulation::site::Page;
 use crate::simulation::world::World;
 use crate::simulation::{ms, secs};
 
@@ -86,6 +87,50 @@ async fn an_origin_that_hangs_everywhere_is_called_twice() {
     assert!(replies.iter().all(|reply| reply.status.is_some_and(|status| status == 504)), "{replies:?}");
     sleep(ms(100)).await;
     assert_eq!(nodes[0].world.calls(), 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_quick_failure_does_not_confirm_that_a_slow_origin_is_sick() {
+    let nodes = fleet_behind_a_leader(|world| world.set_origin_latency(secs(13))).await;
+    let world = &nodes[0].world;
+    world.set_origin_latency(ms(10));
+    world.inflict(Trouble::Sick(1, Sickness::Drains), secs(50));
+    // It hears no push, so the draining node is the next to hold the lease.
+    world.inflict(Trouble::Deaf(2), secs(50));
+    let (draining, healthy) =
+        tokio::join!(nodes[1].get(PAGE.anonymously()), nodes[2].get(PAGE.anonymously()));
+    assert!(!draining.is_success() && healthy.is_success(), "{draining:?} {healthy:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_slow_private_page_lets_every_waiter_go_alone_at_its_first_answer() {
+    let (world, a, b) = two_nodes(Settings::default()).await;
+    let c = Process::start(&world, &Settings::default(), 0);
+    world.set_origin_latency(ms(20_500));
+    let replies = join_all([&a, &a, &b, &b, &c, &c].map(|node| node.get(Page::Basket.anonymously()))).await;
+    assert!(replies.iter().all(|reply| reply.is_success()), "{replies:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_hanging_origin_steps_aside_even_after_another_has_failed_once() {
+    let nodes = fleet_behind_a_leader(|world| world.inflict(Trouble::Sick(0, Sickness::Fails), FILL)).await;
+    nodes[0].world.inflict(Trouble::Sick(1, Sickness::Hangs), secs(50));
+    sleep(FILL + SOON).await;
+    nodes[1].host(async |node| node.get(PAGE.anonymously()).await);
+    sleep(SOON).await;
+    let (calls, took) = herd(&nodes[2..]).await;
+    assert_eq!(calls, [2; 9]);
+    assert!(took < secs(11), "{took:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn nodes_that_all_fail_their_probes_still_share_one_call() {
+    let (world, a, b) = two_nodes(Settings::default()).await;
+    let nodes = [a, b, Process::start(&world, &Settings::default(), 0)];
+    for node in &nodes {
+        node.cache.set_origin_healthy(false);
+    }
+    assert_eq!(herd(&nodes).await.0, [0; 9]);
 }
 
 #[cfg(feature = "values")]

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use uuid::Uuid;
 
 use crate::model::ids::Digest;
-use crate::store::{Claim, Known, Lease, Parting, Renewal, Stance, YIELD};
+use crate::store::{Claim, Known, Lease, Parting, Renewal, Stance, Suspect, YIELD};
 
 /// Each belongs to a fill that is under way or has just ended, so the caps on fills and waiting bound them.
 #[derive(Default)]
@@ -19,8 +19,9 @@ pub(super) struct Fields {
     is_awaited: bool,
     head: Option<Bytes>,
     suspect: Option<Uuid>,
+    doubt: Option<Suspect>,
     note: Bytes,
-    note_for: [Option<Uuid>; 2],
+    note_for: [Option<Uuid>; 3],
     is_paused: bool,
     /// Of the hold or the pause. If more than this remains, the clock has been set back.
     length: Duration,
@@ -58,7 +59,7 @@ impl LeaseTable {
             return Claim::Held { holder: suspect, remaining: YIELD, head: None };
         }
         if let Some(looks_for) = known.looks_for {
-            fields.is_awaited = true;
+            fields.is_awaited |= !looks_for.is_zero();
             if fields.holder.is_none() {
                 fields.until = fields.until.max(now.saturating_add(looks_for));
             }
@@ -70,7 +71,7 @@ impl LeaseTable {
         }
         fields.length = lease.length;
         fields.until = now.saturating_add(lease.length);
-        Claim::Won { is_second_opinion: fields.suspect.is_some() && own_suspect.is_none() }
+        Claim::Won { suspect: fields.doubt.filter(|_| fields.suspect.is_some() && own_suspect.is_none()) }
     }
 
     pub(super) fn is_held_by(&self, lease: &Lease, now: Duration) -> bool {
@@ -93,19 +94,23 @@ impl LeaseTable {
         let token = Some(lease.token);
         let Fields { holder, is_awaited, suspect, note_for, is_paused, .. } = *self.fields(lease, now);
         let wakes = is_awaited || holder != token;
-        if holder != token && (holder.is_some() || is_paused || note_for.contains(&token)) {
+        let has_answered = suspect == token && matches!(parting, Parting::Note { pause: None, .. });
+        if holder != token && !has_answered && (holder.is_some() || is_paused || note_for.contains(&token)) {
             return wakes;
         }
         self.0.remove(&lease.name);
         match parting {
-            Parting::Suspicion(time) => {
+            Parting::Suspicion(doubt, time) => {
                 let until = now.saturating_add(*time);
-                self.0.insert(lease.name, Fields { suspect: token, is_awaited, until, ..Fields::default() });
+                self.0.insert(
+                    lease.name,
+                    Fields { suspect: token, doubt: Some(*doubt), is_awaited, until, ..Fields::default() },
+                );
             }
             Parting::Note { note, pause } if wakes || pause.is_some() => {
                 let fields = Fields {
                     note: note.clone(),
-                    note_for: [token, suspect],
+                    note_for: [token, suspect, holder],
                     is_paused: pause.is_some(),
                     length: pause.unwrap_or_default(),
                     until: now.saturating_add(pause.unwrap_or(lease.length)),

@@ -13,7 +13,7 @@ use super::records::put_args;
 use super::reply::Items;
 use super::script::{self, Script};
 use super::word::{Word, words};
-use crate::store::{Claim, Known, Lease, Leases, Parting, Push, Put, Renewal, Stance, StoreResult};
+use crate::store::{Claim, Known, Lease, Leases, Parting, Push, Put, Renewal, Stance, StoreResult, Suspect};
 
 #[async_trait]
 impl Leases for RedisStore {
@@ -40,7 +40,8 @@ impl Leases for RedisStore {
     async fn release(&self, lease: &Lease, parting: &Parting) -> StoreResult<()> {
         let args = match parting {
             Parting::Nothing => words![lease.token],
-            Parting::Suspicion(time) => words![lease.token, "suspicion", *time],
+            Parting::Suspicion(Suspect::Failed, time) => words![lease.token, "failed", *time],
+            Parting::Suspicion(Suspect::Slow, time) => words![lease.token, "slow", *time],
             Parting::Note { note, pause: None } => words![lease.token, "note", lease.length, note.clone()],
             Parting::Note { note, pause: Some(pause) } => words![lease.token, "pause", *pause, note.clone()],
         };
@@ -94,7 +95,13 @@ fn read_claim(mut reply: Items) -> Result<Claim, Fault> {
     Ok(match reply.number()? {
         0 => Claim::Changed(reply.bytes()?),
         1 => Claim::Noted { note: reply.bytes()?, pause: None },
-        2 => Claim::Won { is_second_opinion: reply.number()? == 1 },
+        2 => Claim::Won {
+            suspect: match reply.number()? {
+                0 => None,
+                1 => Some(Suspect::Failed),
+                _ => Some(Suspect::Slow),
+            },
+        },
         3 => Claim::Held {
             holder: reply.text(|token| Uuid::try_parse(token).ok())?,
             remaining: Duration::from_millis(reply.number()?),

@@ -15,6 +15,7 @@ on_both_stores!(
     a_waiter_takes_over_only_from_the_holder_that_it_gave_up_on,
     a_suspect_s_node_yields_once_and_is_no_second_opinion,
     a_second_opinion_answers_the_suspect_s_waiters_too,
+    a_slow_suspect_s_answer_frees_the_lease_and_reaches_the_waiters_of_both,
     a_node_that_only_looks_takes_no_lease,
     a_node_that_only_looks_is_woken_by_the_next_fill,
     a_first_fill_does_not_replace_a_later_one_under_another_lease,
@@ -57,7 +58,7 @@ async fn a_late_holder_stores_and_leaves_the_lease_to_its_successor(a: &Node, b:
 
     let current = b.lead(main_place()).await;
     assert!(a.commit(&late, &put("late", None)).await.unwrap());
-    a.release(&late, &Parting::Suspicion(LONG)).await.unwrap();
+    a.release(&late, &Parting::Suspicion(Suspect::Failed, LONG)).await.unwrap();
     assert_eq!(b.record(main_place()).await.unwrap(), "late");
     assert!(b.holds(&current).await);
 }
@@ -163,7 +164,7 @@ async fn a_waiter_takes_over_only_from_the_holder_that_it_gave_up_on(a: &Node, b
 async fn a_suspect_s_node_yields_once_and_is_no_second_opinion(a: &Node, b: &Node) {
     let suspect = a.lead(main_place()).await;
     wait_for(b, &suspect).await;
-    a.release(&suspect, &Parting::Suspicion(LONG)).await.unwrap();
+    a.release(&suspect, &Parting::Suspicion(Suspect::Failed, LONG)).await.unwrap();
     let claim = a.claim(&beside(&suspect), Known::default()).await;
     assert_eq!(claim, Claim::Held { holder: suspect.token, remaining: YIELD, head: None });
     assert_eq!(a.claim(&beside(&suspect), awaiting(&suspect)).await, WON);
@@ -172,14 +173,26 @@ async fn a_suspect_s_node_yields_once_and_is_no_second_opinion(a: &Node, b: &Nod
 async fn a_second_opinion_answers_the_suspect_s_waiters_too(a: &Node, b: &Node) {
     let (suspect, second) = (a.lead(main_place()).await, lease(main_place(), LONG));
     wait_for(b, &suspect).await;
-    a.release(&suspect, &Parting::Suspicion(LONG)).await.unwrap();
-    assert_eq!(b.claim(&second, awaiting(&suspect)).await, Claim::Won { is_second_opinion: true });
+    a.release(&suspect, &Parting::Suspicion(Suspect::Failed, LONG)).await.unwrap();
+    assert_eq!(b.claim(&second, awaiting(&suspect)).await, Claim::Won { suspect: Some(Suspect::Failed) });
     b.release(&second, &note("down")).await.unwrap();
     for awaited in [&suspect, &second] {
         let claim = a.claim(&lease(main_place(), LONG), awaiting(awaited)).await;
         assert_eq!(claim, Claim::Noted { note: "down".into(), pause: None });
     }
     assert_eq!(a.claim(&lease(main_place(), LONG), Known::default()).await, WON);
+}
+
+async fn a_slow_suspect_s_answer_frees_the_lease_and_reaches_the_waiters_of_both(a: &Node, b: &Node) {
+    let (suspect, second) = (a.lead(main_place()).await, lease(main_place(), LONG));
+    a.release(&suspect, &Parting::Suspicion(Suspect::Slow, LONG)).await.unwrap();
+    assert_eq!(b.claim(&second, Known::default()).await, Claim::Won { suspect: Some(Suspect::Slow) });
+    a.release(&suspect, &note("private")).await.unwrap();
+    assert!(!b.holds(&second).await);
+    for awaited in [&suspect, &second] {
+        let claim = b.claim(&lease(main_place(), LONG), awaiting(awaited)).await;
+        assert_eq!(claim, Claim::Noted { note: "private".into(), pause: None });
+    }
 }
 
 async fn a_node_that_only_looks_takes_no_lease(a: &Node, b: &Node) {
@@ -232,12 +245,12 @@ async fn a_claim_that_is_sent_twice_wins_though_a_record_came_between(a: &Node, 
 async fn a_node_that_retries_its_own_failure_yields_and_then_gets_the_second_opinion(a: &Node, b: &Node) {
     let failed = a.lead(main_place()).await;
     wait_for(b, &failed).await;
-    a.release(&failed, &Parting::Suspicion(LONG)).await.unwrap();
+    a.release(&failed, &Parting::Suspicion(Suspect::Failed, LONG)).await.unwrap();
     let retries = Known { awaited: Some((failed.token, Stance::Retries)), ..Known::default() };
     assert!(matches!(a.claim(&beside(&failed), retries.clone()).await, Claim::Held { .. }));
 
     let second = lease(main_place(), LONG);
-    assert_eq!(b.claim(&second, Known::default()).await, Claim::Won { is_second_opinion: true });
+    assert_eq!(b.claim(&second, Known::default()).await, Claim::Won { suspect: Some(Suspect::Failed) });
     b.release(&second, &Parting::Note { note: "down".into(), pause: None }).await.unwrap();
     assert_eq!(a.claim(&beside(&failed), retries).await, Claim::Noted { note: "down".into(), pause: None });
 }

@@ -28,7 +28,7 @@ use crate::model::ids::{Digest, LogPosition, Mark, Stamp, Target};
 const LONG: Duration = Duration::from_secs(600);
 const BRIEF: Duration = Duration::from_millis(20);
 const PATIENCE: Duration = Duration::from_secs(20);
-const WON: Claim = Claim::Won { is_second_opinion: false };
+const WON: Claim = Claim::Won { suspect: None };
 
 /// Turns each named function of two nodes into a test on each store.
 macro_rules! on_both_stores {

@@ -48,9 +48,10 @@ if is_own_suspect and awaited and not holder and not (suspect == waited_for and 
   return { HELD, suspect, YIELD_MILLIS, '' }
 end
 
--- Whoever takes the lease next must wake this caller.
+-- Whoever takes the lease next must wake this caller, if it stays. No time is sent as less than a millisecond.
 if looks_for then
-  if type(redis.pcall('HSET', lease, 'awaited', '1')) == 'number' and not holder and remaining < looks_for then
+  local is_marked = looks_for > 1 and type(redis.pcall('HSET', lease, 'awaited', '1')) == 'number'
+  if is_marked and not holder and remaining < looks_for then
     redis.call('PEXPIRE', lease, ARGV[6])
   end
   return { FREE }
@@ -68,4 +69,7 @@ if keep_for and type(record) == 'string' then
     redis.call('PEXPIRE', records, ARGV[5])
   end
 end
-return { WON, suspect and not is_own_suspect and 1 or 0 }
+if not suspect or is_own_suspect then
+  return { WON, 0 }
+end
+return { WON, redis.call('HGET', lease, 'doubt') == 'slow' and 2 or 1 }
