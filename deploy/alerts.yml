@@ -40,7 +40,7 @@ groups:
           severity: critical
         annotations:
           summary: "{{ $value | humanizePercentage }} of requests get the cache's own 503 or 504 on route {{ $labels.route }}."
-          description: Fills fail or run out of time, or too many requests are waiting.
+          description: Fills fail or run out of time, or the origin is full and requests get no turn. See the route's queue on the status page.
 
       # One series for all the bad states, so that a change among them does not restart the wait.
       - alert: StampedeRedisUnhealthy

@@ -131,7 +131,7 @@ pub fn counters(stats: &Stats) -> [Family; 18] {
     ]
 }
 
-pub fn gauges(stats: &Stats) -> [Family; 5] {
+pub fn gauges(stats: &Stats) -> [Family; 7] {
     let states = REDIS_STATES.map(|state| (state.as_str(), (state == stats.redis.state).into()));
     [
         plain("stampede_purges_pending", "Purges that Redis has yet to be told of.", stats.purges_pending),
@@ -139,6 +139,20 @@ pub fn gauges(stats: &Stats) -> [Family; 5] {
         plain("stampede_filling", "Fills and refreshes under way.", stats.filling),
         plain("stampede_near_bytes", "Bytes in the near cache.", stats.near_bytes),
         labelled("stampede_redis_state", "1 for the state that Redis is in.", "state", states),
+        by_route(
+            "stampede_route_fill_limit",
+            "Fills that a route's budgets allow at once.",
+            stats,
+            None,
+            |route| vec![("", route.fill_limit)],
+        ),
+        by_route(
+            "stampede_route_queued",
+            "Fills and refreshes that are waiting for a place in those budgets.",
+            stats,
+            None,
+            |route| vec![("", route.queued)],
+        ),
     ]
 }
 

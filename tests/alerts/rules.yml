@@ -64,7 +64,7 @@ tests:
           - exp_labels: { job: shop, route: sale, severity: critical }
             exp_annotations:
               summary: 10% of requests get the cache's own 503 or 504 on route sale.
-              description: Fills fail or run out of time, or too many requests are waiting.
+              description: Fills fail or run out of time, or the origin is full and requests get no turn. See the route's queue on the status page.
 
   - name: a Redis that swings between bad states alerts, and a blip or no Redis does not
     interval: 1m

@@ -3,6 +3,7 @@
 #![cfg(unix)]
 
 mod admin;
+mod budget;
 mod caching;
 mod commands;
 mod connections;

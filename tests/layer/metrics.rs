@@ -5,6 +5,7 @@ use std::convert::identity;
 
 use metrics_util::debugging::{DebugValue, DebuggingRecorder, Snapshotter};
 use tokio::time::sleep;
+use tower_stampede::CacheLayer;
 
 use crate::support::{Fleet, Origin, Store, get, ms};
 
@@ -61,6 +62,25 @@ async fn the_figures_of_two_caches_add_up_and_a_dropped_cache_leaves_the_gauges(
 
     drop((busy, quiet));
     totals.come_to(&[("near_bytes", 0.0), ("redis_state unused", 0.0), ("requests_total", 14.0)]).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_route_has_its_limit_its_queue_and_its_refusals() {
+    let recorder = DebuggingRecorder::new();
+    let _installed = metrics::set_default_local_recorder(&recorder);
+    let mut totals = Totals(recorder.snapshotter(), HashMap::new());
+    let policy = |layer: CacheLayer| layer.name("shops").max_fills(2).wait(ms(3000));
+    let fleet = Fleet::new(Store::Memory, Origin::versions(), policy).await;
+    totals.come_to(&[("route_fill_limit shops", 0.0), ("route_queued shops", 0.0)]).await;
+
+    fleet.origin.hold();
+    for shop in 0..5 {
+        fleet.start(0, get(&format!("/shops/{shop}")));
+    }
+    totals.come_to(&[("route_fill_limit shops", 2.0), ("route_queued shops", 3.0)]).await;
+
+    sleep(ms(3000)).await;
+    totals.come_to(&[("route_queued shops", 0.0), ("route_requests_total shops refused", 3.0)]).await;
 }
 
 #[tokio::test(start_paused = true)]

@@ -139,6 +139,17 @@ test("an origin that hangs shows before any call has ended", async (context) => 
   assert.equal(await page.locator("#notices li").count(), 1, "a call whose client has left is not waiting");
 });
 
+test("a route shows its limit, its queue and its refusals", async (context) => {
+  const config = "[[route]]\nname = 'search'\nprefix = '/search'\nmax-fills = 2";
+  const { page, visit } = await start(context, { config, flags: ["--max-waiting=3"], origin: () => {} });
+  const cell = (/** @type {string} */ label) => `#routes tr:has-text("search") [data-label="${label}"]`;
+  await shows(page, cell("Fill limit"), /^–$/);
+  for (let query = 0; query < 9; query++) visit(`/search/${query}`).catch(() => {});
+  await shows(page, cell("Fill limit"), /^2$/);
+  await shows(page, `${cell("Queued now")}.warn`, /^3$/);
+  await shows(page, `${cell("Refused")}.bad`, /^4$/);
+});
+
 test("the fleet has the sums and another node's trouble, until that node dies", async (context) => {
   const { flags } = await startRedis(context);
   const other = await startNode(context, { flags, config: CHECKOUT, origin: failingCheckout });

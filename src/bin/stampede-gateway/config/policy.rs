@@ -19,7 +19,7 @@ pub enum StrategyName {
     LogicalExpiry,
 }
 
-#[derive(Clone, Debug, Args)]
+#[derive(Clone, Debug, PartialEq, Args)]
 pub struct Policy {
     /// What happens after the TTL. single-flight (the default): one request fetches and the rest
     /// wait. stale-while-revalidate: all get the old entry during one refresh, within --stale.
@@ -77,7 +77,7 @@ pub struct Policy {
     #[arg(long, value_name = "DURATION", value_parser = values::limit)]
     #[arg(default_value = written::duration(defaults::DROP_WHEN_IDLE))]
     pub drop_when_idle: Limit,
-    /// The longest wait for another request's fill; then a stale entry, or 504
+    /// The longest wait for another request's fill, or for a turn to fill; then a stale entry, or else 504 or 503
     #[arg(long, value_name = "DURATION", value_parser = values::wait)]
     #[arg(default_value = written::duration(defaults::WAIT))]
     pub wait: Duration,

@@ -31,11 +31,11 @@ impl fmt::Debug for Secret {
 }
 
 /// A duration with no end, or the duration.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Limit(pub Option<Duration>);
 
 /// What a write purges, if anything.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct OnWrite(pub Option<WritePurge>);
 
 pub fn duration(text: &str) -> Result<Duration, String> {

@@ -1,6 +1,6 @@
 //! The routes and their cache layers, as one reading of the settings has made them.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -15,6 +15,7 @@ use tower_stampede::{Cache, CacheLayer, GrpcCacheLayer, Purge};
 use super::bans::TAG_HEADERS;
 use super::client;
 use super::table::{Choice, Table};
+use crate::config::pattern::Pattern;
 use crate::config::{Config, Policy};
 use crate::upstream::claims::Keyed;
 use crate::upstream::{Forwarding, Peer, Pool, Proxy};
@@ -27,6 +28,9 @@ pub struct Route {
     pub forwarding: Arc<Forwarding>,
     /// Its TTL is 0, so a page that states no lifetime is not stored.
     pub stores_only_marked: bool,
+    /// No two routes share a pattern, so a reload knows a route by it.
+    first_pattern: Option<Pattern>,
+    policy: Policy,
 }
 
 impl Route {
@@ -35,6 +39,7 @@ impl Route {
     }
 }
 
+#[derive(Clone)]
 pub struct Layers {
     pub http: CacheLayer,
     pub grpc: GrpcCacheLayer,
@@ -127,14 +132,14 @@ impl Router {
             client_timeout: flags.client_timeout,
             grpc_methods: flags.grpc_method.clone(),
         };
-        let site = RwLock::new(Arc::new(build(config, &cache, &upstream, 0)));
+        let site = RwLock::new(Arc::new(build(config, &cache, &upstream, None)));
         Arc::new(Self { cache, upstream, site, generation: AtomicU64::new(0) })
     }
 
     /// Requests under way keep the old site. The next one on each connection gets the new.
     pub fn reload(&self, config: &Config) {
-        let generation = self.generation() + 1;
-        let site = Arc::new(build(config, &self.cache, &self.upstream, generation));
+        let site = Arc::new(build(config, &self.cache, &self.upstream, Some(&self.site())));
+        let generation = site.generation;
         let _old = std::mem::replace(&mut *self.site.write(), site);
         self.generation.store(generation, Relaxed);
     }
@@ -148,12 +153,22 @@ impl Router {
     }
 }
 
-fn build(config: &Config, cache: &Cache, upstream: &Upstream, generation: u64) -> Site {
+/// A route that is as it was in the `old` site keeps its layers. New ones would have new budgets, which know nothing
+/// of the origin's limit or of the fills under way.
+fn build(config: &Config, cache: &Cache, upstream: &Upstream, old: Option<&Site>) -> Site {
     let flags = &config.flags;
+    let old_routes: HashMap<_, _> = old
+        .into_iter()
+        .flat_map(|site| site.routes.iter().chain([&site.general]))
+        .map(|route| (route.first_pattern.as_ref(), route))
+        .collect();
     // Otherwise a purge by tag would succeed and reach nothing, for want of one setting.
     let tag_headers =
         TAG_HEADERS.into_iter().filter(|_| !flags.proxy.purge_from.is_empty()).map(HeaderName::from_static);
-    let route = |name: &str, policy: &Policy| {
+    let route = |name: &str, first_pattern: Option<&Pattern>, policy: &Policy| {
+        let mut policy = policy.clone();
+        let further: Vec<_> = tag_headers.clone().filter(|name| !policy.tag_header.contains(name)).collect();
+        policy.tag_header.extend(further);
         let named = policy.partition_header.iter().chain(&policy.credential_header).cloned();
         let forwarding = Forwarding {
             pool: upstream.pool.clone(),
@@ -166,14 +181,18 @@ fn build(config: &Config, cache: &Cache, upstream: &Upstream, generation: u64) -
             grpc: policy.for_grpc(http.clone()).grpc(&upstream.grpc_methods),
             http,
         };
-        let further = tag_headers.clone().filter(|name| !policy.tag_header.contains(name));
-        let layer = further.fold(policy.layer(cache).name(name), CacheLayer::tag_header);
+        let cached = match old_routes.get(&first_pattern) {
+            Some(old) if *old.name == *name && old.policy == policy => old.cached.clone(),
+            _ => layers(policy.layer(cache).name(name)),
+        };
         Route {
             name: name.into(),
-            cached: layers(layer.clone()),
-            bypassing: layers(layer.bypass_if(|_| true)),
+            bypassing: layers(cached.http.clone().bypass_if(|_| true)),
+            cached,
             stores_only_marked: policy.page_ttl().is_zero() && !policy.bypass,
             forwarding: Arc::new(forwarding),
+            first_pattern: first_pattern.cloned(),
+            policy,
         }
     };
     let mut table = Table::default();
@@ -188,17 +207,18 @@ fn build(config: &Config, cache: &Cache, upstream: &Upstream, generation: u64) -
         routes: config
             .routes
             .iter()
-            .map(|it| route(it.name.as_deref().unwrap_or(ROUTE_NAME), &it.policy))
+            .map(|it| route(it.name.as_deref().unwrap_or(ROUTE_NAME), it.patterns.first(), &it.policy))
             .collect(),
-        general: route(ROUTE_NAME, &flags.policy),
+        general: route(ROUTE_NAME, None, &flags.policy),
         // The path may be that of a route whose app needs other cookies.
         uncached: route(
             ROUTE_NAME,
+            None,
             &Policy { bypass: true, keep_cookie: Vec::new(), ..flags.policy.clone() },
         ),
         trusted: flags.proxy.trusted_proxy.clone(),
         purge_from: flags.proxy.purge_from.clone(),
         tag_headers: named.into_iter().cloned().collect(),
-        generation,
+        generation: old.map_or(0, |site| site.generation + 1),
     }
 }

@@ -5,7 +5,7 @@ import { byteSize, counted, duration, meanTime, NONE, share, whole } from "./for
 import { errorTone, failedCalls, judgeOrigin, judgeRedis } from "./health.js";
 import { latestLatency } from "./tiles.js";
 
-/** @import { Cell, Counts, Figures, Fleet, Member, Origin, Traffic, Verdict } from "./types.js" */
+/** @import { Cell, Counts, Figures, Fleet, Member, Origin, Route, Traffic, Verdict } from "./types.js" */
 
 const FIRST_PATHS = 8;
 const MOST_REASONS = 8;
@@ -18,6 +18,15 @@ function errorCell(failed, calls) {
 /** @type {(traffic: Traffic) => Cell[]} */
 function trafficCells({ requests, hits, stale, origin_calls }) {
   return [whole(requests), share(hits + stale, requests), whole(origin_calls)];
+}
+
+/** A route has no limit to show before its first fill. @type {(route: Route) => Cell[]} */
+function budgetCells({ fill_limit, queued, refused, requests }) {
+  return [
+    fill_limit ? whole(fill_limit) : NONE,
+    { text: whole(queued), tone: queued ? "warn" : undefined },
+    errorCell(refused, requests),
+  ];
 }
 
 /** @type {(counts: Counts) => [string, number][]} */
@@ -74,6 +83,7 @@ function drawRoutes({ nodes, total }) {
       ...trafficCells(route),
       errorCell(route.pulse[60].failed, route.pulse[60].calls),
       latestLatency(nodes.flatMap((node) => node.routes[name]?.pulse ?? [])),
+      ...budgetCells(route),
     ];
   });
   fillTable("routes", rows);

@@ -30,6 +30,8 @@ export interface Traffic
 }
 
 export interface Route extends Traffic {
+  fill_limit: number;
+  queued: number;
   pulse: Pulse;
   /** Its TTL is 0. Sums leave this out. */
   stores_only_marked?: boolean;
