@@ -17,13 +17,13 @@ use crate::serve::Stack;
 
 pub struct Lab {
     pub rounds: usize,
-    pub picture: Option<PathBuf>,
+    pub pictures: Option<PathBuf>,
     gateway: OnceCell<PathBuf>,
 }
 
 impl Lab {
-    pub fn new(rounds: usize, gateway: Option<PathBuf>, picture: Option<PathBuf>) -> Self {
-        Self { rounds, picture, gateway: gateway.map(OnceCell::from).unwrap_or_default() }
+    pub fn new(rounds: usize, gateway: Option<PathBuf>, pictures: Option<PathBuf>) -> Self {
+        Self { rounds, pictures, gateway: gateway.map(OnceCell::from).unwrap_or_default() }
     }
 
     pub async fn gateway(
@@ -146,9 +146,14 @@ pub async fn nginx(origin: SocketAddr, sendfile: bool) -> Result<Server> {
 }
 
 pub async fn varnish(origin: SocketAddr) -> Result<Server> {
+    varnish_with(origin, &["thread_pools=1"]).await
+}
+
+pub async fn varnish_with(origin: SocketAddr, parameters: &[&str]) -> Result<Server> {
     Server::start(|address, home| {
         let mut command = Cores::Server.command("varnishd");
-        command.args(["-j", "none", "-F", "-T", "none", "-s", "malloc,256m", "-p", "thread_pools=1"]);
+        command.args(["-j", "none", "-F", "-T", "none", "-s", "malloc,256m"]);
+        command.args(parameters.iter().flat_map(|parameter| ["-p", parameter]));
         command.args(["-a", &address.to_string(), "-b", &origin.to_string(), "-n"]).arg(home);
         Ok(command)
     })

@@ -36,9 +36,9 @@ struct Options {
     /// Measure this gateway instead of building one
     #[arg(long, value_name = "FILE")]
     gateway: Option<PathBuf>,
-    /// Draw the `expiry` row into this SVG file
-    #[arg(long, value_name = "FILE")]
-    picture: Option<PathBuf>,
+    /// Draw the rows `expiry` and `cold-start` into this folder, as SVG files of those names
+    #[arg(long, value_name = "FOLDER")]
+    pictures: Option<PathBuf>,
     #[command(subcommand)]
     child: Option<Child>,
 }
@@ -50,12 +50,12 @@ enum Child {
 }
 
 fn main() -> Result<()> {
-    let Options { rows, rounds, gateway, picture, child } = Options::parse();
+    let Options { rows, rounds, gateway, pictures, child } = Options::parse();
     if let Some(Child::Serve(order)) = child {
         return serve::run(order);
     }
     rlimit::increase_nofile_limit(u64::MAX)?;
-    let lab = Lab::new(rounds.into(), gateway, picture);
+    let lab = Lab::new(rounds.into(), gateway, pictures);
     let rows = if rows.is_empty() { Row::value_variants() } else { &rows };
     // The work on sockets and Redis is light. More workers would only crowd the contestants.
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;

@@ -10,6 +10,14 @@ pub fn line(label: &str, figure: impl std::fmt::Display) {
     println!("{label:<48}{figure}");
 }
 
+/// With commas between the thousands.
+pub fn grouped(number: usize) -> String {
+    match number / 1000 {
+        0 => number.to_string(),
+        thousands => format!("{},{:03}", grouped(thousands), number % 1000),
+    }
+}
+
 pub fn quantile(values: &[f64], share: f64) -> f64 {
     let mut sorted = values.to_vec();
     sorted.sort_by(f64::total_cmp);

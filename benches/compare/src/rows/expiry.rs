@@ -17,7 +17,7 @@ use tower::{Layer, service_fn};
 use tower_stampede::{Cache, CacheLayer, Strategy};
 
 use crate::lab::{Lab, Redis};
-use crate::picture::{self, Sample, Trace};
+use crate::picture::expiry::{Sample, Trace, draw};
 use crate::process::Cores;
 use crate::{client, page, report};
 
@@ -71,12 +71,12 @@ pub async fn measure(lab: &Lab) -> Result<()> {
         };
         traces.push(trace(name, true, &origin, get).await?);
     }
-    if let Some(file) = &lab.picture {
+    if let Some(folder) = &lab.pictures {
         let setting = format!(
             "One key, {NODES} nodes, {} requests a second, a TTL of {TTL:?}, an origin that takes {ORIGIN_TIME:?}",
             Duration::from_secs(1).div_duration_f64(GAP).round(),
         );
-        fs::write(file, picture::draw(&setting, RUN.as_secs_f64(), &traces))?;
+        fs::write(folder.join("expiry.svg"), draw(&setting, RUN.as_secs_f64(), &traces))?;
     }
     Ok(())
 }

@@ -1,5 +1,6 @@
 //! The rows of the table.
 
+mod cold_start;
 mod expiry;
 mod files;
 mod growth;
@@ -53,6 +54,8 @@ pub enum Row {
     Writes,
     /// Latency and origin calls across expiries
     Expiry,
+    /// 5,000 cold keys, on an origin of limited capacity
+    ColdStart,
 }
 
 impl Row {
@@ -78,6 +81,7 @@ impl Row {
             Self::Growth => growth::measure(lab).await,
             Self::Writes => writes::measure().await,
             Self::Expiry => expiry::measure(lab).await,
+            Self::ColdStart => cold_start::measure(lab).await,
         }
     }
 }
