@@ -6,8 +6,9 @@ use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Weak};
 
-use parking_lot::Mutex;
-use tokio::sync::{Notify, watch};
+use parking_lot::{Mutex, RwLock, RwLockReadGuard};
+use tokio::sync::Notify;
+use tokio::sync::futures::Notified;
 
 use super::decide::ending::Ending;
 use crate::model::codec::Content;
@@ -27,6 +28,12 @@ pub(super) struct Progress<C> {
     /// The entry as far as it is known, while its body is arriving.
     pub(super) head: Option<Arc<Entry<C>>>,
     pub(super) outcome: Option<Outcome<C>>,
+}
+
+/// Unlike a `watch` channel, it wakes waiters in the order in which they came.
+struct Reports<C> {
+    progress: RwLock<Progress<C>>,
+    changed: Notify,
 }
 
 /// How a flight ends.
@@ -66,7 +73,7 @@ impl Default for Flights {
 struct Flight<C> {
     name: Digest,
     table: Arc<Table>,
-    progress: watch::Sender<Progress<C>>,
+    reports: Arc<Reports<C>>,
     is_led: AtomicBool,
     /// How many have read in place of the first.
     relief_readers: AtomicU32,
@@ -80,7 +87,7 @@ struct Flight<C> {
 /// The flight after one that failed. It keeps that flight's progress and not its own retry, so no list can form.
 struct Retry<C> {
     flight: Weak<Flight<C>>,
-    progress: watch::Sender<Progress<C>>,
+    reports: Arc<Reports<C>>,
 }
 
 impl Flights {
@@ -92,8 +99,9 @@ impl Flights {
         if let Some(flight) = table.get(&id).and_then(|flight| Arc::clone(flight).downcast().ok()) {
             return Seat::new(flight, false);
         }
-        let progress = watch::Sender::new(Progress { found: None, filling: None, head: None, outcome: None });
-        let flight = Flight::new(name, shard, progress, false);
+        let progress = RwLock::new(Progress { found: None, filling: None, head: None, outcome: None });
+        let reports = Arc::new(Reports { progress, changed: Notify::new() });
+        let flight = Flight::new(name, shard, reports, false);
         table.insert(id, Arc::clone(&flight) as _);
         Seat::new(flight, true)
     }
@@ -106,28 +114,24 @@ impl Flights {
         }
         let mut retry = failed.flight.retry.lock();
         let seat = match &*retry {
-            Some(Retry { flight, progress }) => {
-                let as_it_ended = || Flight::new(name, &failed.flight.table, progress.clone(), true);
+            Some(Retry { flight, reports }) => {
+                let as_it_ended = || Flight::new(name, &failed.flight.table, Arc::clone(reports), true);
                 Seat::new(flight.upgrade().unwrap_or_else(as_it_ended), false)
             }
             None => self.join(name),
         };
-        *retry = Some(Retry { flight: Arc::downgrade(&seat.flight), progress: seat.flight.progress.clone() });
+        *retry =
+            Some(Retry { flight: Arc::downgrade(&seat.flight), reports: Arc::clone(&seat.flight.reports) });
         seat
     }
 }
 
 impl<C: Content> Flight<C> {
-    fn new(
-        name: Digest,
-        table: &Arc<Table>,
-        progress: watch::Sender<Progress<C>>,
-        is_led: bool,
-    ) -> Arc<Self> {
+    fn new(name: Digest, table: &Arc<Table>, reports: Arc<Reports<C>>, is_led: bool) -> Arc<Self> {
         Arc::new(Self {
             name,
             table: Arc::clone(table),
-            progress,
+            reports,
             is_led: is_led.into(),
             relief_readers: AtomicU32::new(0),
             retry: Mutex::new(None),
@@ -164,8 +168,13 @@ impl<C: Content> Seat<C> {
         self.is_reader
     }
 
-    pub(super) fn watch(&self) -> watch::Receiver<Progress<C>> {
-        self.flight.progress.subscribe()
+    pub(super) fn progress(&self) -> RwLockReadGuard<'_, Progress<C>> {
+        self.flight.reports.progress.read()
+    }
+
+    /// Call this before [`progress`](Self::progress), so that a report between the two is kept.
+    pub(super) fn next_report(&self) -> Notified<'_> {
+        self.flight.reports.changed.notified()
     }
 
     pub(super) fn relief_readers(&self) -> u32 {
@@ -220,22 +229,20 @@ pub(super) struct Leader<C: Content>(Arc<Flight<C>>);
 impl<C: Content> Leader<C> {
     /// A flight that has ended takes no more reports.
     pub(super) fn report(&self, update: impl FnOnce(&mut Progress<C>)) {
-        let sender = &self.0.progress;
-        sender.send_if_modified(|progress| {
-            if progress.outcome.is_none() {
-                update(progress);
-            }
-            // Most flights have no waiter to wake. One that comes later reads the progress first.
-            sender.receiver_count() > 0
-        });
+        let mut progress = self.0.reports.progress.write();
+        if progress.outcome.is_none() {
+            update(&mut progress);
+        }
+        drop(progress);
+        self.0.reports.changed.notify_waiters();
     }
 
     pub(super) fn head(&self) -> Option<Arc<Entry<C>>> {
-        self.0.progress.borrow().head.clone()
+        self.0.reports.progress.read().head.clone()
     }
 
     pub(super) fn has_ended(&self) -> bool {
-        self.0.progress.borrow().outcome.is_some()
+        self.0.reports.progress.read().outcome.is_some()
     }
 
     pub(super) fn callers(&self) -> usize {

@@ -172,8 +172,7 @@ fn user_cookie(headers: &HeaderMap) -> Option<HeaderValue> {
     headers.get_all(COOKIE).iter().find(|cookie| cookie.as_bytes().starts_with(b"user=")).cloned()
 }
 
-/// One task polls all of a process's callers, oldest first. Tokio's `watch` wakes its receivers in a
-/// random order that no seed controls, so with a task for each, a run could not be replayed.
+/// One task polls all of a process's callers, oldest first, so that they freeze and die together.
 async fn run_callers(
     world: Arc<World>,
     pid: Pid,

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::watch::Receiver;
 use tokio::time::{sleep, sleep_until, timeout};
 
 use super::read::Search;
@@ -13,7 +12,7 @@ use crate::engine::decide::reuse::HeadUse;
 use crate::engine::decide::waiter::{Event, Fit};
 use crate::engine::flight::{Outcome, Progress, Seat};
 use crate::engine::source::Source;
-use crate::model::entry::Vary;
+use crate::model::entry::{Entry, Vary};
 use crate::model::expiry::Reuse;
 use crate::model::reason::Reason;
 use crate::purge::mirror::Validity;
@@ -27,15 +26,14 @@ pub(super) async fn follow<S: Source>(
     seat: &mut Seat<S::Content>,
     heard: &mut Option<Ending<S::Content>>,
 ) -> Event {
-    let mut reports = seat.watch();
     // Somebody is reading the store or asking it for the lease, which the store's own timeout bounds.
     let (found, is_filling, outcome) = loop {
         let relief_readers = seat.relief_readers();
-        let has_news = reports.wait_for(|progress| progress.filling.is_some() || progress.outcome.is_some());
-        if let Ok(Ok(progress)) = timeout(READER_PATIENCE, has_news).await {
-            break (progress.found.clone(), progress.filling.is_some(), progress.outcome.clone());
+        let report = seat.next_report();
+        if let Some(news) = end_of_read(&seat.progress()) {
+            break news;
         }
-        if seat.relieve_reader(relief_readers) {
+        if timeout(READER_PATIENCE, report).await.is_err() && seat.relieve_reader(relief_readers) {
             return Event::TurnToRead { is_likely_absent: false };
         }
     };
@@ -53,16 +51,22 @@ pub(super) async fn follow<S: Source>(
     }
 }
 
+/// What was found, whether a fill follows, and how the flight has ended.
+type EndOfRead<C> = (Option<Arc<Entry<C>>>, bool, Option<Outcome<C>>);
+
+fn end_of_read<C>(Progress { found, filling, outcome, .. }: &Progress<C>) -> Option<EndOfRead<C>> {
+    (filling.is_some() || outcome.is_some()).then(|| (found.clone(), filling.is_some(), outcome.clone()))
+}
+
 /// Waits until the flight's fill has something for this caller, or the caller has no more time.
 pub(super) async fn wait<S: Source>(
     caller: &mut Caller<S>,
     seat: &Seat<S::Content>,
     heard: &mut Option<Ending<S::Content>>,
 ) -> Event {
-    let mut reports = seat.watch();
-    let outcome = match news(caller, seat, &mut reports) {
+    let outcome = match news(caller, seat) {
         Ok(outcome) => outcome,
-        Err(_) => match stored_meanwhile(caller, &reports).await {
+        Err(_) => match stored_meanwhile(caller, seat).await {
             Some(stored) => stored,
             None => {
                 // The leader may be queueing for the very place that this caller holds.
@@ -72,7 +76,7 @@ pub(super) async fn wait<S: Source>(
                 let Some(_place) = caller.queue() else { return Event::Refused(Reason::Overloaded) };
                 tokio::select! {
                     biased;
-                    outcome = next_news(caller, seat, &mut reports) => outcome,
+                    outcome = next_news(caller, seat) => outcome,
                     () = caller.soft_timeout() => return Event::TimedOut,
                     () = sleep_until(caller.deadline()) => return Event::TimedOut,
                 }
@@ -86,9 +90,8 @@ pub(super) async fn wait<S: Source>(
 fn news<S: Source>(
     caller: &Caller<S>,
     seat: &Seat<S::Content>,
-    reports: &mut Receiver<Progress<S::Content>>,
 ) -> Result<Outcome<S::Content>, Option<Duration>> {
-    let head = match &*reports.borrow_and_update() {
+    let head = match &*seat.progress() {
         Progress { outcome: Some(outcome), .. } => return Ok(outcome.clone()),
         Progress { head, .. } => head.clone().ok_or(None)?,
     };
@@ -102,20 +105,17 @@ fn news<S: Source>(
     }
 }
 
-async fn next_news<S: Source>(
-    caller: &Caller<S>,
-    seat: &Seat<S::Content>,
-    reports: &mut Receiver<Progress<S::Content>>,
-) -> Outcome<S::Content> {
-    // The seat keeps the sender alive, and a leader that is dropped reports an outcome.
+async fn next_news<S: Source>(caller: &Caller<S>, seat: &Seat<S::Content>) -> Outcome<S::Content> {
+    // The flight has a leader, who reports an outcome even if it is dropped.
     loop {
-        let patience = match news(caller, seat, reports) {
+        let report = seat.next_report();
+        let patience = match news(caller, seat) {
             Ok(outcome) => return outcome,
             Err(patience) => patience,
         };
         tokio::select! {
             biased;
-            _ = reports.changed() => {}
+            () = report => {}
             () = sleep(patience.unwrap_or_default()), if patience.is_some() => {}
         }
     }
@@ -125,9 +125,9 @@ async fn next_news<S: Source>(
 /// What they have stored is there for the taking, however long this fill lasts.
 async fn stored_meanwhile<S: Source>(
     caller: &Caller<S>,
-    reports: &Receiver<Progress<S::Content>>,
+    seat: &Seat<S::Content>,
 ) -> Option<Outcome<S::Content>> {
-    let began = reports.borrow().filling?;
+    let began = seat.progress().filling?;
     let was_put = caller
         .needs
         .put_target
