@@ -20,15 +20,16 @@ use super::stranded_leases::StrandedLeases;
 use crate::body::Bodies;
 use crate::model::clock::Clock;
 use crate::model::codec::Content;
+use crate::model::entry::Entry;
 use crate::model::ids::Mark;
 use crate::model::time::Timestamp;
 use crate::near::Near;
-use crate::purge::mirror::Snapshot;
+use crate::purge::mirror::{Snapshot, Validity};
 use crate::purge::sync::{PurgeLog, Synced};
 use crate::stats::counters::Counters;
 use crate::stats::figures::Figures;
 use crate::stats::{RedisHealth, RedisState, Stats};
-use crate::store::{Signals, Store, StoreResult};
+use crate::store::{CLOCK_SLACK, Signals, Store, StoreResult};
 use crate::warm::list::WarmedList;
 use crate::warm::sweep;
 
@@ -198,6 +199,16 @@ impl Node {
 
     pub(super) fn is_store_in_trouble(&self) -> bool {
         !matches!(self.store.health().state, RedisState::Healthy | RedisState::Unused)
+    }
+
+    /// Whether this node's `own` entry should stay in place of another. The log outranks the clock, which may have
+    /// been set back.
+    pub(super) fn is_newer<C>(&self, own: &Entry<C>, other: &Entry<C>) -> bool {
+        let now = self.clock.now();
+        let is_current = |entry| self.log.mirror.judge(entry, now) == Validity::Current;
+        own.meta.is_newer_than(&other.meta)
+            && own.meta.life.requested_at <= now + CLOCK_SLACK
+            && (is_current(own) || !is_current(other))
     }
 
     /// Whether the near cache has all the chunks of an entry's content.

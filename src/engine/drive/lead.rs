@@ -7,6 +7,7 @@ use std::future::pending;
 use std::panic::AssertUnwindSafe;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -169,8 +170,12 @@ async fn begin<S: Source>(
     let keep_for =
         caller.stale().and_then(|stale| expiry::keep_when_asked(&stale.meta.life, caller.lifetimes()));
     let place = claim::claim(caller, fill, tenure, Known { keep_for, ..known }, is_unread).await?;
-    if let (Some(stay), Some(chunks)) = (keep_for, caller.stale().and_then(|stale| stale.chunks())) {
-        caller.node().bodies.chunks.keep_at_least(chunks, stay).await;
+    // A 304 would renew a body that is no longer there.
+    if let Some(stale) = caller.stale()
+        && let Some(chunks) = stale.chunks()
+        && !caller.node().bodies.chunks.keep_at_least(chunks, keep_for.unwrap_or_default()).await
+    {
+        stale.local.in_store.store(false, SeqCst);
     }
     Ok(place)
 }

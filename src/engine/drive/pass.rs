@@ -40,6 +40,7 @@ impl<S: Source> Caller<S> {
         if (reason == Reason::Outrun || self.waiter.has_waited() || has_queued)
             && let Some(entry) = Box::pin(Search::fresh_entry(self)).await
         {
+            self.learn(Lesson::Hit(entry.meta.variant_digest()));
             return Err(self.answer_with(&entry, Reuse::Fresh));
         }
         let permit = permit

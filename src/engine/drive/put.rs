@@ -75,7 +75,7 @@ pub(super) fn keep_nearby<C: Content>(
         stored => matches!(stored, Some(Ok(true))),
     };
     entry.local.in_store.store(is_in_store, SeqCst);
-    if is_in_store || node.near.get::<C>(key).is_none_or(|nearby| !nearby.meta.is_newer_than(&entry.meta)) {
+    if is_in_store || node.near.get::<C>(key).is_none_or(|nearby| !node.is_newer(&nearby, entry)) {
         node.near.insert(key, entry);
     }
     if is_in_store && is_listed { Kept::InStore } else { Kept::OnThisNode }

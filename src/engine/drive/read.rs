@@ -14,7 +14,7 @@ use crate::model::entry::{Entry, Vary};
 use crate::model::expiry::{self, Reuse};
 use crate::model::key::Key;
 use crate::purge::mirror::Validity;
-use crate::store::{CLOCK_SLACK, Place, RECORD_ID_LEN, StoreResult};
+use crate::store::{Place, RECORD_ID_LEN, StoreResult};
 
 pub(super) enum Lookup<C> {
     Found {
@@ -182,13 +182,7 @@ impl<'a, S: Source> Search<'a, S> {
             let is_same = own.local.is_in_store()
                 && own.meta.id == read.meta.id
                 && own.meta.scope.stamp >= read.meta.scope.stamp;
-            // The log outranks the clock, which may have been set back.
-            let is_current = |entry| node.log.mirror.judge(entry, node.clock.now()) == Validity::Current;
-            let is_well_timed = own.meta.life.requested_at <= node.clock.now() + CLOCK_SLACK;
-            let is_newer = own.meta.is_newer_than(&read.meta)
-                && is_well_timed
-                && (is_current(&own) || !is_current(&read));
-            if is_same || (is_newer && node.is_all_nearby(&own.content)) {
+            if is_same || (node.is_newer(&own, &read) && node.is_all_nearby(&own.content)) {
                 return own;
             }
             if let Some(old) = own.content.chunks().filter(|old| Some(*old) != read.content.chunks()) {

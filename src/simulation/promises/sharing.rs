@@ -36,7 +36,7 @@ pub(super) fn follows_its_changed_request(run: &Run, pass: &Call) -> bool {
     (pass.ask.form != Form::Whole || may_get_validators) && fills.any(|fill| fill.answer != Answer::Page)
 }
 
-/// A waiter bears each kind of setback once, and a second variant counts as an unusable entry. And time runs
+/// A waiter bears each kind of letdown once, and a second variant counts as an unusable entry. And time runs
 /// out while a process is frozen.
 fn has_waited_enough(run: &Run, pass: &Call) -> bool {
     let (page, visit) = (pass.ask.page, &run.history.visits[pass.visit]);
@@ -52,7 +52,7 @@ fn has_waited_enough(run: &Run, pass: &Call) -> bool {
         .calls_for(page)
         .filter(|fill| fill.during.start < pass.during.start && ends_its_wait(fill));
     let awaited: Vec<_> = earlier.filter(|fill| was_awaited(run, fill, visit)).collect();
-    let count = |is_setback: &dyn Fn(&Call) -> bool| awaited.iter().filter(|fill| is_setback(fill)).count();
+    let count = |is_letdown: &dyn Fn(&Call) -> bool| awaited.iter().filter(|fill| is_letdown(fill)).count();
     let is_other_variant = |fill: &Call| page.varies() && fill.ask.language != pass.ask.language;
     let may_be_unusable = |fill: &Call| {
         let span = fill.during.start..pass.during.start;

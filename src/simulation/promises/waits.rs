@@ -1,4 +1,4 @@
-//! Nobody waits for more than two fills, plus one each for another variant, a stray answer and a failure, and
+//! Nobody waits for more than two fills, plus one each for another variant, an unshareable answer and a failure, and
 //! a lease for each leader that is lost.
 
 use std::time::Duration;
@@ -30,12 +30,13 @@ fn longest_wait(run: &Run, id: usize, visit: &Visit) -> Duration {
     let calls = run.history.calls_for(page).filter(|call| overlap(&call.during, &visit.during));
     let (own, mut others): (Vec<&Call>, Vec<_>) = calls.partition(|call| call.visit == id);
     others.sort_by_key(|call| std::cmp::Reverse(run.hold_up(call, visit)));
-    let setbacks: [&dyn Fn(&Call) -> bool; 3] = [
+    let letdowns: [&dyn Fn(&Call) -> bool; 4] = [
+        &|call| visit.ask.warm && !call.ask.warm,
         &|call| page.varies() && call.ask.language != visit.ask.language,
         &|call| matches!(call.answer, Answer::Refusal | Answer::PageWithCookie),
         &|call| call.answer == Answer::Failure,
     ];
-    let most = 2 + setbacks.iter().filter(|is_setback| others.iter().any(|call| is_setback(call))).count();
+    let most = 2 + letdowns.iter().filter(|is_letdown| others.iter().any(|call| is_letdown(call))).count();
     let fills: Duration = others.iter().take(most).chain(&own).map(|call| run.hold_up(call, visit)).sum();
     if run.is_alone(visit.pid, page, visit.during.clone()) {
         return fills + MOMENTARY;

@@ -27,7 +27,7 @@ fn is_needless(run: &Run, first: &Fetch, second: &Fetch) -> bool {
         // No run lasts until a slice is stale.
         (Part::Slice(_), part) => is_same_version && part == first.part,
     };
-    // Setbacks send waiters to the origin alone, and one body that cannot be shared marks its key.
+    // Letdowns send waiters to the origin alone, and one body that cannot be shared marks its key.
     let since = if second.under == Under::Nothing { Moment::ZERO } else { first.during.start };
     let mut earlier = run.history.files.fetches_of(file).filter(|it| it.during.start < began);
     (brought_it && second.file == file && first.under != Under::Nothing)
