@@ -86,7 +86,7 @@ impl Cache {
 
     /// Tells the cache whether this process's origin works, as a health check of its app or its pool has found.
     ///
-    /// While it does not, this node takes no lease, so no other node waits for it. It still gets other nodes'
+    /// While it does not, this node leaves leases to healthy nodes, so none waits for it. It still gets other nodes'
     /// fills, and calls its origin for the rest. Without this, others wait up to 10 s for an origin that hangs.
     pub fn set_origin_healthy(&self, is_healthy: bool) {
         self.node.set_origin_sick(!is_healthy);

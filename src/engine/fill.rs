@@ -6,7 +6,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 
-use super::budget::Place;
+use super::budget::{CallEnd, Place};
 use super::caller::Caller;
 use super::decide::waiter::Event;
 use super::flight::Leader;
@@ -47,10 +47,10 @@ impl<S: Source> Fill<S> {
     }
 
     /// The origin has answered, so its place is free. The end of the load says the same, if the source does not.
-    pub(crate) fn free_place(&self, has_failed: bool) {
+    pub(crate) fn free_place(&self, end: CallEnd) {
         let place = self.place.lock().take();
         if let Some(place) = place {
-            place.end(has_failed);
+            place.end(end);
         }
     }
 

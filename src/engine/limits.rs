@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::{Instant, timeout_at};
 
-use super::budget::{Budget, Place, Weight};
+use super::budget::{Budget, CallEnd, Place, Weight};
 use super::held::{Held, HolderId};
 use crate::common::defaults;
 use crate::model::reason::Reason;
@@ -88,7 +88,7 @@ impl PassPermit<'_> {
         }
         let result = self.held.during(async { call().await }).await;
         if let Some(place) = self.place {
-            place.end(result.is_err());
+            place.end(if result.is_ok() { CallEnd::Answered } else { CallEnd::Failed });
         }
         result
     }
@@ -165,11 +165,26 @@ impl Permits {
             pass.place = budget.try_place();
             if pass.place.is_none() {
                 pass.has_queued = true;
-                let turn = async { budget.queue(Weight::new(1, false)).come().await };
-                pass.place = Some(self.wait_until(deadline, turn).await?);
+                pass.place = Some(self.queue_for(budget, Weight::new(1, false), longest_wait).await?);
             }
         }
         Ok(pass)
+    }
+
+    /// For a call that is no flight's fill, and has found no free place.
+    pub(crate) async fn queue_for(
+        &self,
+        budget: &Arc<Budget>,
+        weight: Weight,
+        wait: Duration,
+    ) -> Result<Place, Reason> {
+        if weight.is_one_off() && budget.is_hopeless(wait) {
+            return Err(Reason::Overloaded);
+        }
+        match self.wait_until(Instant::now() + wait, async { budget.queue(weight).come().await }).await {
+            Err(Reason::Timeout) => budget.place_unless_strained().ok_or(Reason::Overloaded),
+            granted => granted,
+        }
     }
 
     async fn wait_until<F: Future>(&self, deadline: Instant, turn: F) -> Result<F::Output, Reason> {

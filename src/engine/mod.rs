@@ -21,9 +21,9 @@ mod source;
 mod stranded_leases;
 mod upstream;
 
-pub(crate) use self::budget::Budget;
 #[cfg(feature = "values")]
 pub(crate) use self::budget::Weight;
+pub(crate) use self::budget::{Budget, CallEnd};
 pub(crate) use self::caller::Caller;
 pub(crate) use self::decide::ending::{Blame, Certainty, Ending, Failure, Unshareable};
 pub(crate) use self::decide::needs::{Fills, Needs};

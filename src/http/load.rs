@@ -18,7 +18,7 @@ use super::source::Http;
 use super::{refresh, stream, tally, user_extension};
 use crate::body::Payload;
 use crate::common::hop_by_hop;
-use crate::engine::{Caller, Ending, Fill, Loaded, Source};
+use crate::engine::{CallEnd, Caller, Ending, Fill, Loaded, Source};
 use crate::model::entry::Entry;
 use crate::model::expiry::{Class, Reuse};
 use crate::model::reason::Reason;
@@ -41,7 +41,12 @@ pub(super) async fn load<E: Send + 'static>(
         Err(no_response) => return no_response,
     };
     let mut verdict = admit::judge(caller, &fetch, &fetch.head, confirmed.map(|stale| &stale.meta));
-    fill.free_place(verdict.class() == Class::Failure);
+    let has_failed = verdict.class() == Class::Failure;
+    fill.free_place(if has_failed {
+        CallEnd::failure(Some(fetch.head.status.as_u16()))
+    } else {
+        CallEnd::Answered
+    });
     if verdict.admission.is_ok() && slices::is_partial(fetch.head.status, &fetch.head.headers) {
         verdict.admission = Err(Reason::Status);
     }

@@ -19,7 +19,7 @@ use tracing::Instrument;
 use super::error::LoadError;
 use super::settings::Settings;
 use super::source::Loader;
-use crate::engine::{Budget, GroupMember, Held, Node, Weight};
+use crate::engine::{Budget, CallEnd, FillPolicy, GroupMember, Held, Node, Weight};
 use crate::purge::inherit::{self, Inherited};
 
 /// When another's load fails, the keys that waited for it come back one by one within about this long.
@@ -35,7 +35,7 @@ pub(super) struct Batch<K, V, E> {
     node: Arc<Node>,
     budget: Arc<Budget>,
     held: Held,
-    fill_timeout: Duration,
+    policy: FillPolicy,
     load: Mutex<Box<LoadMany<K, V, E>>>,
     state: Mutex<State<K, V, E>>,
 }
@@ -67,7 +67,7 @@ impl<K: Id, V: Sendable, E: Sendable> Batch<K, V, E> {
             node: Arc::clone(&settings.node),
             budget: Arc::clone(&settings.budget),
             held: Held::now(None),
-            fill_timeout: settings.policy.fill_timeout,
+            policy: settings.policy,
             load: Mutex::new(load),
             state: Mutex::new(state),
         })
@@ -111,34 +111,41 @@ impl<K: Id, V: Sendable, E: Sendable> Batch<K, V, E> {
         if wanted.is_empty() {
             return;
         }
-        let mut place = None;
-        let loading = async {
-            if !self.budget.is_in(&self.held) {
-                place = Some(match self.budget.try_place() {
-                    Some(place) => place,
-                    None => self.budget.queue(Weight::new(wanted.len(), false)).come().await,
-                });
-            }
-            let ids = wanted.iter().map(|(id, _)| id.clone()).collect();
-            let start = || (self.load.lock())(ids);
-            self.node
-                .permits
-                .holding(&self.held, &self.budget, inherit::collect(async { start().await }))
-                .await
-        };
-        let (found, inherited) = match timeout(self.fill_timeout, loading).await {
-            Ok((found, inherited)) => {
-                (found.map_err(|error| LoadError::Load(Arc::new(error))), Arc::new(inherited))
-            }
-            Err(_) => (Err(LoadError::TimedOut), Arc::default()),
-        };
-        if let Some(place) = place {
-            place.end(found.is_err());
-        }
+        let (found, inherited) =
+            self.load_within_budget(wanted.iter().map(|(id, _)| id.clone()).collect()).await;
+        let inherited = Arc::new(inherited);
         for (id, sender) in wanted {
             let value = found.as_ref().map(|found| found.get(&id).cloned()).map_err(LoadError::clone);
             let _ = sender.send((value, Arc::clone(&inherited)));
         }
+    }
+
+    async fn load_within_budget(&self, ids: Vec<K>) -> (Result<HashMap<K, Arc<V>>, LoadError<E>>, Inherited) {
+        let permits = &self.node.permits;
+        let mut place = None;
+        if !self.budget.is_in(&self.held) {
+            place = self.budget.try_place();
+            if place.is_none() {
+                let turn = permits.queue_for(&self.budget, Weight::new(ids.len(), false), self.policy.wait);
+                let Ok(granted) = turn.await else {
+                    return (Err(LoadError::Overloaded), Inherited::default());
+                };
+                place = Some(granted);
+            }
+        }
+        let start = || (self.load.lock())(ids);
+        let loading = permits.holding(&self.held, &self.budget, inherit::collect(async { start().await }));
+        let (end, loaded) = match timeout(self.policy.fill_timeout, loading).await {
+            Ok((Ok(found), inherited)) => (CallEnd::Answered, (Ok(found), inherited)),
+            Ok((Err(error), inherited)) => {
+                (CallEnd::Failed, (Err(LoadError::Load(Arc::new(error))), inherited))
+            }
+            Err(_) => (CallEnd::TimedOut, (Err(LoadError::TimedOut), Inherited::default())),
+        };
+        if let Some(place) = place {
+            place.end(end);
+        }
+        loaded
     }
 }
 

@@ -65,7 +65,8 @@ fn a_waiter_that_is_not_polled_keeps_no_later_failures_alive() {
         for _ in 0..times {
             arrive().await;
             gate.add_permits(1);
-            sleep(ms(1)).await;
+            // Calls that keep failing are spaced out.
+            sleep(ms(201)).await;
         }
     };
 

@@ -10,7 +10,7 @@ use crate::redis::Redis;
 use crate::rig::*;
 
 #[tokio::test]
-async fn a_node_takes_leases_only_while_its_app_passes_the_probe() {
+async fn a_node_takes_the_fleets_lease_only_while_its_app_passes_the_probe() {
     let passes = Arc::new(AtomicBool::new(false));
     let health = passes.clone();
     let hanging = Origin::start(move |request| {
@@ -23,8 +23,9 @@ async fn a_node_takes_leases_only_while_its_app_passes_the_probe() {
     let flags = format!("--redis {} --redis-timeout 10s --upstream-probe /health", redis.url());
     let sick = Gateway::start(&hanging.url, &flags).await;
     let healthy = Gateway::start(&working.url, &flags).await;
-    let is_held =
-        |key: &&String| key.contains(":lease:") && redis.cli(&["hexists", key, "holder"]).trim() == "1";
+    // The lease that healthy nodes seek is named after its URL. Sick nodes share another.
+    let is_shared = |key: &str| key.split_once("}:lease:").is_some_and(|(url, name)| url.ends_with(name));
+    let is_held = |key: &&String| is_shared(key) && redis.cli(&["hexists", key, "holder"]).trim() == "1";
     let leases = || redis.keys().iter().filter(is_held).count();
 
     sick.logged("the upstream fails its probe").await;

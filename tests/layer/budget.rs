@@ -222,3 +222,53 @@ async fn queued_fills_do_not_poll_a_redis_that_refuses_pushes() {
     until("the nodes have looked several times", || calls("time") >= 30).await;
     assert!(calls("evalsha") < 300, "{}", calls("evalsha"));
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_endpoint_that_fails_slowly_takes_down_no_other() {
+    let layer = CacheLayer::new(&Cache::in_memory());
+    let app = App::new(service_fn(async |request: Request<String>| {
+        let (status, cost) =
+            if request.uri().path().starts_with("/bad") { (500, ms(500)) } else { (200, ms(10)) };
+        sleep(cost).await;
+        Ok(Response::builder().status(status).body(String::new()).unwrap())
+    }));
+    let mut healthy = Vec::new();
+    for step in 0..1200 {
+        if step % 200 == 0 {
+            healthy.push(visit(&layer, &app, format!("/good/{step}")));
+        }
+        visit(&layer, &app, format!("/bad/{step}"));
+        sleep(ms(16)).await;
+    }
+    for (answer, took) in join_all(healthy).await.into_iter().map(Result::unwrap) {
+        assert!(answer.status == 200 && took <= secs(2), "{answer:?} {took:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_short_wait_refuses_nobody_while_the_limit_is_still_growing() {
+    let layer = CacheLayer::new(&Cache::in_memory()).wait(secs(1));
+    let visits = crawl(&layer, &pool(500, |_| secs(1)), "", 500).await;
+    assert!(visits.iter().all(|(answer, took)| answer.status == 200 && *took <= ms(1500)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_queued_refreshes_of_one_layer_leave_room_for_anothers() {
+    let cache = Cache::in_memory();
+    let layer = || CacheLayer::new(&cache).strategy(Strategy::logical_expiry()).max_fills(1);
+    let (slow, quick) = (Origin::versions(), Origin::versions());
+    let (search, pages) = (layer().layer(slow.clone()), layer().layer(quick.clone()));
+    for is_stale in [false, true] {
+        for key in 0..80 {
+            send(search.clone(), get(&format!("/search/{key}"))).await;
+            sleep(ms(1)).await;
+        }
+        send(pages.clone(), get("/page")).await;
+        if !is_stale {
+            cache.purge(Purge::all().soft()).await.unwrap();
+            slow.hold();
+        }
+    }
+    quick.called(2).await;
+    assert_eq!(route(&cache).queued, 16);
+}

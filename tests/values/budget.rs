@@ -5,10 +5,10 @@ use std::convert::Infallible;
 use futures_util::future::join_all;
 use http::{Request, Response};
 use tower::{Layer, service_fn};
-use tower_stampede::{Cache, CacheLayer};
+use tower_stampede::{Cache, CacheLayer, LoadError};
 
 use crate::rig::{Names, name, text};
-use crate::support::{Origin, get, send, until};
+use crate::support::{Origin, get, secs, send, until};
 
 #[tokio::test(start_paused = true)]
 async fn pages_that_hold_every_place_can_read_values_in_tasks_of_their_own() {
@@ -44,4 +44,16 @@ async fn the_cap_holds_for_values_that_a_page_reads_in_its_own_task() {
     assert_eq!(db.calls(), 2);
     db.release();
     assert_eq!(visit.await.unwrap().text(), "5");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_list_that_gets_no_turn_is_refused_and_calls_no_loader() {
+    let (names, db) =
+        (Names::new(&Cache::in_memory(), "shop").max_fills(1).wait(secs(2)), Origin::versions());
+    db.hold();
+    let _first = tokio::spawn(name(names.clone(), db.clone(), 0));
+    db.called(1).await;
+    let list =
+        names.get_many([1, 2], async |_| -> Result<Vec<(u32, String)>, String> { panic!("it has no place") });
+    assert!(matches!(list.await, Err(LoadError::Overloaded)));
 }

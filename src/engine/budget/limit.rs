@@ -20,6 +20,8 @@ const NOISE: Duration = Duration::from_millis(25);
 /// A queue that is shorter than this is not worth a cut.
 const TOLERANCE: Duration = Duration::from_millis(100);
 
+const LONG_POLL: Duration = Duration::from_secs(2);
+
 const LEAST_PATIENCE: Duration = Duration::from_millis(250);
 const MOST_PATIENCE: Duration = Duration::from_secs(2);
 
@@ -33,10 +35,24 @@ const STREAKS_TO_REBASE_WHEN_FULL: u8 = 16;
 pub(super) struct CallId(u64);
 
 /// How a call has ended, or reached its head.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum CallEnd {
+    Answered,
+    Failed,
+    TimedOut,
+}
+
+impl CallEnd {
+    /// A 408 or a 504 is the timeout of a proxy or a layer further in.
+    pub(crate) fn failure(status: Option<u16>) -> Self {
+        if matches!(status, Some(408 | 504)) { Self::TimedOut } else { Self::Failed }
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Sample {
     pub(super) took: Duration,
-    pub(super) has_failed: bool,
+    pub(super) end: CallEnd,
 }
 
 #[derive(Debug)]
@@ -56,8 +72,12 @@ pub(super) struct Limit {
     cut: Option<Cut>,
     /// A cut has lowered the delay, and callers have had to queue ever since.
     is_full: bool,
-    /// How many calls the last stall let in, if no call has ended since.
+    /// There has been a cut, and no quick call with nobody waiting since.
+    has_met_queue: bool,
+    /// How many calls the last stall let in, if none has been answered since.
     probes: usize,
+    /// Of those, how many have yet to begin.
+    unused_probes: usize,
 }
 
 /// Slow calls in a row.
@@ -67,7 +87,7 @@ struct Streak {
     from: CallId,
     length: usize,
     fastest: Duration,
-    has_failure: bool,
+    has_timeout: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -91,7 +111,9 @@ impl Limit {
             streak: Streak::default(),
             cut: None,
             is_full: false,
+            has_met_queue: false,
             probes: 0,
+            unused_probes: 0,
         }
     }
 
@@ -100,12 +122,18 @@ impl Limit {
     }
 
     pub(super) fn has_room(&self) -> bool {
-        self.counted.len() < self.value()
+        self.counted.len() < self.value() || self.unused_probes > 0
+    }
+
+    /// Whether there is evidence that the origin can take no more.
+    pub(super) fn is_strained(&self) -> bool {
+        self.cut.is_some() || self.is_full
     }
 
     pub(super) fn begin(&mut self) -> CallId {
         let call = self.next;
         self.next.0 += 1;
+        self.unused_probes = self.unused_probes.saturating_sub(1);
         self.counted.push_back(call);
         call
     }
@@ -121,23 +149,34 @@ impl Limit {
     pub(super) fn end(&mut self, call: CallId, sample: Sample, has_queue: bool) {
         let at_once = self.counted.len();
         self.withdraw(call);
-        if !sample.has_failed {
+        // A refusal that comes at once says nothing of the origin's pace. Any other failure is work that it did.
+        if sample.end == CallEnd::Failed && sample.took <= self.base() / 2 + NOISE {
+            return;
+        }
+        let is_answered = sample.end != CallEnd::TimedOut;
+        if is_answered {
             self.learn_base(sample.took);
         }
-        let is_slow = sample.took > self.base().saturating_mul(2).saturating_add(TOLERANCE);
+        let is_slow = !is_answered || sample.took > self.base().saturating_mul(2).saturating_add(TOLERANCE);
+        let is_overtaken = call < self.overtaken_before;
         // One more for each call doubles the limit in a call's time, as TCP's slow start does.
-        if !is_slow && !sample.has_failed && (has_queue || self.value() < FIRST) {
-            self.grow(if sample.took <= self.roomy() { 1.0 } else { 0.25 });
+        if is_answered
+            && (!is_slow || (is_overtaken && sample.took > LONG_POLL))
+            && (has_queue || self.value() < FIRST)
+        {
+            self.grow(if is_slow || sample.took <= self.roomy() { 1.0 } else { 0.25 });
         }
-        if call < self.overtaken_before {
+        if is_overtaken {
             return;
         }
         self.latest = sample.took;
-        self.probes = 0;
+        if is_answered {
+            self.probes = 0;
+        }
         self.is_full &= has_queue;
         if is_slow {
             self.after_slow_call(call, sample, at_once, has_queue);
-        } else if !sample.has_failed {
+        } else {
             self.after_prompt_call(call, has_queue);
         }
     }
@@ -149,15 +188,20 @@ impl Limit {
 
     /// Lets more calls try. Those under way may be long polls, or may be waiting for the very calls that queue.
     pub(super) fn stall(&mut self) {
-        if self.cut.is_none() && !self.is_full && self.streak.length == 0 {
+        if !self.is_strained() && (self.streak.length == 0 || self.has_long_polls()) {
             self.counted.clear();
             self.grow(self.value / 2.0);
         } else {
             // Under load, a node's calls may all be far back in the origin's queue. So one tries, and then twice as many.
-            self.probes = self.probes.saturating_mul(2).max(1);
-            let kept = self.value().saturating_sub(self.probes);
-            self.counted.drain(..self.counted.len().saturating_sub(kept));
+            self.probes = (self.probes * 2).clamp(1, FIRST);
+            self.unused_probes = self.probes;
+            self.counted.drain(..self.counted.len().saturating_sub(self.value()));
         }
+    }
+
+    /// A real queue is met while it is still short. And to try a cut on calls this long would take minutes.
+    fn has_long_polls(&self) -> bool {
+        self.streak.fastest > LONG_POLL && !self.streak.has_timeout && !self.has_met_queue
     }
 
     fn base(&self) -> Duration {
@@ -192,6 +236,7 @@ impl Limit {
         let overtaken = self.counted.partition_point(|earlier| *earlier < call);
         self.counted.drain(..overtaken);
         self.streak.length = 0;
+        self.has_met_queue &= has_queue || self.latest > LONG_POLL / 2;
         if call >= self.streak.from && self.cut.take().is_some() {
             self.is_full = has_queue;
         }
@@ -206,25 +251,26 @@ impl Limit {
         }
         self.streak.length += 1;
         self.streak.fastest = self.streak.fastest.min(sample.took);
-        self.streak.has_failure |= sample.has_failed;
+        self.streak.has_timeout |= sample.end == CallEnd::TimedOut;
         if self.streak.length < self.value().clamp(LEAST, LONGEST_STREAK) {
             return;
         }
-        let Streak { fastest, has_failure, .. } = self.streak;
+        let Streak { fastest, has_timeout, .. } = self.streak;
+        let is_of_long_polls = self.has_long_polls();
         self.streak.length = 0;
-        if self.cut.is_some() || has_queue || at_once >= FIRST {
-            self.after_streak(fastest, has_failure, at_once);
-        } else if at_once <= LEAST && !has_failure {
+        if !is_of_long_polls && (self.cut.is_some() || has_queue || at_once >= FIRST) {
+            self.after_streak(fastest, has_timeout, at_once);
+        } else if is_of_long_polls || (at_once <= LEAST && !has_timeout) {
             self.base = Some(fastest);
         }
     }
 
     /// Cuts the limit, unless earlier cuts have shown that the delay does not depend on it.
-    fn after_streak(&mut self, delay: Duration, has_failure: bool, at_once: usize) {
+    fn after_streak(&mut self, delay: Duration, has_timeout: bool, at_once: usize) {
         let cut = match self.cut {
             None => Cut { limit_before: self.value, delay, unchanged_streaks: 0 },
-            Some(cut) if has_failure || delay < cut.delay - cut.delay / 4 => {
-                self.is_full |= has_failure || delay < cut.delay / 2;
+            Some(cut) if has_timeout || delay < cut.delay - cut.delay / 4 => {
+                self.is_full |= has_timeout || delay < cut.delay / 2;
                 Cut { delay, unchanged_streaks: 0, ..cut }
             }
             Some(cut) => Cut { unchanged_streaks: cut.unchanged_streaks + 1, ..cut },
@@ -244,6 +290,7 @@ impl Limit {
         }
         self.value = (in_use * share).max(LEAST as f64);
         self.cut = Some(cut);
+        self.has_met_queue = true;
     }
 
     fn grow(&mut self, by: f64) {

@@ -14,11 +14,14 @@ use smallvec::SmallVec;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep_until};
 
+pub(crate) use self::limit::CallEnd;
 use self::limit::{CallId, Limit, Sample};
 pub(crate) use self::queue::Weight;
 use self::queue::{Queue, Ticket};
 use super::held::{Held, HolderId};
 use crate::stats::counters::{BudgetFigures, Counters};
+
+const MOST_QUEUED_REFRESHES: usize = 16;
 
 pub(crate) struct Budget {
     pub(super) id: HolderId,
@@ -80,7 +83,23 @@ impl Budget {
 
     /// Whether the queue has moved so slowly, and for so long, that a newcomer would get no turn in time.
     pub(crate) fn is_hopeless(&self, wait: Duration) -> bool {
-        self.state.lock().queue.outlasts(wait, Instant::now())
+        let state = self.state.lock();
+        self.is_strained(&state) && state.queue.outlasts(wait, Instant::now())
+    }
+
+    /// For a caller that is running out of time while the limit is still growing. Only evidence may fail it.
+    pub(crate) fn place_unless_strained(self: &Arc<Self>) -> Option<Place> {
+        let mut state = self.state.lock();
+        (!self.is_strained(&state)).then(|| self.grant(&mut state))
+    }
+
+    /// Refreshes are bounded for the whole process, so a slow route must not park them all in its queue.
+    pub(crate) fn takes_refreshes(&self) -> bool {
+        !self.state.lock().queue.has_refreshes(MOST_QUEUED_REFRESHES)
+    }
+
+    fn is_strained(&self, state: &State) -> bool {
+        state.running >= self.most || state.limit.is_strained()
     }
 
     fn has_room(&self, state: &State) -> bool {
@@ -136,8 +155,8 @@ impl Place {
         self
     }
 
-    pub(crate) fn end(mut self, has_failed: bool) {
-        self.sample = Some(Sample { took: self.began.elapsed(), has_failed });
+    pub(crate) fn end(mut self, end: CallEnd) {
+        self.sample = Some(Sample { took: self.began.elapsed(), end });
     }
 }
 
@@ -150,7 +169,7 @@ impl Drop for Place {
             Some(sample) => state.limit.end(self.call, sample, has_queue),
             None => state.limit.withdraw(self.call),
         }
-        if let Some(Sample { took, has_failed: false }) = self.sample {
+        if let Some(Sample { took, end: CallEnd::Answered }) = self.sample {
             state.progressed_at = state.progressed_at.max(self.began + took);
         }
         self.budget.admit(state);

@@ -60,6 +60,10 @@ impl<T> Queue<T> {
         self.by_arrival.is_empty()
     }
 
+    pub(super) fn has_refreshes(&self, at_least: usize) -> bool {
+        self.by_weight.range((Reverse(Weight(0)), Ticket(0))..).take(at_least).count() == at_least
+    }
+
     pub(super) fn push(&mut self, taker: T, weight: Weight, now: Instant) -> Ticket {
         let ticket = self.next;
         self.next.0 += 1;

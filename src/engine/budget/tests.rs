@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
 use std::time::Duration;
 
-use super::limit::{CallId, Limit, Sample};
+use super::limit::{CallEnd, CallId, Limit, Sample};
 
 const MOST: usize = 1024;
 const TIMEOUT: u64 = 60_000;
@@ -64,10 +64,11 @@ impl Run {
             while let Some(&Reverse((_, index, call, took))) = calls.peek().filter(|call| call.0.0 <= now) {
                 calls.pop();
                 let node = &mut fleet[index];
-                let sample = Sample { took: Duration::from_millis(took), has_failed: took >= TIMEOUT };
+                let end = if took >= TIMEOUT { CallEnd::TimedOut } else { CallEnd::Answered };
+                let sample = Sample { took: Duration::from_millis(took), end };
                 node.limit.end(call, sample, !node.queue.is_empty());
                 node.running -= 1;
-                if !sample.has_failed {
+                if end == CallEnd::Answered {
                     node.progressed_at = now;
                 }
             }
@@ -183,4 +184,19 @@ fn calls_that_time_out_shrink_the_limit_and_it_recovers() {
     assert_eq!(run.limits, [4]);
     let run = Run::new(1, 20, 4000, roomy(|request| if (100..140).contains(&request) { TIMEOUT } else { 5 }));
     assert_eq!((run.longest_wait(300), run.limits[0] >= 16), (0, true));
+}
+
+#[test]
+fn steady_long_polls_hold_up_no_rare_quick_page() {
+    for poll in [6000, 25_000] {
+        let run = Run::new(1, 20, 4000, roomy(move |request| if request % 700 == 0 { 10 } else { poll }));
+        assert!(run.longest_wait(0) <= 2000, "{poll}: {}", run.longest_wait(0));
+    }
+}
+
+#[test]
+fn a_few_calls_a_second_still_get_through_while_all_time_out() {
+    assert!(
+        Run::new(1, 5, 1000, roomy(|request| if request == 0 { 5 } else { TIMEOUT })).longest_wait(0) <= 8000
+    );
 }

@@ -18,7 +18,7 @@ use tracing::Instrument;
 use super::lease::{Hold, Tenure};
 use super::read::Search;
 use super::{claim, commit};
-use crate::engine::budget::Place;
+use crate::engine::budget::{CallEnd, Place};
 use crate::engine::caller::Caller;
 use crate::engine::decide::ending::Ending;
 use crate::engine::decide::waiter::Event;
@@ -152,7 +152,11 @@ async fn run<S: Upstream>(Job { caller, origin, known, mut warmed, start }: Job<
         Some(Ok(loaded)) => (loaded, None),
         broken => (Loaded::new(Ending::failed(Reason::OriginFailed), None), broken.and_then(Result::err)),
     };
-    fill.free_place(loaded.ending.has_failed(S::class));
+    fill.free_place(match &loaded.ending {
+        Ending::Failed(failure) if failure.reason == Reason::Timeout => CallEnd::TimedOut,
+        Ending::Failed(failure) => CallEnd::failure(failure.status),
+        _ => CallEnd::Answered,
+    });
     let kept = commit::commit(&caller, tenure, &mut loaded, warmed, fill.is_refresh).await;
     fill.leader.end(Outcome::Filled(loaded.ending.clone()));
     drop(start);

@@ -196,13 +196,14 @@ fn serve_found<S: Upstream>(
         return answer;
     }
     let Round { seat, known, warmed, .. } = round;
-    match Arc::clone(&caller.node().permits.refreshes).try_acquire_owned() {
-        Ok(permit) => {
+    let permit = Arc::clone(&caller.node().permits.refreshes).try_acquire_owned();
+    match permit.ok().filter(|_| caller.budget().takes_refreshes()) {
+        Some(permit) => {
             if let Some(leader) = seat.take_lead() {
                 lead::behind(Job { caller, origin, known, warmed, start: Start::Refresh(permit) }, leader);
             }
         }
-        Err(_) => seat.end_read(Some(entry), Outcome::Read),
+        None => seat.end_read(Some(entry), Outcome::Read),
     }
     answer
 }

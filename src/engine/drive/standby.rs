@@ -81,7 +81,7 @@ impl<'a, S: Source> Standby<'a, S> {
             Delay::None => {}
             Delay::Turn => {
                 let gives_up_at = self.join_queue()?;
-                if !self.until(gives_up_at, push).await? {
+                if !self.until_turn(gives_up_at, push).await? {
                     let reason = if gives_up_at < deadline { Reason::Overloaded } else { Reason::Timeout };
                     return Err(Outcome::Refused(reason));
                 }
@@ -95,6 +95,25 @@ impl<'a, S: Source> Standby<'a, S> {
             }
         }
         if Instant::now() < deadline { Ok(()) } else { Err(Outcome::Filled(Ending::Abandoned)) }
+    }
+
+    /// Halfway through its wait, it goes past a limit that only has yet to grow. Its waiters then still have time.
+    async fn until_turn(
+        &mut self,
+        gives_up_at: Instant,
+        push: &Watch<'_>,
+    ) -> Result<bool, Outcome<S::Content>> {
+        let halfway = self.caller.arrived + self.caller.policy().wait / 2;
+        if self.until(halfway.min(gives_up_at), push).await? {
+            return Ok(true);
+        }
+        if !self.fill.is_refresh
+            && let Some(place) = self.caller.budget().place_unless_strained()
+        {
+            self.standing = Standing::Placed(place);
+            return Ok(true);
+        }
+        self.until(gives_up_at, push).await
     }
 
     /// Returns when it will give up.
