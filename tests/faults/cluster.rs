@@ -34,7 +34,10 @@ impl Cluster {
             server.cli(&["acl", "setuser", "shop", "+cluster|slots"]);
             until("the cluster forms", async || {
                 let role = server.cli(&["role"]);
+                // A server can know a peer by hearsay, and a message is lost until both have links to each other.
+                let links = server.cli(&["cluster", "links"]).matches("direction").count();
                 server.cli(&["cluster", "info"]).contains("state:ok")
+                    && links == 2 * (servers.len() - 1)
                     && server.cli(&["cluster", "nodes"]).matches("slave").count() == SHARDS * replicas
                     && (role.starts_with("master") || role.contains("connected"))
             })
