@@ -33,7 +33,7 @@
 //! | Cache a POST or a QUERY | [`CacheLayer::by_body`] |
 //! | Set a lifetime from a handler | [`Lifetime`] |
 //! | Choose what callers get after the TTL | [`Strategy`] |
-//! | Remove changed data | [`Purge`], [`Tags`], [`WritePurge`] |
+//! | Remove changed data | [`Purge`], [`Tags`], [`Purges`], [`WritePurge`] |
 //! | Load entries before a crowd arrives | [`warm()`] |
 //! | Learn why a response was not cached | [`CacheStatus`], [`Reason`] |
 //! | Learn whether the cache is helping | [`Stats`], [`Cache::costliest_paths`], [`CacheLayer::name`] |
@@ -43,7 +43,7 @@
 //!
 //! | Feature | Adds |
 //! |---|---|
-//! | `axum` (default) | Keys that tell nested routers apart, and [`Tags`] and [`Lifetime`] as response parts. Keep it on if you use axum. |
+//! | `axum` (default) | Keys that tell nested routers apart, and [`Tags`], [`Purges`] and [`Lifetime`] as response parts. Keep it on if you use axum. |
 //! | `values` | `ValueCache`, for functions |
 //! | `tonic` | `CacheLayer::grpc`, for unary gRPC calls |
 //! | `tls` | `rediss://` URLs, with rustls |
@@ -86,7 +86,7 @@ pub use crate::error::{BodyError, BuildError, PurgeError, StoreError};
 #[cfg(feature = "tonic")]
 pub use crate::grpc::{GrpcCacheLayer, GrpcCacheService, GrpcResponseFuture};
 pub use crate::http::by_body::{BodyCacheLayer, BodyCacheService};
-pub use crate::http::extensions::{FullUri, Lifetime};
+pub use crate::http::extensions::{FullUri, Lifetime, Purges};
 pub use crate::http::future::ResponseFuture;
 pub use crate::http::inspect::{EntryInfo, EntryState};
 pub use crate::http::layer::CacheLayer;

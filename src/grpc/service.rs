@@ -19,8 +19,10 @@ use super::layer::GrpcCacheLayer;
 use super::source::{self, Grpc, refusal};
 use super::{call, message, rules};
 use crate::body::{CacheBody, Payload};
+use crate::common::grpc;
 use crate::engine;
 use crate::http::arrival::Arrival;
+use crate::http::invalidate::{Head, Write};
 use crate::http::nesting::Nesting;
 use crate::http::origin::origin;
 use crate::http::pass::within_max_passes;
@@ -162,7 +164,9 @@ where
     S: Service<Request<TonicBody>, Response = Response<B>>,
 {
     let taken_outside = request.extensions().get::<Nesting>().is_some_and(|nesting| nesting.depth > 0);
-    let (head, body) = request.into_parts();
+    let (mut head, body) = request.into_parts();
+    let may_write = !taken_outside && grpc::is_call(&head.method, &head.headers);
+    let write = may_write.then(|| Write::of(&route, &mut head)).flatten();
     let (uri, call) = (head.uri.clone(), |head| {
         let mut tally = OriginCall::alone(&route.counters);
         if taken_outside {
@@ -178,11 +182,16 @@ where
     };
     let taken_inside =
         answer.as_ref().is_ok_and(|response| response.extensions().get::<CacheStatus>().is_some());
+    let purge =
+        write.filter(|_| !taken_inside).and_then(|write| write.end(answer.as_ref().ok().map(Head::of)));
     if !taken_outside && !taken_inside {
         route.count_bypass(uri.path(), Reason::Method);
         if let Ok(response) = &mut answer {
             CacheStatus::bypass(Reason::Method).attach_to(response);
         }
+    }
+    if let Some(purge) = purge {
+        purge.await;
     }
     Ok(answer?.map(CacheBody::untouched))
 }

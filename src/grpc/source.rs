@@ -124,8 +124,8 @@ impl<E: Send + 'static> Source for Grpc<E> {
         request::is_for_all(&entry.meta)
     }
 
-    fn complete(&self, meta: &mut Metadata, _: &StoredResponse) {
-        self.0.complete(meta);
+    fn complete(&self, meta: &mut Metadata, stored: &StoredResponse) {
+        self.0.complete(meta, stored);
     }
 
     fn vary_by(&self, key: &mut Key, vary: &Vary) {

@@ -12,12 +12,11 @@ use super::fetch::{Fetch, Received};
 use super::nesting::Nesting;
 use super::request::{self, CacheRequest, ResponseSource};
 use super::rules::provenance::{self, Circumstances};
-use super::rules::response::ResponseRules;
 use super::rules::roles::{self, Role};
 use super::rules::terms::Audience;
 use super::rules::verdict::{self, Admission, Basis, Exchange};
 use super::rules::{failure, fields, unmarked, vary};
-use super::{key, refresh};
+use super::{groups, key, refresh};
 use crate::engine::{Blame, Caller, Certainty, Ending, Failure, Loaded, Unshareable};
 use crate::model::entry::{Entry, Metadata, Provenance, Scope, Variant, Vary};
 use crate::model::expiry::{Class, Reuse};
@@ -27,7 +26,6 @@ use crate::model::response::{StoredBody, StoredResponse, detached};
 use crate::model::status::CacheStatus;
 use crate::model::time::Timestamp;
 use crate::purge::inherit::Inherited;
-use crate::purge::tags::{MAX_TAGS, Tags};
 use crate::purge::targets;
 
 pub(crate) struct Verdict {
@@ -70,7 +68,7 @@ pub(crate) fn judge(
     let admission = admit(caller, head, if is_sliced { Some(0) } else { fetch.length }, fetch.start.at)
         .and_then(|mut admission| {
             fetch.inherited.shorten(&mut admission.life);
-            add_tags(&mut targets, head, &route.policy.responses, &fetch.inherited)
+            add_tags(&mut targets, head, caller.source.request(), &fetch.inherited)
                 .then_some(admission)
                 .ok_or(Reason::TooManyTags)
         });
@@ -172,16 +170,16 @@ fn add_implied_vary(
     Ok(())
 }
 
-/// Returns `false` if there are too many.
-fn add_tags(targets: &mut Vec<Target>, head: &Parts, rules: &ResponseRules, inherited: &Inherited) -> bool {
-    let attached = head.extensions.get::<Tags>().into_iter().flat_map(Tags::iter);
-    let before = targets.len();
-    targets.extend(rules.tags(&head.headers).chain(attached).take(MAX_TAGS + 1).map(targets::tag_target));
-    let has_few = targets.len() - before <= MAX_TAGS && !inherited.is_too_large();
+/// Returns `false` if the entry cannot carry them all.
+fn add_tags(targets: &mut Vec<Target>, head: &Parts, request: &CacheRequest, inherited: &Inherited) -> bool {
+    let policy = &request.route.policy;
+    let Some(tags) = groups::tags_of(head, &request.head, policy) else { return false };
+    targets.extend(groups::targets(&tags, &request.head, policy));
+    targets.extend(tags);
     targets.extend(inherited.targets());
     targets.sort_unstable_by_key(|target| target.0);
     targets.dedup();
-    has_few && Inherited::has_room_for(targets.len())
+    !inherited.is_too_large() && Inherited::has_room_for(targets.len())
 }
 
 /// Ends a load, once the body has been read as far as it will be.

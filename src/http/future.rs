@@ -12,7 +12,7 @@ use pin_project::pin_project;
 use tower::util::Oneshot;
 use tower_service::Service;
 
-use super::invalidate::Write;
+use super::invalidate::{Head, Write};
 use super::origin::Answer;
 use super::policy::Route;
 use super::tally::{end_call, own_status};
@@ -95,7 +95,7 @@ where
                         write.begin();
                     }
                     let mut answer = end_call(tally, ready!(call.poll(cx)), own_status);
-                    let head = answer.as_ref().ok().map(|response| (response.status(), response.headers()));
+                    let head = answer.as_ref().ok().map(Head::of);
                     let purge = write.take().and_then(|write| write.end(head));
                     if let Ok(response) = &mut answer {
                         CacheStatus::bypass(*reason).attach_to(response);

@@ -1,4 +1,4 @@
-//! A write purges what it changed or may have changed, before its client is answered (RFC 9111 §4.4).
+//! A write purges what it changed or may have changed, before its client is answered (RFC 9111 §4.4, RFC 9875).
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use http::request::Parts;
 use http::uri::Authority;
-use http::{HeaderMap, StatusCode, Uri};
+use http::{Extensions, HeaderMap, Response, StatusCode, Uri};
 use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
 
@@ -14,7 +14,7 @@ use super::policy::{Route, WritePurge};
 use super::request::BodyDigest;
 use crate::common::{grpc, redact};
 use crate::http::rules::invalidation::{self, Transfer};
-use crate::http::{key, targets};
+use crate::http::{groups, key, targets};
 use crate::model::ids::Mark;
 use crate::model::key::Key;
 use crate::purge::Purge;
@@ -40,43 +40,66 @@ impl IsHarmless {
     }
 }
 
+/// The head of a write's answer.
+#[derive(Clone, Copy)]
+pub(crate) struct Head<'a> {
+    status: StatusCode,
+    headers: &'a HeaderMap,
+    extensions: &'a Extensions,
+}
+
+impl<'a> Head<'a> {
+    pub(crate) fn of<B>(response: &'a Response<B>) -> Self {
+        Self { status: response.status(), headers: response.headers(), extensions: response.extensions() }
+    }
+}
+
 /// Dropping it between [`begin`](Self::begin) and [`end`](Self::end) purges its path.
-pub(super) struct Write {
+pub(crate) struct Write {
     route: Arc<Route>,
     uri: Uri,
     hosts: Vec<Authority>,
+    /// Which of the `hosts` its visitor used.
+    public_host: usize,
     transfer: Transfer,
     /// Under [`WritePurge::Url`], the host and the partition.
     place: Option<(Host, Key)>,
+    /// Otherwise it purges only what its answer names.
+    purges_path: bool,
     is_under_way: bool,
     is_harmless: IsHarmless,
 }
 
 impl Write {
-    /// Every gRPC call is a POST, reads too, so none counts as a write.
-    pub(super) fn of(route: &Arc<Route>, request: &mut Parts) -> Option<Box<Self>> {
+    /// `None` for a request that only reads.
+    pub(crate) fn of(route: &Arc<Route>, request: &mut Parts) -> Option<Box<Self>> {
         let Parts { method, headers, .. } = &*request;
+        if invalidation::is_safe(method) || request.extensions.get::<BodyDigest>().is_some() {
+            return None;
+        }
+        // Every gRPC call is a POST, reads too, so only its answer can say that it was a write.
         let is_grpc = || grpc::is_call(method, headers) || grpc::is_web_call(method, headers);
-        let is_read = || invalidation::is_safe(method) || request.extensions.get::<BodyDigest>().is_some();
-        (route.policy.purge_on_write && !is_read() && !is_grpc()).then(|| {
-            let uri = key::full_uri(request).clone();
-            let hosts = invalidation::hosts(&uri, &request.headers);
-            let transfer = invalidation::transfer(&request.method, &uri, &hosts, &request.headers);
-            let place = (route.policy.write_purge == WritePurge::Url).then(|| {
-                let host = targets::hosts(request, &route.policy).pop().unwrap_or(Host::ANY);
-                (host, targets::partition(request, &route.policy))
-            });
-            let is_harmless = request.extensions.get_or_insert_default::<IsHarmless>().clone();
-            Box::new(Self {
-                route: Arc::clone(route),
-                uri,
-                hosts,
-                transfer,
-                place,
-                is_under_way: false,
-                is_harmless,
-            })
-        })
+        let purges_path = route.policy.purge_on_write && !is_grpc();
+        let uri = key::full_uri(request).clone();
+        let hosts = invalidation::hosts(&uri, headers);
+        let public_host = invalidation::public_host_index(&uri, headers, &hosts);
+        let transfer = invalidation::transfer(method, &uri, &hosts, headers);
+        let place = (purges_path && route.policy.write_purge == WritePurge::Url).then(|| {
+            let host = targets::hosts(request, &route.policy).pop().unwrap_or(Host::ANY);
+            (host, targets::partition(request, &route.policy))
+        });
+        let is_harmless = request.extensions.get_or_insert_default::<IsHarmless>().clone();
+        Some(Box::new(Self {
+            route: Arc::clone(route),
+            uri,
+            hosts,
+            public_host,
+            transfer,
+            place,
+            purges_path,
+            is_under_way: false,
+            is_harmless,
+        }))
     }
 
     pub(super) fn begin(&mut self) {
@@ -86,29 +109,38 @@ impl Write {
     /// `response` is `None` after an error. Returns `None` if the write changed nothing.
     ///
     /// A purge that cannot reach Redis does not fail the write.
-    pub(super) fn end(
-        mut self,
-        response: Option<(StatusCode, &HeaderMap)>,
-    ) -> Option<impl Future<Output = ()> + use<>> {
+    pub(crate) fn end(mut self, response: Option<Head<'_>>) -> Option<impl Future<Output = ()> + use<>> {
         self.is_under_way = false;
         if self.is_harmless.get() {
             return None;
         }
-        let mut marks = match response.filter(|(status, _)| !invalidation::leaves_in_doubt(*status)) {
-            Some((status, headers)) => self.marks_after_answer(status, headers),
+        let mut marks = if self.purges_path { self.implied_marks(response) } else { Vec::new() };
+        let mut purges = marks.len();
+        if let Some(Head { headers, extensions, .. }) = response {
+            let announced = groups::announced(headers, extensions, self.hosts.get(self.public_host));
+            marks.extend(announced.marks);
+            purges += announced.purges;
+        }
+        (!marks.is_empty()).then_some(async move {
+            if let Err(error) = self.route.node.purge_as(purges, marks).await {
+                tracing::debug!(%error, path = redact::path(self.uri.path()), "a write's purge is held until Redis is back");
+            }
+        })
+    }
+
+    /// The marks of the paths that the write has changed, or may have.
+    fn implied_marks(&self, response: Option<Head<'_>>) -> Vec<Mark> {
+        let mut marks = match response.filter(|head| !invalidation::leaves_in_doubt(head.status)) {
+            Some(head) => self.marks_after_answer(head.status, head.headers),
             None => {
-                let marks = self.marks_after_failure(response.map(|(status, _)| status));
+                let marks = self.marks_after_failure(response.map(|head| head.status));
                 self.purge_later(marks.clone());
                 marks
             }
         };
         marks.sort_unstable_by_key(|mark| mark.target.0);
         marks.dedup();
-        (!marks.is_empty()).then_some(async move {
-            if let Err(error) = self.route.node.purge(marks).await {
-                tracing::debug!(%error, path = redact::path(self.uri.path()), "a write's purge is held until Redis is back");
-            }
-        })
+        marks
     }
 
     fn marks_after_answer(&self, status: StatusCode, headers: &HeaderMap) -> Vec<Mark> {
@@ -176,7 +208,7 @@ impl Write {
 
 impl Drop for Write {
     fn drop(&mut self) {
-        if !self.is_under_way || self.is_harmless.get() {
+        if !self.is_under_way || !self.purges_path || self.is_harmless.get() {
             return;
         }
         let marks: Vec<Mark> = self.requested_marks().chain(self.collection_marks(true)).collect();

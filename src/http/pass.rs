@@ -7,7 +7,7 @@ use http::header::CONTENT_RANGE;
 use http::request::Parts;
 use http::{Method, Response, StatusCode};
 
-use super::invalidate::Write;
+use super::invalidate::{Head, Write};
 use super::nesting::Nesting;
 use super::origin::{Answer, Origin, Reply};
 use super::policy::Route;
@@ -36,7 +36,7 @@ pub(super) async fn bypass<E>(
             write.begin();
         }
         let answer = origin.call_as_it_is(head, &route.counters).await;
-        let response = answer.as_ref().ok().map(|response| (response.status(), response.headers()));
+        let response = answer.as_ref().ok().map(Head::of);
         let purge = write.and_then(|write| write.end(response));
         (answer, purge)
     };

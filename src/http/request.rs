@@ -10,7 +10,7 @@ use super::policy::{Policy, Route};
 use super::rules::verdict::Basis;
 use super::rules::{provenance, unmarked};
 use super::vetting::{self, Term};
-use super::{old_entries, targets, user_extension};
+use super::{groups, old_entries, targets, user_extension};
 use crate::engine::Upstream;
 use crate::model::entry::{Entry, Metadata};
 use crate::model::ids::Digest;
@@ -53,10 +53,11 @@ pub(crate) trait ResponseSource: Upstream<Content = StoredResponse> {
 
 impl CacheRequest {
     /// An entry with no provenance may be of format 1, which had no host or URL to be purged by.
-    pub(crate) fn complete(&self, meta: &mut Metadata) {
+    pub(crate) fn complete(&self, meta: &mut Metadata, stored: &StoredResponse) {
         if meta.provenance.0.is_empty() {
             targets::complete(&mut meta.scope, &self.head, &self.route.policy);
         }
+        groups::complete(meta, &stored.headers, &self.head, &self.route.policy);
     }
 
     pub(crate) fn may_use(&self, entry: &Entry<StoredResponse>) -> bool {

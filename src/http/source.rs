@@ -172,8 +172,8 @@ impl<E: Send + 'static> Source for Http<E> {
         request::is_for_all(&entry.meta)
     }
 
-    fn complete(&self, meta: &mut Metadata, _: &StoredResponse) {
-        self.request.complete(meta);
+    fn complete(&self, meta: &mut Metadata, stored: &StoredResponse) {
+        self.request.complete(meta, stored);
     }
 
     fn vary_by(&self, key: &mut Key, vary: &Vary) {

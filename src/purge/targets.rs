@@ -39,6 +39,7 @@ pub(crate) fn tag_target(tag: &[u8]) -> Target {
 }
 
 /// A host, whatever its letter case and port. The empty one stands for entries that all hosts share.
+#[derive(Clone, PartialEq, Eq)]
 pub(crate) struct Host(String);
 
 impl Host {
@@ -50,6 +51,11 @@ impl Host {
 
     pub(crate) fn target(&self) -> Target {
         target(b'h', self.0.as_bytes())
+    }
+
+    /// A tag on this host alone. Entries that writes purge only softly have targets of their own.
+    pub(crate) fn group_target(&self, tag: Target, is_soft: bool) -> Target {
+        target(if is_soft { b'G' } else { b'g' }, &[&tag.0.to_be_bytes(), self.0.as_bytes()].concat())
     }
 
     /// With no partition, it reaches them all.

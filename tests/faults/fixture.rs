@@ -147,6 +147,18 @@ async fn a_purge_by_url_or_host_reaches_what_the_first_release_stored() {
     }
 }
 
+#[tokio::test]
+async fn a_writes_groups_reach_what_each_release_stored() {
+    for version in [1, 3] {
+        let redis = restored(version);
+        let shop = Shop::on(&redis, "new");
+        let origin = Origin::new(|_| Reply::ok("").header("cache-group-invalidation", "\"tag-kept\""));
+        send(CacheLayer::new(&shop.cache).layer(origin), get("/items").method("POST")).await;
+        assert_eq!(shop.get("/kept", "").await.text(), "new /kept");
+        assert_eq!(shop.get("/varied", "tin").await.text(), "old /varied tin");
+    }
+}
+
 /// A released fixture never changes. For a new format, write a new file and keep a test of the old ones.
 #[tokio::test]
 #[ignore = "writes the fixture"]

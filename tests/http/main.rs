@@ -4,6 +4,7 @@ mod adapting;
 mod bodies;
 mod extensions;
 mod freshness;
+mod groups;
 mod insight;
 mod keys;
 mod message;

@@ -171,6 +171,8 @@ impl CacheLayer {
     ///
     /// A write that ends in a 5xx, a 408 or an error may have committed, so it purges softly, at once and again after
     /// 5 s. One that gets any other 4xx purges nothing.
+    ///
+    /// What a write's answer names in `Cache-Group-Invalidation` or [`Purges`](crate::Purges) is purged either way.
     pub fn purge_on_write(self, purge: bool) -> Self {
         self.with(|policy| policy.purge_on_write = purge)
     }

@@ -29,7 +29,7 @@ impl CacheLayer {
         self.with(|policy| policy.responses.lifetime_headers.push(header))
     }
 
-    /// Reads tags from this header, as well as from `Surrogate-Key`.
+    /// Reads tags from this header, as well as from `Surrogate-Key` and `Cache-Groups`.
     pub fn tag_header(self, name: HeaderName) -> Self {
         self.with(|policy| policy.responses.tag_headers.push(name))
     }

@@ -25,6 +25,13 @@ pub(crate) fn hosts(uri: &Uri, request: &HeaderMap) -> Vec<Authority> {
         .collect()
 }
 
+/// Which of a request's `hosts` its visitor used: the first that a proxy has forwarded, or else its own. Behind a proxy,
+/// its own may be the same for every tenant.
+pub(crate) fn public_host_index(uri: &Uri, request: &HeaderMap, hosts: &[Authority]) -> usize {
+    let own = usize::from(uri.authority().is_some()) + request.get_all(HOST).iter().count();
+    if own < hosts.len() { own } else { 0 }
+}
+
 /// Whether IANA's registry of methods lists it as safe, so that it changes nothing (RFC 9110 9.2.1).
 pub(crate) fn is_safe(method: &Method) -> bool {
     method.is_safe() || matches!(method.as_str(), "PRI" | "PROPFIND" | "QUERY" | "REPORT" | "SEARCH")

@@ -7,6 +7,7 @@ mod date;
 pub(crate) mod failure;
 pub(crate) mod fields;
 pub(crate) mod forwarded;
+pub(crate) mod groups;
 pub(crate) mod identity;
 pub(crate) mod invalidation;
 pub(crate) mod own_answer;

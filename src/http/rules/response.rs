@@ -2,6 +2,7 @@
 
 use http::header::{HeaderMap, HeaderName};
 
+use super::groups::CACHE_GROUPS;
 use super::surrogate::LifetimeHeader;
 
 static SURROGATE_KEY: HeaderName = HeaderName::from_static("surrogate-key");
@@ -46,6 +47,7 @@ impl ResponseRules {
     /// An entry has its tags as purge targets, so their text would only take room.
     pub(crate) fn drop_hidden_tags(&self, stored: &mut HeaderMap) {
         self.all_tag_headers()
+            .chain([&CACHE_GROUPS])
             .filter(|name| self.hidden.contains(name))
             .for_each(|name| drop(stored.remove(name)));
     }

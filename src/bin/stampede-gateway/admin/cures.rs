@@ -49,7 +49,7 @@ pub fn of(path: &CostlyPath, site: &Site) -> Option<&'static str> {
         "status" => "Have the app send max-age. For a 301 or 308, set redirect-ttl.",
         "too-large" => "Raise max-body, or set slice.",
         "stream" => "Unless it is a live feed, have the app send Content-Length or max-age.",
-        "too-many-tags" => "Have the app send at most 8,192 tags.",
+        "too-many-tags" => "Have the app send at most 8,192 tags, and pair up the quotes in Cache-Groups.",
         "predicate" => {
             "Its route has bypass, a bypass-cookie chose it, or its path could be read as another route's."
         }

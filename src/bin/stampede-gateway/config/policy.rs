@@ -95,7 +95,7 @@ pub struct Policy {
     #[arg(long)]
     pub bypass: bool,
     /// What a write such as POST, PUT or DELETE purges. true: its path. url: only the same host, query and
-    /// partition. soft: its path, softly. false: nothing
+    /// partition. soft: its path, softly. false: only the groups that its answer names
     #[arg(long, value_name = "WHAT", value_parser = values::on_write, default_value = defaults::PURGE_ON_WRITE.to_string())]
     #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     pub purge_on_write: OnWrite,
@@ -156,7 +156,7 @@ pub struct Policy {
     /// Surrogate-Control or X-Accel-Expires, whose lifetime then outranks Cache-Control (repeatable)
     #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = values::lifetime_header)]
     pub lifetime_header: Vec<LifetimeHeader>,
-    /// A response header that carries tags, beside Surrogate-Key (repeatable)
+    /// A response header that carries tags, beside Surrogate-Key and Cache-Groups (repeatable)
     #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = values::header_name)]
     pub tag_header: Vec<HeaderName>,
 }
