@@ -15,6 +15,8 @@ data:
     namespace = "app"
     # Only responses that state a lifetime are stored. This keeps the others too, so give /health a route with bypass:
     # ttl = "60s"
+    # No page is fresh for longer, even if the app says a year, as Next.js does.
+    max-ttl = "1h"
     # The app in this pod. Its purges reach the other pods through Redis.
     purge-from = ["127.0.0.1"]
     # Your ingress controller, so that the app sees each client's own address:
@@ -52,6 +54,13 @@ spec:
         - name: gateway
           image: stampede-gateway:0.2.0 # built from the Dockerfile
           args: [--config, /etc/stampede/stampede-gateway.toml]
+          env:
+            # Old and new pods share purges and no pages. The hash changes with the pod's template, and a rollback restores it.
+            # Give each build an image tag of its own, or two builds would have one hash.
+            - name: STAMPEDE_RELEASE
+              valueFrom:
+                fieldRef:
+                  fieldPath: metadata.labels['pod-template-hash']
           envFrom:
             - secretRef:
                 name: stampede-gateway

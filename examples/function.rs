@@ -44,7 +44,7 @@ impl Node {
         let patience = Duration::from_secs(5);
         let cache = Cache::builder().redis(url).namespace(namespace).redis_timeout(patience).build()?;
         cache.ready().await?;
-        let shops = ValueCache::new(&cache, "shop:v1").ttl(Duration::from_secs(60));
+        let shops = ValueCache::new(&cache, "shop").ttl(Duration::from_secs(60));
         Ok(Self { cache, shops })
     }
 

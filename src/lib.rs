@@ -34,6 +34,7 @@
 //! | Set a lifetime from a handler | [`Lifetime`] |
 //! | Choose what callers get after the TTL | [`Strategy`] |
 //! | Remove changed data | [`Purge`], [`Tags`], [`Purges`], [`WritePurge`] |
+//! | Deploy a new release of the app | [`CacheLayer::release`], [`CacheLayer::max_ttl`] |
 //! | Load entries before a crowd arrives | [`warm()`] |
 //! | Learn why a response was not cached | [`CacheStatus`], [`Reason`] |
 //! | Learn whether the cache is helping | [`Stats`], [`Cache::costliest_paths`], [`CacheLayer::name`] |
@@ -70,6 +71,7 @@ pub mod internal;
 mod model;
 mod near;
 mod purge;
+mod release;
 #[cfg(test)]
 mod simulation;
 mod stats;
@@ -113,6 +115,7 @@ pub use crate::warm::{WarmOutcome, warm};
 #[doc = include_str!("../docs/bodies.md")]
 #[doc = include_str!("../docs/budget.md")]
 #[doc = include_str!("../docs/purging.md")]
+#[cfg_attr(feature = "values", doc = include_str!("../docs/deploying.md"))]
 #[doc = include_str!("../docs/monitoring.md")]
 #[cfg_attr(feature = "values", doc = include_str!("../docs/functions.md"))]
 #[cfg_attr(feature = "tonic", doc = include_str!("../docs/grpc.md"))]

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use tower::Layer;
 
@@ -52,6 +53,16 @@ impl GrpcCacheLayer {
     /// passes through. The default is 64 KiB.
     pub fn max_request(self, bytes: usize) -> Self {
         Self { max_request: bytes, ..self }
+    }
+
+    /// The same as [`CacheLayer::release`].
+    pub fn release(self, name: impl AsRef<str>) -> Self {
+        Self { route: CacheLayer { route: self.route }.release(name).route, ..self }
+    }
+
+    /// The same as [`CacheLayer::max_ttl`].
+    pub fn max_ttl(self, longest: Duration) -> Self {
+        Self { route: CacheLayer { route: self.route }.max_ttl(longest).route, ..self }
     }
 }
 

@@ -20,13 +20,13 @@ use super::source::{self, Grpc, refusal};
 use super::{call, message, rules};
 use crate::body::{CacheBody, Payload};
 use crate::common::grpc;
-use crate::engine;
 use crate::http::arrival::Arrival;
 use crate::http::invalidate::{Head, Write};
 use crate::http::nesting::Nesting;
 use crate::http::origin::origin;
 use crate::http::pass::within_max_passes;
 use crate::http::policy::Route;
+use crate::http::request;
 use crate::http::tally::end_call;
 use crate::model::reason::Reason;
 use crate::model::status::CacheStatus;
@@ -118,7 +118,7 @@ where
         Arrival::Absent => refusal(Reason::Absent),
         // A fill runs in a task of its own, so even its leader can leave without harm to the rest.
         Arrival::Miss(miss) => {
-            match within(deadline, engine::serve(miss.into_caller(Grpc::new), origin(inner, body))).await {
+            match within(deadline, request::serve(miss.into_caller(Grpc::new), origin(inner, body))).await {
                 Some(answer) => answer?,
                 None => too_late(),
             }

@@ -15,7 +15,7 @@ use super::rules::provenance::{self, Circumstances};
 use super::rules::roles::{self, Role};
 use super::rules::terms::Audience;
 use super::rules::verdict::{self, Admission, Basis, Exchange};
-use super::rules::{failure, fields, unmarked, vary};
+use super::rules::{failure, fields, max_ttl, unmarked, vary};
 use super::{groups, key, refresh};
 use crate::engine::{Blame, Caller, Certainty, Ending, Failure, Loaded, Unshareable};
 use crate::model::entry::{Entry, Metadata, Provenance, Scope, Variant, Vary};
@@ -108,6 +108,7 @@ pub(super) fn admit<S: ResponseSource>(
         draw: fastrand::f64(),
     };
     let mut admission = verdict::admit(head.status, &head.headers, exchange, caller.lifetimes())?;
+    admission.life = max_ttl::cap(admission.life, route.policy.max_ttl, caller.lifetimes(), exchange.draw);
     if vary::redirects_by_query(
         head.status,
         &head.headers,

@@ -147,11 +147,17 @@ pub(super) fn identify(
 ) -> (Key, bool, Credential) {
     let mut key = key::of_url(head, &policy.key);
     let mut per_user = key::partition(&mut key, head, &policy.key);
-    if let Some(nesting) = head.extensions.get::<Nesting>() {
+    let nesting = head.extensions.get::<Nesting>();
+    if let Some(nesting) = nesting {
         per_user |= nesting.narrow(&mut key);
         credential = credential.max(policy.credentials.inherited(nesting.credential));
     }
     extend_key(&mut key, head);
+    if nesting.is_some() || policy.release.is_some() {
+        for release in Nesting::releases(policy, head) {
+            release.add_to(&mut key);
+        }
+    }
     key.end_base();
     if twin::has_twin(head).is_some() {
         key = key::with_scheme(&key, &Scheme::HTTP, true);

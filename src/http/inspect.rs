@@ -83,8 +83,8 @@ pub struct EntryInfo {
 impl CacheLayer {
     /// What the fleet has for a request, as this layer would key it. It never calls the origin, and counts in no figure.
     ///
-    /// Give the request the `Host` that clients send, and whatever its partitions go by. The partitions of a layer outside this one are
-    /// unknown to it, so their entries are not found. For visitors behind a TLS proxy, give an `http` URL and
+    /// Give the request the `Host` that clients send, and whatever its partitions go by. The partitions and the release of a layer outside
+    /// this one are unknown to it, so their entries are not found. For visitors behind a TLS proxy, give an `http` URL and
     /// `X-Forwarded-Proto: https`, as the proxy does.
     ///
     /// ```
@@ -114,7 +114,7 @@ impl CacheLayer {
         }
         let (entry, now) = (found.0.as_deref(), route.node.clock.now());
         let validity = entry.map(|entry| route.node.log.mirror.judge(entry, now));
-        let life = entry.map(|entry| &entry.meta.life);
+        let life = entry.map(|entry| route.policy.capped(entry.meta.life));
         Ok(EntryInfo {
             state: entry.map_or(EntryState::Absent, |entry| state(route, entry)),
             route: route.counters.name.to_string(),
@@ -122,7 +122,7 @@ impl CacheLayer {
             is_purged: matches!(validity, Some(Validity::Purged | Validity::SoftlyPurged { .. })),
             is_warmed: entry.is_some_and(|entry| entry.meta.warmed),
             status: entry.map(|entry| entry.content.status),
-            age: life.map(|life| expiry::age(life, now)),
+            age: life.map(|life| expiry::age(&life, now)),
             lifetime: life.map(|life| (life.fresh_until + life.initial_age).since(life.received_at)),
             size: entry.and_then(|entry| entry.content.body.length()),
             variants: found.1,

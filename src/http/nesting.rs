@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use http::HeaderName;
 use http::request::Parts;
+use smallvec::SmallVec;
 
 use super::key;
 use super::policy::{Policy, Route};
@@ -13,6 +14,10 @@ use super::rules::unmarked::Lifted;
 use crate::engine::Held;
 use crate::model::entry::Provenance;
 use crate::model::key::{Field, Key};
+use crate::release::Release;
+
+/// Outermost first.
+pub(crate) type Releases = SmallVec<[Release; 2]>;
 
 /// A request extension.
 #[derive(Clone, Default)]
@@ -25,6 +30,7 @@ pub(crate) struct Nesting {
     outer: Vec<Arc<OuterLayer>>,
     /// Those that the outer layers have added.
     credential_headers: Vec<HeaderName>,
+    releases: Releases,
 }
 
 /// It keeps the request as that layer saw it, since routers and middleware change it on the way in.
@@ -41,12 +47,26 @@ impl Nesting {
         let outer = route.policy.binds_inner_layers();
         let outer =
             outer.then(|| Arc::new(OuterLayer { route: Arc::clone(route), request: request.clone() }));
+        if route.policy.release.is_some() {
+            let releases = Self::releases(&route.policy, request);
+            request.extensions.get_or_insert_default::<Self>().releases = releases;
+        }
         if credential != Credential::None || outer.is_some() {
             let nesting = request.extensions.get_or_insert_default::<Self>();
             nesting.credential = credential.max(credentials.inherited(nesting.credential));
             nesting.outer.extend(outer);
             nesting.credential_headers.extend_from_slice(&credentials.headers);
         }
+    }
+
+    /// The releases of this layer and of those outside it, each once.
+    #[inline]
+    pub(crate) fn releases(policy: &Policy, request: &Parts) -> Releases {
+        let mut releases = request.extensions.get::<Self>().map(|it| it.releases.clone()).unwrap_or_default();
+        if let Some(own) = policy.release.filter(|own| !releases.contains(own)) {
+            releases.push(own);
+        }
+        releases
     }
 
     /// The most telling credential in a request's headers, leaving out those that count only by name and are in the key.

@@ -8,14 +8,16 @@ use std::time::Duration;
 use http::request::Parts;
 
 use super::key::{self, KeyRules};
-use super::rules::cookies;
 use super::rules::credentials::Credentials;
 use super::rules::failure::Pauses;
 use super::rules::response::ResponseRules;
 use super::rules::rewrite::Rewrites;
+use super::rules::{cookies, max_ttl};
 use crate::common::{defaults, redact};
 use crate::engine::{Budget, Context, FillPolicy, Node};
+use crate::model::entry::Life;
 use crate::model::reason::Reason;
+use crate::release::Release;
 use crate::stats::counters::Counters;
 
 /// A policy over a node: what a layer is.
@@ -53,6 +55,8 @@ pub(crate) struct Policy {
     pub(crate) fill: FillPolicy,
     /// As the user has set it. Otherwise it depends on the TTL.
     pub(crate) negative_ttl: Option<Duration>,
+    pub(crate) max_ttl: Option<Duration>,
+    pub(crate) release: Option<Release>,
     pub(crate) pauses: Pauses,
     pub(crate) key: KeyRules,
     pub(crate) credentials: Credentials,
@@ -80,6 +84,8 @@ impl Default for Policy {
             id: 1,
             fill: FillPolicy::default(),
             negative_ttl: None,
+            max_ttl: None,
+            release: None,
             pauses: Pauses { longest: defaults::MAX_RETRY_AFTER, on_429: false },
             key: KeyRules::default(),
             credentials: Credentials::default(),
@@ -113,6 +119,11 @@ impl Policy {
     pub(crate) fn settle_negative_ttl(&mut self) {
         let usual = if self.fill.lifetimes.ttl.is_zero() { Duration::ZERO } else { defaults::NEGATIVE_TTL };
         self.fill.lifetimes.negative_ttl = self.negative_ttl.unwrap_or(usual);
+    }
+
+    /// The life of an entry that may have been stored under a longer `max_ttl`, or none.
+    pub(crate) fn capped(&self, life: Life) -> Life {
+        max_ttl::cap(life, self.max_ttl, &self.fill.lifetimes, 0.0)
     }
 
     /// The most bytes of a body in one entry.

@@ -11,10 +11,11 @@ use super::rules::verdict::Basis;
 use super::rules::{provenance, unmarked};
 use super::vetting::{self, Term};
 use super::{groups, old_entries, targets, user_extension};
-use crate::engine::Upstream;
+use crate::engine::{self, Caller, Upstream};
 use crate::model::entry::{Entry, Metadata};
 use crate::model::ids::Digest;
 use crate::model::response::StoredResponse;
+use crate::release;
 use crate::warm::Warming;
 
 pub(crate) struct CacheRequest {
@@ -51,9 +52,20 @@ pub(crate) trait ResponseSource: Upstream<Content = StoredResponse> {
     fn meaning(head: &http::response::Parts) -> StatusCode;
 }
 
+/// Answers a request that the near cache could not.
+pub(crate) async fn serve<S: ResponseSource>(caller: Box<Caller<S>>, origin: S::Origin) -> S::Answer {
+    if caller.lifetimes().strategy.is_warmed_only() {
+        let CacheRequest { route, head, .. } = caller.source.request();
+        Box::pin(release::adopt_listing(&caller, &Nesting::releases(&route.policy, head))).await;
+    }
+    engine::serve(caller, origin).await
+}
+
 impl CacheRequest {
-    /// An entry with no provenance may be of format 1, which had no host or URL to be purged by.
+    /// Gives a stored entry the purge targets and the longest lifetime that it would get today.
     pub(crate) fn complete(&self, meta: &mut Metadata, stored: &StoredResponse) {
+        meta.life = self.route.policy.capped(meta.life);
+        // Such an entry may be of format 1, which had no host or URL to be purged by.
         if meta.provenance.0.is_empty() {
             targets::complete(&mut meta.scope, &self.head, &self.route.policy);
         }

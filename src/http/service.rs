@@ -18,9 +18,8 @@ use super::origin::origin;
 use super::policy::Route;
 use super::rules::upgrade;
 use super::source::Http;
-use super::{encodings, key, pass, respond};
+use super::{encodings, key, pass, request, respond};
 use crate::body::CacheBody;
-use crate::engine;
 use crate::model::reason::Reason;
 use crate::stats::origin::OriginCall;
 use crate::warm::Warming;
@@ -70,7 +69,7 @@ where
             Arrival::Absent => ResponseFuture::ready(respond::refusal(Reason::Absent, None)),
             Arrival::Miss(miss) => {
                 let origin = origin(self.inner.clone(), body);
-                ResponseFuture::slow(engine::serve(Http::caller(miss, &origin), origin))
+                ResponseFuture::slow(request::serve(Http::caller(miss, &origin), origin))
             }
             Arrival::Bypass(head, reason) if self.route.node.permits.bounds_passes() => {
                 let origin = origin(self.inner.clone(), body);

@@ -17,7 +17,7 @@ use tokio::time::Instant;
 
 use super::fetch::Fetch;
 use super::origin::{Answer, Origin, Reply};
-use super::request::{CacheRequest, Profile, ResponseSource};
+use super::request::{CacheRequest, Profile, ResponseSource, may_use};
 use super::rules::{failure, fields, slices, validation};
 use super::{admit, key, respond, stream::read_body};
 use crate::body::Payload;
@@ -226,8 +226,10 @@ impl<E: Send + 'static> Source for Slice<E> {
         Ok(respond::refusal(reason, None))
     }
 
+    /// No TTL binds a slice, since it is reached only through its file.
     fn may_use(&self, entry: &Entry<StoredResponse>) -> bool {
-        self.request.may_use(entry)
+        let CacheRequest { route, head, profile } = &self.request;
+        may_use(entry, &route.policy, head, *profile)
     }
 }
 

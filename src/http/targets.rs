@@ -11,11 +11,13 @@ use crate::model::entry::Scope;
 use crate::model::ids::Target;
 use crate::model::key::Key;
 use crate::purge::targets::{self, Host};
+use crate::release::Release;
 
 /// All that reach the request's entry, apart from its tags.
 pub(super) fn of_request(request: &Parts, policy: &Policy) -> Vec<Target> {
     let mut all = targets::targets_of_path(key::full_uri(request).path());
     add_site(&mut all, &hosts(request, policy), request, policy);
+    all.extend(Nesting::releases(policy, request).into_iter().map(Release::tag));
     all
 }
 

@@ -13,7 +13,7 @@ use super::rules::provenance::{self, Allowance};
 use super::rules::verdict::Basis;
 use super::rules::{cookies, unmarked};
 use super::{old_entries, targets};
-use crate::model::entry::{Entry, MANY_TARGETS, Metadata};
+use crate::model::entry::{Entry, Life, MANY_TARGETS, Metadata};
 use crate::model::expiry::{self, Reuse};
 use crate::model::response::StoredResponse;
 use crate::model::time::Timestamp;
@@ -111,7 +111,7 @@ fn was_read_alike(Entry { meta, content, .. }: &Entry<StoredResponse>, policy: &
 }
 
 /// What a TTL that has been shortened since an entry was stored makes of it.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Term {
     /// The entry's own times tell.
     Running,
@@ -121,7 +121,33 @@ pub(super) enum Term {
 }
 
 #[inline]
-pub(super) fn term(Route { node, policy, .. }: &Route, meta: &Metadata, now: Timestamp) -> Term {
+pub(super) fn term(route: &Route, meta: &Metadata, now: Timestamp) -> Term {
+    let by_ttl = term_by_ttl(route, meta, now);
+    match route.policy.max_ttl {
+        Some(max_ttl) if now >= meta.life.received_at + max_ttl => {
+            by_ttl.max(term_past_max_ttl(route, &meta.life, now))
+        }
+        _ => by_ttl,
+    }
+}
+
+/// An entry is capped as it is filled or read from the store, but the near cache may have it from another layer.
+fn term_past_max_ttl(Route { node, policy, .. }: &Route, life: &Life, now: Timestamp) -> Term {
+    let is_served_stale = |life: &Life| {
+        expiry::reuse_when_stale(life, &policy.fill.lifetimes, life.fresh_until, now)
+            == Reuse::WhileRefreshing
+    };
+    let is_fresh = now < life.fresh_until;
+    match is_served_stale(&policy.capped(*life)) {
+        true if is_fresh && node.near.is_on() => Term::Overdue,
+        false if is_served_stale(life) => Term::Over,
+        _ if is_fresh => Term::Over,
+        _ => Term::Running,
+    }
+}
+
+#[inline]
+fn term_by_ttl(Route { node, policy, .. }: &Route, meta: &Metadata, now: Timestamp) -> Term {
     let (life, lifetimes) = (&meta.life, &policy.fill.lifetimes);
     let longest = match provenance::basis(&meta.provenance) {
         Some(Basis::Ttl) => lifetimes.ttl,

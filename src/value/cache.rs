@@ -23,13 +23,12 @@ use crate::engine::{self, Caller, FillPolicy, Held, Needs, put_without_fill};
 use crate::error::{PurgeError, StoreError};
 use crate::model::expiry::Class;
 use crate::model::ids::Mark;
-use crate::model::key::Key;
 use crate::model::status::{Kept, Outcome};
 use crate::model::strategy::Strategy;
 use crate::model::time::Timestamp;
 use crate::purge::inherit::{self, Inherited};
 use crate::purge::tags::Tags;
-use crate::purge::targets::value_target;
+use crate::release::{self, Release};
 use crate::stats::counters::Event;
 use crate::warm::{self, WarmOutcome};
 
@@ -45,7 +44,7 @@ const CONTESTED_TTL: Duration = Duration::from_secs(1);
 /// Caches a function's results, with one call for the whole fleet.
 ///
 /// Keys and values go through serde. Clones share everything, and so do all that have the same name and
-/// namespace, on any node. Put a version in the name, and change it when the value's meaning changes.
+/// namespace, on any node. When the value's meaning changes, give it a new [`release`](Self::release).
 ///
 /// A page or a value that uses a cached value takes on its tags, so one purge reaches both, and it expires no
 /// later than that value. This holds within the handler's or the loader's own future: not in a task
@@ -61,7 +60,7 @@ const CONTESTED_TTL: Duration = Duration::from_secs(1);
 ///
 /// # #[tokio::main(flavor = "current_thread")]
 /// # async fn main() -> Result<(), tower::BoxError> {
-/// let names: ValueCache<u32, String> = ValueCache::new(&Cache::in_memory(), "shop-name:v1")
+/// let names: ValueCache<u32, String> = ValueCache::new(&Cache::in_memory(), "shop-name")
 ///     .ttl(Duration::from_secs(60))
 ///     .tags(|id: &u32, _name: Option<&String>| [format!("shop-{id}")]);
 ///
@@ -84,6 +83,7 @@ impl<K, V> ValueCache<K, V> {
             budget: node.budget(None, &node.figures.unnamed),
             node,
             name: name.into(),
+            release: None,
             policy,
             max_size: defaults::MAX_BODY,
             tags: Vec::new(),
@@ -94,6 +94,13 @@ impl<K, V> ValueCache<K, V> {
     #[must_use]
     pub fn name(self, name: &str) -> Self {
         self.with(|settings| settings.counters = settings.node.figures.route(name))
+    }
+
+    /// Keeps these values apart from those of other releases, as when their meaning has changed. Purges are shared, and
+    /// a [`put`](Self::put) purges the key in the others. A new name in [`new`](Self::new) would share neither.
+    #[must_use]
+    pub fn release(self, name: impl AsRef<str>) -> Self {
+        self.with(|settings| settings.release = Release::named(name.as_ref()))
     }
 
     /// How long a value is fresh. With zero, callers only share a load that is under way.
@@ -274,7 +281,7 @@ where
     pub async fn put(&self, key: &K, value: V) -> Result<(), PutError> {
         let (id, node, lifetimes) = (key, &self.0.node, &self.0.policy.lifetimes);
         let key = self.0.key(id).map_err(PutError::Invalid)?;
-        let purged = node.purge(vec![mark(&key)]).await;
+        let purged = node.purge(vec![Mark { target: self.0.target(&key), soft: false }]).await;
         let mut start = node.start_fetch();
         // Its own place in the log, so that of two puts at once the later outranks the earlier on every node.
         if let Ok(synced) = purged {
@@ -293,9 +300,10 @@ where
             life.strict = true;
         }
         entry.meta.warmed = lifetimes.strategy.is_warmed_only();
+        let is_listed = release::share_listing(node, &key, self.0.release.as_slice(), &entry.meta).await;
         let kept = put_without_fill(node, &key, &Arc::new(entry), Class::Found, lifetimes).await;
         match purged {
-            Ok(_) if kept == Kept::OnThisNode => {
+            Ok(_) if kept == Kept::OnThisNode || !is_listed => {
                 Err(PutError::Unconfirmed(StoreError::new("the store did not take it")))
             }
             purged => purged.map(drop).map_err(PutError::Unconfirmed),
@@ -310,7 +318,8 @@ where
     /// As for [`Cache::purge`].
     pub async fn purge(&self, key: &K) -> Result<(), PurgeError> {
         let key = self.0.key(key).map_err(PurgeError::Invalid)?;
-        self.0.node.purge(vec![mark(&key)]).await.map(drop).map_err(PurgeError::Unconfirmed)
+        let mark = Mark { target: self.0.target(&key), soft: false };
+        self.0.node.purge(vec![mark]).await.map(drop).map_err(PurgeError::Unconfirmed)
     }
 
     /// Loads `keys`, `concurrency` at a time, and returns their outcomes in order, as [`warm`](crate::warm()) does
@@ -362,7 +371,7 @@ where
             self.0.counters.count(Event::NearHit);
             return Ok(Lookup::Hit(value_of(&entry, false)));
         }
-        needs.put_target = Some(value_target(key.bytes()));
+        needs.put_target = Some(self.0.target(&key));
         let call = Call::new(Arc::clone(&self.0), id.clone());
         Ok(Lookup::Miss(Caller::new(call, key, needs, Held::now(None), arrived)))
     }
@@ -387,6 +396,9 @@ where
 {
     // What is made without the value, after an error say, is out of date too once the key is written.
     inherit::hand_down(caller.needs.put_target.into_iter(), None);
+    if caller.lifetimes().strategy.is_warmed_only() {
+        Box::pin(release::adopt_listing(&caller, caller.source.releases())).await;
+    }
     let (entry, status) = engine::serve(caller, loader).await?;
     Ok(entry.and_then(|entry| value_of(&entry, status.outcome() == Outcome::Stale)))
 }
@@ -408,10 +420,6 @@ where
     let shared =
         |loaded: F::Output| Ok(loaded.map_err(|error| LoadError::Load(Arc::new(error)))?.map(Arc::new));
     Box::new(move || load().map(shared).boxed())
-}
-
-fn mark(key: &Key) -> Mark {
-    Mark { target: value_target(key.bytes()), soft: false }
 }
 
 impl<K, V> Clone for ValueCache<K, V> {

@@ -5,9 +5,11 @@ use std::sync::Arc;
 use serde::Serialize;
 
 use crate::engine::{Budget, FillPolicy, Node};
-use crate::model::ids::Digest;
+use crate::model::ids::{Digest, Target};
 use crate::model::key::{Buffer, Field, Key};
 use crate::purge::tags::Tags;
+use crate::purge::targets::value_target;
+use crate::release::{self, Release};
 use crate::stats::counters::Counters;
 
 /// A longer key is replaced by its digest.
@@ -18,6 +20,7 @@ type TagsOf<K, V> = dyn Fn(&K, Option<&V>) -> Tags + Send + Sync;
 pub(super) struct Settings<K, V> {
     pub(super) node: Arc<Node>,
     pub(super) name: String,
+    pub(super) release: Option<Release>,
     pub(super) counters: Arc<Counters>,
     pub(super) policy: FillPolicy,
     pub(super) budget: Arc<Budget>,
@@ -38,6 +41,13 @@ impl<K, V> Clone for Settings<K, V> {
     }
 }
 
+impl<K, V> Settings<K, V> {
+    /// What a put or a purge of the key reaches, in every release.
+    pub(super) fn target(&self, key: &Key) -> Target {
+        value_target(release::common_key(key, self.release.as_slice()))
+    }
+}
+
 impl<K: Serialize, V> Settings<K, V> {
     /// No URL's key starts with these fields, and CBOR tells `1` from `"1"` and `("a", "bc")` from `("ab", "c")`.
     #[inline]
@@ -54,6 +64,9 @@ impl<K: Serialize, V> Settings<K, V> {
             let digest = Digest::of(key.bytes());
             key = named();
             key.put(Field::ValueKeyDigest, &digest.0);
+        }
+        if let Some(release) = self.release {
+            release.add_to(&mut key);
         }
         key.end_base();
         Ok(key)

@@ -24,7 +24,8 @@ use crate::model::reason::Reason;
 use crate::model::status::CacheStatus;
 use crate::model::time::Timestamp;
 use crate::purge::inherit::{self, Inherited, MAX_INHERITED};
-use crate::purge::targets::{tag_target, value_target};
+use crate::purge::targets::tag_target;
+use crate::release::{self, Release};
 use crate::stats::counters::Counters;
 use crate::stats::origin::OriginCall;
 
@@ -46,6 +47,10 @@ pub(super) struct Call<K, V, E> {
 impl<K, V, E> Call<K, V, E> {
     pub(super) fn new(settings: Arc<Settings<K, V>>, id: K) -> Self {
         Self { settings, id, error: PhantomData }
+    }
+
+    pub(super) fn releases(&self) -> &[Release] {
+        self.settings.release.as_slice()
     }
 }
 
@@ -160,6 +165,10 @@ where
             Err(error) => caller.pass_failed(None, None).unwrap_or(Err(error)),
         }
     }
+
+    async fn warm_aliases(caller: &Caller<Self>, entry: &Entry<StoredValue<V>>) -> bool {
+        release::share_listing(caller.node(), &caller.key, caller.source.releases(), &entry.meta).await
+    }
 }
 
 impl<K, V: Serialize + DeserializeOwned, E> Call<K, V, E> {
@@ -199,7 +208,7 @@ impl<K, V: Serialize + DeserializeOwned> Settings<K, V> {
         inherited: &Inherited,
     ) -> Entry<StoredValue<V>> {
         let targets = inherited.targets().chain(self.tag_targets(id, value.as_deref())).collect();
-        let written = value_target(key.bytes());
+        let written = self.target(key);
         let scope = Scope { stamp: start.known_purges.stamp, targets, written, writes_are_soft: false };
 
         let stored = StoredValue::new(value, self.max_size);
@@ -216,7 +225,7 @@ impl<K, V: Serialize + DeserializeOwned> Settings<K, V> {
     }
 
     fn tag_targets(&self, id: &K, value: Option<&V>) -> Vec<Target> {
-        let mut targets = Vec::new();
+        let mut targets = Vec::from_iter(self.release.map(Release::tag));
         for tags_of in &self.tags {
             targets.extend(tags_of(id, value).iter().map(tag_target));
         }

@@ -3,10 +3,11 @@
 use bytes::Bytes;
 use http::Request;
 use tokio::time::sleep;
+use tower::Layer;
 use tower_stampede::{CacheLayer, Purge, Strategy, warm};
 
 use crate::rig::{file, open, range, serve, serving};
-use crate::support::{Call, Fleet, Origin, Reply, Store, get, on_both_stores, secs};
+use crate::support::{Call, Fleet, Origin, Reply, Store, get, ms, on_both_stores, secs, send};
 
 on_both_stores!(
     each_slice_is_fetched_once,
@@ -22,6 +23,8 @@ on_both_stores!(
     a_warm_up_fetches_every_slice,
     a_200_with_a_part_is_not_the_whole_file,
     a_signed_request_gets_no_slice_range,
+    releases_share_no_slice,
+    a_slice_outlives_max_ttl_while_its_file_is_unchanged,
 );
 
 fn sliced(layer: CacheLayer) -> CacheLayer {
@@ -47,6 +50,24 @@ async fn each_slice_is_fetched_once(store: Store) {
         assert_eq!(answer.header("content-range"), "");
     }
     assert_eq!([fleet.origin.calls() as u64, fleet.total(|stats| stats.requests)], [10, 20]);
+}
+
+async fn releases_share_no_slice(store: Store) {
+    let fleet = Fleet::new(store, serving(&video()), |layer| sliced(layer).release("old")).await;
+    fleet.get(0, "/file").await;
+    // It has the same length and validator.
+    let rebuilt = file(9500, 2);
+    let new = sliced(CacheLayer::new(&fleet.caches[0])).release("new").layer(serving(&rebuilt));
+    assert!(send(new, get("/file")).await.body == rebuilt);
+    assert!(fleet.get(1, "/file").await.body == video());
+}
+
+async fn a_slice_outlives_max_ttl_while_its_file_is_unchanged(store: Store) {
+    let fleet = Fleet::new(store, serving(&video()), |layer| sliced(layer).max_ttl(ms(50))).await;
+    fleet.get(0, "/file").await;
+    sleep(ms(60)).await;
+    assert!(fleet.get(0, "/file").await.body == video());
+    assert_eq!(fleet.origin.calls(), 11);
 }
 
 async fn a_seek_fetches_only_its_slices(store: Store) {

@@ -33,6 +33,24 @@ async fn a_reload_keeps_connections_and_entries_and_a_bad_file_changes_nothing()
 }
 
 #[tokio::test]
+async fn a_reload_can_change_the_release_and_cap_what_is_stored() {
+    let origin = Origin::plain().await;
+    let route = "[[route]]\npath = '/api'\nrelease = 'any'\nmax-ttl = 'never'";
+    let config = file(format!("release = 1\n{route}"));
+    let gateway = Gateway::start(&origin.url, &format!("--config {}", config.path().display())).await;
+    let hits = async || [gateway.get("/", &[]).await.is_hit(), gateway.get("/api", &[]).await.is_hit()];
+    hits().await;
+    let steps =
+        [("release = '2'", false), ("release = ' 1 '", true), ("release = 1\nmax-ttl = '1ms'", false)];
+    for (done, (text, is_hit)) in steps.into_iter().enumerate() {
+        std::fs::write(config.path(), format!("{text}\n{route}")).unwrap();
+        gateway.signal("HUP");
+        until(async || gateway.log().matches("reloaded").count() > done).await;
+        assert_eq!(hits().await, [is_hit, true], "{text}");
+    }
+}
+
+#[tokio::test]
 async fn readiness_follows_the_probe_and_ends_before_the_service_does() {
     let is_well = Arc::new(AtomicBool::new(true));
     let health = is_well.clone();

@@ -26,6 +26,8 @@ fn a_wrong_flag_gets_one_line_that_names_it() {
         ("--ttl -1", "--ttl: \"-1\""),
         ("--ttl --stale 1m", "--ttl"),
         ("--max-body 1GiB", "--max-body: \"1GiB\" is over 256MiB"),
+        ("--max-ttl 0", "--max-ttl: \"0\" would keep nothing"),
+        ("--release=", "--release: \"\" is not a name"),
         ("--lease 0s", "--lease: "),
         ("--max-body big", "--max-body: \"big\" is not a size"),
         ("--wait 7d", "--wait: \"7d\" is over a day"),

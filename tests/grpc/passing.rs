@@ -24,7 +24,24 @@ use crate::wire::{fields, message};
 
 include!("shop.Ticker.rs");
 
-in_every_setup!(an_unlisted_method_is_called_every_time, an_oversized_request_passes_whole);
+in_every_setup!(
+    an_unlisted_method_is_called_every_time,
+    an_unlisted_method_purges_the_groups_that_it_names,
+    an_oversized_request_passes_whole
+);
+
+async fn an_unlisted_method_purges_the_groups_that_it_names(setup: Setup) {
+    let shop = Shop::new(setup, |layer| layer.ignore_host(true)).await;
+    shop.origin.set(|call| {
+        crate::support::Reply::version(call)
+            .header("cache-groups", "items")
+            .header("cache-group-invalidation", "items")
+    });
+    let first = shop.item(0, ask("kettle")).await.text;
+    assert_eq!(shop.item(0, ask("kettle")).await.text, first);
+    shop.stock(0, ask("kettle")).await;
+    assert_ne!(shop.item(0, ask("kettle")).await.text, first);
+}
 
 async fn an_unlisted_method_is_called_every_time(setup: Setup) {
     let shop = Shop::new(setup, identity).await;

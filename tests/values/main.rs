@@ -7,6 +7,7 @@ mod budget;
 mod inheritance;
 mod lists;
 mod loads;
+mod releases;
 mod rig;
 mod types;
 mod writes;

@@ -20,11 +20,12 @@ use crate::http::rules::query::QueryFilter;
 use crate::http::service::CacheService;
 use crate::model::strategy::Strategy;
 use crate::purge::Purge;
+use crate::release::Release;
 
 /// Caches the GET responses of the service that it wraps, with one origin call for the whole fleet.
 ///
 /// A layer is cheap to make, so each route can have its own. Where layers are nested, the innermost
-/// one caches, and the partitions, credentials and `bypass_if` of those outside it still hold. The origin's
+/// one caches, and the partitions, releases, credentials and `bypass_if` of those outside it still hold. The origin's
 /// `Cache-Control`, `Expires` and `Vary` outrank these settings, unless one says otherwise.
 ///
 /// **A hit skips everything inside the layer, so put authentication outside it.**
@@ -83,6 +84,15 @@ impl CacheLayer {
             policy.fill.lifetimes.ttl = ttl;
             policy.settle_negative_ttl();
         })
+    }
+
+    /// The longest that an entry is fresh in this cache, whatever the origin, a handler or another setting says. It
+    /// also binds entries that are already stored. There is none by default.
+    ///
+    /// The origin's `stale-while-revalidate` does not reach past it. The [`strategy`](Self::strategy)'s own window and
+    /// stale-if-error follow it, as they follow any expiry. Clients get the origin's `Cache-Control` as it is.
+    pub fn max_ttl(self, longest: Duration) -> Self {
+        self.with(|policy| policy.max_ttl = Some(longest))
     }
 
     /// How long a 404 or 410 is remembered if the origin does not say. Zero turns it off. The default is 30 s, or
@@ -230,6 +240,19 @@ impl CacheLayer {
 
 /// # Keys
 impl CacheLayer {
+    /// Names this build of the app, as by its version or commit. Releases share purges and no entries, so old and new
+    /// nodes do not serve each other's pages during a deploy. It holds for the layers inside this one too.
+    ///
+    /// Each entry has the tag `release:NAME`. A blank name is logged, and is no release.
+    ///
+    /// ```
+    /// # use tower_stampede::{Cache, CacheLayer};
+    /// let layer = CacheLayer::new(&Cache::in_memory()).release(env!("CARGO_PKG_VERSION"));
+    /// ```
+    pub fn release(self, name: impl AsRef<str>) -> Self {
+        self.with(|policy| policy.release = Release::named(name.as_ref()))
+    }
+
     /// Leaves the host out of the key, for replicas of one site that are reached by different names
     /// or ports. The response must then not depend on the host.
     pub fn ignore_host(self, ignore: bool) -> Self {

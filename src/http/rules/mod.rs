@@ -10,6 +10,7 @@ pub(crate) mod forwarded;
 pub(crate) mod groups;
 pub(crate) mod identity;
 pub(crate) mod invalidation;
+pub(crate) mod max_ttl;
 pub(crate) mod own_answer;
 mod pattern;
 pub(crate) mod provenance;

@@ -29,6 +29,10 @@ pub fn of(policy: &Policy) -> impl Iterator<Item = Lint> + use<> {
             heeded.any(is_stripped),
             ("strip-cookie", "it removes a bypass, identity or partition cookie, which then has no effect"),
         ),
+        (
+            policy.max_ttl.0.is_some_and(|longest| policy.ttl > Some(longest)),
+            ("ttl", "it is over max-ttl, which holds in its place"),
+        ),
         (drops_coding(&policy.hide_header), ("hide-header", unreadable)),
         (drops_coding(&policy.strip_response_header), ("strip-response-header", unreadable)),
     ]
@@ -43,7 +47,8 @@ pub fn without_ttl(policy: &Policy) -> impl Iterator<Item = Lint> + use<> {
         "without a ttl it applies only to responses that state a lifetime; set ttl, to 0 if that is meant";
     let strips_lifetimes =
         policy.strip_response_header.contains(&CACHE_CONTROL) && policy.lifetime_header.is_empty();
-    let has_other_ttl = policy.negative_ttl.is_some() || !policy.redirect_ttl.is_zero();
+    let has_other_ttl =
+        policy.negative_ttl.is_some() || !policy.redirect_ttl.is_zero() || policy.max_ttl.0.is_some();
     let lacks_ttl = policy.lacks_ttl();
     [
         (policy.strategy.is_some_and(|name| name != StrategyName::SingleFlight), ("strategy", marked_only)),

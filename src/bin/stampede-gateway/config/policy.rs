@@ -30,6 +30,9 @@ pub struct Policy {
     /// [default: 0, but 60s for a --grpc-method and under --warmed-only]
     #[arg(long, value_name = "DURATION", value_parser = values::duration)]
     pub ttl: Option<Duration>,
+    /// The longest that an entry is fresh here, whatever the upstream says; or never
+    #[arg(long, value_name = "DURATION", value_parser = values::cap, default_value = "never")]
+    pub max_ttl: Limit,
     /// The window of stale-while-revalidate
     #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = values::duration)]
     pub stale: Duration,
@@ -42,7 +45,7 @@ pub struct Policy {
     /// With Last-Modified and no stated lifetime, keep a response for a tenth of its age, up to this; 0 turns it off
     #[arg(long, value_name = "DURATION", value_parser = values::duration, default_value = "0")]
     pub heuristic_ttl: Duration,
-    /// Shorten --ttl, --negative-ttl and --redirect-ttl by up to this share, so that entries do not expire together
+    /// Shorten --ttl, --max-ttl, --negative-ttl and --redirect-ttl by up to this share, so that entries do not expire together
     #[arg(long, value_name = "SHARE", value_parser = values::number::<1>)]
     #[arg(default_value = defaults::JITTER.to_string())]
     pub jitter: f64,
@@ -102,6 +105,9 @@ pub struct Policy {
     /// Let a client's Cache-Control: no-cache reach the upstream. Anyone can then load it
     #[arg(long)]
     pub honor_client_no_cache: bool,
+    /// The version or commit of the app behind this gateway. Releases share purges and no entries
+    #[arg(long, value_name = "NAME", value_parser = values::release)]
+    pub release: Option<String>,
     /// Leave the host out of the key. Only for an app whose responses never depend on Host
     #[arg(long)]
     pub ignore_host: bool,
@@ -213,6 +219,12 @@ impl Policy {
             .honor_client_no_cache(self.honor_client_no_cache)
             .ignore_host(self.ignore_host)
             .ignore_credentials(self.ignore_credentials);
+        if let Some(name) = &self.release {
+            layer = layer.release(name);
+        }
+        if let Some(longest) = self.max_ttl.0 {
+            layer = layer.max_ttl(longest);
+        }
         if let Some(ttl) = self.negative_ttl {
             layer = layer.negative_ttl(ttl);
         }

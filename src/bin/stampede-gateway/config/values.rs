@@ -72,6 +72,23 @@ pub fn limit(text: &str) -> Result<Limit, String> {
     }
 }
 
+/// Elsewhere 0 turns a setting off. Here it would turn the cache off, so it is refused.
+pub fn cap(text: &str) -> Result<Limit, String> {
+    if duration(text) == Ok(Duration::ZERO) {
+        return Err(format!("{text:?} would keep nothing; write never for no limit, or use --bypass"));
+    }
+    limit(text)
+}
+
+/// An empty name usually comes from a variable that was never set, and would put every release in one.
+pub fn release(text: &str) -> Result<String, String> {
+    let name = text.trim();
+    if name.is_empty() || name.contains(char::is_control) {
+        return Err(format!("{text:?} is not a name such as 1.4.2 or a commit"));
+    }
+    Ok(name.into())
+}
+
 pub fn size(text: &str) -> Result<usize, String> {
     let size = text.trim().parse::<bytesize::ByteSize>().ok().filter(|size| size.as_u64() <= 1 << 40);
     size.and_then(|size| size.as_u64().try_into().ok())
