@@ -86,3 +86,21 @@ pub(crate) async fn adopt_listing<S: Source>(caller: &Caller<S>, releases: &[Rel
 fn warmed_list(node: &Node) -> WarmedList<'_> {
     WarmedList { store: &*node.store, log: &node.log }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn its_field_is_as_the_stored_format_says() {
+        let release = Release::named(" 1.4, beta ").unwrap();
+        let mut key = Key::default();
+        key.put(Field::Path, b"/");
+        release.add_to(&mut key);
+        key.end_base();
+        let path = [5, 0, 0, 0, 1, b'/'];
+        let target = blake3::hash(b"trelease:1.4%2C%20beta");
+        assert_eq!(key.bytes(), [&path[..], &[7, 0, 0, 0, 9, 2], &target.as_bytes()[..8]].concat());
+        assert_eq!(common_key(&key, &[release]), path);
+    }
+}

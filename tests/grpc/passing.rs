@@ -19,7 +19,7 @@ use crate::rig::{Backend, GET_ITEM, GET_STOCK, Got, Place, Setup, Shop, ask, in_
 use crate::shop::catalog_client::CatalogClient;
 use crate::shop::catalog_server::CatalogServer;
 use crate::shop::{Item, Query};
-use crate::support::{Origin, secs};
+use crate::support::{Origin, Reply, secs};
 use crate::wire::{fields, message};
 
 include!("shop.Ticker.rs");
@@ -33,9 +33,7 @@ in_every_setup!(
 async fn an_unlisted_method_purges_the_groups_that_it_names(setup: Setup) {
     let shop = Shop::new(setup, |layer| layer.ignore_host(true)).await;
     shop.origin.set(|call| {
-        crate::support::Reply::version(call)
-            .header("cache-groups", "items")
-            .header("cache-group-invalidation", "items")
+        Reply::version(call).header("cache-groups", "items").header("cache-group-invalidation", "items")
     });
     let first = shop.item(0, ask("kettle")).await.text;
     assert_eq!(shop.item(0, ask("kettle")).await.text, first);
@@ -54,6 +52,23 @@ async fn an_unlisted_method_is_called_every_time(setup: Setup) {
     assert_eq!(shop.item(0, ask("kettle")).await.text, "kettle v1");
     let stats = shop.caches[0].stats();
     assert_eq!((stats.bypasses_by_reason, stats.purges), (vec![(Reason::Method, 3)], 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_grpc_layer_has_a_release_and_a_longest_lifetime() {
+    let cache = Cache::in_memory();
+    let origin = Origin::versions();
+    let item = async |release: &str| {
+        let layer = CacheLayer::new(&cache).grpc([GET_ITEM]).release(release).max_ttl(secs(10));
+        let mut client = CatalogClient::new(layer.layer(CatalogServer::new(Backend(origin.clone()))));
+        client.get_item(ask("kettle")).await.unwrap().into_inner().text
+    };
+    assert_eq!(
+        [item("old").await, item("new").await, item("old").await],
+        ["kettle v1", "kettle v2", "kettle v1"]
+    );
+    tokio::time::sleep(secs(11)).await;
+    assert_eq!(item("old").await, "kettle v3");
 }
 
 async fn an_oversized_request_passes_whole(setup: Setup) {

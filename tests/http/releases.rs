@@ -6,7 +6,7 @@ use http::Request;
 use tower::Layer;
 use tower_stampede::{CacheLayer, CacheService, EntryState, Outcome, Purge, Strategy, WritePurge, warm};
 
-use crate::support::{Fleet, Origin, Reply, Store, get, on_both_stores, send};
+use crate::support::{Fleet, Origin, Reply, Store, get, on_both_stores, send, until};
 
 on_both_stores!(
     releases_share_purges_and_no_entries,
@@ -45,7 +45,8 @@ async fn releases_share_purges_and_no_entries(store: Store) {
     let new = App::on(&fleet, 2, "new", identity);
     let pages = async || [fleet.get(0, "/").await.text(), old.page("/").await, new.page("/").await];
     assert_eq!(pages().await, ["v1", "old1", "new1"]);
-    assert_eq!(App::on(&fleet, 0, " old\n", identity).page("/").await, "old1");
+    let same = App::on(&fleet, 0, " old\n", identity);
+    assert_eq!((same.page("/").await.as_str(), same.origin.calls()), ("old1", 0));
     assert_eq!(App::on(&fleet, 0, " ", identity).page("/").await, "v1");
 
     for (purge, expected) in [
@@ -121,9 +122,25 @@ async fn a_page_that_was_private_in_one_release_is_shared_in_the_next() {
 async fn a_lookup_sees_only_its_own_release() {
     let fleet = fleet(Store::Redis).await;
     App::on(&fleet, 0, "old", identity).page("/").await;
-    crate::support::until("the fill is stored", || fleet.total(|stats| stats.filling) == 0).await;
+    until("the fill is stored", || fleet.total(|stats| stats.filling) == 0).await;
     for (release, state) in [("old", EntryState::Fresh), ("new", EntryState::Absent)] {
         let layer = App::on(&fleet, 1, release, identity).layer;
         assert_eq!(layer.inspect(get("/").body(()).unwrap()).await.unwrap().state, state);
     }
+}
+
+#[tokio::test]
+async fn the_purge_of_a_release_removes_its_warmed_entries_from_redis() {
+    let fleet = fleet(Store::Redis).await;
+    let redis = fleet.redis.as_ref().unwrap();
+    let records = || redis.keys().iter().filter(|key| key.ends_with(":records")).count();
+    let apps =
+        ["old", "new"].map(|name| App::on(&fleet, 0, name, |it| it.strategy(Strategy::logical_expiry())));
+    for app in &apps {
+        warm(app.service.clone(), [get("/").body(String::new()).unwrap()], 1).await;
+    }
+    assert_eq!(records(), 2);
+    fleet.purge(Purge::tag("release:old")).await;
+    until("the old entry is swept", || records() == 1).await;
+    assert_eq!(send(App::on(&fleet, 1, "new", identity).service, get("/")).await.outcome(), Outcome::Hit);
 }
