@@ -16,6 +16,7 @@ use crate::store::{Certificates, LoginSource, MemoryStore, RedisSettings, RedisS
 const MAX_NAMESPACE_LEN: usize = 128;
 const SHORTEST_LEASE: Duration = Duration::from_millis(10);
 const SHORTEST_LOGIN_INTERVAL: Duration = Duration::from_millis(100);
+const LONGEST_REPLICA_LAG: Duration = Duration::from_secs(60 * 60);
 const LONGEST_TRUST: Duration = Duration::from_secs(366 * 24 * 60 * 60);
 const SHORTEST_TIMEOUT: Duration = Duration::from_millis(1);
 
@@ -150,6 +151,16 @@ impl CacheBuilder {
         self
     }
 
+    /// How far the database replica that the origin reads may be behind its writes. The default is 0, and the most is
+    /// an hour.
+    ///
+    /// A fill just after a purge could read the old data, and keep it for a whole lifetime. With a lag, what is fetched
+    /// within that time after a purge expires when the time is up. Set it on each process that writes or purges.
+    pub fn replica_lag(mut self, lag: Duration) -> Self {
+        self.limits.replica_lag = lag;
+        self
+    }
+
     /// The most fills and refreshes at once in this process, for each layer or function cache that sets no cap of its
     /// own. The rest queue. Below the cap, each finds its own limit from the origin's delay. The default is 1,024.
     pub fn max_fills(mut self, fills: usize) -> Self {
@@ -187,6 +198,7 @@ impl CacheBuilder {
         let namespace = checked_namespace(&namespace)?;
         check("lease", limits.lease, SHORTEST_LEASE, LONGEST_WAIT)?;
         check("trust_without_redis", limits.trust, defaults::TRUST_WITHOUT_REDIS, LONGEST_TRUST)?;
+        check("replica_lag", limits.replica_lag, Duration::ZERO, LONGEST_REPLICA_LAG)?;
         check("redis_timeout", redis_timeout, SHORTEST_TIMEOUT, LONGEST_WAIT)?;
         if let Some(login) = &login {
             check("the interval of redis_login", login.interval, SHORTEST_LOGIN_INTERVAL, LONGEST_WAIT)?;

@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use crate::common::defaults;
 use crate::engine::{FleetReport, Limits, Node};
@@ -12,6 +12,7 @@ use crate::purge::Purge;
 use crate::stats::Stats;
 use crate::stats::costs::CostlyPath;
 use crate::store::{MemoryStore, Store};
+use crate::writing::Writing;
 
 /// A store, a near cache and the fills under way. Make one for the process, and give it to each
 /// [`CacheLayer`](crate::CacheLayer).
@@ -70,7 +71,29 @@ impl Cache {
             tracing::debug!(?purge, "purging");
             count += 1;
         }
-        self.node.purge_as(count, marks).await.map(drop).map_err(PurgeError::Unconfirmed)
+        self.node.purge_as(count, &marks, Duration::ZERO).await.map(drop).map_err(PurgeError::Unconfirmed)
+    }
+
+    /// Ties purges to a write, so that they are made however it ends. Call it just before the commit, and
+    /// [`Writing::done`] after it.
+    ///
+    /// A handler is dropped when its client hangs up, and a process can be killed, so a plain [`purge`](Self::purge)
+    /// after a commit may never run. This one is left in Redis first: whatever is cached from now on expires within
+    /// 5 s of the guard's end, or of the process's.
+    ///
+    /// ```
+    /// # use tower_stampede::{Cache, Purge};
+    /// # async fn commit() -> std::io::Result<()> { Ok(()) }
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> Result<(), tower::BoxError> {
+    /// # let cache = Cache::in_memory();
+    /// let write = cache.writing([Purge::path("/shops/1"), Purge::tag("shops")]).await;
+    /// commit().await?;
+    /// write.done().await?;
+    /// # Ok(()) }
+    /// ```
+    pub async fn writing(&self, purges: impl IntoIterator<Item = Purge>) -> Writing {
+        Writing::new(&self.node, purges).begin().await
     }
 
     /// Checks with one round trip that Redis can be used. The cache serves requests either way, so

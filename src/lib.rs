@@ -79,6 +79,7 @@ mod store;
 #[cfg(feature = "values")]
 mod value;
 mod warm;
+mod writing;
 
 pub use crate::body::{CacheBody, ReplayBody};
 pub use crate::builder::CacheBuilder;
@@ -105,6 +106,7 @@ pub use crate::stats::{OriginStats, RedisHealth, RedisState, RouteStats, Stats, 
 #[cfg(feature = "values")]
 pub use crate::value::{LoadError, PutError, ValueCache};
 pub use crate::warm::{WarmOutcome, warm};
+pub use crate::writing::Writing;
 
 /// Compiles the manual's code.
 #[cfg(doctest)]

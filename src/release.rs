@@ -9,7 +9,6 @@ use crate::model::ids::{Digest, Target};
 use crate::model::key::{Field, Key};
 use crate::purge::targets::tag_target;
 use crate::store::Warmed;
-use crate::warm::list::WarmedList;
 
 /// A partition of any other kind is empty, or starts with 0 or 1.
 const PARTITION_KIND: u8 = 2;
@@ -58,7 +57,7 @@ pub(crate) async fn share_listing(node: &Node, key: &Key, releases: &[Release], 
     }
     let mut common = Metadata { key: Digest::of(common_key(key, releases)), ..meta.clone() };
     common.scope.targets.retain(|target| releases.iter().all(|release| release.tag() != *target));
-    warmed_list(node).add(&common).await
+    node.warmed_list().add(&common).await
 }
 
 /// Under `warmed_only`, lists the caller's key for its own release if another has warmed it. Its entry then counts as
@@ -76,15 +75,11 @@ pub(crate) async fn adopt_listing<S: Source>(caller: &Caller<S>, releases: &[Rel
     let own = &caller.place.key;
     let common = Digest::of(common_key(&caller.key, releases));
     if let Ok(Warmed::Listed(listing)) = node.store.find_warmed(&common).await
-        && warmed_list(node).admit(own, strategy, None).await.is_none()
+        && node.warmed_list().admit(own, strategy, None).await.is_none()
     {
         // After a failure the key is refused this once, or filled as usual if the store stays in trouble.
         let _ = node.store.list_warmed(own, listing).await;
     }
-}
-
-fn warmed_list(node: &Node) -> WarmedList<'_> {
-    WarmedList { store: &*node.store, log: &node.log }
 }
 
 #[cfg(test)]

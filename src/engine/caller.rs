@@ -21,7 +21,7 @@ use crate::model::ids::Digest;
 use crate::model::key::Key;
 use crate::purge::mirror::{Snapshot, Validity};
 use crate::stats::counters::Counters;
-use crate::store::{CLOCK_SLACK, Place};
+use crate::store::Place;
 
 pub(crate) struct Caller<S: Source> {
     pub(crate) source: S,
@@ -247,9 +247,10 @@ impl<S: Source> Caller<S> {
     pub(super) fn validity(&self, entry: &Entry<S::Content>, has_waited: bool) -> Validity {
         let Node { clock, log, .. } = &**self.node();
         let now = clock.now();
-        // A time from before the clock was set back says nothing of when the fill began.
-        let is_well_timed = entry.meta.life.requested_at <= now + CLOCK_SLACK;
-        if has_waited && is_well_timed && self.known_purges.precedes(entry, clock.at(self.arrived), now) {
+        if has_waited
+            && entry.meta.life.is_well_timed(now)
+            && self.known_purges.precedes(entry, clock.at(self.arrived), now)
+        {
             Validity::Current
         } else {
             log.mirror.judge(entry, now)

@@ -35,7 +35,7 @@ impl Node {
             let Some(Record::<C>::Entry(mut meta, content)) = Record::decode(record) else { continue };
             complete(&mut meta.scope);
             let entry = Arc::new(Entry::from_store(meta, content));
-            self.log.vouch_for(&entry).await;
+            self.log.catch_up_for(&entry).await;
             entries.push(entry);
         }
         Ok(entries)

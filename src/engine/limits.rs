@@ -23,6 +23,7 @@ const TOUCHES_A_SECOND: u32 = 100;
 pub(crate) struct Limits {
     pub(crate) lease: Duration,
     pub(crate) trust: Duration,
+    pub(crate) replica_lag: Duration,
     pub(crate) near_bytes: u64,
     pub(crate) body_bytes: u64,
     /// For each budget that sets no cap of its own.
@@ -37,6 +38,7 @@ impl Default for Limits {
         Self {
             lease: defaults::LEASE,
             trust: defaults::TRUST_WITHOUT_REDIS,
+            replica_lag: Duration::ZERO,
             near_bytes: defaults::NEAR_CACHE,
             body_bytes: defaults::BODY_MEMORY,
             fills: defaults::MAX_FILLS,

@@ -22,6 +22,7 @@ use crate::model::clock::Clock;
 use crate::model::codec::Content;
 use crate::model::entry::Entry;
 use crate::model::ids::Mark;
+use crate::model::log::Append;
 use crate::model::time::Timestamp;
 use crate::near::Near;
 use crate::purge::mirror::{Snapshot, Validity};
@@ -29,7 +30,7 @@ use crate::purge::sync::{PurgeLog, Synced};
 use crate::stats::counters::Counters;
 use crate::stats::figures::Figures;
 use crate::stats::{RedisHealth, RedisState, Stats};
-use crate::store::{CLOCK_SLACK, Signals, Store, StoreResult};
+use crate::store::{Signals, Store, StoreResult};
 use crate::warm::list::WarmedList;
 use crate::warm::sweep;
 
@@ -207,7 +208,7 @@ impl Node {
         let now = self.clock.now();
         let is_current = |entry| self.log.mirror.judge(entry, now) == Validity::Current;
         own.meta.is_newer_than(&other.meta)
-            && own.meta.life.requested_at <= now + CLOCK_SLACK
+            && own.meta.life.is_well_timed(now)
             && (is_current(own) || !is_current(other))
     }
 
@@ -217,27 +218,34 @@ impl Node {
         content.chunks().is_none_or(|chunks| self.bodies.chunks.are_nearby(chunks))
     }
 
-    pub(super) fn warmed_list(&self) -> WarmedList<'_> {
+    pub(crate) fn warmed_list(&self) -> WarmedList<'_> {
         WarmedList { store: &*self.store, log: &self.log }
     }
 
-    /// For a caller that cannot wait. The marks hold on this node at once, and go out with the next sync.
-    pub(crate) fn purge_unawaited(self: &Arc<Self>, marks: &[Mark]) {
-        self.start();
-        self.figures.purges.fetch_add(marks.len() as u64, Relaxed);
-        self.log.mirror.hold(marks, self.clock.now());
+    /// For a caller that cannot wait. The marks apply on this node at once, and go out with the next sync.
+    pub(crate) fn purge_unawaited(self: &Arc<Self>, purges: usize, marks: &[Mark], hold: Duration) {
+        self.log.append_later(&self.begin_purge(purges, marks, hold));
         self.signals.log_changed();
     }
 
-    pub(crate) async fn purge(self: &Arc<Self>, marks: Vec<Mark>) -> StoreResult<Synced> {
-        self.purge_as(marks.len(), marks).await
+    pub(crate) async fn purge(self: &Arc<Self>, marks: &[Mark]) -> StoreResult<Synced> {
+        self.purge_as(marks.len(), marks, Duration::ZERO).await
     }
 
-    /// The marks count as that many purges.
-    pub(crate) async fn purge_as(self: &Arc<Self>, purges: usize, marks: Vec<Mark>) -> StoreResult<Synced> {
+    /// The marks count as that many purges. `hold` is how much later the change itself may be committed.
+    pub(crate) async fn purge_as(
+        self: &Arc<Self>,
+        purges: usize,
+        marks: &[Mark],
+        hold: Duration,
+    ) -> StoreResult<Synced> {
+        self.log.append(self.begin_purge(purges, marks, hold)).await
+    }
+
+    fn begin_purge(self: &Arc<Self>, purges: usize, marks: &[Mark], hold: Duration) -> Vec<Append> {
         self.start();
         self.figures.purges.fetch_add(purges as u64, Relaxed);
-        self.log.append(marks).await
+        marks.iter().map(|&mark| Append { mark, hold: hold + self.limits.replica_lag }).collect()
     }
 
     pub(crate) async fn shutdown(self: &Arc<Self>) {

@@ -244,7 +244,9 @@ pub(super) fn entry<S: ResponseSource>(
         fields::complete(&mut headers, length, admission.life.received_at.to_system_time());
     }
     let response = StoredResponse { status, headers, trailers: trailers.map(detached), body };
-    Entry::filled(metadata(caller, fetch, verdict, admission), response, fetch.start.known_purges.version)
+    let mut meta = metadata(caller, fetch, verdict, admission);
+    caller.node().log.mirror.apply_holds(&mut meta);
+    Entry::filled(meta, response, fetch.start.known_purges.version)
 }
 
 fn metadata(

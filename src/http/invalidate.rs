@@ -7,8 +7,6 @@ use std::time::Duration;
 use http::request::Parts;
 use http::uri::Authority;
 use http::{Extensions, HeaderMap, Response, StatusCode, Uri};
-use tokio::runtime::Handle;
-use tokio::sync::Semaphore;
 
 use super::policy::{Route, WritePurge};
 use super::request::BodyDigest;
@@ -17,14 +15,8 @@ use crate::http::rules::invalidation::{self, Transfer};
 use crate::http::{groups, key, targets};
 use crate::model::ids::Mark;
 use crate::model::key::Key;
-use crate::purge::Purge;
 use crate::purge::targets::{Host, query_digest, write_target};
-
-/// A write that was cancelled or has failed may still commit, so its path is purged once more after this long.
-const TIME_TO_COMMIT: Duration = Duration::from_secs(5);
-
-/// The process's writes that await their second purge. One more gets only the first.
-static SECOND_PURGES: Semaphore = Semaphore::const_new(16_384);
+use crate::purge::{Purge, TIME_TO_COMMIT};
 
 /// A request extension by which a layer further in tells a [`Write`] that its request changes nothing.
 #[derive(Clone, Default)]
@@ -114,7 +106,9 @@ impl Write {
         if self.is_harmless.get() {
             return None;
         }
-        let mut marks = if self.purges_path { self.implied_marks(response) } else { Vec::new() };
+        let is_in_doubt = response.is_none_or(|head| invalidation::leaves_in_doubt(head.status));
+        let hold = if is_in_doubt { TIME_TO_COMMIT } else { Duration::ZERO };
+        let mut marks = if self.purges_path { self.implied_marks(response, is_in_doubt) } else { Vec::new() };
         let mut purges = marks.len();
         if let Some(Head { headers, extensions, .. }) = response {
             let announced = groups::announced(headers, extensions, self.hosts.get(self.public_host));
@@ -122,21 +116,17 @@ impl Write {
             purges += announced.purges;
         }
         (!marks.is_empty()).then_some(async move {
-            if let Err(error) = self.route.node.purge_as(purges, marks).await {
-                tracing::debug!(%error, path = redact::path(self.uri.path()), "a write's purge is held until Redis is back");
+            if let Err(error) = self.route.node.purge_as(purges, &marks, hold).await {
+                tracing::debug!(%error, path = redact::path(self.uri.path()), "a write's purge will be sent when Redis is back");
             }
         })
     }
 
     /// The marks of the paths that the write has changed, or may have.
-    fn implied_marks(&self, response: Option<Head<'_>>) -> Vec<Mark> {
-        let mut marks = match response.filter(|head| !invalidation::leaves_in_doubt(head.status)) {
-            Some(head) => self.marks_after_answer(head.status, head.headers),
-            None => {
-                let marks = self.marks_after_failure(response.map(|head| head.status));
-                self.purge_later(marks.clone());
-                marks
-            }
+    fn implied_marks(&self, response: Option<Head<'_>>, is_in_doubt: bool) -> Vec<Mark> {
+        let mut marks = match response {
+            Some(head) if !is_in_doubt => self.marks_after_answer(head.status, head.headers),
+            _ => self.marks_after_failure(response.map(|head| head.status)),
         };
         marks.sort_unstable_by_key(|mark| mark.target.0);
         marks.dedup();
@@ -180,18 +170,6 @@ impl Write {
         purges.flat_map(|purge| purge.marks().unwrap_or_default()).map(move |mark| Mark { soft, ..mark })
     }
 
-    fn purge_later(&self, marks: Vec<Mark>) {
-        let (Ok(runtime), Ok(place)) = (Handle::try_current(), SECOND_PURGES.try_acquire()) else { return };
-        let node = Arc::downgrade(&self.route.node);
-        runtime.spawn(async move {
-            tokio::time::sleep(TIME_TO_COMMIT).await;
-            if let Some(node) = node.upgrade() {
-                node.purge_unawaited(&marks);
-            }
-            drop(place);
-        });
-    }
-
     fn mark(&self, path_and_query: &str) -> Mark {
         let ((path, query), policy) =
             (path_and_query.split_once('?').unwrap_or((path_and_query, "")), &self.route.policy);
@@ -212,7 +190,6 @@ impl Drop for Write {
             return;
         }
         let marks: Vec<Mark> = self.requested_marks().chain(self.collection_marks(true)).collect();
-        self.route.node.purge_unawaited(&marks);
-        self.purge_later(marks);
+        self.route.node.purge_unawaited(marks.len(), &marks, TIME_TO_COMMIT);
     }
 }

@@ -180,8 +180,7 @@ impl<E: Send + 'static> Slice<E> {
         }
         // The file has changed, so its entry must go before this client can ask again.
         if head.status.is_success() || matches!(head.status.as_u16(), 304 | 404 | 410 | 416) {
-            let _ =
-                node.purge(vec![Mark { target: targets::file_target(&file.meta.key), soft: false }]).await;
+            let _ = node.purge(&[Mark { target: targets::file_target(&file.meta.key), soft: false }]).await;
         }
         let now = node.clock.now().to_system_time();
         let pause = failure::pause(head.status, &head.headers, now, request.route.policy.pauses);

@@ -11,7 +11,7 @@ use uuid::Uuid;
 
 use super::chunk::Chunks;
 use super::ids::{Digest, Stamp, Target};
-use super::time::Timestamp;
+use super::time::{CLOCK_SLACK, Timestamp};
 
 /// An entry with more purge targets keeps them sorted.
 pub(crate) const MANY_TARGETS: usize = 64;
@@ -103,10 +103,8 @@ pub(crate) struct LocalState {
     pub(crate) sequence: AtomicU64,
     /// The mirror's version when it last passed.
     pub(crate) passed: AtomicU64,
-    /// The end of a gap in the mirror, within which its own marks have been looked up.
-    pub(crate) vouched: AtomicU64,
     /// If the log of its epoch is lost: from when that was last confirmed to when it was found gone.
-    pub(crate) orphaned: OnceLock<Range<Timestamp>>,
+    pub(crate) log_lost: OnceLock<Range<Timestamp>>,
     /// A random number in `0.0..1.0`, which keeps what is done for it out of step with other entries.
     pub(crate) draw: f64,
     /// When a hit should next show the store that it is in use. It is 0 before the first.
@@ -153,6 +151,13 @@ pub(crate) struct Life {
     pub(crate) strict: bool,
 }
 
+impl Life {
+    /// A fetch that lies ahead of `now` is from before the clock was set back, so its time proves nothing.
+    pub(crate) fn is_well_timed(&self, now: Timestamp) -> bool {
+        self.requested_at <= now + CLOCK_SLACK
+    }
+}
+
 /// Which purges reach something: those of its targets that come after its stamp.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Scope {
@@ -162,4 +167,11 @@ pub(crate) struct Scope {
     pub(crate) written: Target,
     /// The entry decides this, since the write may pass through a layer with another strategy.
     pub(crate) writes_are_soft: bool,
+}
+
+impl Scope {
+    /// Whether a hard purge of this target counts as a soft one.
+    pub(crate) fn softens(&self, target: Target) -> bool {
+        self.writes_are_soft && target == self.written
+    }
 }

@@ -7,6 +7,7 @@ pub(crate) mod entry;
 pub(crate) mod expiry;
 pub(crate) mod ids;
 pub(crate) mod key;
+pub(crate) mod log;
 pub(crate) mod reason;
 pub(crate) mod response;
 pub(crate) mod status;

@@ -61,7 +61,7 @@ reasons! {
     NoLifetime => "no-lifetime",
     /// The body is over the layer's `max_body`.
     TooLarge => "too-large",
-    /// The response has over 8,192 tags.
+    /// The response has over 8,192 tags, or a `Cache-Groups` that cannot be read.
     TooManyTags => "too-many-tags",
     /// A layer further in, over the same cache, handles the route.
     InnerLayer => "inner-layer",

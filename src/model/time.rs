@@ -3,6 +3,10 @@
 use std::ops::Add;
 use std::time::{Duration, SystemTime};
 
+/// How far ahead of the store's clock a record's time is believed. A damaged or mistimed record must
+/// not keep its place for ever.
+pub(crate) const CLOCK_SLACK: Duration = Duration::from_secs(1);
+
 /// Microseconds since the Unix epoch. Its arithmetic saturates, so `Duration::MAX` means "for ever".
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Timestamp(pub(crate) u64);

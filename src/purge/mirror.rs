@@ -1,25 +1,24 @@
 //! This node's copy of the purge log, which every use of an entry is checked against.
 
+use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
 use parking_lot::RwLock;
 
-pub(crate) use super::log::Validity;
-use super::log::{Gap, Log, PastEpoch, Recent, Table};
-use super::targets::DISTRUST;
+use super::epoch::{Epoch, Fit};
+use super::holds::Holds;
+pub(crate) use super::table::Validity;
+use super::unsent::{Backlog, Unsent};
 use crate::common::defaults::TRUST_WITHOUT_REDIS as USUAL_TRUST;
-use crate::model::entry::{Entry, Scope};
-use crate::model::ids::{LogPosition, Mark, Stamp, Target};
+use crate::model::entry::{Entry, Metadata, Scope};
+use crate::model::ids::{LogPosition, Stamp, Target};
+use crate::model::log::{Append, Bucket, BucketId, Stretch};
 use crate::model::time::Timestamp;
-use crate::store::CLOCK_SLACK;
-use crate::store::{LOG_CAP, LOG_RING, SyncReply};
-
-/// Targets held for a Redis that is away. One more voids every entry, which covers them all.
-const MAX_UNSENT: usize = 100_000;
+use crate::store::SyncReply;
 
 /// The entries of an older lost epoch are void.
-const MAX_PAST_EPOCHS: usize = 4;
+const MAX_LOST_EPOCHS: usize = 4;
 
 /// Renewals end a little before their entries' trust does.
 const RENEWING_SHARE: f64 = 0.95;
@@ -45,29 +44,64 @@ impl Snapshot {
     }
 }
 
-/// When the node last knew that no purge had passed the entry. A fetch that lies ahead of `now` is from before the
-/// clock was set back, and proves nothing.
+/// When the node last knew that no purge had passed the entry.
 fn last_proof<C>(entry: &Entry<C>, log_confirmed_at: Timestamp, now: Timestamp) -> Timestamp {
-    let confirmed_at = entry.local.orphaned.get().map_or(log_confirmed_at, |orphaned| orphaned.start);
-    let requested_at = entry.meta.life.requested_at;
-    if requested_at > now + CLOCK_SLACK { confirmed_at } else { confirmed_at.max(requested_at) }
+    let confirmed_at = entry.local.log_lost.get().map_or(log_confirmed_at, |lost| lost.start);
+    let life = &entry.meta.life;
+    if life.is_well_timed(now) { confirmed_at.max(life.requested_at) } else { confirmed_at }
 }
 
-/// The unsent purges that one sync carries.
+/// What was seen of a log that is gone, for the entries that are still trusted.
+#[derive(Debug)]
+struct LostEpoch {
+    epoch: Epoch,
+    /// From when it was last confirmed to when it was found gone.
+    during: Range<Timestamp>,
+}
+
 #[derive(Debug, Default)]
-pub(crate) struct Backlog {
-    pub(crate) marks: Vec<Mark>,
-    pub(crate) restart: bool,
-    version: u64,
+struct Known {
+    /// Oldest first.
+    lost: Vec<LostEpoch>,
+    present: Epoch,
+    unsent: Unsent,
+    holds: Holds,
+}
+
+impl Known {
+    fn stamp(&self) -> Stamp {
+        self.present.position().stamp
+    }
+
+    /// That lost epoch, and those that followed it.
+    fn lost_since(&self, number: u64) -> impl Iterator<Item = &LostEpoch> {
+        self.lost.iter().skip_while(move |lost| lost.epoch.position().stamp.epoch != number)
+    }
+
+    /// Unsent purges count if they came after the version `born`.
+    fn judge(&self, scope: &Scope, stamp: Stamp, born: u64) -> Validity {
+        let mut validity = self.unsent.0.judge(scope, born);
+        let mut after = stamp;
+        for lost in self.lost_since(stamp.epoch) {
+            validity = validity.max(lost.epoch.judge(scope, after.sequence));
+            // Every purge of a later epoch came after the stamp.
+            after = Stamp { sequence: 0, ..self.stamp() };
+        }
+        if after.epoch != self.stamp().epoch || after > self.stamp() {
+            return validity.max(Validity::Void);
+        }
+        validity.max(self.present.judge(scope, after.sequence))
+    }
 }
 
 #[derive(Debug)]
 pub(crate) struct Mirror {
-    log: RwLock<Log>,
+    known: RwLock<Known>,
     /// Rises, under the write lock, with each change that could fail an entry.
     version: AtomicU64,
-    /// The version at which this node could no longer tell whether the log had been rolled back.
-    lapped_at: AtomicU64,
+    /// The version at which the store could no longer check this node's position. A stamp that was moved up before
+    /// then may name a place in a log that was rolled back.
+    unchecked_at: AtomicU64,
     confirmed_at: AtomicU64,
     /// How long an entry serves after its last proof.
     trust: Duration,
@@ -75,23 +109,23 @@ pub(crate) struct Mirror {
 
 impl Mirror {
     pub(crate) fn new(trust: Duration) -> Self {
-        let (log, lapped_at, confirmed_at) = Default::default();
-        Self { log, version: AtomicU64::new(1), lapped_at, confirmed_at, trust }
+        let (known, unchecked_at, confirmed_at) = Default::default();
+        Self { known, version: AtomicU64::new(1), unchecked_at, confirmed_at, trust }
     }
 
     pub(crate) fn snapshot(&self) -> Snapshot {
-        let log = self.log.read();
+        let known = self.known.read();
         Snapshot {
-            stamp: log.position.stamp,
+            stamp: known.stamp(),
             version: self.version.load(SeqCst),
-            settled: log.position.stamp.epoch != 0 && log.unsent.0.is_empty() && log.overflowed.is_none(),
+            settled: known.stamp().epoch != 0 && known.unsent.len() == 0,
             confirmed_at: self.confirmed_at(),
             trust: self.trust,
         }
     }
 
     pub(crate) fn position(&self) -> LogPosition {
-        self.log.read().position
+        self.known.read().present.position()
     }
 
     pub(super) fn was_confirmed_lately(&self, now: Timestamp) -> bool {
@@ -119,18 +153,18 @@ impl Mirror {
     }
 
     fn recheck<C>(&self, entry: &Entry<C>) -> Validity {
-        let (log, local, stamp) = (self.log.read(), &entry.local, self.stamp_of(entry));
-        if let Some([past, ..]) = log.since(stamp.epoch) {
-            local.orphaned.get_or_init(|| past.confirmed_at..past.ended_at);
+        let known = self.known.read();
+        let local = &entry.local;
+        let stamp = self.stamp_of(entry);
+        if let Some(lost) = known.lost_since(stamp.epoch).next() {
+            local.log_lost.get_or_init(|| lost.during.clone());
         }
-        let validity = if log.has_spared(&entry.meta.scope, stamp) {
-            Validity::Current
-        } else {
-            log.judge(&entry.meta.scope, stamp, local.born, local.vouched.load(SeqCst))
-        };
+        let scope = &entry.meta.scope;
+        let is_spared = known.unsent.len() == 0 && known.present.has_lately_spared(scope, stamp);
+        let validity = if is_spared { Validity::Current } else { known.judge(scope, stamp, local.born) };
         if validity == Validity::Current {
-            local.sequence.store(log.position.stamp.sequence, SeqCst);
-            local.epoch.store(log.position.stamp.epoch, SeqCst);
+            local.sequence.store(known.stamp().sequence, SeqCst);
+            local.epoch.store(known.stamp().epoch, SeqCst);
             local.passed.store(self.version.load(SeqCst), SeqCst);
         }
         validity
@@ -138,7 +172,7 @@ impl Mirror {
 
     /// Its own stamp, as far as it has been moved up.
     pub(crate) fn stamp_of<C>(&self, Entry { meta, local, .. }: &Entry<C>) -> Stamp {
-        if local.passed.load(SeqCst) <= self.lapped_at.load(SeqCst) {
+        if local.passed.load(SeqCst) <= self.unchecked_at.load(SeqCst) {
             return meta.scope.stamp;
         }
         Stamp { epoch: local.epoch.load(SeqCst), sequence: local.sequence.load(SeqCst) }
@@ -149,179 +183,136 @@ impl Mirror {
     #[inline]
     pub(crate) fn is_due_for_renewal<C>(&self, entry: &Entry<C>, now: Timestamp) -> bool {
         self.trust > USUAL_TRUST && {
-            let (proof, orphaned) = (last_proof(entry, self.confirmed_at(), now), entry.local.orphaned.get());
-            let from = orphaned
-                .map_or(proof + USUAL_TRUST.max(self.trust - self.trust / 4), |orphaned| orphaned.end);
+            let proof = last_proof(entry, self.confirmed_at(), now);
+            let last_quarter = proof + USUAL_TRUST.max(self.trust - self.trust / 4);
+            let from = entry.local.log_lost.get().map_or(last_quarter, |lost| lost.end);
             now >= from
                 && now >= from + (proof + self.trust).since(from).mul_f64(RENEWING_SHARE * entry.local.draw)
         }
     }
 
+    /// Ends the life of what was fetched while a purge held.
+    pub(crate) fn apply_holds(&self, meta: &mut Metadata) {
+        self.known.read().holds.shorten(&meta.scope, &mut meta.life);
+    }
+
     /// True only if a known hard purge reaches it, and not if the log cannot say.
     pub(crate) fn has_purged(&self, scope: &Scope) -> bool {
-        let log = self.log.read();
-        // Every purge of this epoch came after a stamp of an earlier one.
-        let stamp = scope.stamp.max(Stamp { epoch: log.position.stamp.epoch, sequence: 0 });
-        log.judge(scope, stamp, 0, 0) == Validity::Purged
+        let known = self.known.read();
+        let stamp = scope.stamp.max(Stamp { sequence: 0, ..known.stamp() });
+        known.judge(scope, stamp, 0) == Validity::Purged
     }
 
-    /// Whether a hard purge that is still to be sent reaches it.
+    /// Whether a purge that is still to be sent will remove it.
     pub(crate) fn will_purge(&self, scope: &Scope) -> bool {
-        let log = self.log.read();
-        log.overflowed.is_some() || log.unsent.judge(scope, 0) == Validity::Purged
+        !self.known.read().unsent.0.judge(scope, 0).can_be_revalidated()
     }
 
-    /// When this node heard of the target's last purge but one.
+    /// The latest that the target's last purge but one can have been.
     #[cfg(feature = "values")]
-    pub(crate) fn purged_before(&self, target: Target) -> Option<Timestamp> {
-        let log = self.log.read();
-        let logged = log.marks.0.get(&target);
-        match log.unsent.0.get(&target) {
-            Some(unsent) => logged.map(|logged| logged.heard_at).max(Some(unsent.heard_before)),
-            None => logged.map(|logged| logged.heard_before),
-        }
+    pub(crate) fn purged_before(&self, target: Target) -> Timestamp {
+        let known = self.known.read();
+        let logged = known.present.purges_of(target);
+        known.unsent.0.0.get(&target).map_or(logged.previous_at, |unsent| logged.at.max(unsent.previous_at))
     }
 
     pub(crate) fn has_purged_since(&self, target: Target, then: Snapshot) -> bool {
         let scope = Scope { stamp: then.stamp, targets: Vec::new(), written: target, writes_are_soft: false };
-        self.log.read().judge(&scope, then.stamp, then.version, 0) == Validity::Purged
+        self.known.read().judge(&scope, then.stamp, then.version) == Validity::Purged
     }
 }
 
 /// Purges that the store has yet to be told of.
 impl Mirror {
-    /// They hold on this node at once, and are kept for [`Self::backlog`].
-    pub(crate) fn hold(&self, marks: &[Mark], now: Timestamp) {
-        if marks.is_empty() {
-            return;
-        }
-        let mut log = self.log.write();
-        let version = self.version.fetch_add(1, SeqCst) + 1;
-        marks.iter().for_each(|mark| log.unsent.insert(*mark, version, now));
-        if log.unsent.0.len() > MAX_UNSENT {
-            tracing::warn!("over {MAX_UNSENT} purges are waiting for Redis, so every entry is dropped");
-            (log.unsent, log.overflowed) = (Table::default(), Some(version));
+    pub(super) fn keep_unsent(&self, appends: &[Append], now: Timestamp) {
+        if !appends.is_empty() {
+            let Known { unsent, holds, .. } = &mut *self.known.write();
+            unsent.insert(appends, self.raise_version(), holds, now);
         }
     }
 
     pub(crate) fn unsent(&self) -> usize {
-        let log = self.log.read();
-        log.unsent.0.len() + usize::from(log.overflowed.is_some())
+        self.known.read().unsent.len()
     }
 
-    pub(super) fn backlog(&self, limit: usize) -> Backlog {
-        let log = self.log.read();
-        let marks = log.unsent.0.iter().flat_map(|(&target, purges)| {
-            let kinds = [(false, purges.hard), (true, purges.soft)];
-            kinds.into_iter().filter(|(_, version)| *version > 0).map(move |(soft, _)| Mark { target, soft })
-        });
-        let distrust = log.overflowed.map(|_| Mark { target: *DISTRUST, soft: false });
-        Backlog {
-            marks: distrust.into_iter().chain(marks).take(limit).collect(),
-            restart: log.overflowed.is_some(),
-            version: self.version.load(SeqCst),
-        }
+    pub(super) fn backlog(&self, limit: usize, now: Timestamp) -> Backlog {
+        let known = self.known.read();
+        known.unsent.backlog(limit, self.version.load(SeqCst), &known.holds, now)
     }
 }
 
 /// What the store tells.
 impl Mirror {
-    /// Moves to the log's end as it stood at `asked_at`, and forgets the backlog that is now in it. What lies
-    /// between the reply's own position and that end becomes a gap.
-    pub(super) fn apply(&self, reply: &SyncReply, sent: &Backlog, asked_at: Timestamp) {
-        let mut log = self.log.write();
-        let (was, head) = (log.position.stamp, reply.head.stamp);
-        if reply.head != log.position || reply.floor != log.floor {
-            self.version.fetch_add(1, SeqCst);
-        }
-        log.past.retain(|past| asked_at < past.ended_at + self.trust);
-        if head.epoch != was.epoch {
-            self.end_epoch(&mut log, asked_at);
-        } else if head.sequence.saturating_sub(was.sequence) >= LOG_RING as u64 {
-            // The store no longer has the id of this node's last append, so all is read and checked anew.
-            self.lapped_at.store(self.version.fetch_add(1, SeqCst), SeqCst);
-            log.gap = Some(Gap { after: LogPosition::default(), until: head.sequence });
-        }
-        if reply.position != reply.head {
-            log.gap =
-                Some(Gap { after: log.gap.map_or(reply.position, |gap| gap.after), until: head.sequence });
-        }
-        if head.epoch == was.epoch && log.gap.is_none() {
-            log.recent.extend(&reply.marks);
-        } else {
-            log.recent = Recent::after(head.sequence);
-        }
-        // Pruning reads the whole table, so it waits until there is much to gain.
-        if log.marks.0.len() > LOG_CAP + LOG_CAP / 4 || reply.floor >> 15 != log.floor >> 15 {
-            log.marks.0.retain(|_, purges| purges.hard.max(purges.soft) > reply.floor);
-        }
-        (log.position, log.floor) = (reply.head, reply.floor);
-        reply.marks.iter().for_each(|(mark, sequence)| log.marks.insert(*mark, *sequence, asked_at));
-        forget(&mut log, sent);
-        self.confirmed_at.store(asked_at.0, SeqCst);
+    /// Takes in a push. Returns `false` if it does not fit, so that only a sync can tell what has happened.
+    pub(super) fn hear(&self, stretch: &Stretch, now: Timestamp) -> bool {
+        self.follow(&mut self.known.write(), stretch, now)
     }
 
-    /// For a node whose clock was fast until its first sync. What it has fetched would look fresh for too long.
-    pub(super) fn distrust_this_epoch(&self) {
-        self.log.write().is_distrusted = true;
-    }
-
-    fn end_epoch(&self, log: &mut Log, now: Timestamp) {
-        let (marks, gap) = (std::mem::take(&mut log.marks), log.gap.take());
-        if !std::mem::take(&mut log.is_distrusted) && self.trust > USUAL_TRUST {
-            let (epoch, floor) = (log.position.stamp.epoch, gap.map_or(log.floor, |gap| gap.until));
-            log.past.push(PastEpoch {
-                epoch,
-                floor,
-                marks,
-                confirmed_at: self.confirmed_at(),
-                ended_at: now,
-            });
-            log.past.drain(..log.past.len().saturating_sub(MAX_PAST_EPOCHS));
-        }
-    }
-
-    pub(super) fn gap(&self) -> Option<(u64, Gap)> {
-        let log = self.log.read();
-        Some((log.position.stamp.epoch, log.gap?))
-    }
-
-    /// Takes in marks of the gap. `read` is the stretch that they are all of, if they are not just a few.
-    pub(super) fn fill_gap(
+    /// Moves to the log's end as it stood at `asked_at`, and forgets the backlog that is now in it. Returns `false` if
+    /// pushes have meanwhile led this node down a branch that the store has lost.
+    ///
+    /// `is_mistimed` says that this node's clock was fast, so what it has fetched would look fresh for too long.
+    pub(super) fn apply(
         &self,
-        epoch: u64,
-        floor: u64,
-        marks: &[(Mark, u64)],
-        read: Option<[LogPosition; 2]>,
-        now: Timestamp,
-    ) {
-        let mut log = self.log.write();
-        if epoch != log.position.stamp.epoch {
-            return;
+        reply: &SyncReply,
+        sent: &Backlog,
+        asked_at: Timestamp,
+        is_mistimed: bool,
+    ) -> bool {
+        let SyncReply { stretch, knew_position, longest_hold, .. } = reply;
+        let now = Timestamp::default() + reply.now;
+        let known = &mut *self.known.write();
+        known.lost.retain(|lost| asked_at < lost.during.end + self.trust);
+        if stretch.end.stamp.epoch != known.stamp().epoch {
+            let epoch = std::mem::take(&mut known.present);
+            if self.trust > USUAL_TRUST && !is_mistimed {
+                known.lost.push(LostEpoch { epoch, during: self.confirmed_at()..asked_at });
+                known.lost.drain(..known.lost.len().saturating_sub(MAX_LOST_EPOCHS));
+            }
+        } else if !knew_position {
+            self.unchecked_at.store(self.raise_version() - 1, SeqCst);
         }
-        // What the store has dropped meanwhile will never be read.
-        if !marks.is_empty() || floor > log.floor {
-            self.version.fetch_add(1, SeqCst);
+        if known.present.fit(stretch) == Fit::Apart {
+            self.raise_version();
+            let first_at = stretch.marks.first().map_or(now, |first| first.at.min(now));
+            let skipped_until = if stretch.after() > 0 { first_at } else { Timestamp::default() };
+            known.present.skip_to(stretch, skipped_until);
+            if !longest_hold.is_zero() {
+                known.holds.insert_unseen(skipped_until + *longest_hold);
+            }
         }
-        log.floor = log.floor.max(floor);
-        marks.iter().for_each(|(mark, sequence)| log.marks.insert(*mark, *sequence, now));
-        if let Some((gap, [_, to])) = log.gap.zip(read).filter(|(gap, [from, _])| gap.after == *from) {
-            log.gap = (to.stamp.sequence < gap.until).then_some(Gap { after: to, ..gap });
+        let fits = self.follow(known, stretch, now);
+        if fits {
+            known.unsent.forget(sent);
+            self.confirmed_at.store(asked_at.0, SeqCst);
         }
+        fits
     }
-}
 
-/// A purge that was held again after the backlog was taken stays.
-fn forget(log: &mut Log, sent: &Backlog) {
-    log.overflowed.take_if(|version| sent.restart && *version <= sent.version);
-    for mark in &sent.marks {
-        let Some(purges) = log.unsent.0.get_mut(&mark.target) else { continue };
-        let version = if mark.soft { &mut purges.soft } else { &mut purges.hard };
-        if *version <= sent.version {
-            *version = 0;
+    fn follow(&self, known: &mut Known, stretch: &Stretch, now: Timestamp) -> bool {
+        let Fit::Next(marks) = known.present.fit(stretch) else { return false };
+        if !marks.is_empty() {
+            self.raise_version();
+            known.present.follow(marks, stretch.end, now);
         }
-        if purges.hard == 0 && purges.soft == 0 {
-            log.unsent.0.remove(&mark.target);
+        for logged in marks.iter().filter(|logged| !logged.hold.is_zero()) {
+            known.holds.insert(logged.mark, logged.at + logged.hold, now);
         }
+        true
+    }
+
+    /// Those that must be read before anything with this scope and stamp can be judged.
+    pub(super) fn unread_buckets(&self, scope: &Scope, stamp: Stamp) -> Vec<BucketId> {
+        let known = self.known.read();
+        let after = if stamp.epoch < known.stamp().epoch { 0 } else { stamp.sequence };
+        known.present.unread_buckets(scope, after)
+    }
+
+    pub(super) fn take_buckets(&self, end: Stamp, buckets: impl Iterator<Item = (BucketId, Bucket)>) {
+        self.known.write().present.take_buckets(end, buckets);
+    }
+
+    fn raise_version(&self) -> u64 {
+        self.version.fetch_add(1, SeqCst) + 1
     }
 }

@@ -1,12 +1,16 @@
 //! Purges: what one names, the log that carries it to every node, and the check of an entry against it.
 
-mod gap;
+pub(crate) mod epoch;
+mod holds;
 pub(crate) mod inherit;
-mod log;
 pub(crate) mod mirror;
 pub(crate) mod sync;
+mod table;
 pub(crate) mod tags;
 pub(crate) mod targets;
+mod unsent;
+
+use std::time::Duration;
 
 use http::uri::Authority;
 
@@ -14,6 +18,9 @@ use self::tags::separates_tags;
 use self::targets::{EVERYTHING, Host, path_target, prefix_target, query_digest, tag_target};
 use crate::error::PurgeError;
 use crate::model::ids::{Digest, Mark};
+
+/// A write that has failed, or that nobody waits for any more, may still be committed within this time.
+pub(crate) const TIME_TO_COMMIT: Duration = Duration::from_secs(5);
 
 /// The entries that [`Cache::purge`](crate::Cache::purge) removes.
 ///
@@ -44,6 +51,9 @@ enum Subject {
         query: Option<Digest>,
     },
     Host(String),
+    /// The error says why its key cannot be one.
+    #[cfg(feature = "values")]
+    Value(Result<crate::model::ids::Target, String>),
     All,
 }
 
@@ -63,7 +73,7 @@ impl Purge {
         Self { subject: Subject::Prefix(prefix.into()), soft: false }
     }
 
-    /// Every response that had this tag in `Surrogate-Key`, in a [`tag_header`](crate::CacheLayer::tag_header) or in [`Tags`](crate::Tags).
+    /// Every response that had this tag in `Surrogate-Key` or `Cache-Groups`, in a [`tag_header`](crate::CacheLayer::tag_header) or in [`Tags`](crate::Tags).
     pub fn tag(tag: impl Into<String>) -> Self {
         Self { subject: Subject::Tag(tag.into()), soft: false }
     }
@@ -94,6 +104,11 @@ impl Purge {
         Self { subject: Subject::All, soft: false }
     }
 
+    #[cfg(feature = "values")]
+    pub(crate) fn value(target: Result<crate::model::ids::Target, String>) -> Self {
+        Self { subject: Subject::Value(target), soft: false }
+    }
+
     /// Marks the entries as expired and keeps them. Under a strategy that serves stale entries,
     /// nobody waits while they are refreshed.
     pub fn soft(self) -> Self {
@@ -110,6 +125,8 @@ impl Purge {
                 [host, Host::ANY].map(|host| host.url_target(path, *query, &[])).into()
             }
             Subject::Host(host) => [typed_host(host)?, Host::ANY].map(|host| host.target()).into(),
+            #[cfg(feature = "values")]
+            Subject::Value(target) => vec![target.clone().map_err(PurgeError::Invalid)?],
             Subject::All => vec![*EVERYTHING],
         };
         Ok(targets.into_iter().map(|target| Mark { target, soft: self.soft }).collect())
@@ -165,7 +182,7 @@ fn typed_tag(typed: &str) -> Result<&str, PurgeError> {
     match typed.trim() {
         "" => Err(PurgeError::Invalid("the tag is empty".into())),
         tag if tag.contains(separates_tags) => Err(PurgeError::Invalid(format!(
-            "a tag has no space or comma, but {typed:?} does; purge each by itself"
+            "a tag has no space or comma, but {typed:?} does; purge each by itself, or write a group's own as %20 or %2C"
         ))),
         tag => Ok(tag),
     }

@@ -8,43 +8,46 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::mpsc::error::TrySendError;
-use tokio::sync::{Mutex, Notify, mpsc, oneshot};
-use tokio::time::{Instant, sleep};
+use tokio::sync::{Mutex, Notify, mpsc, oneshot, watch};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
+use super::mirror::Mirror;
+use super::unsent::Backlog;
 use crate::error::StoreError;
 use crate::model::clock::Clock;
-use crate::model::ids::{Mark, Stamp};
-use crate::model::time::Timestamp;
-use crate::purge::mirror::{Backlog, Mirror};
-use crate::store::{CLOCK_SLACK, Purges, SYNC_PAGE, Signals, StoreResult, SyncReply, SyncRequest};
+use crate::model::entry::{Entry, Scope};
+use crate::model::ids::Stamp;
+use crate::model::log::Append;
+use crate::model::time::{CLOCK_SLACK, Timestamp};
+use crate::store::{Purges, SYNC_PAGE, Signals, StoreResult, SyncRequest};
 
 /// The timer behind the push.
 pub(crate) const SYNC_INTERVAL: Duration = Duration::from_secs(1);
 
-/// A node that is further behind than this skips to the end, so that no caller waits for the whole log.
-const LONGEST_CATCH_UP: u64 = 2 * SYNC_PAGE as u64;
-
 /// After so many new epochs within this time, a node syncs only once in each interval.
 pub(crate) const EPOCH_STORM: (usize, Duration) = (8, Duration::from_secs(10));
 
-/// Callers waiting for a sync. One more fails at once, and its purge is held for later.
+/// Callers waiting for a sync. One more fails at once, and its purge is sent later.
 const MAX_PENDING: usize = 65_536;
 
 /// Callers that share a sync. Most have few marks, which leaves room in a page for the backlog.
 const BATCH: usize = SYNC_PAGE / 4;
 
+/// Buckets that are read at once. Each has up to 2 KiB.
+const BUCKETS_AT_ONCE: usize = 64;
+
 /// Where a sync left the log, and when that was on the store's own clock.
 #[derive(Clone, Copy)]
-#[cfg_attr(not(feature = "values"), expect(dead_code, reason = "only a put reads it"))]
 pub(crate) struct Synced {
     pub(crate) stamp: Stamp,
+    #[cfg_attr(not(feature = "values"), expect(dead_code, reason = "only a put reads it"))]
     pub(crate) at: Timestamp,
-    /// A purge that this node had yet to read has been replaced by a later one of the same target.
-    pub(crate) hid_a_purge: bool,
+    /// See [`SyncReply::push_in`](crate::store::SyncReply::push_in).
+    push_in: Option<Duration>,
 }
 
 struct PendingSync {
-    marks: Vec<Mark>,
+    appends: Vec<Append>,
     seen: Stamp,
     done: oneshot::Sender<StoreResult<Synced>>,
 }
@@ -53,10 +56,10 @@ pub(crate) struct PurgeLog {
     pub(crate) mirror: Mirror,
     /// Rings when this node has appended a hard purge.
     pub(crate) purged_hard: Notify,
-    /// Rings when the mirror has a new gap.
-    pub(super) skipped: Notify,
-    pub(super) store: Arc<dyn Purges>,
-    pub(super) clock: Arc<Clock>,
+    /// How far the log is known to have been pushed to the other nodes.
+    pushed: watch::Sender<Stamp>,
+    store: Arc<dyn Purges>,
+    clock: Arc<Clock>,
     /// When the latest ones began, oldest first.
     new_epochs: parking_lot::Mutex<VecDeque<Instant>>,
     pending: mpsc::Sender<PendingSync>,
@@ -69,7 +72,7 @@ impl PurgeLog {
         let (pending, queue) = mpsc::channel(MAX_PENDING);
         Self {
             mirror: Mirror::new(trust),
-            skipped: Notify::new(),
+            pushed: watch::Sender::default(),
             new_epochs: Default::default(),
             purged_hard: Notify::new(),
             store,
@@ -79,9 +82,27 @@ impl PurgeLog {
         }
     }
 
-    /// The marks hold on this node when it returns, with an error too.
-    pub(crate) async fn append(&self, marks: Vec<Mark>) -> StoreResult<Synced> {
-        self.submit(marks, Stamp::default()).await
+    /// The marks apply on this node when it returns, with an error too. Otherwise they are on their way to every node.
+    pub(crate) async fn append(&self, appends: Vec<Append>) -> StoreResult<Synced> {
+        let synced = self.submit(appends, Stamp::default()).await?;
+        if synced.push_in.is_some() {
+            // By then the other nodes' timers have told them.
+            let _ = timeout(SYNC_INTERVAL, self.until_pushed(synced.stamp)).await;
+        }
+        Ok(synced)
+    }
+
+    /// For a caller that cannot wait. The marks apply on this node at once, and go out with the next sync.
+    pub(crate) fn append_later(&self, appends: &[Append]) {
+        self.mirror.keep_unsent(appends, self.clock.now());
+    }
+
+    async fn until_pushed(&self, stamp: Stamp) {
+        let _ = self.pushed.subscribe().wait_for(|pushed| *pushed >= stamp).await;
+    }
+
+    fn note_pushed(&self, stamp: Stamp) {
+        self.pushed.send_modify(|pushed| *pushed = stamp.max(*pushed));
     }
 
     /// Waits for a sync that begins after this call.
@@ -93,18 +114,30 @@ impl PurgeLog {
         self.mirror.position().stamp.epoch != 0
     }
 
-    /// Syncs if the mirror cannot vouch for an entry with this stamp. A log that is behind the stamp too
-    /// was rolled back, and starts a new epoch. On failure the stamp stays ahead, which voids its entry.
-    pub(super) async fn reach(&self, stamp: Stamp) {
+    /// Makes the mirror able to judge the entry, if the store can be asked.
+    ///
+    /// A log that is behind the entry's stamp was rolled back, and starts a new epoch. If the sync fails, the stamp
+    /// stays ahead, which voids the entry.
+    pub(crate) async fn catch_up_for<C>(&self, entry: &Entry<C>) {
+        let stamp = self.mirror.stamp_of(entry);
         if self.mirror.position().stamp < stamp || !self.mirror.was_confirmed_lately(self.clock.now()) {
             let _ = self.submit(Vec::new(), stamp).await;
         }
+        self.read_unseen(&entry.meta.scope, self.mirror.stamp_of(entry)).await;
     }
 
-    async fn submit(&self, marks: Vec<Mark>, seen: Stamp) -> StoreResult<Synced> {
+    /// Asks the store about the scope's targets, if a part of the log after `stamp` is unseen.
+    pub(crate) async fn read_unseen(&self, scope: &Scope, stamp: Stamp) {
+        for ids in self.mirror.unread_buckets(scope, stamp).chunks(BUCKETS_AT_ONCE) {
+            let Ok((end, buckets)) = self.store.read_buckets(ids).await else { return };
+            self.mirror.take_buckets(end, ids.iter().copied().zip(buckets));
+        }
+    }
+
+    async fn submit(&self, appends: Vec<Append>, seen: Stamp) -> StoreResult<Synced> {
         let refusal = loop {
             let (done, result) = oneshot::channel();
-            match self.pending.try_send(PendingSync { marks: marks.clone(), seen, done }) {
+            match self.pending.try_send(PendingSync { appends: appends.clone(), seen, done }) {
                 Ok(()) => {}
                 Err(TrySendError::Full(_)) => break "too many purges are queued",
                 Err(TrySendError::Closed(_)) => break "the cache has shut down",
@@ -114,7 +147,7 @@ impl PurgeLog {
                 return result;
             }
         };
-        self.mirror.hold(&marks, self.clock.now());
+        self.append_later(&appends);
         Err(StoreError::new(refusal))
     }
 
@@ -132,14 +165,30 @@ impl PurgeLog {
     }
 
     pub(crate) async fn run(&self, signals: &Signals) {
-        tokio::join!(self.keep_in_step(signals), self.fill_gaps());
+        tokio::join!(self.keep_in_step(signals), self.hear_pushes(signals));
+    }
+
+    /// It runs beside the syncs, so that a push does not wait for this node's own round trip.
+    async fn hear_pushes(&self, signals: &Signals) {
+        loop {
+            let stretch = signals.next_stretch().await;
+            if self.mirror.hear(&stretch, self.clock.now()) {
+                self.note_pushed(stretch.end.stamp);
+            } else {
+                signals.log_changed();
+            }
+        }
     }
 
     async fn keep_in_step(&self, signals: &Signals) {
         let mut queue = self.queue.lock().await;
         let mut batch = Vec::new();
         loop {
-            self.work_off(std::mem::take(&mut batch)).await;
+            let synced = self.work_off(std::mem::take(&mut batch)).await.ok();
+            // After a failure this node cannot push, so nobody is to wait for it.
+            if synced.is_none_or(|synced| synced.push_in.is_none()) {
+                self.note_pushed(synced.map_or_else(|| self.mirror.position().stamp, |synced| synced.stamp));
+            }
             if self.is_unstable() {
                 sleep(SYNC_INTERVAL).await;
             }
@@ -147,87 +196,70 @@ impl PurgeLog {
                 biased;
                 _ = queue.recv_many(&mut batch, BATCH) => {}
                 () = signals.next_log_change() => {}
-                () = sleep(SYNC_INTERVAL) => {}
+                () = self.until_due_after(synced) => {}
             }
         }
     }
 
-    async fn work_off(&self, batch: Vec<PendingSync>) {
-        let marks: Vec<Mark> = batch.iter().flat_map(|caller| &caller.marks).copied().collect();
-        let seen = batch.iter().map(|caller| caller.seen).max().unwrap_or_default();
-        let backlog = || self.mirror.backlog(SYNC_PAGE.saturating_sub(marks.len()).max(BATCH));
+    /// Marks that wait for their push go out with another node's sync, or else with one more of this node's.
+    async fn until_due_after(&self, synced: Option<Synced>) {
+        let due = Instant::now() + SYNC_INTERVAL;
+        if let Some(Synced { stamp, push_in: Some(wait), .. }) = synced
+            && timeout(wait.min(SYNC_INTERVAL), self.until_pushed(stamp)).await.is_err()
+        {
+            return;
+        }
+        sleep_until(due).await;
+    }
 
-        let mut pages = marks.chunks(SYNC_PAGE);
-        let mut result = self.sync(pages.next().unwrap_or_default(), &backlog(), seen).await;
+    async fn work_off(&self, batch: Vec<PendingSync>) -> StoreResult<Synced> {
+        let appends: Vec<Append> = batch.iter().flat_map(|caller| &caller.appends).copied().collect();
+        let seen = batch.iter().map(|caller| caller.seen).max().unwrap_or_default();
+        let backlog = |room| self.mirror.backlog(room, self.clock.now());
+
+        let mut pages = appends.chunks(SYNC_PAGE);
+        let first = pages.next().unwrap_or_default();
+        let mut result = self.sync(first, &backlog(SYNC_PAGE - first.len()), seen).await;
         while result.is_ok()
             && let Some(page) = pages.next()
         {
             result = self.sync(page, &Backlog::default(), seen).await;
         }
         if result.is_err() {
-            self.mirror.hold(&marks, self.clock.now());
+            self.append_later(&appends);
         }
         for caller in batch {
             let _ = caller.done.send(result.clone());
         }
         while result.is_ok() && self.mirror.unsent() > 0 {
-            result = self.sync(&[], &backlog(), seen).await;
+            result = self.sync(&[], &backlog(SYNC_PAGE), seen).await;
         }
         // A store that refuses writes can still confirm the log, which keeps the near cache in use.
         if result.is_err() && self.mirror.unsent() > 0 {
-            let _ = self.sync(&[], &Backlog::default(), seen).await;
+            result = self.sync(&[], &Backlog::default(), seen).await;
         }
+        result
     }
 
-    /// The mirror takes the pages all at once, so that it never takes half a log for the whole.
-    async fn sync(&self, marks: &[Mark], backlog: &Backlog, seen: Stamp) -> StoreResult<Synced> {
+    async fn sync(&self, appends: &[Append], backlog: &Backlog, seen: Stamp) -> StoreResult<Synced> {
         let position = self.mirror.position();
-        let mut request = SyncRequest {
-            position,
-            seen: seen.max(position.stamp),
-            restart: backlog.restart,
-            append: [&backlog.marks, marks].concat(),
-            append_id: fastrand::u32(1..),
-        };
-        let (appends_hard, mut appended) =
-            (request.append.iter().any(|mark| !mark.soft), request.append.clone());
-        let (mut unread, mut first) = (Vec::new(), None);
-        let synced = loop {
-            let asked = Instant::now();
-            let mut page = self.store.sync(&request).await?;
-            if self.clock.align(page.now, asked) > CLOCK_SLACK && position.stamp.epoch == 0 {
-                self.mirror.distrust_this_epoch();
-            }
-            if page.head.stamp.epoch != request.position.stamp.epoch {
-                unread.clear();
-            }
-            let synced = *first.get_or_insert(Synced {
-                stamp: page.head.stamp,
-                at: Timestamp::default() + page.now,
-                hid_a_purge: hides_a_purge(position.stamp, &page),
-            });
-            unread.append(&mut page.marks);
-            let behind = page.head.stamp.sequence.saturating_sub(page.position.stamp.sequence);
-            if behind == 0 || behind > LONGEST_CATCH_UP || unread.len() as u64 > LONGEST_CATCH_UP {
-                // This node's own purges hold at once, though they lie in the gap.
-                appended.retain(|_| behind > 0 && synced.stamp.epoch == page.head.stamp.epoch);
-                unread.extend(appended.iter().map(|mark| (*mark, synced.stamp.sequence)));
-                if position.stamp.epoch != 0 && page.head.stamp.epoch != position.stamp.epoch {
-                    self.note_new_epoch();
-                }
-                self.mirror.apply(&SyncReply { marks: unread, ..page }, backlog, self.clock.at(asked));
-                break synced;
-            }
-            request =
-                SyncRequest { position: page.position, seen: page.position.stamp, ..SyncRequest::default() };
-        };
-        if self.has_gap() {
-            self.skipped.notify_one();
+        let append = [&backlog.appends, appends].concat();
+        let request = SyncRequest { position, seen, append, append_id: fastrand::u32(1..) };
+        let asked = Instant::now();
+        let reply = self.store.sync(&request).await?;
+        let is_first = position.stamp.epoch == 0;
+        let is_mistimed = self.clock.align(reply.now, asked) > CLOCK_SLACK && is_first;
+        let stamp = reply.stretch.end.stamp;
+        if stamp.epoch != position.stamp.epoch && !is_first {
+            self.note_new_epoch();
         }
-        if appends_hard {
+        if !self.mirror.apply(&reply, backlog, self.clock.at(asked), is_mistimed) {
+            return Err(StoreError::new("the purge log was rolled back"));
+        }
+        if request.append.iter().any(|append| !append.mark.soft) {
             self.purged_hard.notify_one();
         }
-        Ok(synced)
+        Ok(Synced { stamp, at: Timestamp::default() + reply.now, push_in: reply.push_in })
     }
 
     fn note_new_epoch(&self) {
@@ -238,11 +270,4 @@ impl PurgeLog {
             new_epochs.pop_front();
         }
     }
-}
-
-/// The log keeps only the last purge of each target, so one that was replaced leaves a sequence number unused.
-fn hides_a_purge(known: Stamp, reply: &SyncReply) -> bool {
-    let head = reply.head.stamp;
-    let read = if head.epoch == known.epoch { known.sequence } else { 0 };
-    (reply.marks.len() as u64) < head.sequence.saturating_sub(read)
 }

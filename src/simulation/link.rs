@@ -17,11 +17,12 @@ use super::world::World;
 use super::{ms, site};
 use crate::model::chunk::BodyId;
 use crate::model::codec::Record;
-use crate::model::ids::{Digest, Mark};
+use crate::model::ids::{Digest, Stamp};
+use crate::model::log::{Bucket, BucketId};
 use crate::model::response::StoredResponse;
 use crate::store::{
-    ChunkRecords, Claim, FoundMarks, Keep, Known, Lease, Leases, Listings, Parting, Place, Purges, Push, Put,
-    Records, Renewal, Report, Reports, Signals, Store, StoreResult, SyncReply, SyncRequest, Warmed,
+    ChunkRecords, Claim, Keep, Known, Lease, Leases, Listings, Parting, Place, Purges, Push, Put, Records,
+    Renewal, Report, Reports, Signals, Store, StoreResult, SyncReply, SyncRequest, Warmed,
 };
 use crate::{RedisHealth, RedisState, StoreError};
 
@@ -238,8 +239,8 @@ impl Purges for Link {
                 self.world.record(|history, now| history.repeated_purges.push(now));
             }
             let reply = self.world.store.sync(request).await?;
-            let before = std::mem::replace(&mut *self.world.log_end.lock(), reply.head);
-            let is_new_epoch = reply.head.stamp.epoch > before.stamp.epoch;
+            let before = std::mem::replace(&mut *self.world.log_end.lock(), reply.stretch.end);
+            let is_new_epoch = reply.stretch.end.stamp.epoch > before.stamp.epoch;
             if is_new_epoch {
                 self.world.record(|history, now| history.epochs.push(now));
             }
@@ -248,8 +249,8 @@ impl Purges for Link {
         .await
     }
 
-    async fn find_marks(&self, marks: &[Mark]) -> StoreResult<FoundMarks> {
-        self.exchange(|| self.world.store.find_marks(marks)).await
+    async fn read_buckets(&self, ids: &[BucketId]) -> StoreResult<(Stamp, Vec<Bucket>)> {
+        self.exchange(|| self.world.store.read_buckets(ids)).await
     }
 }
 

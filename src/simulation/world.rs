@@ -114,7 +114,7 @@ impl World {
     pub(super) fn publish(&self, push: Push) {
         for subscriber in &*self.subscribers.lock() {
             // The process may have ended.
-            let _ = subscriber.send((Instant::now(), push));
+            let _ = subscriber.send((Instant::now(), push.clone()));
         }
     }
 }

@@ -18,10 +18,12 @@ use async_trait::async_trait;
 
 pub(crate) use self::chunks::{ChunkRecords, Keep, Pin, Report};
 pub(crate) use self::leases::{Claim, Known, Lease, Leases, Parting, Renewal, Stance, Suspect, YIELD};
+#[cfg(test)]
+pub(crate) use self::memory::LogSizes;
 pub(crate) use self::memory::MemoryStore;
-pub(crate) use self::purges::{FoundMarks, LOG_CAP, LOG_RING, Purges, SYNC_PAGE, SyncReply, SyncRequest};
-use self::purges::{LOG_AGE, LOG_LEAST};
-pub(crate) use self::records::{CLOCK_SLACK, MAX_VARIANTS, Place, Put, RECORD_ID_LEN, Records};
+pub(crate) use self::purges::{LOG_TAIL, LOG_WINDOW, Purges, SYNC_PAGE, SyncReply, SyncRequest};
+use self::purges::{PUSH_BURST, PUSH_PAUSE};
+pub(crate) use self::records::{MAX_VARIANTS, Place, Put, RECORD_ID_LEN, Records};
 pub(crate) use self::redis::{Certificates, LoginSource, RedisSettings, RedisStore};
 pub(crate) use self::reports::Reports;
 use self::signals::PUSH_BACKLOG;

@@ -15,10 +15,6 @@ use crate::model::key::Key;
 /// fetch began, in big-endian microseconds on the store's clock.
 pub(crate) const RECORD_ID_LEN: usize = 20;
 
-/// How far ahead of the store's clock a record's time is believed. A damaged or mistimed record must
-/// not keep its place for ever.
-pub(crate) const CLOCK_SLACK: Duration = Duration::from_secs(1);
-
 /// Variants kept for one URL. A further one replaces another, chosen at random.
 pub(crate) const MAX_VARIANTS: usize = 64;
 

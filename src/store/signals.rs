@@ -1,7 +1,7 @@
 //! Passes a store's pushes to the tasks that wait for them. A push is a hint: a timer backs each wait.
 
-use std::collections::HashMap;
 use std::collections::hash_map::Entry;
+use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
@@ -10,17 +10,22 @@ use smallvec::SmallVec;
 use tokio::sync::Notify;
 
 use crate::model::ids::Digest;
+use crate::model::log::Stretch;
 
 /// Pushes that a node may fall behind. Past it they are dropped, and everyone looks again.
 pub(super) const PUSH_BACKLOG: usize = 4_096;
 
-#[derive(Clone, Copy, Debug)]
+/// Stretches of the purge log that await the mirror. One more is dropped, and the mirror syncs instead.
+const STRETCH_BACKLOG: usize = 256;
+
+#[derive(Clone, Debug)]
 pub(crate) enum Push {
     /// It has ended, or its holder has announced a head.
     Lease(Digest),
     /// The body has one more.
     Chunk(Digest),
-    LogChanged,
+    /// The purge log has grown by this, or has started an epoch.
+    Log(Arc<Stretch>),
 }
 
 #[derive(Debug, Default)]
@@ -28,13 +33,34 @@ pub(crate) struct Signals {
     /// Holds one bell for each fill, and one for each body that is followed.
     bells: Mutex<HashMap<Digest, SmallVec<[Arc<Bell>; 1]>>>,
     log: Notify,
+    stretches: Mutex<VecDeque<Arc<Stretch>>>,
+    has_stretch: Notify,
 }
 
 impl Signals {
     pub(crate) fn deliver(&self, push: Push) {
         match push {
             Push::Lease(name) | Push::Chunk(name) => self.ring(&name),
-            Push::LogChanged => self.log_changed(),
+            Push::Log(stretch) => self.queue(stretch),
+        }
+    }
+
+    fn queue(&self, stretch: Arc<Stretch>) {
+        let mut stretches = self.stretches.lock();
+        if stretches.len() < STRETCH_BACKLOG {
+            stretches.push_back(stretch);
+            self.has_stretch.notify_one();
+        } else {
+            self.log_changed();
+        }
+    }
+
+    pub(crate) async fn next_stretch(&self) -> Arc<Stretch> {
+        loop {
+            if let Some(stretch) = self.stretches.lock().pop_front() {
+                return stretch;
+            }
+            self.has_stretch.notified().await;
         }
     }
 
@@ -45,6 +71,7 @@ impl Signals {
         }
     }
 
+    /// Asks for a sync.
     pub(crate) fn log_changed(&self) {
         self.log.notify_one();
     }

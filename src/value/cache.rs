@@ -26,6 +26,7 @@ use crate::model::ids::Mark;
 use crate::model::status::{Kept, Outcome};
 use crate::model::strategy::Strategy;
 use crate::model::time::Timestamp;
+use crate::purge::Purge;
 use crate::purge::inherit::{self, Inherited};
 use crate::purge::tags::Tags;
 use crate::release::{self, Release};
@@ -281,7 +282,7 @@ where
     pub async fn put(&self, key: &K, value: V) -> Result<(), PutError> {
         let (id, node, lifetimes) = (key, &self.0.node, &self.0.policy.lifetimes);
         let key = self.0.key(id).map_err(PutError::Invalid)?;
-        let purged = node.purge(vec![Mark { target: self.0.target(&key), soft: false }]).await;
+        let purged = node.purge(&[Mark { target: self.0.target(&key), soft: false }]).await;
         let mut start = node.start_fetch();
         // Its own place in the log, so that of two puts at once the later outranks the earlier on every node.
         if let Ok(synced) = purged {
@@ -292,10 +293,7 @@ where
             return Err(PutError::Invalid(cause.to_string()));
         }
         let life = &mut entry.meta.life;
-        let earlier_write = node.log.mirror.purged_before(entry.meta.scope.written);
-        if purged.as_ref().is_ok_and(|synced| synced.hid_a_purge)
-            || earlier_write.is_some_and(|at| life.received_at < at + TOO_CLOSE_TO_ORDER)
-        {
+        if life.received_at < node.log.mirror.purged_before(entry.meta.scope.written) + TOO_CLOSE_TO_ORDER {
             life.fresh_until = life.fresh_until.min(life.received_at + CONTESTED_TTL);
             life.strict = true;
         }
@@ -319,7 +317,12 @@ where
     pub async fn purge(&self, key: &K) -> Result<(), PurgeError> {
         let key = self.0.key(key).map_err(PurgeError::Invalid)?;
         let mark = Mark { target: self.0.target(&key), soft: false };
-        self.0.node.purge(vec![mark]).await.map(drop).map_err(PurgeError::Unconfirmed)
+        self.0.node.purge(&[mark]).await.map(drop).map_err(PurgeError::Unconfirmed)
+    }
+
+    /// The same purge, for [`Cache::writing`] or [`Cache::purge_many`].
+    pub fn purge_for(&self, key: &K) -> Purge {
+        Purge::value(self.0.key(key).map(|key| self.0.target(&key)))
     }
 
     /// Loads `keys`, `concurrency` at a time, and returns their outcomes in order, as [`warm`](crate::warm()) does

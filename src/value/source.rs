@@ -192,7 +192,8 @@ impl<K, V: Serialize + DeserializeOwned, E> Call<K, V, E> {
         let (value, inherited) =
             loading.await.unwrap_or_else(|_| (Err(LoadError::TimedOut), Inherited::default()));
         call.end(value.as_ref().ok().map(|value| if value.is_some() { 200 } else { 404 }));
-        let entry = settings.entry(&self.id, key, value?, start, &inherited);
+        let mut entry = settings.entry(&self.id, key, value?, start, &inherited);
+        settings.node.log.mirror.apply_holds(&mut entry.meta);
         settings.counters.count_bytes(entry.content.size.as_ref().copied().unwrap_or_default());
         Ok(entry)
     }

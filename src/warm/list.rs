@@ -43,7 +43,7 @@ impl WarmedList<'_> {
             }
         };
         if let Some(scope) = &listing {
-            self.log.look_up(scope, scope.stamp, 0).await;
+            self.log.read_unseen(scope, scope.stamp).await;
         }
         (!listing.map_or(is_purged, |scope| self.log.mirror.has_purged(&scope))).then_some(true)
     }

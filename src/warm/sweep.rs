@@ -19,10 +19,6 @@ const PAUSE: Duration = Duration::from_secs(30);
 pub(crate) async fn after_purges(store: &dyn Store, log: &PurgeLog, bodies: &Bodies) {
     loop {
         log.purged_hard.notified().await;
-        // Part of the log is still unread, so this sweep may miss some.
-        if log.has_gap() {
-            log.purged_hard.notify_one();
-        }
         if let Err(error) = sweep(store, log, bodies).await {
             tracing::debug!(%error, "the sweep of purged entries will be tried again");
             log.purged_hard.notify_one();
@@ -36,7 +32,9 @@ async fn sweep(store: &dyn Store, log: &PurgeLog, bodies: &Bodies) -> StoreResul
     loop {
         let (next, page) = store.page_warmed(cursor).await?;
         for (url, listing) in page {
-            if Scope::decode(listing.clone()).is_some_and(|scope| log.mirror.has_purged(&scope)) {
+            let Some(scope) = Scope::decode(listing.clone()) else { continue };
+            log.read_unseen(&scope, scope.stamp).await;
+            if log.mirror.has_purged(&scope) {
                 let chunks = chunks_to_retire(store, log, url).await?;
                 store.drop_warmed(&url, listing).await?;
                 if let Some(chunks) = chunks {

@@ -29,12 +29,8 @@ const EXPORT: &str = r#"
       local kind = redis.call('TYPE', key).ok
       if kind == 'string' then
         line('SET', key, redis.call('GET', key))
-      elseif kind == 'hash' then
-        line('HSET', key, unpack(redis.call('HGETALL', key)))
       else
-        for _, member in ipairs(redis.call('ZRANGE', key, 0, -1)) do
-          line('ZADD', key, redis.call('ZSCORE', key, member), member)
-        end
+        line('HSET', key, unpack(redis.call('HGETALL', key)))
       end
     end
     return lines
@@ -92,7 +88,7 @@ fn files(cache: &Cache, origin: &Origin) -> CacheService<Origin> {
 
 #[tokio::test]
 async fn chunks_and_slices_of_each_format_are_served() {
-    for version in [2, 3] {
+    for version in [2, 3, 4] {
         serves_chunks_and_slices(&restored(version)).await;
     }
 }
@@ -110,7 +106,7 @@ async fn serves_chunks_and_slices(redis: &Redis) {
 
 #[tokio::test]
 async fn keys_written_by_each_release_are_served_and_its_purges_hold() {
-    for version in [1, 3] {
+    for version in [1, 3, 4] {
         serves_and_keeps_purges(&restored(version)).await;
     }
 }
@@ -149,13 +145,30 @@ async fn a_purge_by_url_or_host_reaches_what_the_first_release_stored() {
 
 #[tokio::test]
 async fn a_writes_groups_reach_what_each_release_stored() {
-    for version in [1, 3] {
+    for version in [1, 3, 4] {
         let redis = restored(version);
         let shop = Shop::on(&redis, "new");
         let origin = Origin::new(|_| Reply::ok("").header("cache-group-invalidation", "\"tag-kept\""));
         send(CacheLayer::new(&shop.cache).layer(origin), get("/items").method("POST")).await;
         assert_eq!(shop.get("/kept", "").await.text(), "new /kept");
         assert_eq!(shop.get("/varied", "tin").await.text(), "old /varied tin");
+    }
+}
+
+#[tokio::test]
+async fn a_write_reaches_what_each_format_stored() {
+    for version in 1..=4 {
+        let redis = restored(version);
+        let path = if version == 2 { "/chunked" } else { "/kept" };
+        let (writer, reader) = (Shop::on(&redis, "new"), Shop::on(&redis, "new"));
+        let read = async |shop: &Shop| match version {
+            2 => send(files(&shop.cache, &shop.origin), get(path)).await.outcome(),
+            _ => shop.get(path, "").await.outcome(),
+        };
+        assert_eq!(read(&writer).await, Outcome::Hit, "format {version}");
+        send(files(&writer.cache, &writer.origin), get(path).method("POST")).await;
+        reader.cache.ready().await.unwrap();
+        assert_eq!(read(&reader).await, Outcome::Miss, "format {version}");
     }
 }
 
@@ -170,7 +183,7 @@ async fn write_the_fixture() {
     let count = keys.len().to_string();
     let export: Vec<_> =
         ["eval", EXPORT, &count].into_iter().chain(keys.iter().map(String::as_str)).collect();
-    let mut file = fs::File::create_new(fixture(3)).unwrap();
+    let mut file = fs::File::create_new(fixture(4)).unwrap();
     writeln!(file, "{}", redis.cli(&export)).unwrap();
 }
 

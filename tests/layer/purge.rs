@@ -288,22 +288,18 @@ async fn a_restarted_node_honours_earlier_purges() {
 }
 
 #[tokio::test]
-async fn losing_any_key_of_the_log_revives_nothing() {
-    for lost in [":head", ":marks", ":ids", "{log}"] {
-        let fleet = Fleet::new(Store::Redis, Origin::versions(), identity).await;
-        fleet.get(0, "/shops/1").await;
-        fleet.purge(Purge::path("/shops/1")).await;
-        for cache in &fleet.caches {
-            cache.shutdown().await;
-        }
-        let redis = fleet.redis.as_ref().unwrap();
-        let doomed: Vec<_> = redis.keys().into_iter().filter(|key| key.contains(lost)).collect();
-        assert!(!doomed.is_empty(), "no key has {lost}");
-        for key in &doomed {
-            redis.cli(&["del", key]);
-        }
-        assert_eq!(newcomer(&fleet).await.text(), "v2", "without {lost}");
+async fn losing_the_log_revives_nothing() {
+    let fleet = Fleet::new(Store::Redis, Origin::versions(), identity).await;
+    fleet.get(0, "/shops/1").await;
+    fleet.purge(Purge::path("/shops/1")).await;
+    for cache in &fleet.caches {
+        cache.shutdown().await;
     }
+    let redis = fleet.redis.as_ref().unwrap();
+    let doomed: Vec<_> = redis.keys().into_iter().filter(|key| key.contains("{log}")).collect();
+    assert_eq!(doomed.len(), 1, "eviction cannot take a part of the log");
+    redis.cli(&["del", &doomed[0]]);
+    assert_eq!(newcomer(&fleet).await.text(), "v2");
 }
 
 #[tokio::test]

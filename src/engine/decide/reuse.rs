@@ -7,7 +7,6 @@ use crate::model::entry::Entry;
 use crate::model::expiry::{self, Lifetimes, Reuse};
 use crate::model::time::Timestamp;
 use crate::purge::mirror::Validity;
-use crate::store::CLOCK_SLACK;
 
 /// Nobody waits for the end of a body whose head is older than this.
 const SLOW_BODY: Duration = Duration::from_secs(5);
@@ -33,8 +32,7 @@ pub(crate) fn reuse<C>(
 ) -> Reuse {
     let life = &entry.meta.life;
     // Even an entry with no lifetime serves those who were waiting when it was asked for, or when it came.
-    // A time that lies ahead is from before the clock was set back, and proves nothing.
-    let was_fetched_for_it = *has_waited && (*arrived_at..=now + CLOCK_SLACK).contains(&life.requested_at);
+    let was_fetched_for_it = *has_waited && *arrived_at <= life.requested_at && life.is_well_timed(now);
     let is_fresh = *arrived_at < life.fresh_until
         || was_fetched_for_it
         || (*has_waited && *arrived_at == life.fresh_until);
@@ -50,7 +48,7 @@ pub(crate) fn reuse<C>(
     if (needs.reload && !was_fetched_for_it) || (needs.warm && !(reuse == Reuse::Fresh && counts_as_warmed()))
     {
         Reuse::AfterRevalidation
-    } else if needs.proof && entry.local.orphaned.get().is_some() {
+    } else if needs.proof && entry.local.log_lost.get().is_some() {
         reuse.min(expiry::reuse_when_unconfirmed(life, lifetimes, now))
     } else if reuse < Reuse::Fresh && entry.local.was_dropped() {
         // The store drops an entry when a refresh finds its page gone.

@@ -192,7 +192,7 @@ async fn head_use<S: Source>(caller: &Caller<S>, head: Option<&Entry<S::Content>
 async fn read_head<S: Source>(caller: &Caller<S>, record: Option<Bytes>) -> Option<Arc<Entry<S::Content>>> {
     let Record::Entry(meta, content) = Record::decode(Bytes::copy_from_slice(&record?))? else { return None };
     let head = Arc::new(Entry::from_store(meta, content));
-    caller.node().log.vouch_for(&head).await;
+    caller.node().log.catch_up_for(&head).await;
     Some(head)
 }
 
@@ -216,7 +216,7 @@ async fn read_note<S: Source>(
     };
     let ending = note.and_then(|note| note::decode(note, S::class));
     if let Some(Ending::Unstored(entry) | Ending::Failed(Failure { response: Some(entry), .. })) = &ending {
-        node.log.vouch_for(entry).await;
+        node.log.catch_up_for(entry).await;
     }
     let Some(pause) = pause else { return ending };
     let failure =

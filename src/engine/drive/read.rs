@@ -76,7 +76,7 @@ impl<'a, S: Source> Search<'a, S> {
         };
         // A copy that the store has lost, or never took, is as good as ever if no purge has passed it.
         if let Some(own) = &nearby {
-            node.log.vouch_for(own).await;
+            node.log.catch_up_for(own).await;
         }
         let own = nearby.filter(|own| {
             !own.local.is_in_store() || node.log.mirror.judge(own, node.clock.now()).can_be_revalidated()
@@ -109,7 +109,7 @@ impl<'a, S: Source> Search<'a, S> {
         match &own {
             // A store that has lost its log has lost its records for the same reason.
             Some(own) if own.local.in_store.swap(false, SeqCst) => {
-                own.local.dropped.store(own.local.orphaned.get().is_none(), SeqCst);
+                own.local.dropped.store(own.local.log_lost.get().is_none(), SeqCst);
             }
             None if self.key.is_varied() && !self.caller.variant.is_confirmed => {
                 return Lookup::Elsewhere(None);
@@ -127,7 +127,7 @@ impl<'a, S: Source> Search<'a, S> {
             && codec::is_record_of(&record, same.meta.id)
             && log.mirror.judge(&same, clock.now()) != Validity::Void
         {
-            log.vouch_for(&same).await;
+            log.catch_up_for(&same).await;
             return Meaning::Entry(same);
         }
         let meaning = match self.decode(record) {
@@ -140,7 +140,7 @@ impl<'a, S: Source> Search<'a, S> {
         {
             return damaged();
         }
-        log.vouch_for(&read).await;
+        log.catch_up_for(&read).await;
         Meaning::Entry(self.adopt(read))
     }
 

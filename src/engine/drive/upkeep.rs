@@ -1,7 +1,7 @@
 //! A hit in the near cache, and what keeps the store's copy of its entry alive meanwhile.
 //!
-//! To Redis such a key looks idle, so it would evict the hottest first. And its stamp there would fall below
-//! the purge log's floor, so that a new node would have to fetch it again.
+//! To Redis such a key looks idle, so it would evict the hottest first. And its stamp there would become older
+//! than the purge log remembers, so that a new node would have to fetch it again.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
@@ -18,15 +18,16 @@ use crate::engine::source::Source;
 use crate::model::codec::{self, Content, Record};
 use crate::model::entry::Entry;
 use crate::model::expiry::{self, Class, Lifetimes, Reuse};
+use crate::model::log::{BUCKET_DEPTH, BUCKETS};
 use crate::model::time::Timestamp;
 use crate::purge::mirror::Validity;
-use crate::store::{LOG_CAP, Place};
+use crate::store::Place;
 
 /// An entry in use is touched after this long, or up to twice as long.
 const TOUCH_PERIOD: Duration = Duration::from_millis(2500);
 
 /// An entry gets a new stamp in the store when the log is this far ahead of it, or up to twice as far.
-const RESTAMP_AFTER: u64 = LOG_CAP as u64 / 8;
+const RESTAMP_AFTER: u64 = (BUCKETS * BUCKET_DEPTH) as u64 / 8;
 
 /// For an entry of the near cache that the caller's source lets it have.
 ///
@@ -122,7 +123,7 @@ async fn write_back<C: Content>(node: &Node, entry: &Entry<C>, lifetimes: &Lifet
     let Entry { content, local, .. } = entry;
     let mirror = &node.log.mirror;
     let now = node.clock.now();
-    let is_proven = mirror.judge(entry, now) == Validity::Current && local.orphaned.get().is_none();
+    let is_proven = mirror.judge(entry, now) == Validity::Current && local.log_lost.get().is_none();
     if !is_proven || !content.fits_store() || content.weight() > LARGEST_INLINE_RECORD {
         return;
     }

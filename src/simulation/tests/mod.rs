@@ -20,12 +20,18 @@ use super::ms;
 use super::process::{Process, Settings};
 use super::site::{Ask, Page};
 use super::world::World;
+use crate::model::ids::Target;
 
 const PAGE: Page = Page::Public;
 const FILL: Duration = ms(500);
 
 /// A few round trips to the store.
 const SOON: Duration = ms(30);
+
+/// A target that reaches no page. Those of different numbers fall evenly into the log's buckets.
+fn spread(number: usize) -> Target {
+    Target((number as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15))
+}
 
 /// Two nodes that have read the log, with clocks ten minutes slow and ten minutes fast.
 async fn two_nodes(settings: Settings) -> (Arc<World>, Process, Process) {

@@ -11,14 +11,15 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 use tower::{Layer, ServiceExt, service_fn};
 
-use super::{PAGE, SOON};
+use super::{PAGE, SOON, spread};
 use crate::engine::Limits;
-use crate::model::ids::{Mark, Target};
+use crate::model::ids::Mark;
+use crate::purge::epoch::MOST_SEEN;
 use crate::simulation::history::{NEVER, Trouble};
 use crate::simulation::process::{Process, Settings};
 use crate::simulation::secs;
 use crate::simulation::world::World;
-use crate::store::{LOG_CAP, LOG_RING, SYNC_PAGE};
+use crate::store::{LOG_TAIL, LogSizes, Push, SYNC_PAGE};
 use crate::{Purge, RedisState};
 
 const KEYS: Range<usize> = 0..100;
@@ -34,7 +35,7 @@ struct Fleet {
 
 impl Fleet {
     /// Three nodes, each of which holds all the keys.
-    async fn trusting(trust: Duration) -> Self {
+    async fn start(trust: Duration, sizes: LogSizes) -> Self {
         fastrand::seed(1);
         let settings = Settings {
             ttl: secs(86_400),
@@ -42,6 +43,7 @@ impl Fleet {
             ..Settings::default()
         };
         let mut fleet = Self { world: World::new(), settings, nodes: Vec::new(), calls: Arc::default() };
+        fleet.world.store.set_log_sizes(sizes);
         (0..3).for_each(|_| fleet.add_node());
         assert_eq!(fleet.cost_of(KEYS).await, KEYS.len());
         fleet
@@ -49,6 +51,14 @@ impl Fleet {
 
     async fn new() -> Self {
         Self::trusting(Limits::default().trust).await
+    }
+
+    async fn trusting(trust: Duration) -> Self {
+        Self::start(trust, LogSizes::default()).await
+    }
+
+    async fn with_log(sizes: LogSizes) -> Self {
+        Self::start(Limits::default().trust, sizes).await
     }
 
     fn add_node(&mut self) {
@@ -106,10 +116,9 @@ impl Fleet {
 
     /// The first node purges these targets, which reach no key, while its keys stay in use.
     async fn write_to(&self, targets: impl Iterator<Item = usize>) {
-        let marks: Vec<_> =
-            targets.map(|number| Mark { target: Target(number as u64), soft: false }).collect();
+        let marks: Vec<_> = targets.map(|number| Mark { target: spread(number), soft: false }).collect();
         for marks in marks.chunks(SYNC_PAGE) {
-            self.nodes[0].cache.node.purge(marks.to_vec()).await.unwrap();
+            self.nodes[0].cache.node.purge(marks).await.unwrap();
             self.read_on(&self.nodes[..1], KEYS).await;
         }
     }
@@ -206,22 +215,22 @@ async fn hot_keys_that_were_evicted_cost_nothing_and_return_to_the_store() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_node_that_wakes_a_ring_of_purges_behind_costs_the_others_nothing() {
+async fn a_node_that_wakes_a_whole_tail_of_purges_behind_costs_the_others_nothing() {
     let fleet = Fleet::new().await;
     fleet.write_to(0..1).await;
     sleep(SOON).await;
     fleet.world.inflict(Trouble::Frozen(fleet.nodes[2].pid), secs(60));
     assert!(fleet.purge(0, 200).await);
-    fleet.write_to((0..=LOG_RING).map(|_| 1)).await;
+    fleet.write_to((0..=2 * LOG_TAIL).map(|_| 1)).await;
     sleep(secs(62)).await;
     assert_eq!((fleet.cost_of(KEYS).await, fleet.world.history.lock().epochs.len()), (0, 1));
 }
 
 #[tokio::test(start_paused = true)]
-async fn hot_keys_outlast_a_flood_of_writes_and_a_new_node_waits_for_no_log() {
-    let mut fleet = Fleet::new().await;
+async fn hot_keys_outlast_more_writes_than_the_log_remembers_and_a_new_node_waits_for_no_log() {
+    let mut fleet = Fleet::with_log(LogSizes { bucket_depth: 48, ..LogSizes::default() }).await;
     fleet.nodes.drain(1..).for_each(|node| node.kill());
-    fleet.write_to(0..LOG_CAP + LOG_CAP / 2).await;
+    fleet.write_to(0..420_000).await;
     assert!(fleet.purge(0, 7).await);
     fleet.add_node();
     let started = Instant::now();
@@ -231,11 +240,24 @@ async fn hot_keys_outlast_a_flood_of_writes_and_a_new_node_waits_for_no_log() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn idle_keys_outlast_the_marks_that_a_node_forgets_and_a_purge_among_them_holds() {
+    let mut fleet = Fleet::new().await;
+    assert_eq!(fleet.cost_of(100..200).await, 100);
+    assert!(fleet.purge(0, 107).await);
+    fleet.write_to(0..2 * MOST_SEEN).await;
+    fleet.add_node();
+    for node in [1, 3] {
+        fleet.read_on(&fleet.nodes[node..=node], 100..200).await;
+    }
+    assert_eq!(fleet.take_calls().len(), 1, "only the purged key");
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_log_that_is_lost_again_and_again_starts_few_epochs_and_is_not_healthy() {
     let fleet = Fleet::new().await;
     for _ in 0..1000 {
         fleet.world.store.evict_log();
-        fleet.world.publish(crate::store::Push::LogChanged);
+        fleet.world.publish(Push::Log(Arc::default()));
         sleep(SOON / 3).await;
     }
     assert!(fleet.world.history.lock().epochs.len() < 60);

@@ -4,11 +4,13 @@ use tokio::time::sleep;
 
 use super::{PAGE, SOON, two_nodes};
 use crate::model::ids::{Mark, Target};
+use crate::model::log::BUCKET_DEPTH;
+use crate::purge::targets::targets_of_path;
 use crate::simulation::history::{NEVER, Trouble};
 use crate::simulation::process::{Process, Settings};
 use crate::simulation::secs;
 use crate::simulation::site::{Ask, Page};
-use crate::store::LOG_CAP;
+use crate::store::LOG_WINDOW;
 use crate::{Outcome, Strategy};
 
 #[tokio::test(start_paused = true)]
@@ -83,23 +85,25 @@ async fn a_rolled_back_log_revives_nothing_though_the_purges_number_is_used_agai
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_full_log_voids_nothing_and_one_that_overflows_revives_nothing() {
+async fn a_full_bucket_voids_nothing_and_one_that_overflows_revives_nothing() {
     let (world, a, b) = two_nodes(Settings::default()).await;
     b.kill();
-    let purge_others = async |targets: std::ops::Range<usize>| {
-        let marks = targets.map(|number| Mark { target: Target(number as u64), soft: false });
-        a.cache.node.purge(marks.collect()).await.unwrap();
+    let own = targets_of_path(PAGE.path())[0].0;
+    let purge_neighbours = async |numbers: Vec<usize>| {
+        let marks: Vec<_> =
+            numbers.iter().map(|it| Mark { target: Target(own ^ *it as u64), soft: false }).collect();
+        a.cache.node.purge(&marks).await.unwrap();
     };
     let untouched = Page::Greeting.anonymously();
     assert_eq!((a.serves().await, a.get(untouched).await.call), (0, Some(1)));
     assert!(a.purge_page(PAGE).await);
 
-    purge_others(1..LOG_CAP).await;
+    purge_neighbours((1..BUCKET_DEPTH).cycle().take(2 * LOG_WINDOW).collect()).await;
     let newcomer = Process::start(&world, &Settings::default(), 0);
     assert_eq!(newcomer.get(untouched).await.call, Some(1));
 
-    // This pushes the page's purge out of the log.
-    purge_others(0..1).await;
+    // This pushes the page's purge out of its bucket.
+    purge_neighbours(vec![BUCKET_DEPTH]).await;
     assert_eq!(Process::start(&world, &Settings::default(), 0).serves().await, 2);
     assert_eq!(newcomer.get(untouched).await.call, Some(1), "an entry in use keeps up with the log");
 }

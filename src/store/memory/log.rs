@@ -1,100 +1,117 @@
 //! One epoch of the purge log.
 
-use std::collections::{BTreeMap, HashMap};
-use std::ops::Bound;
+use std::collections::HashMap;
 use std::time::Duration;
 
-use crate::model::ids::{LogPosition, Mark, Stamp};
-use crate::store::{FoundMarks, LOG_AGE, LOG_CAP, LOG_LEAST, LOG_RING, SYNC_PAGE, SyncReply, SyncRequest};
+use crate::model::ids::{LogPosition, Stamp};
+use crate::model::log::{BUCKET_DEPTH, Bucket, BucketId, Logged, Stretch};
+use crate::model::time::Timestamp;
+use crate::store::{LOG_TAIL, LOG_WINDOW, PUSH_BURST, SYNC_PAGE, SyncReply, SyncRequest};
+
+/// The simulation makes these small, so that a few purges reach each limit.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct LogSizes {
+    pub(crate) tail: usize,
+    pub(crate) window: usize,
+    pub(crate) bucket_depth: usize,
+    pub(crate) push_pause: Duration,
+}
+
+impl Default for LogSizes {
+    fn default() -> Self {
+        Self { tail: LOG_TAIL, window: LOG_WINDOW, bucket_depth: BUCKET_DEPTH, push_pause: Duration::ZERO }
+    }
+}
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Log {
-    head: Stamp,
-    floor: u64,
-    marks: BTreeMap<u64, Mark>,
-    sequences: HashMap<Mark, u64>,
-    /// A ring of append ids. A slot that has been reused still vouches for all that came before it.
-    ids: Vec<u32>,
-    /// Where the log stood at some time, after which all up to there grows old.
-    checkpoint: Option<(u64, Duration)>,
-}
-
-fn ring_slot(sequence: u64) -> Option<usize> {
-    usize::try_from(sequence.checked_sub(1)? % LOG_RING as u64).ok()
+    sizes: LogSizes,
+    tail: Stretch,
+    buckets: HashMap<BucketId, Bucket>,
+    longest_hold: Duration,
+    /// The last sequence number that was pushed. It is `None` until the epoch itself has been.
+    pushed: Option<u64>,
+    next_push_at: Duration,
 }
 
 impl Log {
     /// An empty log, in an epoch above `old_epoch` and all that the request names.
-    pub(super) fn after(old_epoch: u64, request: &SyncRequest, now: Duration) -> Self {
+    pub(super) fn after(old_epoch: u64, request: &SyncRequest, sizes: LogSizes, now: Duration) -> Self {
         let highest = old_epoch.max(request.highest().epoch);
         let epoch = u64::try_from(now.as_micros()).unwrap_or(0).max(highest.saturating_add(1));
-        Self { head: Stamp { epoch, sequence: 0 }, ..Self::default() }
+        let end = LogPosition { stamp: Stamp { epoch, sequence: 0 }, id: 0 };
+        Self { sizes, tail: Stretch { end, marks: Vec::new() }, ..Self::default() }
     }
 
-    pub(super) fn epoch(&self) -> u64 {
-        self.head.epoch
+    pub(super) fn end(&self) -> Stamp {
+        self.tail.end.stamp
     }
 
     pub(super) fn can_serve(&self, request: &SyncRequest) -> bool {
-        let LogPosition { stamp, id } = request.position;
-        let is_lapped = self.head.sequence.saturating_sub(stamp.sequence) >= LOG_RING as u64;
-        let confirmed = stamp.epoch != self.head.epoch || is_lapped || self.id_at(stamp.sequence) == id;
-        !request.restart && self.head >= request.highest() && confirmed
+        self.end() >= request.highest()
+            && self.id_at(request.position.stamp).is_none_or(|id| id == request.position.id)
     }
 
-    pub(super) fn append(&mut self, marks: &[Mark], id: u32) {
-        for &mark in marks {
-            let sequence = self.head.sequence.saturating_add(1);
-            self.head.sequence = sequence;
-            if let Some(earlier) = self.sequences.insert(mark, sequence) {
-                self.marks.remove(&earlier);
-            }
-            self.marks.insert(sequence, mark);
-            match ring_slot(sequence).and_then(|slot| self.ids.get_mut(slot)) {
-                Some(slot) => *slot = id,
-                None => self.ids.push(id),
-            }
+    /// Also returns the push, if one is due.
+    pub(super) fn sync(&mut self, request: &SyncRequest, now: Duration) -> (SyncReply, Option<Stretch>) {
+        let known = request.position.stamp;
+        let knew_position = self.id_at(known).is_some();
+        let appended = self.append(request, now);
+        let push = self.push_if_due(now);
+        let after = if known.epoch == self.end().epoch { known.sequence } else { 0 };
+        let stretch = self.read_after(after, appended);
+        let is_pushed = self.pushed == Some(self.end().sequence);
+        let push_in = (!is_pushed).then(|| self.next_push_at.saturating_sub(now));
+        (SyncReply { now, stretch, knew_position, longest_hold: self.longest_hold, push_in }, push)
+    }
+
+    pub(super) fn bucket(&self, id: BucketId) -> Bucket {
+        self.buckets.get(&id).cloned().unwrap_or_default()
+    }
+
+    fn append(&mut self, request: &SyncRequest, now: Duration) -> usize {
+        let mut end = self.tail.end;
+        let mut marks = Vec::with_capacity(request.append.len());
+        for append in &request.append {
+            let hold = Duration::from_millis(append.hold_millis().into());
+            marks.push(Logged {
+                mark: append.mark,
+                hold,
+                previous_id: end.id,
+                at: Timestamp::default() + now,
+            });
+            end.stamp.sequence += 1;
+            end.id = request.append_id;
+            let bucket = self.buckets.entry(BucketId::of(append.mark.target)).or_default();
+            bucket.insert(append.mark, end.stamp.sequence, self.sizes.bucket_depth);
+            self.longest_hold = self.longest_hold.max(hold);
         }
-        self.drop_oldest(LOG_CAP, u64::MAX);
+        self.tail.extend(&marks, end, self.sizes.tail.max(marks.len()));
+        marks.len()
     }
 
-    pub(super) fn age(&mut self, now: Duration) {
-        if self.marks.len() > LOG_LEAST && self.checkpoint.is_none_or(|(_, at)| now >= at + LOG_AGE) {
-            self.drop_oldest(LOG_LEAST, self.checkpoint.map_or(0, |(sequence, _)| sequence));
-            self.checkpoint = Some((self.head.sequence, now));
+    fn push_if_due(&mut self, now: Duration) -> Option<Stretch> {
+        let pause = self.sizes.push_pause;
+        let after = self.pushed.unwrap_or(0);
+        let unpushed = self.end().sequence - after;
+        // A moment that is more than a pause away was set before the clock went back.
+        let is_due = !(now + Duration::from_micros(1)..=now + pause).contains(&self.next_push_at);
+        if self.pushed.is_some() && (unpushed == 0 || !(is_due || unpushed >= SYNC_PAGE as u64)) {
+            return None;
         }
+        self.pushed = Some(self.end().sequence);
+        self.next_push_at =
+            self.next_push_at.clamp(now.saturating_sub(pause * (PUSH_BURST - 1)), now) + pause;
+        Some(self.read_after(after, 0))
     }
 
-    fn drop_oldest(&mut self, left: usize, through: u64) {
-        while self.marks.len() > left
-            && let Some(oldest) = self.marks.first_entry().filter(|oldest| *oldest.key() <= through)
-        {
-            let (sequence, mark) = oldest.remove_entry();
-            self.sequences.remove(&mark);
-            self.floor = sequence;
-        }
+    fn read_after(&self, after: u64, at_least: usize) -> Stretch {
+        let marks = self.tail.since(after).unwrap_or(&self.tail.marks);
+        let skipped = marks.len().saturating_sub(self.sizes.window.max(at_least));
+        Stretch { end: self.tail.end, marks: marks.get(skipped..).unwrap_or_default().to_vec() }
     }
 
-    pub(super) fn find(&self, marks: &[Mark]) -> FoundMarks {
-        let marks = marks.iter().filter_map(|mark| Some((*mark, *self.sequences.get(mark)?))).collect();
-        FoundMarks { epoch: self.head.epoch, floor: self.floor, marks }
-    }
-
-    pub(super) fn read_after(&self, known: Stamp, now: Duration) -> SyncReply {
-        let after = if known.epoch == self.head.epoch { known.sequence } else { 0 };
-        let later = self.marks.range((Bound::Excluded(after), Bound::Unbounded));
-        let marks: Vec<_> = later.take(SYNC_PAGE).map(|(&sequence, &mark)| (mark, sequence)).collect();
-        let sequence = marks.last().map_or(self.head.sequence, |&(_, sequence)| sequence);
-        SyncReply {
-            now,
-            marks,
-            position: LogPosition { stamp: Stamp { sequence, ..self.head }, id: self.id_at(sequence) },
-            head: LogPosition { stamp: self.head, id: self.id_at(self.head.sequence) },
-            floor: self.floor,
-        }
-    }
-
-    fn id_at(&self, sequence: u64) -> u32 {
-        ring_slot(sequence).and_then(|slot| self.ids.get(slot)).copied().unwrap_or(0)
+    fn id_at(&self, stamp: Stamp) -> Option<u32> {
+        self.tail.id_at(stamp.sequence).filter(|_| stamp.epoch == self.end().epoch)
     }
 }

@@ -7,7 +7,7 @@ use fastrand::Rng;
 use tokio::sync::broadcast;
 
 use super::MemoryStore;
-use super::log::Log;
+use super::log::{Log, LogSizes};
 use super::records::Key;
 use crate::model::chunk::BodyId;
 use crate::model::ids::Digest;
@@ -71,6 +71,11 @@ impl MemoryStore {
     pub(crate) fn flush(&self) {
         self.records.0.write().clear();
         self.evict_log();
+    }
+
+    /// They apply from the next epoch on.
+    pub(crate) fn set_log_sizes(&self, sizes: LogSizes) {
+        *self.log_sizes.lock() = sizes;
     }
 
     pub(crate) fn evict_log(&self) {

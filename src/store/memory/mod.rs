@@ -10,6 +10,7 @@ mod records;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, SystemTime};
 
@@ -23,16 +24,18 @@ use uuid::Uuid;
 use self::attendance::Attendance;
 use self::leases::LeaseTable;
 use self::log::Log;
+pub(crate) use self::log::LogSizes;
 use self::pins::Pins;
 use self::records::{Key, RecordTable};
 use super::{
-    ChunkRecords, Claim, FoundMarks, Keep, Known, Lease, Leases, Listings, PUSH_BACKLOG, Parting, Pin, Place,
-    Purges, Push, Put, RECORD_ID_LEN, Records, Renewal, Report, Reports, Signals, Store, StoreResult,
-    SyncReply, SyncRequest, WARMED_PAGE, Warmed,
+    ChunkRecords, Claim, Keep, Known, Lease, Leases, Listings, PUSH_BACKLOG, Parting, Pin, Place, Purges,
+    Push, Put, RECORD_ID_LEN, Records, Renewal, Report, Reports, Signals, Store, StoreResult, SyncReply,
+    SyncRequest, WARMED_PAGE, Warmed,
 };
 use crate::error::StoreError;
 use crate::model::chunk::BodyId;
-use crate::model::ids::{Digest, Mark};
+use crate::model::ids::{Digest, Stamp};
+use crate::model::log::{Bucket, BucketId};
 use crate::model::time::micros;
 use crate::stats::{RedisHealth, RedisState};
 
@@ -50,6 +53,7 @@ pub(crate) struct MemoryStore {
     leases: Mutex<LeaseTable>,
     attendance: Mutex<Attendance>,
     log: Mutex<Option<Log>>,
+    log_sizes: Mutex<LogSizes>,
     /// By the first bytes of the digest, which serve as a cursor, then by the whole of it.
     warmed: Mutex<BTreeMap<(u64, [u8; 32]), Bytes>>,
     pushes: broadcast::Sender<Push>,
@@ -66,6 +70,7 @@ impl MemoryStore {
             leases: Mutex::default(),
             attendance: Mutex::default(),
             log: Mutex::default(),
+            log_sizes: Mutex::default(),
             warmed: Mutex::default(),
             pushes: broadcast::Sender::new(PUSH_BACKLOG),
         }
@@ -226,19 +231,19 @@ impl Purges for MemoryStore {
     async fn sync(&self, request: &SyncRequest) -> StoreResult<SyncReply> {
         let now = self.now();
         let mut slot = self.log.lock();
-        let old_epoch = slot.as_ref().map_or(0, Log::epoch);
+        let old_epoch = slot.as_ref().map_or(0, |log| log.end().epoch);
         slot.take_if(|log| !log.can_serve(request));
-        let log = slot.get_or_insert_with(|| Log::after(old_epoch, request, now));
-        log.append(&request.append, request.append_id);
-        log.age(now);
-        if log.epoch() != old_epoch || !request.append.is_empty() {
-            self.push(Push::LogChanged);
+        let log = slot.get_or_insert_with(|| Log::after(old_epoch, request, *self.log_sizes.lock(), now));
+        let (reply, push) = log.sync(request, now);
+        if let Some(stretch) = push {
+            self.push(Push::Log(Arc::new(stretch)));
         }
-        Ok(log.read_after(request.position.stamp, now))
+        Ok(reply)
     }
 
-    async fn find_marks(&self, marks: &[Mark]) -> StoreResult<FoundMarks> {
-        Ok(self.log.lock().as_ref().map(|log| log.find(marks)).unwrap_or_default())
+    async fn read_buckets(&self, ids: &[BucketId]) -> StoreResult<(Stamp, Vec<Bucket>)> {
+        let read = |log: &Log| (log.end(), ids.iter().map(|id| log.bucket(*id)).collect());
+        Ok(self.log.lock().as_ref().map(read).unwrap_or_default())
     }
 }
 

@@ -13,7 +13,8 @@ use super::pins::Pins;
 use crate::error::StoreError;
 use crate::model::codec::is_record_of;
 use crate::model::ids::Digest;
-use crate::store::{CLOCK_SLACK, Keep, MAX_VARIANTS, Place, Put, StoreResult};
+use crate::model::time::CLOCK_SLACK;
+use crate::store::{Keep, MAX_VARIANTS, Place, Put, StoreResult};
 
 /// What a group, and each record in it, costs beyond the bytes of the record.
 const OVERHEAD: usize = 128;

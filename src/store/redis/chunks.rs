@@ -13,7 +13,7 @@ use super::shard::Lane;
 use super::word::words;
 use super::{RedisStore, names, script};
 use crate::model::chunk::BodyId;
-use crate::store::{ChunkRecords, Keep, Push, Report, StoreResult};
+use crate::store::{ChunkRecords, Keep, Report, StoreResult};
 
 #[async_trait]
 impl ChunkRecords for RedisStore {
@@ -30,11 +30,11 @@ impl ChunkRecords for RedisStore {
             .call_on(Lane::Bulk, &Call::Command { name: "SET", key: self.names.chunk(body, index), args })
             .await?;
         if wakes_followers {
-            let (reports, push) = (self.names.attendance(body), Push::Chunk(body.digest()));
-            let args = words![self.names.channel(), names::write_push(push)];
+            let reports = self.names.attendance(body);
+            let args = words![self.names.channel(), names::chunk_push(body)];
             let reply = self.eval(&script::WAKE_FOLLOWERS, vec![reports.clone()], args).await;
             if reply.and_then(|mut reply| reply.number()).is_ok_and(|is_followed| is_followed == 1) {
-                self.publish_for_script(reports, push).await;
+                self.publish_for_script(reports, || names::chunk_push(body)).await;
             }
         }
         Ok(())

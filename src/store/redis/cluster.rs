@@ -125,7 +125,9 @@ impl Cluster {
             is_first = false;
             match slots {
                 Ok(slots) => {
-                    let (next, added) = self.adopt(slots, map.as_deref(), common);
+                    let (next, mut added) = self.adopt(slots, map.as_deref(), common);
+                    // The first to connect keeps the subscription, and a fleet's are to be spread over the shards.
+                    fastrand::shuffle(&mut added);
                     supervisors.extend(added.into_iter().map(|shard| supervise(shard, common)));
                     map = Some(next);
                 }

@@ -7,13 +7,13 @@ use bytes::Bytes;
 use fred::types::Value;
 use uuid::Uuid;
 
-use super::RedisStore;
 use super::fault::Fault;
 use super::records::put_args;
 use super::reply::Items;
 use super::script::{self, Script};
 use super::word::{Word, words};
-use crate::store::{Claim, Known, Lease, Leases, Parting, Push, Put, Renewal, Stance, StoreResult, Suspect};
+use super::{RedisStore, names};
+use crate::store::{Claim, Known, Lease, Leases, Parting, Put, Renewal, Stance, StoreResult, Suspect};
 
 #[async_trait]
 impl Leases for RedisStore {
@@ -63,7 +63,8 @@ impl RedisStore {
         let reply = reply.and_then(|mut reply| Ok((reply.number()?, reply.number()? == 1)));
         // A refused write has freed the lease too.
         if !matches!(reply, Ok((_, false))) {
-            Box::pin(self.publish_for_script(self.names.lease(lease), Push::Lease(lease.name))).await;
+            Box::pin(self.publish_for_script(self.names.lease(lease), || names::lease_push(&lease.name)))
+                .await;
         }
         reply.map(|(number, _)| number)
     }

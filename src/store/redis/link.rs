@@ -45,7 +45,7 @@ pub(super) struct Link {
 pub(super) enum Call {
     Read { key: String, field: Bytes },
     Command { name: &'static str, key: String, args: Vec<Value> },
-    Publish { beside: String, channel: String, message: String },
+    Publish { beside: String, channel: String, message: Bytes },
     Script { script: &'static Script, keys: Vec<String>, args: Vec<Value> },
 }
 
@@ -113,7 +113,7 @@ impl Link {
                 self.send(name, [key.as_str().into()].into_iter().chain(args.iter().cloned()).collect()).await
             }
             Call::Publish { channel, message, .. } => {
-                self.send("PUBLISH", vec![channel.as_str().into(), message.as_str().into()]).await
+                self.send("PUBLISH", vec![channel.as_str().into(), message.clone().into_word()]).await
             }
             Call::Script { script, keys, args } => {
                 let clock = match (script.reads_clock, self.dialect.scripts_lack_time) {

@@ -35,6 +35,7 @@ use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use bytes::Bytes;
 use fred::types::Value;
 use parking_lot::Mutex;
 
@@ -46,7 +47,7 @@ use self::names::Names;
 use self::reply::Items;
 use self::router::Router;
 use self::script::Script;
-use super::{Push, Signals, Store};
+use super::{Signals, Store};
 use crate::error::BuildError;
 use crate::stats::RedisHealth;
 
@@ -115,10 +116,9 @@ impl RedisStore {
 
     /// Sends the push of a script that has just run on the key `beside`, if the server has kept it from doing so.
     /// A timer backs every push, so its failure is not the caller's.
-    async fn publish_for_script(&self, beside: String, push: Push) {
+    async fn publish_for_script(&self, beside: String, message: impl FnOnce() -> Bytes) {
         if self.link_beside(&beside).is_some_and(|link| link.dialect.scripts_lack_publish) {
-            let call =
-                Call::Publish { beside, channel: self.names.channel(), message: names::write_push(push) };
+            let call = Call::Publish { beside, channel: self.names.channel(), message: message() };
             let _ = self.router.call(&call).await;
         }
     }

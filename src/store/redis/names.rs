@@ -1,9 +1,10 @@
 //! The names of keys, fields and messages in Redis.
 
-use bytes::Bytes;
+use bytes::{Buf, Bytes};
 
 use crate::model::chunk::BodyId;
-use crate::model::ids::{Digest, Mark, Target};
+use crate::model::ids::{Digest, LogPosition, Stamp};
+use crate::model::log::Stretch;
 use crate::store::{Lease, Push, Report};
 
 pub(super) const HEARTBEAT: &str = "beat";
@@ -18,7 +19,7 @@ impl Names {
         Self { namespace }
     }
 
-    /// `lease.lua` makes this name too, and a lease's push.
+    /// The scripts make this name too.
     pub(super) fn channel(&self) -> String {
         [&self.namespace, ":events"].concat()
     }
@@ -61,20 +62,32 @@ pub(super) fn field(variant: Option<Digest>) -> Bytes {
     variant.map_or(Bytes::from_static(b"main"), |variant| Bytes::copy_from_slice(variant.hex().as_bytes()))
 }
 
-pub(super) fn write_push(push: Push) -> String {
-    match push {
-        Push::Lease(name) => ["lease ", &name.hex()].concat(),
-        Push::Chunk(body) => format!("chunk {body}"),
-        Push::LogChanged => "log".to_owned(),
+/// The scripts write these two messages too.
+pub(super) fn lease_push(name: &Digest) -> Bytes {
+    ["lease ", &name.hex()].concat().into()
+}
+
+pub(super) fn chunk_push(body: &BodyId) -> Bytes {
+    format!("chunk {}", body.digest()).into()
+}
+
+pub(super) fn read_push(message: &[u8]) -> Option<Push> {
+    if let Some(stretch) = message.strip_prefix(b"log ") {
+        return read_stretch(stretch).map(|stretch| Push::Log(stretch.into()));
+    }
+    match str::from_utf8(message).ok()?.split_once(' ')? {
+        ("lease", name) => name.parse().ok().map(Push::Lease),
+        ("chunk", body) => body.parse().ok().map(Push::Chunk),
+        _ => None,
     }
 }
 
-pub(super) fn read_push(text: &str) -> Option<Push> {
-    match text.split_once(' ') {
-        Some(("lease", name)) => name.parse().ok().map(Push::Lease),
-        Some(("chunk", body)) => body.parse().ok().map(Push::Chunk),
-        _ => (text == "log").then_some(Push::LogChanged),
-    }
+pub(super) fn read_stretch(mut bytes: &[u8]) -> Option<Stretch> {
+    let epoch = bytes.try_get_u64().ok()?;
+    let after = bytes.try_get_u64().ok()?;
+    let stamp = Stamp { epoch, sequence: bytes.try_get_u64().ok()? };
+    let id = bytes.try_get_u32().ok()?;
+    Stretch::decode(after, LogPosition { stamp, id }, bytes)
 }
 
 pub(super) fn read_report(text: &str) -> Option<Report> {
@@ -84,21 +97,4 @@ pub(super) fn read_report(text: &str) -> Option<Report> {
         index: words.next()?.parse().ok()?,
         beat: words.next()?.parse().ok()?,
     })
-}
-
-pub(super) fn write_mark(mark: Mark) -> String {
-    format!("{}:{:016x}", if mark.soft { "soft" } else { "hard" }, mark.target.0)
-}
-
-pub(super) fn read_mark(text: &str) -> Option<Mark> {
-    let (kind @ ("soft" | "hard"), target) = text.split_once(':')? else { return None };
-    Some(Mark { target: Target(u64::from_str_radix(target, 16).ok()?), soft: kind == "soft" })
-}
-
-pub(super) fn write_id(id: u32) -> String {
-    format!("{id:08x}")
-}
-
-pub(super) fn read_id(text: &str) -> Option<u32> {
-    u32::from_str_radix(text, 16).ok()
 }

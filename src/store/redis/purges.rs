@@ -1,44 +1,58 @@
 //! The arguments and replies of the scripts for the purge log.
 
-use std::sync::atomic::Ordering;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use bytes::{BufMut, Bytes};
 
-use super::fault::Fault;
+use super::fault::{Fault, Kind};
+use super::link::Call;
 use super::reply::Items;
 use super::word::{Word, words};
 use super::{RedisStore, names, script};
-use crate::model::ids::{LogPosition, Mark, Stamp};
-use crate::model::time::micros;
-use crate::store::{
-    FoundMarks, LOG_AGE, LOG_CAP, LOG_LEAST, LOG_RING, Purges, Push, SYNC_PAGE, StoreResult, SyncReply,
-    SyncRequest,
-};
+use crate::model::ids::Stamp;
+use crate::model::log::{Append, Bucket, BucketId};
+use crate::store::{Purges, StoreResult, SyncReply, SyncRequest};
+
+enum Answer {
+    Synced(SyncReply),
+    OfAnEarlierFormat,
+    Unreadable,
+}
 
 #[async_trait]
 impl Purges for RedisStore {
     async fn sync(&self, request: &SyncRequest) -> StoreResult<SyncReply> {
-        let reply = match self.sync_once(request, request.restart).await? {
-            None => self.sync_once(request, true).await?,
-            reply => reply,
-        };
-        Ok(self.judge_log(reply)?)
+        let mut answer = self.sync_once(request, false).await?;
+        if matches!(answer, Answer::OfAnEarlierFormat) {
+            let keys = ["head", "marks", "ids", "canary"].map(|part| self.names.log(part));
+            self.eval(&script::MIGRATE_LOG, keys.into(), Vec::new()).await?;
+            answer = self.sync_once(request, false).await?;
+        }
+        if matches!(answer, Answer::Unreadable) {
+            answer = self.sync_once(request, true).await?;
+        }
+        Ok(self.report(answer)?)
     }
 
-    async fn find_marks(&self, marks: &[Mark]) -> StoreResult<FoundMarks> {
-        let keys = ["head", "marks"].map(|part| self.names.log(part));
-        let args = marks.iter().map(|&mark| names::write_mark(mark).into_word()).collect();
-        let mut reply = self.eval(&script::FIND_MARKS, keys.into(), args).await?;
-        Ok(FoundMarks { epoch: reply.number()?, floor: reply.number()?, marks: read_marks(reply.array()?)? })
+    async fn read_buckets(&self, ids: &[BucketId]) -> StoreResult<(Stamp, Vec<Bucket>)> {
+        let mut args = words!["epoch", "sequence", "floor", "first"];
+        args.extend(ids.iter().map(|id| Bytes::copy_from_slice(&id.0.to_be_bytes()).into_word()));
+        let call = Call::Command { name: "HMGET", key: self.names.log("head"), args };
+        match self.router.call(&call).await {
+            Err(fault) if fault.kind == Kind::WrongType => Ok(Default::default()),
+            reply => Ok(read_buckets(Items::of(reply?)?, ids.len()).unwrap_or_default()),
+        }
     }
 }
 
 impl RedisStore {
     /// The breaker sees only that the script ran, and not that its reply was of no use.
-    fn judge_log(&self, reply: Option<SyncReply>) -> Result<SyncReply, Fault> {
+    fn report(&self, answer: Answer) -> Result<SyncReply, Fault> {
         const TASK: &str = "reading the purge log";
-        let reply = reply.ok_or_else(Fault::unexpected_reply);
+        let reply =
+            if let Answer::Synced(reply) = answer { Ok(reply) } else { Err(Fault::unexpected_reply()) };
         if let Some(shard) = self.router.shard_of(&self.names.log("head")) {
             match &reply {
                 Ok(_) => self.router.health.report_success(&shard.breaker.address, TASK),
@@ -48,58 +62,62 @@ impl RedisStore {
         reply
     }
 
-    /// Returns nothing if the log holds marks that cannot be read.
-    async fn sync_once(&self, request: &SyncRequest, restart: bool) -> Result<Option<SyncReply>, Fault> {
-        let (position, highest) = (request.position, request.highest());
-        let link = self.link_beside(&self.names.log("head"));
+    async fn sync_once(&self, request: &SyncRequest, restart: bool) -> Result<Answer, Fault> {
+        let log = self.names.log("head");
+        let link = self.link_beside(&log);
         let is_same_connection =
             link.as_ref().zip(self.synced_over.lock().as_ref()).is_some_and(|(now, then)| now.is(then));
-        let mut args = words![
-            self.names.channel(),
-            names::write_push(Push::LogChanged),
-            LOG_RING,
-            SYNC_PAGE,
-            position.stamp.epoch,
-            position.stamp.sequence,
-            names::write_id(position.id),
-            highest.epoch,
-            highest.sequence,
-            restart,
-            self.knew_list.load(Ordering::Relaxed),
-            names::write_id(request.append_id),
-            LOG_CAP,
-            LOG_LEAST,
-            micros(LOG_AGE),
-            !is_same_connection,
-        ];
-        args.extend(request.append.iter().map(|&mark| names::write_mark(mark).into_word()));
-        let keys = ["head", "marks", "ids", "warmed", "canary"].map(|part| self.names.log(part));
-        let reply = self.eval(&script::SYNC, keys.into(), args).await?;
-        *self.synced_over.lock() = link;
-        let Ok((reply, has_list)) = read_sync(reply) else { return Ok(None) };
-        if !request.append.is_empty() || reply.position.stamp.epoch != position.stamp.epoch {
-            self.publish_for_script(self.names.log("head"), Push::LogChanged).await;
+        let mut appends = Vec::with_capacity(request.append.len() * Append::LEN);
+        for append in &request.append {
+            append.encode(&mut appends);
         }
-        self.knew_list.fetch_or(has_list, Ordering::Relaxed);
-        Ok((reply.position == reply.head || reply.marks.len() == SYNC_PAGE).then_some(reply))
+        let knew_list = self.knew_list.load(Relaxed);
+        let args =
+            words![write_request(request), Bytes::from(appends), restart, knew_list, !is_same_connection];
+        let mut reply = self.eval(&script::SYNC, vec![log.clone(), self.names.log("warmed")], args).await?;
+        if reply.number()? == 0 {
+            return Ok(Answer::OfAnEarlierFormat);
+        }
+        *self.synced_over.lock() = link;
+        let Ok(synced) = read_sync(&mut reply) else { return Ok(Answer::Unreadable) };
+        self.knew_list.fetch_or(reply.number()? == 1, Relaxed);
+        let unsent_push = reply.bytes()?;
+        if !unsent_push.is_empty() {
+            Box::pin(self.publish_for_script(log, || unsent_push)).await;
+        }
+        Ok(Answer::Synced(synced))
     }
 }
 
-/// Also returns whether Redis knows of a warmed list.
-fn read_sync(mut reply: Items) -> Result<(SyncReply, bool), Fault> {
-    let now = Duration::from_micros(reply.number()?);
-    let stamp = Stamp { epoch: reply.number()?, sequence: reply.number()? };
-    let position = LogPosition { stamp, id: reply.text(names::read_id)? };
-    let head =
-        LogPosition { stamp: Stamp { sequence: reply.number()?, ..stamp }, id: reply.text(names::read_id)? };
-    let (floor, has_list) = (reply.number()?, reply.number()? == 1);
-    Ok((SyncReply { now, marks: read_marks(reply.array()?)?, position, head, floor }, has_list))
+fn write_request(request: &SyncRequest) -> Bytes {
+    let mut out = Vec::with_capacity(44);
+    out.put_u64(request.position.stamp.epoch);
+    out.put_u64(request.position.stamp.sequence);
+    out.put_u32(request.position.id);
+    out.put_u64(request.highest().epoch);
+    out.put_u64(request.highest().sequence);
+    out.put_u32(request.append_id);
+    out.put_u32(request.append.iter().map(Append::hold_millis).max().unwrap_or(0));
+    out.into()
 }
 
-fn read_marks(mut pairs: Items) -> Result<Vec<(Mark, u64)>, Fault> {
-    let mut marks = Vec::new();
-    while !pairs.is_empty() {
-        marks.push((pairs.text(names::read_mark)?, pairs.text(|score| score.parse().ok())?));
-    }
-    Ok(marks)
+fn read_sync(reply: &mut Items) -> Result<SyncReply, Fault> {
+    Ok(SyncReply {
+        now: Duration::from_micros(reply.number()?),
+        stretch: names::read_stretch(&reply.bytes()?).ok_or_else(Fault::unexpected_reply)?,
+        knew_position: reply.number()? == 1,
+        longest_hold: Duration::from_millis(reply.number()?),
+        push_in: Some(Duration::from_micros(reply.number()?)).filter(|wait| !wait.is_zero()),
+    })
+}
+
+/// `None` if there is no log, or it is of an earlier format, which has no `first`.
+fn read_buckets(mut reply: Items, count: usize) -> Option<(Stamp, Vec<Bucket>)> {
+    let mut number = || reply.text(|digits| digits.parse().ok()).ok();
+    let end = Stamp { epoch: number()?, sequence: number()? };
+    let floor = number()?;
+    number()?;
+    let buckets =
+        (0..count).map(|_| reply.bytes().map_or(Bucket::empty_above(floor), |it| Bucket::decode(&it)));
+    Some((end, buckets.collect()))
 }

@@ -5,7 +5,9 @@
 
 use std::sync::LazyLock;
 
-use crate::store::{CLOCK_SLACK, MAX_VARIANTS, RECORD_ID_LEN, YIELD};
+use crate::model::log::{BUCKET_DEPTH, BUCKETS};
+use crate::model::time::CLOCK_SLACK;
+use crate::store::{LOG_TAIL, LOG_WINDOW, MAX_VARIANTS, PUSH_BURST, PUSH_PAUSE, RECORD_ID_LEN, YIELD};
 
 pub(super) struct Script {
     pub(super) name: &'static str,
@@ -17,10 +19,21 @@ pub(super) struct Script {
 
 impl Script {
     fn new(name: &'static str, code: &str) -> Self {
-        let numbers =
-            format!("{RECORD_ID_LEN}, {MAX_VARIANTS}, {}, {}", CLOCK_SLACK.as_micros(), YIELD.as_millis());
-        let source =
-            format!("local RECORD_ID_LEN, MAX_VARIANTS, CLOCK_SLACK_MICROS, YIELD_MILLIS = {numbers} {code}");
+        let constants = [
+            ("RECORD_ID_LEN", RECORD_ID_LEN as u128),
+            ("MAX_VARIANTS", MAX_VARIANTS as u128),
+            ("CLOCK_SLACK_MICROS", CLOCK_SLACK.as_micros()),
+            ("YIELD_MILLIS", YIELD.as_millis()),
+            ("BUCKETS", BUCKETS as u128),
+            ("BUCKET_DEPTH", BUCKET_DEPTH as u128),
+            ("LOG_TAIL", LOG_TAIL as u128),
+            ("LOG_WINDOW", LOG_WINDOW as u128),
+            ("PUSH_PAUSE_MICROS", PUSH_PAUSE.as_micros()),
+            ("PUSH_BURST", PUSH_BURST.into()),
+        ];
+        let used = constants.iter().filter(|(name, _)| code.contains(name));
+        let source: String =
+            used.map(|(name, value)| format!("local {name} = {value} ")).chain([code.to_owned()]).collect();
         let sha1 = sha1_smol::Sha1::from(&source).digest().to_string();
         Self { name, source, sha1, reads_clock: code.contains("'TIME'") }
     }
@@ -45,8 +58,8 @@ scripts! {
     ATTEND = "attend.lua";
     WAKE_FOLLOWERS = "wake_followers.lua";
     TOUCH = "touch.lua";
-    SYNC = "sync.lua";
-    FIND_MARKS = "find_marks.lua";
+    SYNC = "sync.lua" after "buckets.lua";
+    MIGRATE_LOG = "migrate_log.lua" after "buckets.lua";
     LIST_WARMED = "list_warmed.lua";
     FIND_WARMED = "find_warmed.lua";
     UNLIST_WARMED = "unlist_warmed.lua";

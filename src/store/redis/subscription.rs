@@ -74,7 +74,7 @@ impl Subscription {
         };
         match received {
             Ok(message) => {
-                if let Some(push) = message.value.as_str().and_then(|text| names::read_push(&text)) {
+                if let Some(push) = message.value.as_bytes().and_then(names::read_push) {
                     signals.deliver(push);
                 }
             }

@@ -46,14 +46,14 @@ async fn records_and_leases_can_be_evicted() {
 #[tokio::test(start_paused = true)]
 async fn a_lost_or_rolled_back_log_starts_a_larger_epoch() {
     let (store, node) = node(100_000).await;
-    let before = node.append(start(), &[hard(1)]).await.position;
+    let before = node.append(start(), &[hard(1)]).await.end();
     let replica = store.copy_log();
-    let lost = node.append(before, &[hard(2)]).await.position;
+    let lost = node.append(before, &[hard(2)]).await.end();
     store.roll_back_log(replica);
-    assert_eq!(node.append(before, &[hard(3)]).await.position.stamp, lost.stamp);
-    let second = node.follow(lost).await.position;
+    assert_eq!(node.append(before, &[hard(3)]).await.end().stamp, lost.stamp);
+    let second = node.follow(lost).await.end();
     assert!(second.stamp.epoch > lost.stamp.epoch);
 
     store.evict_log();
-    assert!(node.follow(second).await.position.stamp.epoch > second.stamp.epoch);
+    assert!(node.follow(second).await.end().stamp.epoch > second.stamp.epoch);
 }

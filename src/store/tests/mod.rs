@@ -24,6 +24,7 @@ use self::server::Redis;
 use super::*;
 use crate::model::chunk::BodyId;
 use crate::model::ids::{Digest, LogPosition, Mark, Stamp, Target};
+use crate::model::log::{Append, BUCKET_DEPTH, BucketId};
 
 const LONG: Duration = Duration::from_secs(600);
 const BRIEF: Duration = Duration::from_millis(20);
@@ -113,11 +114,17 @@ impl Node {
     async fn append(&self, position: LogPosition, append: &[Mark]) -> SyncReply {
         let request = SyncRequest {
             position,
-            append: append.to_vec(),
+            append: append.iter().map(|&mark| Append { mark, hold: Duration::ZERO }).collect(),
             append_id: fastrand::u32(1..),
             ..Default::default()
         };
         self.sync(&request).await.unwrap()
+    }
+
+    /// The sequence number of the mark's last purge, and the floor of its bucket.
+    async fn last_purge(&self, mark: Mark) -> (u64, u64) {
+        let (_, buckets) = self.read_buckets(&[BucketId::of(mark.target)]).await.unwrap();
+        (buckets[0].last(mark), buckets[0].floor)
     }
 
     async fn follow(&self, position: LogPosition) -> SyncReply {
@@ -169,6 +176,16 @@ fn note(text: &'static str) -> Parting {
 
 fn awaiting(holder: &Lease) -> Known {
     Known { awaited: Some((holder.token, Stance::Waits)), ..Known::default() }
+}
+
+impl SyncReply {
+    fn end(&self) -> LogPosition {
+        self.stretch.end
+    }
+
+    fn marks(&self) -> Vec<Mark> {
+        self.stretch.marks.iter().map(|logged| logged.mark).collect()
+    }
 }
 
 fn hard(target: u64) -> Mark {

@@ -3,6 +3,8 @@
 use super::*;
 use crate::stats::RedisState;
 
+const LOG: &str = "ns:{log}:head";
+
 /// Each loses a key in its own way.
 const DAMAGES: [&[&str]; 4] =
     [&[], &["set", "garbage"], &["rpush", "garbage"], &["hset", "state", "garbage"]];
@@ -50,41 +52,60 @@ async fn a_lease_that_lost_its_expiry_is_taken_over() {
 }
 
 #[tokio::test]
-async fn a_log_with_any_part_damaged_starts_a_larger_epoch() {
+async fn a_damaged_log_starts_a_larger_epoch() {
     let (redis, node) = setup().await;
-    for key in ["ns:{log}:head", "ns:{log}:marks", "ns:{log}:ids"] {
-        for how in DAMAGES.into_iter().chain([&["zadd", "1", "garbage"][..]]) {
-            let old = node.append(start(), &[hard(1)]).await.position;
-            damage(&redis, key, how);
-            let new = node.follow(start()).await;
-            assert!(new.position.stamp.epoch > old.stamp.epoch && new.marks.is_empty(), "{key} {how:?}");
-        }
+    let restarts_after = async |harm: &dyn Fn()| {
+        let old = node.append(start(), &(0..100).map(hard).collect::<Vec<_>>()).await.end();
+        harm();
+        let new = node.follow(start()).await;
+        new.end().stamp.epoch > old.stamp.epoch && new.marks().is_empty()
+    };
+    for how in DAMAGES {
+        assert!(restarts_after(&|| damage(&redis, LOG, how)).await, "{how:?}");
     }
+    for field in ["epoch", "sequence", "id", "first", "floor", "tail", "page:0"] {
+        assert!(restarts_after(&|| drop(redis.cli(&["hdel", LOG, field]))).await, "no {field}");
+        assert!(restarts_after(&|| drop(redis.cli(&["hset", LOG, field, "garbage"]))).await, "{field}");
+    }
+}
+
+#[tokio::test]
+async fn a_damaged_bucket_vouches_for_nothing_even_once_it_is_written_again() {
+    let (redis, node) = setup().await;
+    let mark = hard(0x0141 << 48);
+    node.append(start(), &[mark]).await;
+    redis.cli(&["hset", LOG, "\u{1}A", "garbage"]);
+    assert_eq!(node.last_purge(mark).await.1, u64::MAX);
+    node.append(start(), &[hard((0x0141 << 48) + 1)]).await;
+    assert!(node.last_purge(mark).await.1 >= 1);
 }
 
 #[tokio::test]
 async fn a_failover_that_reuses_a_sequence_number_starts_a_larger_epoch() {
     let (mut redis, node) = setup().await;
-    let saved = node.append(start(), &[hard(1)]).await.position;
+    let saved = node.append(start(), &[hard(1)]).await.end();
     redis.cli(&["save"]);
-    let lost = node.append(saved, &[hard(2)]).await.position;
+    let lost = node.append(saved, &[hard(2)]).await.end();
     redis.restart();
     let node = Node::on(&redis).await;
-    assert_eq!(node.append(saved, &[hard(3)]).await.position.stamp, lost.stamp);
-    assert!(node.follow(lost).await.position.stamp.epoch > lost.stamp.epoch);
+    assert_eq!(node.append(saved, &[hard(3)]).await.end().stamp, lost.stamp);
+    assert!(node.follow(lost).await.end().stamp.epoch > lost.stamp.epoch);
 }
 
 #[tokio::test]
-async fn an_idle_sync_costs_four_commands() {
+async fn an_idle_sync_costs_three_commands_and_a_purge_five() {
     let (redis, node) = setup().await;
-    node.list_warmed(&digest(1), "listing".into()).await.unwrap();
-    let head = node.append(start(), &[hard(1)]).await.position;
-    redis.cli(&["config", "resetstat"]);
-    node.follow(head).await;
-    let stats = redis.cli(&["info", "commandstats"]);
-    let ours = stats.lines().filter(|line| !line.contains("config") && !line.contains("publish"));
-    let calls = ours.filter_map(|line| line.split_once(":calls=")?.1.split(',').next()?.parse::<u32>().ok());
-    assert_eq!(calls.sum::<u32>(), 4, "{stats}");
+    let end = node.append(start(), &[hard(1)]).await.end();
+    let cost = async |marks: &[Mark]| {
+        redis.cli(&["config", "resetstat"]);
+        node.append(end, marks).await;
+        // A heartbeat may come at any time, so the one push is not counted.
+        let stats = redis.cli(&["info", "commandstats"]);
+        let ours = stats.lines().filter(|line| !line.contains("config") && !line.contains("publish"));
+        ours.filter_map(|line| line.split_once(":calls=")?.1.split(',').next()?.parse::<u32>().ok())
+            .sum::<u32>()
+    };
+    assert_eq!([cost(&[]).await, cost(&[hard(2), hard(3)]).await + 1], [3, 5]);
 }
 
 #[tokio::test]
@@ -104,7 +125,7 @@ async fn a_node_tells_newer_ones_that_a_flush_lost_the_warmed_list() {
     let (redis, warmer) = setup().await;
     let witness = Node::on(&redis).await;
     warmer.list_warmed(&digest(1), "listing".into()).await.unwrap();
-    let position = witness.follow(start()).await.position;
+    let position = witness.follow(start()).await.end();
     redis.cli(&["flushall"]);
     assert_eq!(witness.find_warmed(&digest(1)).await.unwrap(), Warmed::Unknown);
     witness.follow(position).await;
@@ -123,53 +144,64 @@ async fn a_full_redis_refuses_a_record_but_frees_its_lease_and_takes_purges() {
     assert!(redis.keys().is_empty());
     soon(watch.rung()).await;
 
-    let first = node.append(start(), &[hard(1)]).await.position;
-    assert_eq!(node.append(first, &[hard(2)]).await.marks, [(hard(2), 2)]);
+    let first = node.append(start(), &[hard(1)]).await.end();
+    assert_eq!(node.append(first, &[hard(2)]).await.marks(), [hard(2)]);
 }
 
-/// Also gives it more marks than the least.
-async fn with_a_long_log() -> (Redis, Node, LogPosition) {
+#[tokio::test]
+async fn the_buckets_take_no_more_than_half_of_a_small_redis() {
+    let redis = Redis::start();
+    redis.cli(&["config", "set", "maxmemory", &(2 * 8192 * 11 * 50).to_string()]);
+    let node = Node::on(&redis).await;
+    node.append(start(), &(1..=60).map(hard).collect::<Vec<_>>()).await;
+    assert_eq!([node.last_purge(hard(10)).await, node.last_purge(hard(11)).await], [(0, 10), (11, 10)]);
+}
+
+#[tokio::test]
+async fn a_push_that_must_wait_for_its_pause_goes_out_with_a_later_sync() {
     let (redis, node) = setup().await;
-    let (marks, mut head): (Vec<_>, _) = ((0..LOG_LEAST as u64 + 12_000).map(hard).collect(), start());
-    for batch in marks.chunks(SYNC_PAGE) {
-        head = node.append(head, batch).await.position;
+    let mut end = node.follow(start()).await.end();
+    soon(node.signals.next_stretch()).await;
+    // The pause for this many listeners is a minute, and the last push has just been made.
+    let minute_ahead = (node.follow(end).await.now + Duration::from_secs(60)).as_micros().to_string();
+    redis.cli(&["hset", LOG, "listeners", "1200000", "push_at", &minute_ahead]);
+    for target in 1..=2 {
+        let reply = node.append(end, &[hard(target)]).await;
+        assert!(reply.push_in.unwrap() > Duration::from_secs(30));
+        end = reply.end();
     }
-    (redis, node, head)
-}
-
-async fn floor_after_a_while(node: &Node, head: LogPosition) -> u64 {
-    for _ in 0..4 {
-        assert_eq!(node.follow(head).await.head, head);
-    }
-    node.follow(head).await.floor
+    redis.cli(&["hset", LOG, "push_at", "1"]);
+    assert_eq!(node.follow(end).await.push_in, None);
+    let push = soon(node.signals.next_stretch()).await;
+    assert_eq!((push.after(), push.end), (0, end));
+    assert_eq!(redis.cli(&["hget", LOG, "listeners"]), "1");
 }
 
 #[tokio::test]
-async fn the_log_gives_way_in_a_full_redis_and_stays_short() {
-    let (redis, node, head) = with_a_long_log().await;
-    assert_eq!(floor_after_a_while(&node, head).await, 0);
+async fn a_log_of_an_earlier_format_keeps_its_epoch_its_floor_and_its_purges() {
+    let (redis, node) = setup().await;
+    let old = |count: &str| {
+        redis.cli(&["del", LOG]);
+        redis.cli(&[
+            "hset", LOG, "epoch", "77", "sequence", "70", "floor", "9", "count", count, "id", "0000beef",
+        ]);
+        redis.cli(&["zadd", "ns:{log}:marks", "70", "hard:ffffffffffffffff", "12", "soft:0000000000000005"]);
+        redis.cli(&["set", "ns:{log}:ids", "0000beef"]);
+    };
+    old("2");
     redis.cli(&["config", "set", "maxmemory", "1"]);
-    assert_eq!(floor_after_a_while(&node, head).await, 12_000);
+    let reply = node.follow(start()).await;
+    assert_eq!((reply.end().stamp, reply.stretch.after()), (Stamp { epoch: 77, sequence: 128 }, 128));
+    assert_eq!(node.last_purge(hard(u64::MAX)).await, (70, 9));
+    assert_eq!(node.last_purge(Mark { soft: true, ..hard(5) }).await, (12, 9));
+    assert_eq!(node.last_purge(hard(1 << 60)).await, (0, 9));
+    assert_eq!(node.append(reply.end(), &[hard(1 << 60)]).await.marks(), [hard(1 << 60)]);
+    assert_eq!(node.last_purge(hard(1 << 60)).await, (129, 9));
+    assert_eq!(redis.keys(), [LOG]);
+
     redis.cli(&["config", "set", "maxmemory", "0"]);
-    assert_eq!(node.append(head, &[hard(u64::MAX)]).await.floor, 12_001);
-}
-
-#[tokio::test]
-async fn the_log_gives_way_in_a_redis_that_evicts() {
-    let (redis, node, head) = with_a_long_log().await;
-    assert_eq!(floor_after_a_while(&node, head).await, 0);
-    redis.cli_with_input(
-        &[],
-        b"config set maxmemory-policy volatile-lru\nconfig set maxmemory 1\nping\nconfig set maxmemory 0\n",
-    );
-    assert_eq!(floor_after_a_while(&node, head).await, 12_000);
-}
-
-#[tokio::test]
-async fn the_log_shrinks_with_age() {
-    let (redis, node, head) = with_a_long_log().await;
-    redis.cli(&["hincrby", "ns:{log}:head", "aging_since", &format!("-{}", LOG_AGE.as_micros())]);
-    assert_eq!(floor_after_a_while(&node, head).await, 12_000);
+    old("3");
+    assert!(node.follow(start()).await.end().stamp.epoch > 77, "it had lost a purge");
 }
 
 #[tokio::test]

@@ -15,7 +15,9 @@ on_both_stores!(
 async fn a_listing_outlives_an_epoch(a: &Node, b: &Node) {
     assert_eq!(b.find_warmed(&digest(1)).await.unwrap(), Warmed::Never);
     a.list_warmed(&digest(1), "listing".into()).await.unwrap();
-    a.sync(&SyncRequest { restart: true, ..SyncRequest::default() }).await.unwrap();
+    a.sync(&SyncRequest { seen: Stamp { epoch: 1 << 52, sequence: 0 }, ..SyncRequest::default() })
+        .await
+        .unwrap();
     assert_eq!(b.find_warmed(&digest(1)).await.unwrap(), Warmed::Listed("listing".into()));
     assert_eq!(b.find_warmed(&digest(2)).await.unwrap(), Warmed::Never);
 }

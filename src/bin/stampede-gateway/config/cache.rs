@@ -20,6 +20,7 @@ impl Config {
             .memory_store(flags.memory_store as u64)
             .body_memory(flags.body_memory as u64)
             .trust_without_redis(flags.trust_without_redis)
+            .replica_lag(flags.replica_lag)
             .lease(flags.lease)
             .redis_timeout(flags.redis_timeout)
             .max_refreshes(flags.max_refreshes)

@@ -108,6 +108,9 @@ pub struct CacheFlags {
     #[arg(long, value_name = "DURATION", value_parser = values::trust)]
     #[arg(default_value = written::duration(defaults::TRUST_WITHOUT_REDIS))]
     pub trust_without_redis: Duration,
+    /// How far the app's database replica may be behind; what is fetched that soon after a purge expires when the time is up
+    #[arg(long, value_name = "DURATION", value_parser = values::replica_lag, default_value = "0s")]
+    pub replica_lag: Duration,
     /// Memory for large and slow bodies in transit, beside the near cache
     #[arg(long, value_name = "SIZE", value_parser = values::size)]
     #[arg(default_value = written::size(defaults::BODY_MEMORY))]

@@ -245,6 +245,10 @@ pub fn trust(text: &str) -> Result<Duration, String> {
     duration(text).and_then(|window| accepted(Cache::builder().trust_without_redis(window), window))
 }
 
+pub fn replica_lag(text: &str) -> Result<Duration, String> {
+    duration(text).and_then(|lag| accepted(Cache::builder().replica_lag(lag), lag))
+}
+
 pub fn redis_timeout(text: &str) -> Result<Duration, String> {
     duration(text).and_then(|limit| accepted(Cache::builder().redis_timeout(limit), limit))
 }
