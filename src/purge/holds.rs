@@ -6,6 +6,7 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use super::table::targets_of;
+use super::targets::LOST_HOLDS;
 use crate::model::entry::{Life, Scope};
 use crate::model::ids::Mark;
 use crate::model::time::Timestamp;
@@ -71,7 +72,8 @@ impl Holds {
         if requested_at >= self.last_end {
             return;
         }
-        let marks = targets_of(scope).flat_map(|target| [false, true].map(|soft| Mark { target, soft }));
+        let targets = targets_of(scope).chain([*LOST_HOLDS]);
+        let marks = targets.flat_map(|target| [false, true].map(|soft| Mark { target, soft }));
         let seen =
             marks.filter_map(|mark| Some((*self.ends.get(&mark)?, mark.soft || scope.softens(mark.target))));
         for (end, is_soft) in seen.chain([(self.unseen_end, false)]).filter(|(end, _)| requested_at < *end) {

@@ -8,7 +8,7 @@ pub(crate) mod sync;
 mod table;
 pub(crate) mod tags;
 pub(crate) mod targets;
-mod unsent;
+pub(crate) mod unsent;
 
 use std::time::Duration;
 

@@ -252,6 +252,7 @@ impl PurgeLog {
         let stamp = reply.stretch.end.stamp;
         if stamp.epoch != position.stamp.epoch && !is_first {
             self.note_new_epoch();
+            self.mirror.carry_holds_over(self.clock.now());
         }
         if !self.mirror.apply(&reply, backlog, self.clock.at(asked), is_mistimed) {
             return Err(StoreError::new("the purge log was rolled back"));

@@ -18,6 +18,9 @@ pub(crate) static EVERYTHING: LazyLock<Target> = LazyLock::new(|| target(b'*', b
 /// Its purge says that a new epoch was begun on purpose, so that no entry of an earlier one may be trusted.
 pub(super) static DISTRUST: LazyLock<Target> = LazyLock::new(|| target(b'!', b""));
 
+/// Its purge reaches no entry, but its hold is on them all. It stands for the holds of a log that is lost.
+pub(crate) static LOST_HOLDS: LazyLock<Target> = LazyLock::new(|| target(b'~', b""));
+
 /// Every target that reaches an entry of this path, apart from its tags.
 pub(crate) fn targets_of_path(path: &str) -> Vec<Target> {
     let decoded = decode(path);

@@ -8,7 +8,7 @@ use crate::model::log::Append;
 use crate::model::time::Timestamp;
 
 /// One more target voids every entry, which covers them all.
-const MAX_UNSENT: usize = 100_000;
+pub(crate) const MAX_UNSENT: usize = 100_000;
 
 /// The unsent purges that one sync carries.
 #[derive(Debug, Default)]

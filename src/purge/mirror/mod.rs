@@ -9,10 +9,11 @@ use parking_lot::RwLock;
 use super::epoch::{Epoch, Fit};
 use super::holds::Holds;
 pub(crate) use super::table::Validity;
+use super::targets::LOST_HOLDS;
 use super::unsent::{Backlog, Unsent};
 use crate::common::defaults::TRUST_WITHOUT_REDIS as USUAL_TRUST;
 use crate::model::entry::{Entry, Metadata, Scope};
-use crate::model::ids::{LogPosition, Stamp, Target};
+use crate::model::ids::{LogPosition, Mark, Stamp, Target};
 use crate::model::log::{Append, Bucket, BucketId, Stretch};
 use crate::model::time::Timestamp;
 use crate::store::SyncReply;
@@ -231,6 +232,14 @@ impl Mirror {
         }
     }
 
+    /// A node that starts from now on cannot learn of the holds in a lost log, so the new one is told how long they last.
+    pub(super) fn carry_holds_over(&self, now: Timestamp) {
+        let hold = self.known.read().holds.longest_left(now);
+        if !hold.is_zero() {
+            self.keep_unsent(&[Append { mark: Mark { target: *LOST_HOLDS, soft: false }, hold }], now);
+        }
+    }
+
     pub(crate) fn unsent(&self) -> usize {
         self.known.read().unsent.len()
     }
@@ -316,3 +325,6 @@ impl Mirror {
         self.version.fetch_add(1, SeqCst) + 1
     }
 }
+
+#[cfg(test)]
+mod tests;
