@@ -39,6 +39,10 @@ pub(super) enum Trouble {
     ChunkEvicted,
     LeaseEvicted,
     LogEvicted,
+    /// A burst of purges that reach no page, though they share its buckets.
+    LogFlooded,
+    /// A node has skipped a part of the log, or has lost a log with holds in it. Those may then be on anything.
+    LogUnseen,
     /// The log went back to what it was at that moment.
     LogRolledBack(Moment),
     /// The store's clock jumped by so much.
@@ -132,6 +136,12 @@ pub(super) struct Purged {
     pub(super) during: Range<Moment>,
     /// The caller was told that the store has it.
     pub(super) confirmed: bool,
+    /// How long it holds once it is in the log.
+    pub(super) hold: Duration,
+    /// When the origin begins to read the change that it is for.
+    pub(super) visible_at: Moment,
+    /// It stands for a `Writing`, from its beginning to its end.
+    pub(super) is_guard: bool,
 }
 
 /// A call's response reached the store.

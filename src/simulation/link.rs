@@ -20,6 +20,7 @@ use crate::model::codec::Record;
 use crate::model::ids::{Digest, Stamp};
 use crate::model::log::{Bucket, BucketId};
 use crate::model::response::StoredResponse;
+use crate::purge::targets::LOST_HOLDS;
 use crate::store::{
     ChunkRecords, Claim, Keep, Known, Lease, Leases, Listings, Parting, Place, Purges, Push, Put, Records,
     Renewal, Report, Reports, Signals, Store, StoreResult, SyncReply, SyncRequest, Warmed,
@@ -230,6 +231,14 @@ impl ChunkRecords for Link {
     }
 }
 
+/// If the sync skips a part of the log or speaks of a lost one, the longest that a hold in there may last.
+fn unseen_hold(request: &SyncRequest, reply: &SyncReply) -> Option<Duration> {
+    let known = request.position.stamp;
+    let seen = if known.epoch == reply.stretch.end.stamp.epoch { known.sequence } else { 0 };
+    let has_lost_holds = request.append.iter().any(|append| append.mark.target == *LOST_HOLDS);
+    (reply.stretch.after() > seen || has_lost_holds).then_some(reply.longest_hold)
+}
+
 #[async_trait]
 impl Purges for Link {
     async fn sync(&self, request: &SyncRequest) -> StoreResult<SyncReply> {
@@ -243,6 +252,9 @@ impl Purges for Link {
             let is_new_epoch = reply.stretch.end.stamp.epoch > before.stamp.epoch;
             if is_new_epoch {
                 self.world.record(|history, now| history.epochs.push(now));
+            }
+            if let Some(hold) = unseen_hold(request, &reply) {
+                self.world.inflict(Trouble::LogUnseen, hold + TIMEOUT);
             }
             Ok(reply)
         })

@@ -2,6 +2,7 @@
 //! docs/testing.md describes it.
 
 mod files;
+mod guards;
 mod health;
 mod history;
 mod link;

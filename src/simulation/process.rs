@@ -24,6 +24,7 @@ use super::site::{self, Ask, Page};
 use super::world::World;
 use crate::engine::{Limits, Node};
 use crate::model::clock::Clock;
+use crate::store::LogSizes;
 use crate::{Cache, CacheBody, CacheLayer, CacheStatus, Purge, Strategy};
 
 /// What all the nodes of a run are configured with.
@@ -39,6 +40,7 @@ pub(super) struct Settings {
     pub(super) partition_by_cookie: bool,
     /// Every visitor has a cookie that means nothing to the origin, so the layer names the one that does.
     pub(super) tracking: bool,
+    pub(super) log: LogSizes,
 }
 
 impl Default for Settings {
@@ -53,6 +55,7 @@ impl Default for Settings {
             early_refresh: 0.0,
             partition_by_cookie: false,
             tracking: false,
+            log: LogSizes::default(),
         }
     }
 }
@@ -95,6 +98,7 @@ impl Process {
     }
 
     pub(super) fn kill(&self) {
+        self.end_guards_by_death();
         self.world.inflict(Trouble::Dead(self.pid), NEVER);
     }
 
@@ -147,7 +151,17 @@ impl Process {
         purge: impl Future<Output = bool>,
     ) -> bool {
         let id = self.world.record(|history, now| {
-            history.purges.push(Purged { pid: self.pid, pages, soft, during: now..NEVER, confirmed: false });
+            let hold = self.settings.limits.replica_lag;
+            history.purges.push(Purged {
+                pid: self.pid,
+                pages,
+                soft,
+                during: now..NEVER,
+                confirmed: false,
+                hold,
+                visible_at: now + hold,
+                is_guard: false,
+            });
             history.purges.len() - 1
         });
         let confirmed = purge.await;

@@ -6,6 +6,7 @@ use std::time::Duration;
 use fastrand::Rng;
 use tokio::time::sleep;
 
+use super::guards::Ending;
 use super::history::{History, Sickness, Trouble};
 use super::process::{Process, Settings};
 use super::site::{Ask, Form, Page};
@@ -14,6 +15,9 @@ use super::values::Traffic;
 use super::world::World;
 use super::{files, ms, secs};
 use crate::engine::Limits;
+use crate::model::ids::{Mark, Target};
+use crate::purge::targets::targets_of_path;
+use crate::store::{LOG_WINDOW, LogSizes};
 use crate::{Purge, Strategy};
 
 pub(super) const LENGTH: Duration = secs(40);
@@ -35,11 +39,12 @@ enum Mishap {
     EvictChunk,
     EvictLease,
     EvictLog,
+    FloodLog,
     RollBackLog,
     StepClock,
 }
 
-const MISHAPS: [Mishap; 15] = {
+const MISHAPS: [Mishap; 16] = {
     use Mishap::*;
     [
         LosePushes,
@@ -56,6 +61,7 @@ const MISHAPS: [Mishap; 15] = {
         EvictChunk,
         EvictLease,
         EvictLog,
+        FloodLog,
         RollBackLog,
         StepClock,
     ]
@@ -72,6 +78,7 @@ pub(super) fn run(seed: u64) -> Run {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
     runtime.unwrap().block_on(async {
         let (world, settings) = (World::new(), any_settings());
+        world.store.set_log_sizes(settings.log);
         let nodes = (0..fastrand::usize(2..=4)).map(|_| start_node(&world, &settings)).collect();
         Script { world: Arc::clone(&world), settings, nodes }.play().await;
         Run { settings, history: std::mem::take(&mut *world.history.lock()) }
@@ -98,6 +105,7 @@ fn any_settings() -> Settings {
         limits: Limits {
             lease: secs(pick(&[1, 3, 3])),
             trust: secs(pick(&[5, 5, 5, 20])),
+            replica_lag: ms(pick(&[0, 0, 0, 300, 3_000])),
             // It is never full, since what it evicts depends on random hashes.
             near_bytes: pick(&[0, 32 << 20, 32 << 20, 32 << 20]),
             body_bytes: if one_in(3) { pick(&[0, 500]) } else { Limits::default().body_bytes },
@@ -118,6 +126,17 @@ fn any_settings() -> Settings {
         early_refresh: pick(&[0.0, 0.0, 0.0, 1.0]),
         partition_by_cookie: one_in(4),
         tracking: one_in(3),
+        log: if one_in(3) { any_small_log() } else { LogSizes::default() },
+    }
+}
+
+fn any_small_log() -> LogSizes {
+    let window = pick(&[1, 2, 4]);
+    LogSizes {
+        tail: window * pick(&[1, 4]),
+        window,
+        bucket_depth: pick(&[1, 2, 8]),
+        push_pause: ms(pick(&[0, 3, 10])),
     }
 }
 
@@ -134,7 +153,11 @@ struct Script {
 impl Script {
     /// Each run has a few kinds of mishap, or none. With all at once, no promise would be owed for long.
     async fn play(mut self) {
-        let mishaps: Vec<_> = (0..pick(&[0, 1, 1, 2, 3, 6])).map(|_| pick(&MISHAPS)).collect();
+        let mut mishaps: Vec<_> = (0..pick(&[0, 1, 1, 2, 3, 6])).map(|_| pick(&MISHAPS)).collect();
+        if self.settings.log.window < LOG_WINDOW && !one_in(4) {
+            mishaps.push(Mishap::FloodLog);
+        }
+        let guard_odds = pick(&[None, None, Some(10), Some(30)]);
         let pages: Vec<_> = (0..fastrand::usize(1..=4)).map(|_| pick(&Page::ALL)).collect();
         let (mishap_odds, purge_odds) = (pick(&[6, 15, 30]), pick(&[3, 10, 30]));
         let warm_odds = if self.settings.strategy.is_warmed_only() { 4 } else { 50 };
@@ -151,6 +174,9 @@ impl Script {
             }
             if one_in(purge_odds) {
                 self.purge(page);
+            }
+            if guard_odds.is_some_and(one_in) {
+                self.write_under_guard(page);
             }
             if one_in(warm_odds) {
                 let ask = Ask { warm: true, ..page.anonymously() };
@@ -195,6 +221,27 @@ impl Script {
         self.any_node().host(async move |node| node.purge(purge, pages, soft).await);
     }
 
+    /// In a run with restarts, its process may be killed meanwhile.
+    fn write_under_guard(&self, page: Page) {
+        let length = ms(fastrand::u64(..pick(&[50, 3_000, 12_000])));
+        let ending = pick(&[Ending::Done, Ending::Dropped]);
+        self.any_node().host(async move |node| node.write_under_guard(page, length, ending).await);
+    }
+
+    fn flood_log(&self, node: &Process) {
+        let own: Vec<_> = Page::ALL.iter().flat_map(|page| targets_of_path(page.path())).collect();
+        let neighbour = |_| Mark { target: Target(pick(&own).0 ^ fastrand::u64(1..4)), soft: false };
+        for _ in 0..fastrand::usize(1..12) {
+            let marks: Vec<_> = (0..fastrand::usize(1..6)).map(neighbour).collect();
+            let delay = ms(fastrand::u64(..50));
+            node.host(async move |node| {
+                sleep(delay).await;
+                node.cache.node.purge(&marks).await
+            });
+        }
+        self.world.inflict(Trouble::LogFlooded, ms(100) + self.settings.limits.replica_lag);
+    }
+
     fn inflict(&mut self, mishap: Mishap) {
         let (world, index) = (&self.world, fastrand::usize(..self.nodes.len()));
         let (pid, length) = (self.nodes[index].pid, ms(fastrand::u64(100..9_000)));
@@ -236,6 +283,7 @@ impl Script {
                 world.store.evict_log();
                 world.inflict(Trouble::LogEvicted, Duration::ZERO);
             }
+            Mishap::FloodLog => self.flood_log(&self.nodes[index]),
             Mishap::RollBackLog => _ = tokio::spawn(fail_over(Arc::clone(world), length / 3)),
         }
     }

@@ -1,8 +1,8 @@
 //! Three shards, through a slot migration and the loss of a primary.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use tower_stampede::RedisState;
+use tower_stampede::{Purge, RedisState};
 
 use crate::access::{add_documented_user, as_documented_user};
 use crate::fleet::{Fleet, builder, until};
@@ -230,6 +230,70 @@ async fn the_subscription_leaves_a_shard_that_dies() {
     assert_eq!(cluster.0.iter().filter(|shard| listens(shard)).count(), 1);
     cluster.0.remove(cluster.0.iter().position(listens).unwrap());
     until("another shard has it", async || cluster.0.iter().any(listens)).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn subscriptions_spread_over_the_shards_and_each_gets_purges_with_no_sync() {
+    let cluster = Cluster::start(0).await;
+    let mut fleet = Fleet::healthy(&cluster.url()).await;
+    let listens = |shard: &Redis| !shard.cli(&["pubsub", "numsub", "shop:events"]).ends_with("\n0");
+    while !cluster.0.iter().all(listens) {
+        assert!(fleet.nodes.len() < 60, "a shard has no subscription");
+        fleet.nodes.push(builder(&cluster.url()).build().unwrap());
+        fleet.recovers().await;
+    }
+    for node in &fleet.nodes {
+        assert_eq!(fleet.get(node, "/pushed").await, "/pushed v1");
+    }
+
+    // A user of its own purges, while the fleet can read nothing of the log.
+    let log = &cluster.0[cluster.holder_of("shop:{log}:head")];
+    let writer = builder(&cluster.0[0].url().replace("redis:", "redis-cluster:")).build().unwrap();
+    until("the writer is connected", async || writer.ready().await.is_ok()).await;
+    fleet.change_origin();
+    let began = Instant::now();
+    assert_eq!(log.cli(&["acl", "setuser", "shop", "-evalsha", "-eval", "-hmget"]), "OK");
+    writer.purge(Purge::path("/pushed")).await.unwrap();
+    for node in &fleet.nodes {
+        until("the push arrives", async || fleet.get(node, "/pushed").await == "/pushed v2").await;
+    }
+    assert!(began.elapsed() < Duration::from_secs(3), "the nodes only stopped trusting their entries");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_failover_of_the_logs_shard_that_loses_a_purge_revives_nothing() {
+    let mut cluster = Cluster::start(1).await;
+    let fleet = Fleet::healthy(&cluster.url()).await;
+    let log = cluster.holder_of("shop:{log}:head");
+    let port = cluster.0[log].port().to_string();
+    let follows_log = |server: &Redis| server.cli(&["role"]).lines().nth(2) == Some(&port);
+    let replica = SHARDS + cluster.0[SHARDS..].iter().position(follows_log).unwrap();
+    // So many pages that some lie on the other shards, which lose nothing.
+    let paths: Vec<_> = (0..12).map(|n| format!("/shop/{n}")).collect();
+    for path in &paths {
+        assert_eq!(fleet.herd(path).await, 1);
+    }
+    until("the replica has the log", async || cluster.0[replica].keys().contains(&"shop:{log}:head".into()))
+        .await;
+
+    // The replica cannot log in again, so it hears nothing more.
+    cluster.0[replica].cli(&["config", "set", "masteruser", "nobody", "masterauth", "wrong"]);
+    assert_eq!(cluster.0[log].cli(&["client", "kill", "type", "replica"]), "1");
+    fleet.change_origin();
+    fleet.nodes[0].purge(Purge::prefix("/shop/")).await.unwrap();
+    cluster.0[log].kill();
+    assert_eq!(cluster.0[replica].cli(&["cluster", "failover", "takeover"]), "OK");
+
+    let url = as_documented_user(&cluster.0[replica].url().replace("redis:", "redis-cluster:"));
+    let newcomer = builder(&url).build().unwrap();
+    until("the log can be read again", async || newcomer.ready().await.is_ok()).await;
+    for node in [&newcomer].into_iter().chain(&fleet.nodes) {
+        until("the node has read the log", async || node.ready().await.is_ok()).await;
+        for path in &paths {
+            assert_eq!(fleet.get(node, path).await, fleet.current_body(path));
+        }
+    }
+    fleet.works_as_one("/after").await;
 }
 
 /// Prints the figures of `docs/failures.md`.

@@ -36,20 +36,24 @@ const EXPORT: &str = r#"
     return lines
 "#;
 
-struct Shop {
-    cache: Cache,
+pub struct Shop {
+    pub cache: Cache,
     origin: Origin,
 }
 
 impl Shop {
     fn on(redis: &Redis, age: &'static str) -> Self {
+        Self::with(builder(&redis.url()).build().unwrap(), age)
+    }
+
+    pub fn with(cache: Cache, age: &'static str) -> Self {
         let origin = Origin::new(move |call: &Call| {
             let path = call.head.uri.path();
             let reply = Reply::ok(format!("{age} {path} {}", call.header("x-tier")).trim().to_owned());
             let reply = reply.header("surrogate-key", path.replace('/', "tag-"));
             if path == "/varied" { reply.header("vary", "x-tier") } else { reply }
         });
-        Self { cache: builder(&redis.url()).build().unwrap(), origin }
+        Self { cache, origin }
     }
 
     /// Its entries stay fresh for 50 years.
@@ -58,7 +62,7 @@ impl Shop {
         layer.strategy(strategy).layer(self.origin.clone())
     }
 
-    async fn get(&self, path: &str, tier: &str) -> Answer {
+    pub async fn get(&self, path: &str, tier: &str) -> Answer {
         send(self.service(Strategy::logical_expiry()), get(path).header("x-tier", tier)).await
     }
 
@@ -67,7 +71,7 @@ impl Shop {
     }
 }
 
-fn restored(version: u8) -> Redis {
+pub fn restored(version: u8) -> Redis {
     let redis = Redis::start();
     let loaded = redis.cli_with_input(&[], &fs::read(fixture(version)).unwrap());
     assert!(loaded.lines().all(|reply| reply == "OK" || reply.parse::<u32>().is_ok()), "{loaded}");

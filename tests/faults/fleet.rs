@@ -142,7 +142,8 @@ impl Fleet {
 
     /// The same, in any state.
     pub async fn shares_and_purges(&self, path: &str) {
-        assert_eq!(self.herd(path).await, 1, "{path}");
+        let health = || self.nodes.iter().map(|node| node.stats().redis).collect::<Vec<_>>();
+        assert_eq!(self.herd(path).await, 1, "{path}: {:?}", health());
         self.change_origin();
         self.nodes[0].purge(Purge::path(path)).await.unwrap();
         for node in &self.nodes {

@@ -6,6 +6,7 @@ mod dialects;
 mod fixture;
 mod fleet;
 mod logins;
+mod migration;
 mod outages;
 mod pushes;
 mod quirk;

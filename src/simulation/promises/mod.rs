@@ -2,6 +2,7 @@
 
 mod files;
 mod fills;
+mod holds;
 mod purges;
 mod replies;
 mod sharing;
@@ -32,12 +33,13 @@ const TRUST: Duration = secs(5);
 /// Describes the first breach that it finds.
 type Check = fn(&Run) -> Option<String>;
 
-const CHECKS: [(&str, Check); 13] = [
+const CHECKS: [(&str, Check); 14] = [
     ("one fill", fills::second_fill),
     ("a late leader replaces nothing newer", fills::overwrite),
     ("waiting is short", waits::long_wait),
     ("nobody waits with an entry on hand", waits::needless_wait),
     ("a hard purge holds", purges::purged_reply),
+    ("what is fetched during a hold ends with it", holds::outlived_hold),
     ("only a purge makes a warmed page absent", purges::wrongly_absent),
     ("nobody gets another's response", replies::foreign_reply),
     ("nothing is served past its time", replies::expired_reply),

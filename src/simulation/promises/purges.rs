@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use super::{MOMENTARY, Run, TRUST};
 use crate::Outcome;
-use crate::simulation::history::{Fault, Moment, NEVER, Pid, Purged, Trouble};
+use crate::simulation::history::{Fault, Moment, NEVER, Pid, Purged, Reply, Trouble, Visit};
 use crate::simulation::secs;
 use crate::simulation::site::Page;
 
 /// The timer behind a lost push, or a purge that is sent again.
-const TIMER: Duration = secs(2);
+pub(super) const TIMER: Duration = secs(2);
 
 /// A caller, as far as a purge's bounds depend on it.
 #[derive(Clone, Copy)]
@@ -23,17 +23,18 @@ pub(super) struct Arrival {
     pub(super) trust: Duration,
 }
 
+impl Arrival {
+    pub(super) fn of(run: &Run, visit: &Visit, reply: &Reply) -> Self {
+        let covers_a_failure =
+            reply.cache.is_some_and(|it| it.outcome() == Outcome::Stale && it.reason().is_some());
+        Self { pid: visit.pid, at: visit.during.start, covers_a_failure, trust: run.settings.limits.trust }
+    }
+}
+
 pub(super) fn purged_reply(run: &Run) -> Option<String> {
     run.history.replies().filter(|(_, reply)| reply.is_success()).find_map(|(visit, reply)| {
         let call = &run.history.calls[reply.call?];
-        let covers_a_failure =
-            reply.cache.is_some_and(|it| it.outcome() == Outcome::Stale && it.reason().is_some());
-        let arrival = Arrival {
-            pid: visit.pid,
-            at: visit.during.start,
-            covers_a_failure,
-            trust: run.settings.limits.trust,
-        };
+        let arrival = Arrival::of(run, visit, reply);
         let purge = run.history.purges_of(visit.ask.page).find(|purge| {
             !purge.soft && call.during.start < purge.during.start && binds(run, purge, arrival)
         })?;
@@ -91,7 +92,7 @@ impl Run {
     }
 
     pub(super) fn may_land_in(&self, purge: &Purged, span: &Range<Moment>) -> bool {
-        purge.during.start < span.end && span.start < self.in_log_by(purge) + MOMENTARY
+        purge.during.start < span.end && span.start < self.in_log_by(purge) + purge.hold + MOMENTARY
     }
 
     /// Whether the log may have lost the purge by then, and nodes trust their entries all the same.
@@ -103,7 +104,7 @@ impl Run {
     }
 
     /// A purge that the store did not confirm is sent again, if its process lives to do so.
-    fn in_log_by(&self, purge: &Purged) -> Moment {
+    pub(super) fn in_log_by(&self, purge: &Purged) -> Moment {
         if purge.confirmed {
             purge.during.end
         } else {

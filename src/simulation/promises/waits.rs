@@ -48,6 +48,7 @@ fn longest_wait(run: &Run, id: usize, visit: &Visit) -> Duration {
     let cost = |fault: &Fault| match fault.trouble {
         Trouble::OriginFailing | Trouble::RecordEvicted | Trouble::ChunkEvicted => Duration::ZERO,
         Trouble::LogEvicted | Trouble::LogRolledBack(_) => Duration::ZERO,
+        Trouble::LogFlooded | Trouble::LogUnseen => Duration::ZERO,
         Trouble::Sick(..) | Trouble::KnownSick(_) => Duration::ZERO,
         Trouble::ClockSetForward(_) | Trouble::ClockSetBack(_) => lost_leader,
         Trouble::Deaf(pid) if pid != visit.pid => Duration::ZERO,

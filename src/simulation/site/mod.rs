@@ -32,7 +32,7 @@ pub(super) fn session_of(headers: &HeaderMap) -> Option<usize> {
     headers.get(SET_COOKIE)?.to_str().ok()?.strip_prefix("session=")?.parse().ok()
 }
 
-/// A page is read as the call begins, and changes just before each purge of it.
+/// A page is read as the call begins, from a replica that may lag. It changes once for each purge of it.
 pub(super) async fn serve(
     world: Arc<World>,
     pid: Pid,
@@ -47,7 +47,7 @@ pub(super) async fn serve(
     let latency = world.origin_latency.lock().unwrap_or_else(any_latency) + world.hang_of(pid);
     let (under, _) = world.lease_of_this_task();
     let (id, version) = world.record(|history, now| {
-        let version = history.purges_of(ask.page).count();
+        let version = history.purges_of(ask.page).filter(|purge| purge.visible_at < now).count();
         history.calls.push(Call { pid, visit, ask, version, under, answer, latency, during: now..NEVER });
         (history.calls.len() - 1, version)
     });

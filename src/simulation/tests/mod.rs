@@ -1,9 +1,11 @@
 //! The seeded runs, and single faults staged by hand on the same nodes.
 
 mod crowds;
+mod holds;
 mod leases;
 mod outages;
 mod purges;
+mod pushes;
 mod seeds;
 mod sharing;
 mod sick_nodes;
@@ -37,6 +39,7 @@ fn spread(number: usize) -> Target {
 async fn two_nodes(settings: Settings) -> (Arc<World>, Process, Process) {
     fastrand::seed(1);
     let world = World::new();
+    world.store.set_log_sizes(settings.log);
     world.set_origin_latency(FILL);
     let (a, b) = (Process::start(&world, &settings, -10), Process::start(&world, &settings, 10));
     a.cache.ready().await.unwrap();

@@ -1,0 +1,36 @@
+//! A page that was fetched before the origin could read a change is gone once the change's hold has ended.
+
+use super::purges::{Arrival, TIMER, binds};
+use super::{MOMENTARY, Run};
+use crate::simulation::history::{Call, Moment, Purged, Trouble};
+
+pub(super) fn outlived_hold(run: &Run) -> Option<String> {
+    run.history.replies().filter(|(_, reply)| reply.is_success()).find_map(|(visit, reply)| {
+        let call = &run.history.calls[reply.call?];
+        let arrival = Arrival::of(run, visit, reply);
+        let purge = run.history.purges_of(visit.ask.page).find(|purge| {
+            // A node that never heard of the hold trusts its entry from the fetch on, and not from the purge.
+            let since_hold = Arrival { at: arrival.at.saturating_sub(purge.hold), ..arrival };
+            !purge.soft
+                && (purge.during.start..purge.visible_at.saturating_sub(MOMENTARY))
+                    .contains(&call.during.start)
+                && last_hold_ends(run, call) < arrival.at
+                && !may_be_lost(run, purge, arrival.at)
+                && binds(run, purge, since_hold)
+        })?;
+        Some(format!("{visit:?} got {call:?} after the hold of {purge:?}"))
+    })
+}
+
+/// A second purge prolongs the hold of the first, also for those who already wait for a fill.
+fn last_hold_ends(run: &Run, call: &Call) -> Moment {
+    let earlier = run.history.purges_of(call.ask.page).filter(|it| it.during.start < call.during.end);
+    earlier.map(|purge| run.in_log_by(purge) + purge.hold + MOMENTARY).max().unwrap_or_default()
+}
+
+/// A hold lies in the log, and its end is a time on the store's clock.
+fn may_be_lost(run: &Run, purge: &Purged, by: Moment) -> bool {
+    let mut faults = run.history.faults_in(purge.during.start.saturating_sub(TIMER)..by);
+    faults.any(|fault| matches!(fault.trouble, Trouble::LogEvicted | Trouble::LogRolledBack(_)))
+        || run.has_clock_step(Moment::ZERO..by)
+}
