@@ -137,6 +137,14 @@ pub async fn is_hit(service: &mut impl Layered, path: &str) -> Result<bool> {
     Ok(outcome == Some(Outcome::Hit))
 }
 
+/// Writes to the path through a service in this process.
+pub async fn write(mut service: impl Layered, path: String) -> Result<()> {
+    let mut request = request(path.parse()?);
+    *request.method_mut() = Method::PUT;
+    let Ok(response) = service.call(request).await;
+    read(&path, response).await.map(drop)
+}
+
 pub fn check_body(path: &str, body: Bytes) -> Result<()> {
     ensure!(Some(body) == page::body(path), "{path} has the wrong body");
     Ok(())

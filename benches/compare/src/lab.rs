@@ -62,7 +62,7 @@ fn build_gateway() -> Result<PathBuf> {
 }
 
 pub struct Redis {
-    server: Server,
+    pub server: Server,
     /// Kept, so that no handshake adds to the figures that it reads.
     observer: ConnectionManager,
 }
@@ -112,19 +112,23 @@ impl Redis {
 }
 
 pub async fn hyper(stack: Stack, redis: &Redis) -> Result<Server> {
-    serve(Cores::Server, stack, redis).await
+    serve(Cores::Server, stack, &redis.url()).await
+}
+
+pub async fn bare_proxy(origin: SocketAddr) -> Result<Server> {
+    serve(Cores::Server, Stack::Proxy, &origin.to_string()).await
 }
 
 /// It is on the load's core, so that a cache's own is left to the cache and its store.
 pub async fn origin(redis: &Redis) -> Result<Server> {
-    serve(Cores::Load, Stack::Bare, redis).await
+    serve(Cores::Load, Stack::Bare, &redis.url()).await
 }
 
-async fn serve(cores: Cores, stack: Stack, redis: &Redis) -> Result<Server> {
+async fn serve(cores: Cores, stack: Stack, backend: &str) -> Result<Server> {
     let stack = stack.to_possible_value().context("a stack has no name")?;
     Server::start(|address, _| {
         let mut command = cores.command(env::current_exe()?);
-        command.args(["serve", stack.get_name(), &address.to_string(), &redis.url()]);
+        command.args(["serve", stack.get_name(), &address.to_string(), backend]);
         Ok(command)
     })
     .await

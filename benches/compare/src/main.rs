@@ -8,6 +8,7 @@ mod lab;
 mod page;
 mod picture;
 mod process;
+mod proxy;
 mod report;
 mod rows;
 mod serve;

@@ -12,6 +12,8 @@ use tempfile::TempDir;
 use tokio::net::TcpStream;
 use tokio::time::sleep;
 
+use crate::report::number_after;
+
 /// Where a process runs.
 #[derive(Clone, Copy)]
 pub enum Cores {
@@ -62,9 +64,18 @@ impl Server {
         bail!("{command:?} does not listen:\n{}", fs::read_to_string(log_path)?)
     }
 
+    /// The time that its threads have run for, in the kernel too.
+    pub fn cpu_time(&self) -> Result<Duration> {
+        let mut nanoseconds = 0.0;
+        for thread in fs::read_dir(format!("/proc/{}/task", self.child.id()))? {
+            nanoseconds += number_after(&fs::read_to_string(thread?.path().join("schedstat"))?, "")?;
+        }
+        Ok(Duration::from_nanos(nanoseconds as u64))
+    }
+
     pub fn resident_mebibytes(&self) -> Result<f64> {
         let status = fs::read_to_string(format!("/proc/{}/status", self.child.id()))?;
-        let kibibytes = crate::report::number_after(&status, "VmRSS:")?;
+        let kibibytes = number_after(&status, "VmRSS:")?;
         Ok(kibibytes / 1024.0)
     }
 }

@@ -20,6 +20,7 @@ use tower::{BoxError, Layer, Service, service_fn};
 use tower_stampede::{Cache, CacheLayer};
 
 use crate::page::handle_and_count;
+use crate::proxy;
 
 const TTL: Duration = Duration::from_secs(3600);
 
@@ -28,6 +29,7 @@ pub enum Stack {
     Bare,
     Bypass,
     Hitbox,
+    Proxy,
     TowerHttpCache,
 }
 
@@ -35,16 +37,17 @@ pub enum Stack {
 pub struct Order {
     stack: Stack,
     listen: SocketAddr,
-    redis: String,
+    /// The URL of its Redis, or the address of a proxy's origin.
+    backend: String,
 }
 
 #[tokio::main(flavor = "current_thread")]
-pub async fn run(Order { stack, listen, redis }: Order) -> Result<()> {
+pub async fn run(Order { stack, listen, backend }: Order) -> Result<()> {
     let listener = TcpListener::bind(listen).await?;
     match stack {
         Stack::Bare => accept(listener, service_fn(handle_and_count)).await,
         Stack::Bypass => {
-            let cache = Cache::builder().redis(redis).build()?;
+            let cache = Cache::builder().redis(backend).build()?;
             let layer = CacheLayer::new(&cache).bypass_if(|request| request.uri.path().starts_with('/'));
             accept(listener, layer.layer(service_fn(handle_and_count))).await
         }
@@ -56,12 +59,16 @@ pub async fn run(Order { stack, listen, redis }: Order) -> Result<()> {
                 .extractor(Path::new("/{size}/{key}"))
                 .policy(PolicyConfig::builder().ttl(TTL).build())
                 .build();
-            let backend = hitbox_redis::RedisBackend::builder().connection(ConnectionMode::single(redis));
+            let backend = hitbox_redis::RedisBackend::builder().connection(ConnectionMode::single(backend));
             let layer = hitbox_tower::Cache::builder().backend(backend.build()?).config(config).build();
             accept(listener, layer.layer(service_fn(handle_and_count))).await
         }
+        Stack::Proxy => {
+            let origin = backend.parse()?;
+            accept(listener, service_fn(move |request| proxy::forward(request, origin))).await
+        }
         Stack::TowerHttpCache => {
-            let connection = redis::Client::open(redis)?.get_connection_manager().await?;
+            let connection = redis::Client::open(backend)?.get_connection_manager().await?;
             let backend = tower_http_cache::backend::redis::RedisBackend::new(connection);
             let layer = tower_http_cache::CacheLayer::builder(backend).ttl(TTL).build();
             accept(listener, layer.layer(service_fn(handle_and_count))).await

@@ -17,6 +17,8 @@ pub enum Traffic {
     Private(usize),
     /// No URL comes twice.
     New,
+    /// A small form is posted, and no URL comes twice.
+    Posts,
 }
 
 pub struct Contestant<'a> {
@@ -47,7 +49,7 @@ impl<'a> Contestant<'a> {
             Traffic::Private(keys) => {
                 page::paths(size, keys).iter().map(|path| [page::PRIVATE, path].concat()).collect()
             }
-            Traffic::New => {
+            Traffic::New | Traffic::Posts => {
                 (0..100).map(|key| format!("{}/{}", page::path(size, key), fastrand::u64(..))).collect()
             }
         };
@@ -98,16 +100,22 @@ impl Traffic {
                  function request() return all[math.random({keys})] end"
             )
         };
+        let each_new = |method: &str, body: &str| {
+            format!(
+                "local count, start, rest = 0
+                 function init()
+                   start, rest = wrk.format('{method}', '/{size}/0/{}-@', nil, {body}):match('(.-)@(.*)')
+                 end
+                 function request() count = count + 1 return start .. count .. rest end",
+                fastrand::u32(..)
+            )
+        };
         match self {
             Self::Hits(1) => None,
             Self::Hits(keys) => Some(at_random("", keys)),
             Self::Private(keys) => Some(at_random(page::PRIVATE, keys)),
-            Self::New => Some(format!(
-                "local count, start, rest = 0
-                 function init() start, rest = wrk.format(nil, '/{size}/0/{}-@'):match('(.-)@(.*)') end
-                 function request() count = count + 1 return start .. count .. rest end",
-                fastrand::u32(..)
-            )),
+            Self::New => Some(each_new("GET", "nil")),
+            Self::Posts => Some(each_new("POST", "'name=value'")),
         }
     }
 }

@@ -8,8 +8,10 @@ mod herd;
 mod hits;
 mod in_process;
 mod misses;
+mod posts;
 mod redis_load;
 mod streaming;
+mod write_rate;
 mod writes;
 
 use anyhow::Result;
@@ -36,6 +38,12 @@ pub enum Row {
     Misses,
     /// Redis's work for one miss
     Cost,
+    /// Redis's work for one write, on 24 nodes
+    WriteCost,
+    /// 5,000 writes a second, on 48 nodes
+    WriteRate,
+    /// A POST to a new URL
+    Posts,
     /// Redis's load under 3, 12 and 48 nodes
     Fleet,
     /// Requests that bypass the cache
@@ -50,7 +58,7 @@ pub enum Row {
     Threads,
     /// Ten times the keys, and 100,000 purges behind them
     Growth,
-    /// The hit ratio of untouched keys during writes
+    /// Untouched pages after a million writes
     Writes,
     /// Latency and origin calls across expiries
     Expiry,
@@ -72,6 +80,9 @@ impl Row {
             Self::Private => misses::private(lab).await,
             Self::Misses => misses::new_urls(lab).await,
             Self::Cost => redis_load::of_one_miss(lab).await,
+            Self::WriteCost => redis_load::of_one_write(lab).await,
+            Self::WriteRate => write_rate::measure().await,
+            Self::Posts => posts::measure(lab).await,
             Self::Fleet => redis_load::of_fleets(lab).await,
             Self::Bypass => hits::bypass(lab).await,
             Self::Herd => herd::measure(lab).await,

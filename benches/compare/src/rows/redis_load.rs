@@ -1,4 +1,4 @@
-//! What gateways ask of Redis: for one miss, and as a fleet grows.
+//! What gateways ask of Redis: for one miss, for one write, and as a fleet grows.
 
 use std::time::{Duration, Instant};
 
@@ -14,11 +14,16 @@ use crate::process::{Cores, Server};
 use crate::{page, report};
 
 const MISSES: usize = 200;
+const WRITES: usize = 101;
+const WRITTEN_FLEET: usize = 24;
 const FLEETS: [usize; 3] = [3, 12, 48];
-const SPELL: Duration = Duration::from_secs(10);
+const SPELL: Duration = Duration::from_secs(5);
 
 /// Time for every node to connect, and for the last spell's work to end.
 const SETTLING: Duration = Duration::from_secs(2);
+
+/// Time for every node to hear of a write, and to do whatever it does then.
+const AFTERMATH: Duration = Duration::from_millis(5);
 
 /// So many a second, in the whole fleet.
 #[derive(Clone, Copy, Debug)]
@@ -68,13 +73,42 @@ pub async fn of_one_miss(lab: &Lab) -> Result<()> {
     Ok(())
 }
 
+/// Counts all that Redis does from a write until its aftermath. The median leaves out the nodes' timers.
+pub async fn of_one_write(lab: &Lab) -> Result<()> {
+    let redis = Redis::start(Cores::Server).await?;
+    let origin = lab::origin(&redis).await?;
+    let nodes = (0..WRITTEN_FLEET).map(|_| lab.gateway(Cores::Both, origin.address, &redis, &[]));
+    let nodes = try_join_all(nodes).await?;
+    let mut clients = try_join_all(nodes.iter().map(|node| Connection::open(node.address))).await?;
+    sleep(SETTLING).await;
+
+    for (label, is_held) in [("a path that nobody has read", false), ("a page that all hold", true)] {
+        let mut counts = Vec::new();
+        for turn in 0..WRITES {
+            let path = format!("{}/{is_held}", page::path(page::SMALL, turn));
+            if is_held {
+                try_join_all(clients.iter_mut().map(|client| client.check(&path))).await?;
+                sleep(AFTERMATH).await;
+            }
+            let [before] = redis.figures(["total_commands_processed"]).await?;
+            clients[turn % WRITTEN_FLEET].put(&path).await?;
+            sleep(AFTERMATH).await;
+            let [after] = redis.figures(["total_commands_processed"]).await?;
+            // One is the `INFO` before.
+            counts.push(after - before - 1.0);
+        }
+        report::line(label, format_args!("{} commands, those in scripts too", report::median(&counts)));
+    }
+    Ok(())
+}
+
 pub async fn of_fleets(lab: &Lab) -> Result<()> {
     for size in FLEETS {
         let redis = Redis::start(Cores::Server).await?;
         let origin = lab::origin(&redis).await?;
         let nodes =
             try_join_all((0..size).map(|_| lab.gateway(Cores::Load, origin.address, &redis, &[]))).await?;
-        for work in [Work::Idle, Work::Misses(1000), Work::Writes(10), Work::Writes(100)] {
+        for work in [Work::Idle, Work::Misses(1000), Work::Writes(100), Work::Writes(1000)] {
             sleep(SETTLING).await;
             let names = [
                 "total_commands_processed",

@@ -1,13 +1,11 @@
-//! What writes to other paths cost the entries that they do not touch, below the purge log's cap and past it.
+//! What writes to other paths cost the pages that they do not touch.
 
-use std::cell::Cell;
 use std::ops::Range;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use futures_util::{StreamExt, TryStreamExt, stream};
-use http::Method;
-use tokio::task::yield_now;
+use tokio::time::sleep;
 use tower_stampede::Cache;
 
 use super::in_process::site;
@@ -16,75 +14,74 @@ use crate::lab::Redis;
 use crate::process::Cores;
 use crate::{page, report};
 
-const KEYS: usize = 1000;
-const WRITERS: usize = 64;
-
-/// Reads its own keys, on its own node.
-struct Reader<S> {
-    site: S,
-    keys: Range<usize>,
-}
-
-impl<S: Layered> Reader<S> {
-    /// Reads all its keys in turn until `done`, and at least once.
-    async fn read_until(&mut self, done: &Cell<bool>) -> Result<String> {
-        let (mut reads, mut misses) = (0, 0);
-        while reads == 0 || !done.get() {
-            for key in self.keys.clone() {
-                misses += u32::from(!client::is_hit(&mut self.site, &page::path(page::SMALL, key)).await?);
-                reads += 1;
-                yield_now().await;
-            }
-        }
-        Ok(format!(
-            "{:.2}% hits: {misses} misses in {reads} reads",
-            100.0 - 100.0 * f64::from(misses) / f64::from(reads)
-        ))
-    }
-}
+const PAGES: usize = 500;
+const WRITES: usize = 1_000_000;
+const WRITERS: usize = 256;
 
 pub async fn measure() -> Result<()> {
-    let redis = Redis::start(Cores::Both).await?;
-    let reader = async |number: usize, settings| {
-        let mut reader =
-            Reader { site: site(&redis.node(settings).await?), keys: number * KEYS..(number + 1) * KEYS };
-        reader.read_until(&Cell::new(true)).await?;
-        anyhow::Ok(reader)
-    };
-    let mut near = reader(0, Cache::builder()).await?;
-    let mut far = reader(1, Cache::builder().near_cache(0)).await?;
-    let writer = site(&redis.node(Cache::builder()).await?);
-    let stages = [
-        (0..100_000, reader(2, Cache::builder()).await?),
-        (100_000..300_000, reader(3, Cache::builder()).await?),
-    ];
+    write_around_pages("on a Redis with room", &Redis::start(Cores::Both).await?).await?;
 
-    for (writes, mut idle) in stages {
-        let (done, start) = (Cell::new(false), Instant::now());
-        let write_all = async {
-            let writes = stream::iter(writes.clone()).map(|number| write(writer.clone(), number));
-            writes.buffer_unordered(WRITERS).try_collect::<()>().await?;
-            done.set(true);
-            anyhow::Ok(start.elapsed().as_secs_f64())
-        };
-        let (seconds, near, far) =
-            tokio::try_join!(write_all, near.read_until(&done), far.read_until(&done))?;
-        let rate = writes.len() as f64 / seconds;
-        report::line(
-            &format!("writes {} to {}", writes.start + 1, writes.end),
-            format_args!("{rate:.0} a second"),
-        );
-        report::line("  keys read throughout", near);
-        report::line("  the same without a near cache", far);
-        report::line("  keys not read since before the first write", idle.read_until(&done).await?);
-    }
+    let full = Redis::start(Cores::Both).await?;
+    fill_up(&full).await?;
+    let [before] = full.figures(["evicted_keys"]).await?;
+    write_around_pages("on a full Redis of 32 MB, with volatile-lru", &full).await?;
+    let [after] = full.figures(["evicted_keys"]).await?;
+    ensure!(after > before, "Redis evicted nothing");
+    report::line("  keys evicted", after - before);
     Ok(())
 }
 
-async fn write(mut site: impl Layered, number: usize) -> Result<()> {
-    let mut request = client::request(page::path(1, number).parse()?);
-    *request.method_mut() = Method::PUT;
-    let Ok(response) = site.call(request).await;
-    ensure!(response.status() == 200, "a write failed");
+/// Each reader has pages of its own, so that none renews another's.
+async fn write_around_pages(label: &str, redis: &Redis) -> Result<()> {
+    let [held, stored, inherited] = [0, 1, 2].map(|reader| reader * PAGES..(reader + 1) * PAGES);
+    let mut near = site(&redis.node(Cache::builder()).await?);
+    let mut far = site(&redis.node(Cache::builder().near_cache(0)).await?);
+    count_hits(&mut near, &held).await?;
+    count_hits(&mut far, &stored).await?;
+    count_hits(&mut far, &inherited).await?;
+
+    let writer = site(&redis.node(Cache::builder()).await?);
+    let began = Instant::now();
+    let writes = stream::iter(0..WRITES).map(|number| client::write(writer.clone(), page::path(1, number)));
+    writes.buffer_unordered(WRITERS).try_collect::<()>().await?;
+    report::line(label, format_args!("{:.0} writes a second", WRITES as f64 / began.elapsed().as_secs_f64()));
+
+    let mut new = site(&redis.node(Cache::builder()).await?);
+    for (reader, hits) in [
+        ("  on the node that holds them", count_hits(&mut near, &held).await?),
+        ("  on a node with no near cache", count_hits(&mut far, &stored).await?),
+        ("  on a new node", count_hits(&mut new, &inherited).await?),
+    ] {
+        report::line(reader, format_args!("{hits} of {PAGES} are hits"));
+    }
+    report::line("  the log in Redis", format_args!("{:.1} MB", log_bytes(redis).await? / 1e6));
     Ok(())
+}
+
+async fn count_hits(site: &mut impl Layered, keys: &Range<usize>) -> Result<usize> {
+    let mut hits = 0;
+    for key in keys.clone() {
+        hits += usize::from(client::is_hit(site, &page::path(page::SMALL, key)).await?);
+    }
+    Ok(hits)
+}
+
+/// Fills it with keys that nobody reads, so that whatever is added makes it evict.
+async fn fill_up(redis: &Redis) -> Result<()> {
+    let mut commands = redis::pipe();
+    commands.cmd("CONFIG").arg(&["SET", "maxmemory", "32mb", "maxmemory-policy", "volatile-lru"]);
+    for key in 0..40_000 {
+        commands.set_ex(format!("cold:{key}"), &[0_u8; 1000][..], 3600);
+    }
+    commands.exec_async(&mut redis.connect().await?).await?;
+    // Redis tells a key's age in whole seconds.
+    sleep(Duration::from_secs(2)).await;
+    Ok(())
+}
+
+async fn log_bytes(redis: &Redis) -> Result<f64> {
+    let mut connection = redis.connect().await?;
+    let keys: Vec<String> = redis::cmd("KEYS").arg("*{log}*head").query_async(&mut connection).await?;
+    let log = keys.first().context("there is no log")?;
+    Ok(redis::cmd("MEMORY").arg(&["USAGE", log, "SAMPLES", "0"]).query_async(&mut connection).await?)
 }
