@@ -46,6 +46,14 @@ impl Holds {
         self.last_end = self.last_end.max(end);
     }
 
+    /// The clock was set from `before` to `after`. Each hold keeps the time that it had left, since one that seemed to
+    /// last for minutes would hide every later hold on its target.
+    pub(super) fn follow_clock(&mut self, before: Timestamp, after: Timestamp) {
+        for end in self.ends.values_mut().chain([&mut self.unseen_end, &mut self.last_end]) {
+            *end = if *end > before { after + end.since(before) } else { after.min(*end) };
+        }
+    }
+
     fn tidy(&mut self, now: Timestamp) {
         let mut ends: Vec<_> = self.ends.values().copied().collect();
         ends.sort_unstable();

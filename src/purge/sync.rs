@@ -248,7 +248,7 @@ impl PurgeLog {
         let asked = Instant::now();
         let reply = self.store.sync(&request).await?;
         let is_first = position.stamp.epoch == 0;
-        let is_mistimed = self.clock.align(reply.now, asked) > CLOCK_SLACK && is_first;
+        let is_mistimed = self.align_clock(reply.now, asked) > CLOCK_SLACK && is_first;
         let stamp = reply.stretch.end.stamp;
         if stamp.epoch != position.stamp.epoch && !is_first {
             self.note_new_epoch();
@@ -261,6 +261,18 @@ impl PurgeLog {
             self.purged_hard.notify_one();
         }
         Ok(Synced { stamp, at: Timestamp::default() + reply.now, push_in: reply.push_in })
+    }
+
+    /// Returns how far this node's clock was ahead of the store's.
+    fn align_clock(&self, store_time: Duration, asked: Instant) -> Duration {
+        let now = Instant::now();
+        let before = self.clock.at(now);
+        let ahead = self.clock.align(store_time, asked);
+        let after = self.clock.at(now);
+        if before.since(after).max(after.since(before)) > CLOCK_SLACK {
+            self.mirror.follow_clock(before, after);
+        }
+        ahead
     }
 
     fn note_new_epoch(&self) {

@@ -197,6 +197,10 @@ impl Mirror {
         self.known.read().holds.shorten(&meta.scope, &mut meta.life);
     }
 
+    pub(super) fn follow_clock(&self, before: Timestamp, after: Timestamp) {
+        self.known.write().holds.follow_clock(before, after);
+    }
+
     /// True only if a known hard purge reaches it, and not if the log cannot say.
     pub(crate) fn has_purged(&self, scope: &Scope) -> bool {
         let known = self.known.read();
@@ -305,7 +309,7 @@ impl Mirror {
             known.present.follow(marks, stretch.end, now);
         }
         for logged in marks.iter().filter(|logged| !logged.hold.is_zero()) {
-            known.holds.insert(logged.mark, logged.at + logged.hold, now);
+            known.holds.insert(logged.mark, logged.at.min(now) + logged.hold, now);
         }
         true
     }

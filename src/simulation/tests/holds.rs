@@ -225,6 +225,36 @@ async fn a_hold_outlasts_the_log_for_a_node_that_starts_after_the_loss() {
     assert_eq!([b.serves().await, newcomer.serves().await], [1, 1]);
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_hold_from_before_a_node_knew_the_time_ends_when_it_should() {
+    for minutes_ahead in [-10, 10] {
+        let (world, ..) = two_nodes(Settings::default()).await;
+        let node = Process::start(&world, &lagging(Strategy::single_flight()), minutes_ahead);
+        world.inflict(Trouble::CutOff(node.pid), FILL);
+        assert!(!node.purge_page(PAGE).await);
+        sleep(secs(2)).await;
+        assert_eq!([node.serves().await, node.serves().await], [0, 0]);
+        sleep(secs(1)).await;
+        assert_eq!(node.serves().await, 1, "{minutes_ahead}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_hold_from_before_the_stores_clock_was_set_back_hides_no_later_one() {
+    let (world, a, b) = two_nodes(lagging(Strategy::single_flight())).await;
+    assert!(a.purge_page(PAGE).await);
+    world.store.set_clock_back(secs(600));
+    sleep(secs(2)).await;
+    let newcomer = newcomer(&world);
+    for (round, node) in [b, newcomer].iter().enumerate() {
+        assert!(a.purge_page(PAGE).await);
+        sleep(SOON).await;
+        assert_eq!(node.serves().await, 2 * round);
+        sleep(LAG).await;
+        assert_eq!(node.serves().await, 2 * round + 1);
+    }
+}
+
 #[cfg(feature = "values")]
 mod values {
     use super::*;
