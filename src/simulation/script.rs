@@ -170,7 +170,7 @@ impl Script {
         while self.world.now() < LENGTH {
             let page = pick(&pages);
             if !mishaps.is_empty() && one_in(mishap_odds) {
-                self.inflict(pick(&mishaps));
+                self.inflict(pick(&mishaps), page);
             }
             if one_in(purge_odds) {
                 self.purge(page);
@@ -228,8 +228,14 @@ impl Script {
         self.any_node().host(async move |node| node.write_under_guard(page, length, ending).await);
     }
 
-    fn flood_log(&self, node: &Process) {
-        let own: Vec<_> = Page::ALL.iter().flat_map(|page| targets_of_path(page.path())).collect();
+    /// It may bury a purge of the page, while a node hears nothing.
+    fn flood_log(&self, node: &Process, page: Page) {
+        let mut own = targets_of_path(page.path());
+        if fastrand::bool() {
+            own.truncate(1);
+            self.world.inflict(Trouble::Deaf(self.any_node().pid), ms(200));
+            node.host(async move |node| node.purge(Purge::path(page.path()), vec![page], false).await);
+        }
         let neighbour = |_| Mark { target: Target(pick(&own).0 ^ fastrand::u64(1..4)), soft: false };
         for _ in 0..fastrand::usize(1..12) {
             let marks: Vec<_> = (0..fastrand::usize(1..6)).map(neighbour).collect();
@@ -242,7 +248,7 @@ impl Script {
         self.world.inflict(Trouble::LogFlooded, ms(100) + self.settings.limits.replica_lag);
     }
 
-    fn inflict(&mut self, mishap: Mishap) {
+    fn inflict(&mut self, mishap: Mishap, page: Page) {
         let (world, index) = (&self.world, fastrand::usize(..self.nodes.len()));
         let (pid, length) = (self.nodes[index].pid, ms(fastrand::u64(100..9_000)));
         match mishap {
@@ -283,7 +289,7 @@ impl Script {
                 world.store.evict_log();
                 world.inflict(Trouble::LogEvicted, Duration::ZERO);
             }
-            Mishap::FloodLog => self.flood_log(&self.nodes[index]),
+            Mishap::FloodLog => self.flood_log(&self.nodes[index], page),
             Mishap::RollBackLog => _ = tokio::spawn(fail_over(Arc::clone(world), length / 3)),
         }
     }

@@ -281,6 +281,10 @@ async fn a_failover_of_the_logs_shard_that_loses_a_purge_revives_nothing() {
     assert_eq!(cluster.0[log].cli(&["client", "kill", "type", "replica"]), "1");
     fleet.change_origin();
     fleet.nodes[0].purge(Purge::prefix("/shop/")).await.unwrap();
+    let sequence_on =
+        |server: &Redis| server.cli_with_input(&[], b"readonly\nhget shop:{log}:head sequence\n");
+    assert!(sequence_on(&cluster.0[log]).trim().ends_with("\n1"));
+    assert!(sequence_on(&cluster.0[replica]).trim().ends_with("\n0"), "the replica has the purge");
     cluster.0[log].kill();
     assert_eq!(cluster.0[replica].cli(&["cluster", "failover", "takeover"]), "OK");
 
