@@ -48,7 +48,10 @@ impl Unsent {
             kinds.into_iter().filter(|(_, version)| *version > 0).map(move |(soft, _)| Mark { target, soft })
         });
         let appends = marks.take(limit).map(|mark| Append { mark, hold: holds.left_of(mark, now) });
-        Backlog { appends: appends.collect(), version }
+        let mut appends: Vec<_> = appends.collect();
+        // A map's order is random, and a simulated run must be repeatable.
+        appends.sort_unstable_by_key(|append| (append.mark.target.0, append.mark.soft));
+        Backlog { appends, version }
     }
 
     /// A purge that was made again after the backlog was taken stays.

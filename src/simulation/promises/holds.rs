@@ -16,6 +16,7 @@ pub(super) fn outlived_hold(run: &Run) -> Option<String> {
                     .contains(&call.during.start)
                 && last_hold_ends(run, call) < arrival.at
                 && !may_be_lost(run, purge, arrival.at)
+                && !may_trust_its_own(run, call, arrival)
                 && binds(run, purge, since_hold)
         })?;
         Some(format!("{visit:?} got {call:?} after the hold of {purge:?}"))
@@ -26,6 +27,14 @@ pub(super) fn outlived_hold(run: &Run) -> Option<String> {
 fn last_hold_ends(run: &Run, call: &Call) -> Moment {
     let earlier = run.history.purges_of(call.ask.page).filter(|it| it.during.start < call.during.end);
     earlier.map(|purge| run.in_log_by(purge) + purge.hold + MOMENTARY).max().unwrap_or_default()
+}
+
+/// A node that has been cut off since it started knows of no hold, and trusts what it has fetched.
+fn may_trust_its_own(run: &Run, call: &Call, arrival: Arrival) -> bool {
+    call.pid == arrival.pid
+        && !run.history.is_connected(call.pid, call.during.clone())
+        && arrival.at < run.connected_for_a_while(call.pid, call.during.start)
+        && (arrival.covers_a_failure || arrival.at < call.during.start + arrival.trust + MOMENTARY)
 }
 
 /// A hold lies in the log, and its end is a time on the store's clock.
