@@ -2,13 +2,11 @@
 -- The first is a write, so that a full or read-only Redis refuses it.
 local key = KEYS[1]
 local commands = {
-  { 'SET', key, '', 'PX', '1000' }, { 'GET', key }, { 'SETRANGE', key, '0', '-' },
-  { 'GETRANGE', key, '0', '0' }, { 'STRLEN', key }, { 'PTTL', key }, { 'DEL', key },
+  { 'SET', key, '', 'PX', '1000' }, { 'GET', key }, { 'STRLEN', key }, { 'PTTL', key }, { 'DEL', key },
   { 'PEXPIRE', key, '1000' }, { 'PERSIST', key },
   { 'HGET', key, '-' }, { 'HMGET', key, '-' }, { 'HLEN', key }, { 'HKEYS', key }, { 'HSCAN', key, '0' },
   { 'HDEL', key, '-' }, { 'HSET', key, '-', '' }, { 'DEL', key },
-  { 'ZCARD', key }, { 'ZRANGEBYSCORE', key, '0', '0' }, { 'ZREM', key, '-' }, { 'ZPOPMIN', key },
-  { 'ZADD', key, '0', '-' }, { 'DEL', key },
+  { 'ZCARD', key }, { 'ZRANGEBYSCORE', key, '0', '0' },
 }
 
 for _, command in ipairs(commands) do
