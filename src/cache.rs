@@ -71,7 +71,7 @@ impl Cache {
             tracing::debug!(?purge, "purging");
             count += 1;
         }
-        self.node.purge_as(count, &marks, Duration::ZERO).await.map(drop).map_err(PurgeError::Unconfirmed)
+        self.node.purge_as(count, &marks, Duration::ZERO).await.map_err(PurgeError::Unconfirmed)
     }
 
     /// Ties purges to a write, so that they are made however it ends. Call it just before the commit, and

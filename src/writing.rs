@@ -72,7 +72,7 @@ impl Writing {
         self.renewal = None;
         let purged = self.node.purge_as(self.purges, &self.marks, Duration::ZERO).await;
         self.marks.clear();
-        self.fault.take().map_or(purged.map(drop).map_err(PurgeError::Unconfirmed), Err)
+        self.fault.take().map_or(purged.map_err(PurgeError::Unconfirmed), Err)
     }
 }
 

@@ -26,7 +26,7 @@ use crate::model::log::Append;
 use crate::model::time::Timestamp;
 use crate::near::Near;
 use crate::purge::mirror::{Snapshot, Validity};
-use crate::purge::sync::{PurgeLog, Synced};
+use crate::purge::sync::PurgeLog;
 use crate::stats::counters::Counters;
 use crate::stats::figures::Figures;
 use crate::stats::{RedisHealth, RedisState, Stats};
@@ -133,7 +133,9 @@ impl Node {
         let bodies = Arc::clone(&self.bodies);
         let stranded_leases = Arc::clone(&self.stranded_leases);
         let work = async move {
+            // In this order, a push reaches the mirror within the poll that has read it.
             tokio::join!(
+                biased;
                 store.run(&signals),
                 log.run(&signals),
                 sweep::after_purges(&*store, &log, &bodies),
@@ -228,8 +230,17 @@ impl Node {
         self.signals.log_changed();
     }
 
-    pub(crate) async fn purge(self: &Arc<Self>, marks: &[Mark]) -> StoreResult<Synced> {
+    pub(crate) async fn purge(self: &Arc<Self>, marks: &[Mark]) -> StoreResult<()> {
         self.purge_as(marks.len(), marks, Duration::ZERO).await
+    }
+
+    /// The first half of a put, whose second half gives the push time to spread.
+    #[cfg(feature = "values")]
+    pub(crate) async fn purge_for_put(
+        self: &Arc<Self>,
+        mark: Mark,
+    ) -> StoreResult<crate::purge::sync::Synced> {
+        self.log.append(self.begin_purge(1, &[mark], Duration::ZERO)).await
     }
 
     /// The marks count as that many purges. `hold` is how much later the change itself may be committed.
@@ -238,8 +249,9 @@ impl Node {
         purges: usize,
         marks: &[Mark],
         hold: Duration,
-    ) -> StoreResult<Synced> {
-        self.log.append(self.begin_purge(purges, marks, hold)).await
+    ) -> StoreResult<()> {
+        self.log.append(self.begin_purge(purges, marks, hold)).await?.let_spread().await;
+        Ok(())
     }
 
     fn begin_purge(self: &Arc<Self>, purges: usize, marks: &[Mark], hold: Duration) -> Vec<Append> {

@@ -33,6 +33,10 @@ const MAX_PENDING: usize = 65_536;
 /// Callers that share a sync. Most have few marks, which leaves room in a page for the backlog.
 const BATCH: usize = SYNC_PAGE / 4;
 
+/// Redis answers a writer before it writes the pushes, and a node that wakes to a push and a request at once may take
+/// the request first. The timer rounds this up to its next millisecond.
+const HEAD_START: Duration = Duration::from_micros(500);
+
 /// Buckets that are read at once. Each has up to 2 KiB.
 const BUCKETS_AT_ONCE: usize = 64;
 
@@ -44,6 +48,16 @@ pub(crate) struct Synced {
     pub(crate) at: Timestamp,
     /// See [`SyncReply::push_in`](crate::store::SyncReply::push_in).
     push_in: Option<Duration>,
+    has_other_listeners: bool,
+}
+
+impl Synced {
+    /// Gives the other nodes a head start on the writer's client, whose next request may go to one of them.
+    pub(crate) async fn let_spread(self) {
+        if self.has_other_listeners {
+            sleep(HEAD_START).await;
+        }
+    }
 }
 
 struct PendingSync {
@@ -260,7 +274,12 @@ impl PurgeLog {
         if request.append.iter().any(|append| !append.mark.soft) {
             self.purged_hard.notify_one();
         }
-        Ok(Synced { stamp, at: Timestamp::default() + reply.now, push_in: reply.push_in })
+        Ok(Synced {
+            stamp,
+            at: Timestamp::default() + reply.now,
+            push_in: reply.push_in,
+            has_other_listeners: reply.has_other_listeners,
+        })
     }
 
     /// Returns how far this node's clock was ahead of the store's.

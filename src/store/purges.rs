@@ -67,4 +67,6 @@ pub(crate) struct SyncReply {
     pub(crate) longest_hold: Duration,
     /// The last marks have yet to be pushed. The first sync after this time will do it, on whichever node.
     pub(crate) push_in: Option<Duration>,
+    /// Whether pushes may go to any node but this one.
+    pub(crate) has_other_listeners: bool,
 }

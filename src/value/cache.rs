@@ -282,7 +282,7 @@ where
     pub async fn put(&self, key: &K, value: V) -> Result<(), PutError> {
         let (id, node, lifetimes) = (key, &self.0.node, &self.0.policy.lifetimes);
         let key = self.0.key(id).map_err(PutError::Invalid)?;
-        let purged = node.purge(&[Mark { target: self.0.target(&key), soft: false }]).await;
+        let purged = node.purge_for_put(Mark { target: self.0.target(&key), soft: false }).await;
         let mut start = node.start_fetch();
         // Its own place in the log, so that of two puts at once the later outranks the earlier on every node.
         if let Ok(synced) = purged {
@@ -317,7 +317,7 @@ where
     pub async fn purge(&self, key: &K) -> Result<(), PurgeError> {
         let key = self.0.key(key).map_err(PurgeError::Invalid)?;
         let mark = Mark { target: self.0.target(&key), soft: false };
-        self.0.node.purge(&[mark]).await.map(drop).map_err(PurgeError::Unconfirmed)
+        self.0.node.purge(&[mark]).await.map_err(PurgeError::Unconfirmed)
     }
 
     /// The same purge, for [`Cache::writing`] or [`Cache::purge_many`].

@@ -76,10 +76,8 @@ async fn a_user_who_lacks_any_documented_permission_is_never_healthy() {
     let redis = Redis::start();
     let url = as_documented_user(&redis.url());
     let acl = documented_acl();
-    // TOUCH only saves commands, and some managed servers refuse INFO whatever the user may do.
-    for missing in
-        acl.iter().filter(|rule| rule.starts_with(['+', '~', '&']) && **rule != "+info")
-    {
+    // Some managed servers refuse INFO whatever the user may do.
+    for missing in acl.iter().filter(|rule| rule.starts_with(['+', '~', '&']) && **rule != "+info") {
         let rules = acl.iter().filter(|rule| *rule != missing).copied();
         redis.cli(&["acl", "deluser", acl[0]]);
         redis.cli(&["script", "flush"]);

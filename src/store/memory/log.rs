@@ -62,7 +62,17 @@ impl Log {
         let stretch = self.read_after(after, appended);
         let is_pushed = self.pushed == Some(self.end().sequence);
         let push_in = (!is_pushed).then(|| self.next_push_at.saturating_sub(now));
-        (SyncReply { now, stretch, knew_position, longest_hold: self.longest_hold, push_in }, push)
+        (
+            SyncReply {
+                now,
+                stretch,
+                knew_position,
+                longest_hold: self.longest_hold,
+                push_in,
+                has_other_listeners: false,
+            },
+            push,
+        )
     }
 
     pub(super) fn bucket(&self, id: BucketId) -> Bucket {

@@ -92,6 +92,11 @@ impl Link {
         self.client.id() == other.client.id()
     }
 
+    /// Whether a script's `PUBLISH` says how many nodes got it. In a cluster it counts only those of its own shard.
+    pub(super) fn counts_all_listeners(&self) -> bool {
+        !self.in_cluster && !self.dialect.scripts_lack_publish
+    }
+
     pub(super) async fn call(&self, call: &Call) -> Result<Frame, Fault> {
         self.perform(call).await.map_err(|fault| match fault.kind {
             Kind::Moved if !self.in_cluster => {

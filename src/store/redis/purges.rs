@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use bytes::{BufMut, Bytes};
 
 use super::fault::{Fault, Kind};
-use super::link::Call;
+use super::link::{Call, Link};
 use super::reply::Items;
 use super::word::{Word, words};
 use super::{RedisStore, names, script};
@@ -78,8 +78,9 @@ impl RedisStore {
         if reply.number()? == 0 {
             return Ok(Answer::OfAnEarlierFormat);
         }
+        let counts_listeners = link.as_ref().is_some_and(Link::counts_all_listeners);
         *self.synced_over.lock() = link;
-        let Ok(synced) = read_sync(&mut reply) else { return Ok(Answer::Unreadable) };
+        let Ok(synced) = read_sync(&mut reply, counts_listeners) else { return Ok(Answer::Unreadable) };
         self.knew_list.fetch_or(reply.number()? == 1, Relaxed);
         let unsent_push = reply.bytes()?;
         if !unsent_push.is_empty() {
@@ -101,13 +102,14 @@ fn write_request(request: &SyncRequest) -> Bytes {
     out.into()
 }
 
-fn read_sync(reply: &mut Items) -> Result<SyncReply, Fault> {
+fn read_sync(reply: &mut Items, counts_listeners: bool) -> Result<SyncReply, Fault> {
     Ok(SyncReply {
         now: Duration::from_micros(reply.number()?),
         stretch: names::read_stretch(&reply.bytes()?).ok_or_else(Fault::unexpected_reply)?,
         knew_position: reply.number()? == 1,
         longest_hold: Duration::from_millis(reply.number()?),
         push_in: Some(Duration::from_micros(reply.number()?)).filter(|wait| !wait.is_zero()),
+        has_other_listeners: reply.number()? > 1 || !counts_listeners,
     })
 }
 

@@ -165,7 +165,8 @@ if pushes then
   if heard_by ~= listeners then
     redis.pcall('HSET', log, 'listeners', digits(heard_by))
   end
+  listeners = heard_by
 end
 local push_in = (pushes or pushed >= sequence) and 0 or push_at - now
 local longest = math.max(longest_hold, number_at(8) or 0)
-return { SYNCED, now, lacking, knows_position and 1 or 0, longest, push_in, has_list and 1 or 0, unsent_push }
+return { SYNCED, now, lacking, knows_position and 1 or 0, longest, push_in, listeners, has_list and 1 or 0, unsent_push }
