@@ -42,7 +42,7 @@ fn no_server_finds_a_session_that_we_miss(headers: &HeaderMap, line: &[u8]) {
 fn stripping_takes_the_named_and_no_other(headers: &HeaderMap) {
     let rewrites = Rewrites { stripped_cookies: vec!["track*".to_owned()], ..Rewrites::default() };
     let mut stripped = headers.clone();
-    rewrites.apply_to_headers(&mut stripped, [&[]; 3]);
+    rewrites.apply_to_cookies(&mut stripped, [&[]; 3]);
 
     let is_named = |pair: &&[u8]| {
         let start: Vec<_> = percent_encoding::percent_decode(pair).take(5).collect();

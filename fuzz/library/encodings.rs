@@ -4,14 +4,16 @@ use http::header::ACCEPT_ENCODING;
 use http::{HeaderMap, HeaderValue};
 
 use super::input::{self, mentions};
-use crate::http::rules::rewrite::Rewrites;
+use crate::http::rules::codings::{self, Codings};
 use crate::http::rules::vary;
 
 pub fn check(input: &[u8]) {
     let headers = input::headers(input);
     let chosen = coding(&headers);
     if let Some(chosen) = &chosen {
-        assert!(mentions(input, chosen.to_str().unwrap()) || mentions(input, "*"), "it was not offered");
+        for name in chosen.to_str().unwrap().split(", ") {
+            assert!(mentions(input, name) || mentions(input, "*"), "it was not offered");
+        }
         assert_eq!(coding(&accepting(chosen.as_bytes())).as_ref(), Some(chosen));
     }
 
@@ -31,7 +33,7 @@ pub fn check(input: &[u8]) {
 
     let mut refusing = headers.clone();
     refusing.append(ACCEPT_ENCODING, HeaderValue::from_static("br;q=0"));
-    assert!(coding(&refusing).is_none_or(|coding| coding != "br"));
+    assert!(coding(&refusing).is_none_or(|coding| !coding.as_bytes().starts_with(b"br")));
 }
 
 fn accepting(line: &[u8]) -> HeaderMap {
@@ -39,9 +41,14 @@ fn accepting(line: &[u8]) -> HeaderMap {
 }
 
 fn coding(headers: &HeaderMap) -> Option<HeaderValue> {
-    let encodings = ["br", "gzip"].map(HeaderValue::from_static).into();
+    let mut listed = Codings::default();
+    for name in ["br", "gzip"] {
+        listed.add(HeaderValue::from_static(name));
+    }
+    let reduced = listed.reduce(headers);
     let mut headers = headers.clone();
-    Rewrites { encodings, ..Rewrites::default() }.apply_to_headers(&mut headers, [&[]; 3]);
+    codings::ask_for(&mut headers, reduced);
+    listed.expand(&mut headers);
     headers.remove(ACCEPT_ENCODING)
 }
 

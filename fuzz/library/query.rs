@@ -7,6 +7,7 @@ use crate::common::name_pattern;
 use crate::http::rules::cookies;
 use crate::http::rules::query::QueryFilter;
 use crate::http::rules::rewrite::Rewrites;
+use crate::http::rules::signature;
 
 pub fn check(input: &[u8]) {
     if let Ok(uri) = Uri::try_from(input) {
@@ -26,6 +27,9 @@ fn rewriting_loses_only_the_named(uri: &Uri) {
 
     let mut expected = sorted_pairs(uri);
     expected.retain(|pair| !percent_decode_str(pair).take(4).eq(*b"utm_"));
+    if expected.iter().copied().any(signature::is_pair) {
+        expected = sorted_pairs(uri);
+    }
     assert_eq!(sorted_pairs(&rewritten), expected);
 
     let mut again = rewritten.clone();

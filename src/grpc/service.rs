@@ -28,6 +28,7 @@ use crate::http::pass::within_max_passes;
 use crate::http::policy::Route;
 use crate::http::request;
 use crate::http::tally::end_call;
+use crate::http::tidy::tidy;
 use crate::model::reason::Reason;
 use crate::model::status::CacheStatus;
 use crate::stats::origin::OriginCall;
@@ -68,13 +69,16 @@ where
     fn call(&mut self, request: Request<ReqB>) -> Self::Future {
         let (mut head, body) = request.map(TonicBody::new).into_parts();
         let (inner, route) = (self.inner.clone(), Arc::clone(&self.layer.route));
-        route.policy.rewrite(&mut head);
+        let sent = tidy(&route.policy, &mut head);
         let hiding = (!route.policy.responses.hidden.is_empty()).then(|| Arc::clone(&route));
         let hide = move |mut response: Self::Response| {
             hiding.inspect(|route| route.policy.responses.hide(response.headers_mut()));
             response
         };
         if !self.layer.methods.cover(&head) {
+            if let Some(sent) = sent {
+                sent.restore(&mut head);
+            }
             Nesting::hand_down(&route, &mut head);
             return GrpcResponseFuture(
                 pass_unlisted(inner, route, Request::from_parts(head, body)).map_ok(hide).boxed(),

@@ -1,4 +1,4 @@
-//! A warm-up under `encodings` loads its URL once for each coding, and once with none.
+//! A warm-up under `encodings` loads its URL once for each combination of the codings, and once with none.
 
 use std::sync::Arc;
 
@@ -7,7 +7,7 @@ use http::request::Parts;
 use super::arrival::{Arrival, arrive};
 use super::origin::{Answer, Origin};
 use super::policy::Route;
-use super::rules::rewrite;
+use super::rules::codings;
 use super::source::Http;
 use super::{pass, respond};
 use crate::engine;
@@ -25,14 +25,14 @@ pub(super) async fn warm_each<E: Send + 'static>(
         response.extensions().get::<CacheStatus>().map(|cache| WarmOutcome::of(response.status(), *cache))
     };
     let mut stored = None;
-    for coding in &route.policy.rewrites.encodings {
+    for choice in route.policy.rewrites.encodings.all() {
         let Some(spare) = origin.spare() else {
             tracing::warn!(
                 "only the plain page is warmed, since this type of request body cannot be made empty; box it"
             );
             break;
         };
-        rewrite::ask_for_coding(&mut head.headers, Some(coding));
+        codings::ask_for(&mut head.headers, Some(choice.clone()));
         let response = warm(&route, head.clone(), spare).await?;
         match outcome(&response) {
             Some(WarmOutcome::Stored) => stored = Some(response),
@@ -40,7 +40,7 @@ pub(super) async fn warm_each<E: Send + 'static>(
             _ => return Ok(response),
         }
     }
-    rewrite::ask_for_coding(&mut head.headers, None);
+    codings::ask_for(&mut head.headers, None);
     let plain = warm(&route, head, origin).await?;
     Ok(stored.filter(|_| outcome(&plain) == Some(WarmOutcome::AlreadyCached)).unwrap_or(plain))
 }
@@ -49,7 +49,10 @@ async fn warm<E: Send + 'static>(route: &Arc<Route>, head: Parts, origin: Origin
     match arrive(route, head, true) {
         Arrival::Hit(response) => Ok(response),
         Arrival::Absent => Ok(respond::refusal(Reason::Absent, None)),
-        Arrival::Bypass(head, reason) => pass::bypass(Arc::clone(route), head, origin, reason).await,
+        Arrival::Bypass(mut head, reason) => {
+            route.policy.rewrites.encodings.expand(&mut head.headers);
+            pass::bypass(Arc::clone(route), head, origin, reason).await
+        }
         Arrival::Miss(miss) => engine::serve(Http::caller(miss, &origin), origin).await,
     }
 }

@@ -103,7 +103,7 @@ impl CacheLayer {
     /// If Redis cannot be asked, and this node has no copy.
     pub async fn inspect(&self, request: Request<()>) -> Result<EntryInfo, StoreError> {
         let (route, mut head) = (&self.route, request.into_parts().0);
-        route.policy.rewrite(&mut head);
+        super::tidy::tidy(&route.policy, &mut head);
         let mut found = (None, 0);
         for depth in 0..=DEEPEST {
             head.extensions.get_or_insert_default::<Nesting>().depth = depth;

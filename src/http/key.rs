@@ -253,12 +253,16 @@ pub(crate) fn full_uri(request: &Parts) -> &Uri {
     uri_before_routing(request).unwrap_or(&request.uri)
 }
 
-/// The request's own, and each copy that a router has left in it.
-pub(super) fn for_each_uri(request: &mut Parts, change: impl Fn(&mut Uri)) {
-    change(&mut request.uri);
-    request.extensions.get_mut().into_iter().for_each(|FullUri(uri)| change(uri));
+/// Each copy that a router has left in the request, and then its own. Each has a fixed number below 3.
+pub(super) fn for_each_uri(request: &mut Parts, mut change: impl FnMut(usize, &mut Uri)) {
+    if let Some(FullUri(uri)) = request.extensions.get_mut() {
+        change(0, uri);
+    }
     #[cfg(feature = "axum")]
-    request.extensions.get_mut().into_iter().for_each(|axum::extract::OriginalUri(uri)| change(uri));
+    if let Some(axum::extract::OriginalUri(uri)) = request.extensions.get_mut() {
+        change(1, uri);
+    }
+    change(2, &mut request.uri);
 }
 
 /// `None` outside a router.

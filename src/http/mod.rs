@@ -29,6 +29,7 @@ mod status;
 mod stream;
 pub(crate) mod tally;
 pub(crate) mod targets;
+pub(crate) mod tidy;
 pub(crate) mod twin;
 mod user_extension;
 mod vetting;

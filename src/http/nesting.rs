@@ -99,6 +99,7 @@ impl Nesting {
     pub(crate) fn descend(route: &Arc<Route>, request: &mut Parts) {
         Self::hand_down(route, request);
         Self::hand_down_permits(request);
+        route.policy.rewrites.encodings.expand(&mut request.headers);
         let nesting = request.extensions.get_or_insert_default::<Self>();
         nesting.depth = nesting.depth.saturating_add(1);
     }

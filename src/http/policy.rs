@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use http::request::Parts;
 
-use super::key::{self, KeyRules};
+use super::key::KeyRules;
 use super::rules::credentials::Credentials;
 use super::rules::failure::Pauses;
 use super::rules::response::ResponseRules;
@@ -147,21 +147,12 @@ impl Policy {
         (!self.bypass_cookies.is_empty() && has_cookie()) || self.bypass_if.any(request)
     }
 
-    /// Call it before anything else looks at the request.
-    #[inline]
-    pub(crate) fn rewrite(&self, request: &mut Parts) {
-        self.rewrites.apply_to_headers(&mut request.headers, self.heeded_cookies());
-        if self.rewrites.changes_query() {
-            key::for_each_uri(request, |uri| self.rewrites.apply_to_uri(uri));
-        }
-    }
-
     pub(crate) fn keeps_cookie(&self, name: &[u8]) -> bool {
         self.rewrites.keeps_cookie(name, self.heeded_cookies())
     }
 
     #[inline]
-    fn heeded_cookies(&self) -> [&[String]; 3] {
+    pub(super) fn heeded_cookies(&self) -> [&[String]; 3] {
         [&self.bypass_cookies, &self.key.cookies, &self.credentials.cookies]
     }
 

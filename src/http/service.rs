@@ -18,7 +18,7 @@ use super::origin::origin;
 use super::policy::Route;
 use super::rules::upgrade;
 use super::source::Http;
-use super::{encodings, key, pass, request, respond};
+use super::{encodings, key, pass, request, respond, tidy};
 use crate::body::CacheBody;
 use crate::model::reason::Reason;
 use crate::stats::origin::OriginCall;
@@ -53,7 +53,7 @@ where
 
     fn call(&mut self, request: Request<ReqB>) -> Self::Future {
         let ((mut head, body), policy) = (request.into_parts(), &self.route.policy);
-        policy.rewrite(&mut head);
+        let mut sent = tidy::tidy(policy, &mut head);
         let hiding = (!policy.responses.hidden.is_empty()).then_some(&self.route);
         let is_empty = body.is_end_stream() || body.size_hint().exact() == Some(0);
         if !policy.rewrites.encodings.is_empty() && is_empty && head.extensions.get::<Warming>().is_some() {
@@ -61,15 +61,25 @@ where
             return ResponseFuture::slow(encodings::warm_each(Arc::clone(&self.route), head, origin))
                 .hiding(hiding);
         }
-        let future = match arrive(&self.route, head, is_empty) {
+        let mut arrival = arrive(&self.route, head, is_empty);
+        if let Arrival::Bypass(head, _) = &mut arrival
+            && let Some(sent) = sent.take()
+        {
+            sent.restore(head);
+        }
+        let future = match arrival {
             Arrival::Hit(mut response) => {
+                if let Some(sent) = &sent {
+                    sent.complete_redirect(policy, &mut response);
+                }
                 policy.responses.hide(response.headers_mut());
                 return ResponseFuture::ready(response);
             }
             Arrival::Absent => ResponseFuture::ready(respond::refusal(Reason::Absent, None)),
             Arrival::Miss(miss) => {
                 let origin = origin(self.inner.clone(), body);
-                ResponseFuture::slow(request::serve(Http::caller(miss, &origin), origin))
+                let answer = request::serve(Http::caller(miss, &origin), origin);
+                ResponseFuture::slow(tidy::completing_redirect(sent, &self.route, answer))
             }
             Arrival::Bypass(head, reason) if self.route.node.permits.bounds_passes() => {
                 let origin = origin(self.inner.clone(), body);

@@ -110,16 +110,18 @@ async fn one_warm_up_covers_each_coding() {
         assert_eq!(warm(fleet.nodes[0].clone(), [get("/").body(String::new()).unwrap()], 1).await, [outcome]);
     }
     for (offer, coding) in [
-        ("gzip, deflate, br", "br"),
+        ("gzip, deflate, br", "br, gzip"),
+        ("br", "br"),
+        ("*, gzip;q=0", "br"),
         ("GZIP;q=0.5, br;q=0", "gzip"),
-        ("*", "br"),
+        ("*", "br, gzip"),
         ("*, br;q=0", "gzip"),
         ("zstd", ""),
         ("gzip;q=0", ""),
     ] {
         assert_eq!(fleet.send(0, get("/").header("accept-encoding", offer)).await.text(), coding, "{offer}");
     }
-    assert_eq!(fleet.origin.calls(), 3);
+    assert_eq!(fleet.origin.calls(), 4);
 }
 
 #[tokio::test]

@@ -19,6 +19,7 @@ mod sharing;
 mod site;
 #[path = "../support/mod.rs"]
 mod support;
+mod tidying;
 mod unmarked;
 mod validators;
 mod vary;

@@ -4,10 +4,12 @@ use http::HeaderValue;
 
 use super::{CacheLayer, strings, well_formed_or_all};
 use crate::common::name_pattern;
+use crate::http::rules::codings::MAX_CODINGS;
 
 /// # Changing requests
 ///
-/// These hold for every request that passes the layer, writes too. A name that ends in `*` is a prefix, and several calls combine.
+/// The settings for cookies hold for every request that passes the layer, writes too. The others leave alone a request
+/// that bypasses the cache, and one that is signed. A name that ends in `*` is a prefix, and several calls combine.
 impl CacheLayer {
     /// Removes all other cookies, so that they neither count as credentials nor split a page that varies
     /// by `Cookie`. Identity, bypass and partition cookies stay too.
@@ -28,7 +30,7 @@ impl CacheLayer {
     }
 
     /// Removes these query parameters. Unlike with [`ignore_query_params`](Self::ignore_query_params), the inner service
-    /// does not get them, so none can end up in a shared page.
+    /// does not get them, so none can end up in a shared page. A redirect within the site gets each visitor's own back.
     pub fn strip_query_params(self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
         self.with(|policy| policy.rewrites.stripped_params.extend(well_formed(names)))
     }
@@ -38,8 +40,8 @@ impl CacheLayer {
         self.with(|policy| policy.rewrites.sorts_query = sort)
     }
 
-    /// Reduces `Accept-Encoding` to the first of these codings that the client accepts, and removes it if there is none.
-    /// A [`warm`](crate::warm())-up loads each of them, and the plain page.
+    /// Reduces `Accept-Encoding` to those of these codings that the client accepts, in this order, and removes it if there
+    /// is none. It takes up to six. A [`warm`](crate::warm())-up loads each combination of them, and the plain page.
     pub fn encodings(self, codings: impl IntoIterator<Item = impl Into<String>>) -> Self {
         let coding = |name: String| {
             let coding = name_pattern::coding(&name).and_then(|coding| HeaderValue::try_from(coding).ok());
@@ -48,7 +50,13 @@ impl CacheLayer {
                 None
             })
         };
-        self.with(|policy| policy.rewrites.encodings.extend(strings(codings).into_iter().filter_map(coding)))
+        self.with(|policy| {
+            for name in strings(codings).into_iter().filter_map(coding) {
+                if !policy.rewrites.encodings.add(name) {
+                    tracing::warn!("there are over {MAX_CODINGS} encodings, so a further one is left out");
+                }
+            }
+        })
     }
 }
 

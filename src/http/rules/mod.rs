@@ -1,6 +1,7 @@
 //! HTTP as pure functions: no I/O, no locks, and the time is an argument.
 
 mod cache_control;
+pub(crate) mod codings;
 pub(crate) mod cookies;
 pub(crate) mod credentials;
 mod date;
@@ -15,11 +16,13 @@ pub(crate) mod own_answer;
 mod pattern;
 pub(crate) mod provenance;
 pub(crate) mod query;
+pub(crate) mod redirect;
 pub(crate) mod request;
 pub(crate) mod response;
 pub(crate) mod rewrite;
 pub(crate) mod roles;
 pub(crate) mod selection;
+pub(crate) mod signature;
 pub(crate) mod slices;
 pub(crate) mod surrogate;
 pub(crate) mod syntax;

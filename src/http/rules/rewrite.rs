@@ -1,9 +1,10 @@
 //! Changes to a request before the cache and the app see it, so that requests that mean the same are the same.
 
-use http::header::{ACCEPT_ENCODING, COOKIE, HeaderMap, HeaderValue};
+use http::header::{COOKIE, HeaderMap, HeaderValue};
 use http::uri::{PathAndQuery, Uri};
 
-use super::{cookies, pattern, syntax, vary};
+use super::codings::Codings;
+use super::{cookies, pattern, signature, syntax};
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Rewrites {
@@ -12,21 +13,15 @@ pub(crate) struct Rewrites {
     pub stripped_cookies: Vec<String>,
     pub stripped_params: Vec<String>,
     pub sorts_query: bool,
-    /// In the order of preference.
-    pub encodings: Vec<HeaderValue>,
+    pub encodings: Codings,
 }
 
 impl Rewrites {
     /// `heeded` are the cookies that other settings name, which count as kept.
     #[inline]
-    pub(crate) fn apply_to_headers(&self, request: &mut HeaderMap, heeded: [&[String]; 3]) {
+    pub(crate) fn apply_to_cookies(&self, request: &mut HeaderMap, heeded: [&[String]; 3]) {
         if self.kept_cookies.is_some() || !self.stripped_cookies.is_empty() {
             self.filter_cookies(request, heeded);
-        }
-        if !self.encodings.is_empty() {
-            let accepted =
-                self.encodings.iter().find(|coding| vary::accepts_coding(request, coding.as_bytes()));
-            ask_for_coding(request, accepted);
         }
     }
 
@@ -52,12 +47,16 @@ impl Rewrites {
         self.sorts_query || !self.stripped_params.is_empty()
     }
 
+    /// Whether one `name=value` piece of a query is to be removed.
+    pub(crate) fn strips(&self, pair: &str) -> bool {
+        pattern::is_listed(&self.stripped_params, syntax::cut(pair.as_bytes(), b'=').0)
+    }
+
     /// The pieces of a query that stay, in their new order.
     pub(crate) fn query<'a>(&self, query: &'a str) -> Vec<&'a str> {
         let name = |pair: &'a str| syntax::cut(pair.as_bytes(), b'=').0;
-        let stays =
-            |pair: &&'a str| !pair.is_empty() && !pattern::is_listed(&self.stripped_params, name(pair));
-        let mut pairs: Vec<_> = query.split('&').filter(stays).collect();
+        let mut pairs: Vec<_> =
+            query.split('&').filter(|pair| !pair.is_empty() && !self.strips(pair)).collect();
         if self.sorts_query {
             // The order of `tags[]` and `tags[x]` is part of their meaning.
             pairs.sort_by_cached_key(|pair| {
@@ -69,25 +68,21 @@ impl Rewrites {
         pairs
     }
 
-    pub(crate) fn apply_to_uri(&self, uri: &mut Uri) {
-        let Some(query) = uri.query() else { return };
-        let rewritten = self.query(query).join("&");
-        if rewritten == query && !query.is_empty() {
-            return;
+    /// Returns the URI as it was, if it has changed. One with a signature in its query does not.
+    pub(crate) fn apply_to_uri(&self, uri: &mut Uri) -> Option<Uri> {
+        let query = uri.query()?;
+        let pairs = self.query(query);
+        if pairs.iter().copied().eq(query.split('&')) || pairs.iter().copied().any(signature::is_pair) {
+            return None;
         }
-        let target = [uri.path(), if rewritten.is_empty() { "" } else { "?" }, &rewritten].concat();
+        let mut target = String::with_capacity(uri.path().len() + 1 + query.len());
+        target.push_str(uri.path());
+        for (index, pair) in pairs.into_iter().enumerate() {
+            target.push(if index == 0 { '?' } else { '&' });
+            target.push_str(pair);
+        }
         let mut parts = uri.clone().into_parts();
-        parts.path_and_query = PathAndQuery::try_from(target).ok().or(parts.path_and_query);
-        if let Ok(changed) = Uri::from_parts(parts) {
-            *uri = changed;
-        }
-    }
-}
-
-/// With none, the response is to have no coding.
-pub(crate) fn ask_for_coding(request: &mut HeaderMap, coding: Option<&HeaderValue>) {
-    match coding {
-        Some(coding) => drop(request.try_insert(ACCEPT_ENCODING, coding.clone())),
-        None => drop(request.remove(ACCEPT_ENCODING)),
+        parts.path_and_query = Some(PathAndQuery::try_from(target).ok()?);
+        Some(std::mem::replace(uri, Uri::from_parts(parts).ok()?))
     }
 }

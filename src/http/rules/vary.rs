@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use http::StatusCode;
 use http::header::{
     ACCEPT_ENCODING, ACCEPT_LANGUAGE, ACCESS_CONTROL_ALLOW_ORIGIN, CONTENT_ENCODING, HeaderMap, HeaderName,
-    LOCATION, ORIGIN, VARY,
+    HeaderValue, LOCATION, ORIGIN, VARY,
 };
 use smallvec::SmallVec;
 
@@ -124,13 +124,25 @@ fn preferences<'a>(name: &HeaderName, request: &'a HeaderMap) -> Option<SmallVec
     (!all.is_empty()).then_some(all)
 }
 
-/// Whether `Accept-Encoding` gives a coding a weight above zero, by name or by `*` (RFC 9110 12.5.3).
-pub(super) fn accepts_coding(request: &HeaderMap, coding: &[u8]) -> bool {
-    let weight_of = |wanted: &[u8]| {
-        let offers = lists::list(request, ACCEPT_ENCODING).filter_map(preference);
-        offers.filter(|(choice, _)| choice.eq_ignore_ascii_case(wanted)).map(|(_, weight)| weight).min()
-    };
-    weight_of(coding).or_else(|| weight_of(b"*")).is_some_and(|weight| weight > 0)
+/// One bit for each coding that `Accept-Encoding` gives a weight above zero, by name or by `*` (RFC 9110 12.5.3).
+pub(super) fn accepted_codings(request: &HeaderMap, codings: &[HeaderValue]) -> usize {
+    let wildcard = 1 << codings.len();
+    let mut named = 0;
+    let mut refused = 0;
+    for (choice, weight) in lists::list(request, ACCEPT_ENCODING).filter_map(preference) {
+        let bit = match codings.iter().position(|coding| choice.eq_ignore_ascii_case(coding.as_bytes())) {
+            Some(index) => 1 << index,
+            None if choice == b"*" => wildcard,
+            None => continue,
+        };
+        named |= bit;
+        if weight == 0 {
+            refused |= bit;
+        }
+    }
+    let accepted = named & !refused;
+    let by_wildcard = if accepted & wildcard == 0 { 0 } else { !named };
+    (accepted | by_wildcard) & (wildcard - 1)
 }
 
 fn preference(member: &[u8]) -> Option<Preference<'_>> {

@@ -141,13 +141,13 @@ pub struct Policy {
     /// A cookie whose value joins the key, such as a currency (repeatable)
     #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = values::name)]
     pub partition_cookie: Vec<String>,
-    /// A query parameter that neither the cache nor the app gets; utm_* matches a prefix (repeatable)
+    /// A query parameter to remove from requests that may be cached; utm_* matches a prefix (repeatable)
     #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = values::name)]
     pub strip_query_param: Vec<String>,
-    /// Sort the query by name, for the cache and the app
+    /// Sort the query by name in requests that may be cached
     #[arg(long)]
     pub sort_query: bool,
-    /// Reduce Accept-Encoding to the first of these that the client accepts, as in br,gzip
+    /// Reduce Accept-Encoding to those of these that the client accepts, as in br,gzip
     #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = values::coding)]
     pub encodings: Vec<String>,
     /// A name in Vary, or a request header of a page that states no lifetime, that makes no variants (repeatable)
