@@ -19,7 +19,8 @@ pub fn check(input: &[u8]) {
         for ban in read {
             match ban {
                 Ban::Url => assert_eq!(method, "PURGE"),
-                Ban::All | Ban::Host => assert!(mentions(input, ".*")),
+                Ban::All => assert!(mentions(input, ".*") || (method == "BAN" && first_line.is_empty())),
+                Ban::Host => assert!(mentions(input, "*")),
                 Ban::Prefix(prefix) => assert!(prefix.starts_with('/') && prefix.ends_with('/')),
                 Ban::Tag { name, soft } => {
                     assert!(!name.is_empty() && (!soft || mentions(input, "softpurge")))

@@ -14,10 +14,9 @@ use std::time::Duration;
 
 use http::uri::Authority;
 
-use self::tags::separates_tags;
 use self::targets::{EVERYTHING, Host, path_target, prefix_target, query_digest, tag_target};
 use crate::error::PurgeError;
-use crate::model::ids::{Digest, Mark};
+use crate::model::ids::{Digest, Mark, Target};
 
 /// A write that has failed, or that nobody waits for any more, may still be committed within this time.
 pub(crate) const TIME_TO_COMMIT: Duration = Duration::from_secs(5);
@@ -53,7 +52,7 @@ enum Subject {
     Host(String),
     /// The error says why its key cannot be one.
     #[cfg(feature = "values")]
-    Value(Result<crate::model::ids::Target, String>),
+    Value(Result<Target, String>),
     All,
 }
 
@@ -74,6 +73,8 @@ impl Purge {
     }
 
     /// Every response that had this tag in `Surrogate-Key` or `Cache-Groups`, in a [`tag_header`](crate::CacheLayer::tag_header) or in [`Tags`](crate::Tags).
+    ///
+    /// Spaces separate a response's tags. So a tag with spaces purges each of its words, and the group of that name.
     pub fn tag(tag: impl Into<String>) -> Self {
         Self { subject: Subject::Tag(tag.into()), soft: false }
     }
@@ -105,7 +106,7 @@ impl Purge {
     }
 
     #[cfg(feature = "values")]
-    pub(crate) fn value(target: Result<crate::model::ids::Target, String>) -> Self {
+    pub(crate) fn value(target: Result<Target, String>) -> Self {
         Self { subject: Subject::Value(target), soft: false }
     }
 
@@ -119,7 +120,7 @@ impl Purge {
         let targets = match &self.subject {
             Subject::Path(path) => vec![path_target(typed_path(path)?)],
             Subject::Prefix(prefix) => vec![prefix_target(typed_prefix(prefix)?)],
-            Subject::Tag(tag) => vec![tag_target(typed_tag(tag)?.as_bytes())],
+            Subject::Tag(tag) => tag_targets(typed_tag(tag)?),
             Subject::Url { without_query, query } => {
                 let (host, path) = typed_url(without_query)?;
                 [host, Host::ANY].map(|host| host.url_target(path, *query, &[])).into()
@@ -181,11 +182,17 @@ fn typed_prefix(typed: &str) -> Result<&str, PurgeError> {
 fn typed_tag(typed: &str) -> Result<&str, PurgeError> {
     match typed.trim() {
         "" => Err(PurgeError::Invalid("the tag is empty".into())),
-        tag if tag.contains(separates_tags) => Err(PurgeError::Invalid(format!(
-            "a tag has no space or comma, but {typed:?} does; purge each by itself, or write a group's own as %20 or %2C"
+        tag if tag.contains([',', '\r', '\n']) => Err(PurgeError::Invalid(format!(
+            "a tag has no comma or line break, but {typed:?} does; purge each by itself, or write a group's own comma as %2C"
         ))),
         tag => Ok(tag),
     }
+}
+
+/// A response's tag with spaces is stored as its words, and a group's name with `%20` for each space.
+fn tag_targets(tag: &str) -> Vec<Target> {
+    let group = tag.contains(' ').then(|| tag.replace(' ', "%20"));
+    tag.split_ascii_whitespace().chain(group.as_deref()).map(|name| tag_target(name.as_bytes())).collect()
 }
 
 #[cfg(test)]
@@ -244,7 +251,7 @@ mod tests {
             Purge::host("*.shop.test"),
             Purge::host(""),
             Purge::tag(" "),
-            Purge::tag("a b"),
+            Purge::tag("a,b"),
         ];
         for purge in purges {
             assert!(matches!(purge.marks(), Err(PurgeError::Invalid(_))), "{purge:?}");

@@ -35,6 +35,6 @@ impl Tags {
     }
 }
 
-pub(super) fn separates_tags(character: char) -> bool {
+fn separates_tags(character: char) -> bool {
     character == ',' || character.is_ascii_whitespace()
 }

@@ -32,7 +32,11 @@ async fn each_request_purges_what_it_names_and_none_reaches_the_app() {
         ("PURGE", "/.*", ("x-purge-method", "regex"), 200, "ab"),
         ("PURGE", "/", ("x-magento-tags-pattern", "((^|,)b(,|$))"), 200, "b"),
         ("BAN", "/tags", ("cache-tags", "z|a"), 200, "ao"),
-        ("PURGE", "/.*", ("accept", "*/*"), 400, ""),
+        ("PURGE", "/", ("x-cache-tags-pattern", "z|b"), 200, "b"),
+        ("PURGE", "/.*", ("accept", "*/*"), 200, "ab"),
+        ("BAN", "/.*", ("accept", "*/*"), 200, "ab"),
+        ("BAN", "/", ("accept", "*/*"), 200, "abo"),
+        ("PURGE", "/a.*", ("accept", "*/*"), 400, ""),
         ("BAN", "/", ("x-url", "^/a"), 400, ""),
     ] {
         let calls = origin.calls();
@@ -153,4 +157,35 @@ async fn a_star_in_a_url_stands_for_itself() {
         assert_eq!(gateway.get(target, &[]).await.is_hit(), status == 400, "{target}");
     }
     assert!(gateway.get("/wiki/Other", &[]).await.is_hit());
+}
+
+#[tokio::test]
+async fn a_tag_with_a_space_reaches_its_pages_and_its_group() {
+    let origin = Origin::start(async |request| match request.uri().path() {
+        "/tag" => [("x-cache-tags", "cities,new york")],
+        "/group" => [("cache-groups", "\"new york\"")],
+        _ => [("x-cache-tags", "cities,paris")],
+    })
+    .await;
+    let gateway = Gateway::start(&origin.url, "--purge-from 127.0.0.1").await;
+    let pages = ["/tag", "/group", "/other"];
+    for page in pages {
+        gateway.get(page, &[]).await;
+    }
+    let ban = request("BAN", "/", &[("x-cache-tags", "(^|,)(new york)(,|$)")], "");
+    assert_eq!(send(gateway.address, ban).await.status, 200);
+    for page in pages {
+        assert_eq!(gateway.get(page, &[]).await.is_hit(), page == "/other", "{page}");
+    }
+}
+
+#[tokio::test]
+async fn the_wordpress_sample_lets_a_password_reset_through() {
+    let origin = Origin::plain().await;
+    let sample = include_str!("../../deploy/wordpress.toml").lines();
+    let config = file(sample.filter(|line| line.contains("-cookie = [\"")).collect::<Vec<_>>().join("\n"));
+    let gateway = Gateway::start(&origin.url, &format!("--config {}", config.path().display())).await;
+    gateway.get("/my-account/lost-password/", &[]).await;
+    gateway.get("/my-account/lost-password/", &[("cookie", "banner=1; wp-resetpass-0a=7")]).await;
+    assert_eq!(origin.last().headers["cookie"], "wp-resetpass-0a=7");
 }

@@ -3,7 +3,7 @@
 //! Their patterns are lists of literals in a fixed wrapper. Anything else is refused, since a guess could report a
 //! success and purge nothing.
 
-use http::header::CONTENT_LENGTH;
+use http::header::{CONTENT_LENGTH, TRANSFER_ENCODING};
 use http::{HeaderMap, HeaderName, Method};
 use tower_stampede::internal::lists;
 
@@ -32,12 +32,13 @@ pub enum Ban {
 
 type Reader = fn(&str) -> Option<Vec<Ban>>;
 
-const READERS: [(&str, Reader); 9] = [
+const READERS: [(&str, Reader); 10] = [
     ("apiplatform-ban-regex", api_platform),
     ("cache-tags", drupal),
     ("purge-cache-tags", drupal),
     ("surrogate-key", listed),
     ("x-cache-tags", |pattern| tags(alternatives(pattern.strip_prefix("(^|,)(")?.strip_suffix(")(,|$)")?)?)),
+    ("x-cache-tags-pattern", |pattern| magento(pattern).or_else(|| tags(alternatives(pattern)?))),
     ("x-magento-tags-pattern", magento),
     ("xkey", listed),
     ("xkey-purge", listed),
@@ -83,6 +84,9 @@ pub fn read(
         }
     }
     let purge_method = lists::list(headers, PURGE_METHOD).next().map(<[u8]>::to_ascii_lowercase);
+    if bans.is_empty() && purge_method.is_none() {
+        bans.extend(bare(method, target, headers));
+    }
     match purge_method.as_deref() {
         _ if !bans.is_empty() => Ok(bans),
         Some(b"regex") => {
@@ -92,7 +96,7 @@ pub fn read(
             check_own_url(target, headers).map(|()| vec![Ban::Url])
         }
         None if FOS_FILTERS.iter().all(|name| headers.contains_key(*name)) => Ok(vec![Ban::All]),
-        None => Err(format!("{method} needs a header that names tags")),
+        None => Err(format!("{method} needs a header that names tags, or a pattern such as /prefix/.*")),
         Some(_) => Err(format!("this {PURGE_METHOD} is not understood")),
     }
 }
@@ -118,18 +122,40 @@ fn check_own_url(target: &str, headers: &HeaderMap) -> Result<(), String> {
     // Within a path, `.+` is a dot and a space.
     let ends_in_a_pattern = path.trim_end_matches([')', '$']).ends_with(".+");
     if path.contains(ANYTHING) || ends_in_a_pattern || query == ANYTHING {
-        Err(format!("a pattern needs {PURGE_METHOD}: regex, and is /.* or /prefix/.*"))
+        Err(format!("a pattern is /.* or /prefix/.*, with no {PURGE_METHOD} but regex"))
     } else if let Some(filter) = FOS_FILTERS.iter().find(|name| headers.contains_key(**name)) {
         Err(format!("{filter} goes with BAN"))
-    } else if headers.get(CONTENT_LENGTH).is_some_and(|length| length != "0") {
+    } else if has_body(headers) {
         Err("a body is not understood".into())
     } else {
         Ok(())
     }
 }
 
+fn has_body(headers: &HeaderMap) -> bool {
+    headers.get(CONTENT_LENGTH).is_some_and(|length| length != "0") || headers.contains_key(TRANSFER_ENCODING)
+}
+
+/// The requests that say all in their target.
+fn bare(method: &Method, target: &str, headers: &HeaderMap) -> Option<Ban> {
+    if has_body(headers) || FOS_FILTERS.iter().any(|name| headers.contains_key(*name)) {
+        return None;
+    }
+    match method.as_str().to_ascii_uppercase().as_str() {
+        // Shopware's `Host` is the proxy's own address, so it names no site.
+        "BAN" if target == "/" => Some(Ban::All),
+        // Drupal's wildcard has no dot.
+        "BAN" if target.ends_with("/*") => under(target.strip_suffix('*')?),
+        "BAN" | "PURGE" => wordpress(target),
+        _ => None,
+    }
+}
+
 fn wordpress(pattern: &str) -> Option<Ban> {
-    let prefix = pattern.strip_suffix(ANYTHING).filter(|prefix| prefix.ends_with('/'))?;
+    under(pattern.strip_suffix(ANYTHING).filter(|prefix| prefix.ends_with('/'))?)
+}
+
+fn under(prefix: &str) -> Option<Ban> {
     // A dot in a path is meant as itself. A home URL with a closing slash doubles the last one.
     let prefix = literal(prefix)?.trim_end_matches('/').to_owned() + "/";
     Some(if prefix == "/" { Ban::Host } else { Ban::Prefix(prefix) })
@@ -219,6 +245,7 @@ mod tests {
     fn each_applications_tags_are_read() {
         for request in [
             "PURGE /\nX-Magento-Tags-Pattern: ((^|,)a.1(,|$))|((^|,)/b(,|$))",
+            "PURGE /\nX-Purge-Method: tags\nX-Cache-Tags-Pattern: a.1|/b",
             "BAN /tags\nCache-Tags: a.1 /b",
             "BAN /tags\nCache-Tags: a.1|/b",
             "BAN /\nX-Cache-Tags: (^|,)(a\\.1|/b)(,|$)\nX-Host: .*\nX-Url: .*\nX-Content-Type: .*",
@@ -239,6 +266,10 @@ mod tests {
             ("PURGE /a\nX-Purge-Method: default", Ban::Url),
             ("PURGE /St.+Louis_(city)\nX-Api-Key: k\nContent-Length: 0", Ban::Url),
             ("PURGE /.*\nX-Purge-Method: regex", Ban::Host),
+            ("PURGE /.*", Ban::Host),
+            ("BAN /.*", Ban::Host),
+            ("BAN /blog/*", Ban::Prefix("/blog/".into())),
+            ("BAN /", Ban::All),
             ("PURGE //.*\nX-Purge-Method: regex", Ban::Host),
             ("PURGE /blog//.*\nX-Purge-Method: regex", Ban::Prefix("/blog/".into())),
             ("PURGE /blog/.*\nX-Purge-Method: Regex", Ban::Prefix("/blog/".into())),
@@ -253,7 +284,14 @@ mod tests {
     #[test]
     fn what_is_not_understood_is_refused() {
         for request in [
-            "BAN /",
+            "BAN /tags",
+            "BAN /\nContent-Length: 14",
+            "BAN /\nTransfer-Encoding: chunked",
+            "BAN /\nX-Shop-Tags: a",
+            "BAN /\nCache-Tags:  ",
+            "BAN /blog*",
+            "PURGE /.*\nX-Purge-Method: exact",
+            "PURGE /\nX-Purge-Method: tags\nX-Cache-Tags-Pattern: p-.*",
             "PURGEKEYS /",
             "PURGE /\nxkey:  ",
             "PURGE /blog.*\nX-Purge-Method: regex",
