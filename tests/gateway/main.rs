@@ -21,5 +21,6 @@ mod rig;
 mod routes;
 mod settings;
 mod sign_in;
+mod sitemaps;
 mod upstream;
 mod writes;

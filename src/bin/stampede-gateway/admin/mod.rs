@@ -12,6 +12,7 @@ mod pulse;
 mod readiness;
 mod reporter;
 pub mod sitemap;
+mod sitemap_fetch;
 
 use std::convert::Infallible;
 use std::net::IpAddr;
@@ -178,21 +179,8 @@ async fn fetch_sitemap(
     State(admin): State<Admin>,
     Subject(request): Subject,
 ) -> Result<Json<Sitemap>, Fault> {
-    let name = request.uri().path().to_owned();
-    let failed = |cause| Fault(StatusCode::BAD_GATEWAY, cause);
-    let (head, body) = Visit::of_admin(&admin.router).fetch(request).await.into_parts();
-    if head.status != StatusCode::OK {
-        let location = head.headers.get(http::header::LOCATION).and_then(|location| location.to_str().ok());
-        let hint = location.map(|location| format!("; it points to {location}")).unwrap_or_default();
-        return Err(failed(format!("the upstream answered {} for {name}{hint}", head.status)));
-    }
-    let bytes = Limited::new(axum::body::Body::new(body), sitemap::LARGEST)
-        .collect()
-        .await
-        .map_err(|error| failed(format!("cannot read {name}: {error}")))?
-        .to_bytes();
-    let read = tokio::task::spawn_blocking(move || sitemap::read(&bytes, &name)).await;
-    read.unwrap_or_else(|error| Err(error.to_string())).map(Json).map_err(failed)
+    let sitemap = sitemap_fetch::fetch(&admin.router, request).await;
+    sitemap.map(Json).map_err(|cause| Fault(StatusCode::BAD_GATEWAY, cause))
 }
 
 async fn purge(State(admin): State<Admin>, Order(order): Order<PurgeOrder>) -> Result<Json<Purged>, Fault> {

@@ -24,8 +24,9 @@ const SITEMAP_TIMEOUT: Duration = Duration::from_secs(600);
 pub async fn warm(admins: &[AdminPort<'_>], flags: &WarmFlags) -> Result<(), String> {
     let mut order =
         WarmOrder { urls: Vec::new(), headers: headers(&flags.header)?, concurrency: flags.concurrency };
+    let mut flaws = Flaws::default();
     let urls = match admins.first().filter(|_| !flags.sitemap.is_empty()) {
-        Some(admin) => read_sitemaps(admin, &flags.sitemap).await?,
+        Some(admin) => read_sitemaps(admin, &flags.sitemap, &mut flaws).await?,
         None => read_urls(flags.file.as_deref())?,
     };
     let mut failures = Vec::new();
@@ -35,7 +36,25 @@ pub async fn warm(admins: &[AdminPort<'_>], flags: &WarmFlags) -> Result<(), Str
         }
         failures.extend(warm_at(admin, &mut order, &urls).await.err());
     }
-    conclude(failures, admins.len(), "warm-ups")
+    conclude(failures, admins.len(), "warm-ups")?;
+    match flaws.count {
+        0 => Ok(()),
+        1 => Err("the sitemaps have 1 flaw, listed above".into()),
+        count => Err(format!("the sitemaps have {count} flaws, listed above")),
+    }
+}
+
+/// What could not be read of the sitemaps. Each is printed when it is found.
+#[derive(Default)]
+struct Flaws {
+    count: usize,
+}
+
+impl Flaws {
+    fn report(&mut self, flaw: &str) {
+        self.count += 1;
+        text::say(&text::printable(flaw));
+    }
 }
 
 fn headers(lines: &[String]) -> Result<HeaderLines, String> {
@@ -84,35 +103,53 @@ fn read_urls(file: Option<&Path>) -> Result<Vec<String>, String> {
     if urls.is_empty() { Err(format!("{name} has no URLs")) } else { Ok(urls) }
 }
 
-/// Reads and checks them all before anything is warmed. Each URL counts once.
-async fn read_sitemaps(admin: &AdminPort<'_>, given: &[String]) -> Result<Vec<String>, String> {
+/// All the URLs that can be read, each once.
+async fn read_sitemaps(
+    admin: &AdminPort<'_>,
+    given: &[String],
+    flaws: &mut Flaws,
+) -> Result<Vec<String>, String> {
     let mut unread: VecDeque<_> = given.iter().map(|name| (name.clone(), !name.contains("://"))).collect();
     let mut urls = Vec::new();
     let mut seen = HashSet::new();
-    let mut sitemaps = HashSet::new();
+    let mut sitemaps: HashSet<_> = given.iter().cloned().collect();
     let mut bytes = 0;
     while let Some((name, is_file)) = unread.pop_front() {
         let found = if is_file {
-            read_sitemap_file(&name)?
+            read_sitemap_file(&name)
         } else {
-            admin.ask_about("/sitemap", &name, SITEMAP_TIMEOUT).await?
+            admin
+                .ask_about("/sitemap", &name, SITEMAP_TIMEOUT)
+                .await
+                .map_err(|cause| format!("{name}: {cause}"))
         };
-        unread.extend(
-            found.sitemaps.into_iter().filter(|url| sitemaps.insert(url.clone())).map(|url| (url, false)),
-        );
-        for url in found.urls.into_iter().filter(|url| seen.insert(url.clone())) {
-            request_for(&url).map_err(|cause| format!("{name}: {cause}"))?;
+        let found = found.unwrap_or_else(|cause| Sitemap { flaws: vec![cause], ..Sitemap::default() });
+        for flaw in &found.flaws {
+            flaws.report(flaw);
+        }
+        for url in found.sitemaps.into_iter().filter(|url| sitemaps.insert(url.clone())) {
             bytes += url.len() as u64;
-            urls.push(url);
+            unread.push_back((url, false));
+        }
+        for url in found.urls.into_iter().filter(|url| seen.insert(url.clone())) {
+            bytes += url.len() as u64;
+            match request_for(&url) {
+                Err(cause) => flaws.report(&format!("{name}: {cause}")),
+                Ok(_) if url.contains(char::REPLACEMENT_CHARACTER) => {
+                    flaws.report(&format!("{name}: {url:?} is not UTF-8"));
+                }
+                Ok(_) => urls.push(url),
+            }
         }
         if bytes > MAX_LIST || sitemaps.len() > MAX_SITEMAPS {
-            return Err(format!(
-                "the sitemaps are over {MAX_SITEMAPS}, or their URLs over {}",
+            flaws.report(&format!(
+                "the sitemaps are over {MAX_SITEMAPS}, or their URLs over {}, so no more are read",
                 bytesize::ByteSize(MAX_LIST)
             ));
+            break;
         }
     }
-    if urls.is_empty() { Err(format!("{} has no URLs", given.join(", "))) } else { Ok(urls) }
+    if urls.is_empty() { Err(format!("{} has no URLs that can be read", given.join(", "))) } else { Ok(urls) }
 }
 
 fn read_sitemap_file(name: &str) -> Result<Sitemap, String> {
@@ -120,7 +157,7 @@ fn read_sitemap_file(name: &str) -> Result<Sitemap, String> {
     let read =
         File::open(name).and_then(|file| file.take(sitemap::LARGEST as u64 + 1).read_to_end(&mut bytes));
     read.map_err(|error| format!("cannot read {name}: {error}"))?;
-    sitemap::read(&bytes, name)
+    sitemap::read(&bytes, name, None)
 }
 
 fn show_progress(done: usize, total: usize) {

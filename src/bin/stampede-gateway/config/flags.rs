@@ -269,7 +269,7 @@ pub struct PurgeFlags {
 pub struct WarmFlags {
     /// A file with a URL on each line; standard input if it is - or absent
     pub file: Option<PathBuf>,
-    /// A sitemap or an index of sitemaps, gzipped or not: a file, or a URL that is asked of the upstream (repeatable)
+    /// A sitemap or an index of sitemaps, as XML or text, gzipped or not: a file, or a URL that is asked of the upstream (repeatable)
     #[arg(long, value_name = "FILE|URL", conflicts_with = "file")]
     pub sitemap: Vec<String>,
     /// A header to send, as 'Accept-Encoding: gzip', for responses that vary by it (repeatable)
