@@ -26,7 +26,14 @@ fn log(ids: &[u32]) -> Stretch {
 
 fn takes_reply(mirror: &Mirror, stretch: Stretch, sent: &Backlog) -> bool {
     let now = NOW.since(Timestamp::default());
-    let reply = SyncReply { now, stretch, knew_position: true, longest_hold: Duration::ZERO, push_in: None };
+    let reply = SyncReply {
+        now,
+        stretch,
+        knew_position: true,
+        longest_hold: Duration::ZERO,
+        push_in: None,
+        has_other_listeners: false,
+    };
     mirror.apply(&reply, sent, NOW, false)
 }
 
