@@ -5,6 +5,7 @@ mod cluster;
 mod dialects;
 mod fixture;
 mod fleet;
+mod load;
 mod logins;
 mod migration;
 mod outages;

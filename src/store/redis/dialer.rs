@@ -21,6 +21,7 @@ use super::fault::{Fault, Kind};
 use super::health::Address;
 use super::link::{Connection, MAX_IN_FLIGHT};
 use super::login::LoginSource;
+use super::progress::Progress;
 use crate::store::PUSH_BACKLOG;
 
 /// Steps, such as trying one sentinel, that an attempt to connect may spend its patience on.
@@ -163,6 +164,7 @@ impl Dialer {
             dialect: Dialect::default(),
             in_cluster: self.in_cluster,
             login: None,
+            progress: Arc::new(Progress::new()),
         })
     }
 

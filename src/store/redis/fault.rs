@@ -54,6 +54,13 @@ impl Fault {
         Self::new(Kind::Unavailable, "still connecting to Redis")
     }
 
+    pub(super) fn too_slow() -> Self {
+        Self::new(
+            Kind::Unavailable,
+            "Redis does not answer in time; check its load, the network and the Redis timeout",
+        )
+    }
+
     pub(super) fn disconnected() -> Self {
         Self::new(Kind::Unavailable, "the cache has disconnected from Redis")
     }
@@ -107,10 +114,7 @@ impl From<Error> for Fault {
             return fault;
         }
         match error.kind() {
-            _ if *error.kind() == ErrorKind::Timeout || details == "Request timed out." => Self::new(
-                Kind::Unavailable,
-                "Redis does not answer in time; check its load, the network and the Redis timeout",
-            ),
+            _ if *error.kind() == ErrorKind::Timeout || details == "Request timed out." => Self::too_slow(),
             ErrorKind::IO | ErrorKind::Canceled | ErrorKind::Routing => transport::closed(),
             ErrorKind::Protocol => Self::new(
                 Kind::Lost,

@@ -1,5 +1,7 @@
 //! One fred client, for the life of one connection.
 
+use std::pin::pin;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -13,6 +15,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::dialect::Dialect;
 use super::fault::{Fault, Kind};
 use super::login::Login;
+use super::progress::{Progress, Sent};
 use super::reply::Items;
 use super::script::Script;
 use super::transport;
@@ -29,16 +32,21 @@ pub(super) struct Connection {
     pub(super) in_cluster: bool,
     /// What it logged in with, if that can change.
     pub(super) login: Option<Login>,
+    pub(super) progress: Arc<Progress>,
 }
 
 /// Sends commands over a [`Connection`].
-///
-/// fred's futures take 7 KB each. They are boxed here, or every caller's future would copy them again.
 #[derive(Clone)]
 pub(super) struct Link {
-    client: WithOptions<Client>,
+    wire: Arc<Wire>,
     in_cluster: bool,
     pub(super) dialect: Dialect,
+}
+
+struct Wire {
+    client: WithOptions<Client>,
+    progress: Arc<Progress>,
+    timeout: Duration,
 }
 
 /// A command, with the key that chooses its shard.
@@ -50,11 +58,16 @@ pub(super) enum Call {
 }
 
 impl Connection {
-    /// The timeout is fred's own, which also keeps a command from being sent after it has run out.
+    /// A command fails when the connection has been silent for `timeout`.
     pub(super) fn link(&self, timeout: Duration) -> Link {
-        let options = Options { timeout: Some(timeout), fail_fast: true, ..Options::default() };
+        // Zero turns off fred's timer, which would count the wait behind other commands.
+        let options = Options { timeout: Some(Duration::ZERO), fail_fast: true, ..Options::default() };
         Link {
-            client: self.client.with_options(&options),
+            wire: Arc::new(Wire {
+                client: self.client.with_options(&options),
+                progress: self.progress.clone(),
+                timeout,
+            }),
             in_cluster: self.in_cluster,
             dialect: self.dialect,
         }
@@ -89,7 +102,7 @@ impl Call {
 
 impl Link {
     pub(super) fn is(&self, other: &Self) -> bool {
-        self.client.id() == other.client.id()
+        Arc::ptr_eq(&self.wire.progress, &other.wire.progress)
     }
 
     /// Whether a script's `PUBLISH` says how many nodes got it. In a cluster it counts only those of its own shard.
@@ -110,8 +123,13 @@ impl Link {
         match call {
             // fred flushes the socket after each custom command. Its own HGETs share a write.
             Call::Read { key, field } => {
-                let record =
-                    Box::pin(self.client.hget::<Value, _, _>(key, field.clone())).await?.into_bytes();
+                let wire = self.wire.clone();
+                let (key, field) = (key.clone(), field.clone());
+                let read = Sent::new(async move {
+                    let reply = pin!(wire.client.hget::<Value, _, _>(key, field));
+                    wire.progress.wait_for(reply, wire.timeout).await
+                });
+                let record = read.await?.into_bytes();
                 Ok(record.map_or(Frame::Null, |data| Frame::BlobString { data, attributes: None }))
             }
             Call::Command { name, key, args } => {
@@ -157,7 +175,12 @@ impl Link {
 
     pub(super) async fn send(&self, name: &'static str, args: Vec<Value>) -> Result<Frame, Fault> {
         let command = CustomCommand::new_static(name, ClusterHash::FirstKey, false);
-        match Box::pin(self.client.custom_raw(command, args)).await? {
+        let wire = self.wire.clone();
+        let sent = Sent::new(async move {
+            let reply = pin!(wire.client.custom_raw(command, args));
+            wire.progress.wait_for(reply, wire.timeout).await
+        });
+        match sent.await? {
             Frame::SimpleError { data, .. } => Err(Fault::from_reply(&data)),
             frame => Ok(frame),
         }

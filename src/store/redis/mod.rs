@@ -13,6 +13,7 @@ mod link;
 mod lists;
 mod login;
 mod names;
+mod progress;
 mod purges;
 mod records;
 mod reply;
