@@ -1,5 +1,6 @@
 //! The proxy against the habits of real apps and clients.
 
+mod backlog;
 mod early_answers;
 mod flow_control;
 mod idle;

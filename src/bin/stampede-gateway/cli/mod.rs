@@ -2,6 +2,7 @@
 
 mod admin_port;
 pub mod commands;
+mod idle;
 mod reload;
 pub mod run;
 mod signals;

@@ -12,13 +12,14 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use super::idle;
 use super::reload::reload;
 use super::signals::{Signal, Signals};
 use crate::admin::{self, Admin, Caller, Guard, Readiness, Reporter};
 use crate::config::Config;
 use crate::router::{Router, Visit};
 use crate::server::logs::{self, Access};
-use crate::server::{self, Limits};
+use crate::server::{self, Excess, Limits};
 use crate::text;
 use crate::upstream::{Address, Connector, Pool};
 
@@ -67,7 +68,11 @@ fn report(config: &Config, upstream: &Address) {
 fn runtime(workers: Option<usize>) -> io::Result<tokio::runtime::Runtime> {
     match workers.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from)) {
         1 => tokio::runtime::Builder::new_current_thread().enable_all().build(),
-        workers => tokio::runtime::Builder::new_multi_thread().worker_threads(workers).enable_all().build(),
+        workers => tokio::runtime::Builder::new_multi_thread()
+            .worker_threads(workers)
+            .on_thread_park(idle::release_memory)
+            .enable_all()
+            .build(),
     }
 }
 
@@ -105,6 +110,8 @@ async fn serve(config: &Config, connector: Connector) -> Result<(), String> {
         readiness.clone().start_probing(cache.clone(), pool, path, flags.proxy.upstream_http2);
     }
     let reporter = Reporter::start(router.clone(), address);
+    tokio::spawn(idle::watch());
+    let excess = Excess::new(flags.cache.body_memory as u64);
     let stop = CancellationToken::new();
     let servers = TaskTracker::new();
     let limits = Limits {
@@ -124,14 +131,14 @@ async fn serve(config: &Config, connector: Connector) -> Result<(), String> {
         let routes = admin::routes(admin, Guard::new(token, metrics_token));
         let limits = Limits { connections: MAX_ADMIN_CONNECTIONS, ..limits };
         let router = router.clone();
-        servers.spawn(server::serve(listener, limits, stop.clone(), move |peer, place| {
+        servers.spawn(server::serve(listener, limits, excess.clone(), stop.clone(), move |peer, place| {
             let caller = Caller { routes: routes.clone(), router: router.clone(), address: peer.ip(), place };
             move |request| caller.answer(request)
         }));
     }
     let access_log = flags.process.access_log;
     let public_router = router.clone();
-    servers.spawn(server::serve(public, limits, stop.clone(), move |peer, place| {
+    servers.spawn(server::serve(public, limits, excess, stop.clone(), move |peer, place| {
         let mut visit = Visit::new(&public_router, peer.ip(), place);
         move |request| {
             let access = access_log.then(|| Access::begin(visit.describe(&request), &request));

@@ -1,12 +1,12 @@
 //! Accepts connections, speaks HTTP/1 and HTTP/2 on them, and ends those that stall.
 
 mod activity;
+mod backlog;
 mod linger;
 pub mod logs;
 mod place;
 mod window;
 
-use std::cell::RefCell;
 use std::convert::Infallible;
 use std::io::{self, Write};
 use std::net::SocketAddr;
@@ -16,12 +16,13 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::FutureExt;
-use http::{Request, Response, StatusCode};
+use http::{Request, Response, StatusCode, Version};
 use http_body::Body;
 use hyper::body::Incoming;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
 use hyper_util::server::conn::auto;
+use parking_lot::Mutex;
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::{Semaphore, oneshot};
 use tokio::task::JoinHandle;
@@ -31,6 +32,8 @@ use tokio_util::task::TaskTracker;
 use tower::BoxError;
 
 use self::activity::{Activity, BusyBody, Phase, Socket};
+use self::backlog::Backlog;
+pub use self::backlog::Excess;
 use self::place::MAX_STREAMS;
 pub use self::place::Place;
 use self::window::{StreamExecutor, WatchedBody};
@@ -68,6 +71,7 @@ pub fn listen(address: SocketAddr) -> io::Result<TcpListener> {
 pub async fn serve<H, F, B>(
     listener: TcpListener,
     limits: Limits,
+    excess: Arc<Excess>,
     stop: CancellationToken,
     handler_for: impl Fn(SocketAddr, Arc<Place>) -> H,
 ) where
@@ -94,8 +98,10 @@ pub async fn serve<H, F, B>(
         let activity = Arc::new(Activity::default());
         let socket = Socket::new(stream, activity.clone(), place.clone());
         let (close, closing) = oneshot::channel();
-        let task = tokio::spawn(converse(http.clone(), socket, handler_for(peer, place), closing));
-        connections.spawn(supervise(task, close, activity, limits, stop.clone()));
+        let backlog = Backlog::new(excess.clone());
+        let task =
+            tokio::spawn(converse(http.clone(), socket, backlog.clone(), handler_for(peer, place), closing));
+        connections.spawn(supervise(task, close, activity, backlog, limits, stop.clone()));
     }
     drop(listener);
     connections.close();
@@ -125,6 +131,7 @@ fn refuse(stream: TcpStream) {
 async fn converse<H, F, B>(
     http: Arc<auto::Builder<StreamExecutor>>,
     socket: Socket,
+    backlog: Arc<Backlog>,
     handler: H,
     closing: oneshot::Receiver<()>,
 ) where
@@ -132,8 +139,8 @@ async fn converse<H, F, B>(
     F: Future<Output = Response<B>> + Send + 'static,
     B: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
 {
-    // hyper calls through `&self`, one call at a time. The cell saves cloning the handler for each.
-    let handler = RefCell::new(handler);
+    // The lock saves cloning the handler for each request. Only one that was held back can contend for it.
+    let handler = Arc::new(Mutex::new(handler));
     let activity = socket.activity.clone();
     let service = service_fn({
         let activity = activity.clone();
@@ -142,14 +149,15 @@ async fn converse<H, F, B>(
             let has_body = !request.body().is_end_stream();
             let busy = activity.busy(version, has_body);
             let uploader = has_body.then(|| activity.clone());
-            handler.borrow_mut()(request).map(move |response| {
+            let counted_in = (version == Version::HTTP_2).then(|| backlog.clone());
+            backlog.admit(&handler, request).map(move |response| {
                 // What follows belongs to the tunnel, and must not be discarded.
                 if let Some(activity) = uploader
                     && response.status() == StatusCode::SWITCHING_PROTOCOLS
                 {
                     activity.expect_no_upload();
                 }
-                let watch = |body| BusyBody { body: WatchedBody::new(body, version), _busy: busy };
+                let watch = |body| BusyBody { body: WatchedBody::new(body, counted_in), _busy: busy };
                 Ok::<_, Infallible>(response.map(watch))
             })
         }
@@ -176,6 +184,7 @@ async fn supervise(
     mut task: JoinHandle<()>,
     close: oneshot::Sender<()>,
     activity: Arc<Activity>,
+    backlog: Arc<Backlog>,
     limits: Limits,
     stop: CancellationToken,
 ) {
@@ -183,6 +192,10 @@ async fn supervise(
     tokio::select! {
         _ = &mut task => return,
         () = &mut stalled => drop(close),
+        () = backlog.overstayed(limits.client_timeout) => {
+            tracing::debug!("closed a connection that held too much that its client did not read");
+            return task.abort();
+        }
         () = stop.cancelled() => {
             if activity.phase() == Phase::Head {
                 sleep(GRACE).await;

@@ -6,17 +6,21 @@
 
 use std::cell::Cell;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use bytes::Bytes;
-use http::Version;
+use bytes::{Buf, Bytes};
 use http_body::{Body, Frame, SizeHint};
 use pin_project::pin_project;
 use tokio::time::{Instant, Sleep, sleep_until};
 
+use super::backlog::{Backlog, Charge};
+
 /// One HTTP/2 frame. With larger pieces, a slow reader would look like a stalled one.
 const PIECE: usize = 16 << 10;
+/// Smaller data is not counted in the backlog. On every stream at once, it would come to 1 MiB.
+const LEAST_COUNTED: usize = 4 << 10;
 
 tokio::task_local! {
     /// When the body gave the piece that hyper holds.
@@ -67,52 +71,83 @@ impl<F: Future> Future for Watched<F> {
 pub struct WatchedBody<B> {
     #[pin]
     body: B,
-    multiplexed: bool,
+    /// HTTP/1 has none.
+    backlog: Option<Arc<Backlog>>,
     /// What is left of the last frame.
-    rest: Bytes,
+    rest: Piece,
+}
+
+/// Data that counts in its connection's backlog until hyper has written it, which may be after its stream's task has ended.
+#[derive(Default)]
+pub struct Piece {
+    data: Bytes,
+    charge: Option<Charge>,
+}
+
+impl Buf for Piece {
+    fn remaining(&self) -> usize {
+        self.data.len()
+    }
+
+    fn chunk(&self) -> &[u8] {
+        &self.data
+    }
+
+    fn advance(&mut self, count: usize) {
+        self.data.advance(count);
+    }
 }
 
 impl<B> WatchedBody<B> {
-    pub fn new(body: B, version: Version) -> Self {
-        Self { body, multiplexed: version == Version::HTTP_2, rest: Bytes::new() }
+    pub fn new(body: B, backlog: Option<Arc<Backlog>>) -> Self {
+        Self { body, backlog, rest: Piece::default() }
     }
 }
 
 impl<B: Body<Data = Bytes>> Body for WatchedBody<B> {
-    type Data = Bytes;
+    type Data = Piece;
     type Error = B::Error;
 
     fn poll_frame(
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
-    ) -> Poll<Option<Result<Frame<Bytes>, B::Error>>> {
+    ) -> Poll<Option<Result<Frame<Piece>, B::Error>>> {
         let this = self.project();
-        if !*this.multiplexed {
-            return this.body.poll_frame(cx);
-        }
-        let frame = if this.rest.is_empty() {
-            this.body.poll_frame(cx)
+        let Some(backlog) = this.backlog else {
+            return this
+                .body
+                .poll_frame(cx)
+                .map_ok(|frame| frame.map_data(|data| Piece { data, charge: None }));
+        };
+        let frame = if this.rest.data.is_empty() {
+            let counted = |data: Bytes| {
+                let charge = (data.len() >= LEAST_COUNTED).then(|| backlog.charge(data.len()));
+                Piece { data, charge }
+            };
+            this.body.poll_frame(cx).map_ok(|frame| frame.map_data(counted))
         } else {
             Poll::Ready(Some(Ok(Frame::data(std::mem::take(this.rest)))))
         };
         let _ = HELD_SINCE.try_with(|since| since.set(frame.is_ready().then(Instant::now)));
         frame.map_ok(|frame| {
-            frame.map_data(|mut data| {
-                if data.len() > PIECE {
-                    *this.rest = data.split_off(PIECE);
+            frame.map_data(|mut piece| {
+                if piece.data.len() > PIECE {
+                    // Any piece keeps the whole frame alive, so the last one bears the charge.
+                    let charge = piece.charge.replace(backlog.charge(0));
+                    *this.rest = Piece { data: piece.data.split_off(PIECE), charge };
                 }
-                data
+                piece
             })
         })
     }
 
     fn is_end_stream(&self) -> bool {
-        self.rest.is_empty() && self.body.is_end_stream()
+        self.rest.data.is_empty() && self.body.is_end_stream()
     }
 
     fn size_hint(&self) -> SizeHint {
         let inner = self.body.size_hint();
-        let rest = self.rest.len() as u64;
+        let rest = self.rest.data.len() as u64;
         let mut hint = SizeHint::new();
         hint.set_lower(inner.lower().saturating_add(rest));
         if let Some(upper) = inner.upper() {
