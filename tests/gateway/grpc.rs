@@ -85,7 +85,7 @@ async fn a_stream_is_unbuffered_outlives_the_timeouts_and_ends_with_a_status_if_
     put(&feed, message("one"));
     assert_eq!(next_data(&mut echoes).await, message("one"));
     put(&feed, message("cut"));
-    assert_eq!(soon(echoes.collect()).await.unwrap().trailers().unwrap()["grpc-status"], "14");
+    assert_eq!(soon(echoes.collect()).await.unwrap().trailers().unwrap()["grpc-status"], "13");
 }
 
 #[tokio::test]

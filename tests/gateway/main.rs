@@ -11,6 +11,7 @@ mod defaults;
 mod forwarding;
 mod grpc;
 mod insight;
+mod logs;
 mod plugins;
 mod probe;
 mod proxy;

@@ -9,6 +9,9 @@ use http_body_util::{BodyExt, Full};
 use tower::BoxError;
 use tower_stampede::internal::lists;
 
+/// The most bytes in a request's line and headers.
+pub const MAX_REQUEST_HEAD: usize = 64 << 10;
+
 pub type BoxBody = UnsyncBoxBody<Bytes, BoxError>;
 
 pub fn boxed(body: impl Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static) -> BoxBody {

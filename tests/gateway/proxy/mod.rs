@@ -3,9 +3,12 @@
 mod backlog;
 mod early_answers;
 mod flow_control;
+mod heads;
 mod idle;
 mod large_heads;
 mod multiplexing;
+mod neighbours;
+mod resets;
 mod unix_socket;
 
 use axum::body::Body;

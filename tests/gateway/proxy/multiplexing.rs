@@ -173,11 +173,13 @@ async fn a_refused_stream_starts_again_and_goes_on_from_where_it_was() {
 
 #[tokio::test]
 async fn only_a_refusal_is_tried_again_and_not_for_ever() {
-    for (reason, tries) in [(h2::Reason::REFUSED_STREAM, 16), (h2::Reason::INTERNAL_ERROR, 1)] {
+    for (reason, code, tries) in
+        [(h2::Reason::REFUSED_STREAM, "14", 16), (h2::Reason::INTERNAL_ERROR, "13", 1)]
+    {
         let (url, calls) = app_that_resets(usize::MAX, reason).await;
         let gateway = Gateway::start(&url, "").await;
         let answer = send(gateway.address, grpc_call("Pay", "order")).await;
-        assert_eq!((answer.headers["grpc-status"].to_str().unwrap(), calls.load(SeqCst)), ("14", tries));
+        assert_eq!((answer.headers["grpc-status"].to_str().unwrap(), calls.load(SeqCst)), (code, tries));
     }
 }
 

@@ -3,13 +3,25 @@
 use tower_stampede::internal::series::{self, Family, Metric, ORIGIN_TIME};
 use tower_stampede::{RouteStats, Stats, Timing};
 
+use crate::server::logs;
+
+const LOG_LINES_DROPPED: Metric =
+    Metric { name: "stampede_log_lines_dropped_total", help: "Log lines that standard error did not take." };
+
 pub fn text(stats: &Stats) -> String {
     let counters = series::counters(stats).map(|counter| family("counter", counter));
     let gauges = series::gauges(stats).map(|gauge| family("gauge", gauge));
     let summaries =
         [summary(series::WAIT_TIME, stats.wait_time), summary(series::FILL_TIME, stats.fill_time)];
     let histogram = [heading("histogram", ORIGIN_TIME)].into_iter().chain(stats.routes.iter().map(latency));
-    counters.into_iter().chain(gauges).chain(summaries).chain(histogram).collect()
+    let dropped = Family { metric: LOG_LINES_DROPPED, samples: vec![(Vec::new(), logs::dropped_lines())] };
+    counters
+        .into_iter()
+        .chain([family("counter", dropped)])
+        .chain(gauges)
+        .chain(summaries)
+        .chain(histogram)
+        .collect()
 }
 
 fn family(kind: &str, Family { metric, samples }: Family) -> String {

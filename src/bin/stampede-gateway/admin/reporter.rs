@@ -16,6 +16,7 @@ use super::figures::{CacheFigures, OriginFigures, PathFigures, RouteFigures};
 use super::fleet::{Fleet, Node};
 use super::pulse::{Pulse, PulseFigures};
 use crate::router::Router;
+use crate::server::logs;
 
 const TICK: Duration = Duration::from_secs(1);
 
@@ -36,6 +37,7 @@ pub struct NodeStats {
     id: String,
     version: &'static str,
     uptime_seconds: f64,
+    log_lines_dropped: u64,
     #[serde(flatten)]
     cache: CacheFigures,
     /// By the span in seconds.
@@ -137,6 +139,7 @@ impl Reporter {
             id: self.id.clone(),
             version: env!("CARGO_PKG_VERSION"),
             uptime_seconds: self.started.elapsed().as_secs_f64(),
+            log_lines_dropped: logs::dropped_lines(),
             cache: CacheFigures::of(stats),
             recent: SPANS.map(|seconds| (seconds, self.recent(&stats.origin, seconds))).into(),
             routes: stats.routes.iter().map(|route| (route.name.clone(), self.route(route))).collect(),

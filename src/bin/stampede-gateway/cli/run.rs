@@ -40,6 +40,7 @@ pub fn run(config: &Config) -> Result<(), String> {
     let served = runtime.block_on(serve(config, connector));
     // A hung name lookup would hold up an ordinary drop.
     runtime.shutdown_background();
+    logs::finish();
     served
 }
 
@@ -81,7 +82,7 @@ async fn serve(config: &Config, connector: Connector) -> Result<(), String> {
     let mut signals = Signals::new().map_err(|error| format!("cannot handle signals: {error}"))?;
     let (public, address) = listen(config, "listen", flags.listen)?;
     let private = flags.admin.map(|address| listen(config, "admin", address)).transpose()?;
-    logs::start(&flags.process);
+    logs::start(&flags.process)?;
     let cache = config.cache()?;
     for warning in &config.warnings {
         tracing::warn!("{warning}");
@@ -89,10 +90,7 @@ async fn serve(config: &Config, connector: Connector) -> Result<(), String> {
     if flags.policy.lacks_ttl() {
         tracing::info!("{ONLY_MARKED}");
     }
-    // The usual soft limit, 1,024, is less than one herd.
-    if let Err(error) = rlimit::increase_nofile_limit(u64::MAX) {
-        tracing::warn!(%error, "cannot raise the limit on open files");
-    }
+    server::descriptors::raise_limit(flags.proxy.max_connections);
     // The cache logs what is wrong, and serves in any case.
     let _ = timeout(REDIS_HEAD_START, cache.ready()).await;
     tracing::info!(

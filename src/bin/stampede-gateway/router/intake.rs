@@ -8,13 +8,16 @@ use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, StatusCode, Uri,
 use tower_stampede::internal::header_names::{FORWARDED_HOST, FORWARDED_PROTO};
 use tower_stampede::internal::{hop_by_hop, lists};
 
-use crate::message::has_token;
+use super::host;
+use crate::message::{MAX_REQUEST_HEAD, has_token};
 use crate::upstream::claims::{self, Claim};
 
 pub type Refusal = (StatusCode, &'static str);
 
 const BAD_HOST: Refusal = (StatusCode::BAD_REQUEST, "a request needs exactly one valid host");
 const BAD_TARGET: Refusal = (StatusCode::BAD_REQUEST, "the request target must start with /");
+const LARGE_HEAD: Refusal =
+    (StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE, "the request's head is over 64 KiB");
 
 /// What the pass over the headers found, for the decisions that depend on the route or the connection.
 #[derive(Default)]
@@ -27,6 +30,12 @@ pub struct Findings {
     pub signs_in: bool,
 }
 
+/// RFC 9112 §3.2 asks for `Host` even beside an absolute target. [`admit`] checks the other targets.
+pub fn require_host_header<B>(request: &Request<B>) -> Result<(), Refusal> {
+    let is_absolute = request.version() == Version::HTTP_11 && request.uri().authority().is_some();
+    if is_absolute && !request.headers().contains_key(HOST) { Err(BAD_HOST) } else { Ok(()) }
+}
+
 pub fn admit<B>(request: &mut Request<B>) -> Result<Findings, Refusal> {
     if request.method() == Method::CONNECT {
         return Err((StatusCode::METHOD_NOT_ALLOWED, "CONNECT is not supported"));
@@ -34,8 +43,12 @@ pub fn admit<B>(request: &mut Request<B>) -> Result<Findings, Refusal> {
     let mut hosts = 0;
     let mut hop_by_hop = false;
     let mut findings = Findings::default();
+    // hyper's limit on its buffer lets a longer head through if that arrives in few reads.
+    let mut head_length = length_without_headers(request);
     for (name, value) in request.headers() {
+        head_length += name.as_str().len() + value.len() + ": \r\n".len();
         match *name {
+            HOST if !host::is_valid(value.as_bytes()) => return Err(BAD_HOST),
             HOST => hosts += 1,
             CONNECTION => hop_by_hop |= !value.as_bytes().eq_ignore_ascii_case(b"keep-alive"),
             UPGRADE | TRANSFER_ENCODING => hop_by_hop = true,
@@ -48,6 +61,9 @@ pub fn admit<B>(request: &mut Request<B>) -> Result<Findings, Refusal> {
             _ => {}
         }
     }
+    if head_length > MAX_REQUEST_HEAD {
+        return Err(LARGE_HEAD);
+    }
     if hop_by_hop {
         settle_hop_by_hop(request)?;
     }
@@ -59,6 +75,13 @@ pub fn admit<B>(request: &mut Request<B>) -> Result<Findings, Refusal> {
         drop_implied_forwarding(request);
     }
     Ok(findings)
+}
+
+/// The bytes of the request line and of the blank line, as HTTP/1 writes them.
+fn length_without_headers<B>(request: &Request<B>) -> usize {
+    let authority = request.uri().authority().map_or(0, |authority| authority.as_str().len());
+    let target = request.uri().path_and_query().map_or(0, |target| target.as_str().len());
+    request.method().as_str().len() + authority + target + "  HTTP/1.1\r\n\r\n".len()
 }
 
 /// RFC 4559 §6. Only the start is compared, since some servers ask for no space after the scheme.
@@ -112,7 +135,7 @@ fn settle_host<B>(request: &mut Request<B>, hosts: usize) -> Result<(), Refusal>
     let Some(authority) = request.uri().authority() else {
         return if hosts == 1 || request.version() == Version::HTTP_10 { Ok(()) } else { Err(BAD_HOST) };
     };
-    if authority.as_str().contains('@') {
+    if !host::is_valid(authority.as_str().as_bytes()) {
         return Err(BAD_HOST);
     }
     if request.version() != Version::HTTP_2 {

@@ -2,6 +2,7 @@
 
 mod bans;
 mod client;
+mod host;
 pub mod intake;
 mod purge;
 mod site;
@@ -87,7 +88,9 @@ impl Visit {
     where
         B: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
     {
-        let findings = match intake::admit(&mut request) {
+        // The admin port's own requests name their host in the URL alone.
+        let framed = if self.place.is_some() { intake::require_host_header(&request) } else { Ok(()) };
+        let findings = match framed.and_then(|()| intake::admit(&mut request)) {
             Ok(findings) => findings,
             Err((status, cause)) => return future::Either::Right(aside(future::ready(plain(status, cause)))),
         };

@@ -15,6 +15,8 @@ use crate::upstream::Peer;
 
 const NO_WILDCARD: &str = "* is no wildcard, so only that one URL was purged; for a prefix, send /prefix/.* with x-purge-method: regex";
 
+static FAILURES: Throttle = Throttle::new();
+
 pub fn answer<B>(
     cache: Cache,
     site: &Site,
@@ -46,8 +48,8 @@ pub fn answer<B>(
         // Plugins seldom read the answer.
         if status == StatusCode::OK {
             tracing::debug!(%method, path, "purged for an application");
-        } else {
-            tracing::warn!(%method, path, cause = text, "an application's purge failed");
+        } else if let Some(failures) = FAILURES.admit() {
+            tracing::warn!(%method, path, cause = text, failures, "an application's purge failed");
         }
         plain(status, &text)
     }

@@ -19,15 +19,20 @@ use tracing::Level;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
+use super::log_queue::LogQueue;
 use crate::config::{LogFormat, LogLevel, ProcessFlags};
 use crate::message::{BoxBody, boxed};
 
 const ACCESS: &str = "access";
+/// The target of the report on dropped lines, which is written at every level.
+const LOG: &str = "log";
 
 /// nginx's status for a client that hung up before its response.
 const CLIENT_LEFT: u16 = 499;
 
-pub fn start(flags: &ProcessFlags) {
+static QUEUE: LogQueue = LogQueue::new();
+
+pub fn start(flags: &ProcessFlags) -> Result<(), String> {
     let level = match flags.log_level {
         LogLevel::Error => Level::ERROR,
         LogLevel::Warn => Level::WARN,
@@ -36,13 +41,29 @@ pub fn start(flags: &ProcessFlags) {
         LogLevel::Trace => Level::TRACE,
     };
     // Dependencies stay silent at every level: their traces can hold headers and Redis commands.
-    let targets = [("stampede_gateway", level), ("tower_stampede", level), (ACCESS, Level::INFO)];
-    let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).log_internal_errors(false);
+    let targets =
+        [("stampede_gateway", level), ("tower_stampede", level), (ACCESS, Level::INFO), (LOG, Level::WARN)];
+    let lines = tracing_subscriber::fmt::layer().with_writer(|| &QUEUE).log_internal_errors(false);
     let lines = match flags.log_format {
         LogFormat::Plain => lines.with_target(false).boxed(),
         LogFormat::Json => lines.json().flatten_event(true).boxed(),
     };
     tracing_subscriber::registry().with(lines).with(Targets::new().with_targets(targets)).init();
+    let report =
+        |lines| tracing::warn!(target: LOG, lines, "dropped log lines that standard error did not take");
+    let writer = std::thread::Builder::new()
+        .name("log".into())
+        .spawn(move || QUEUE.write_to(std::io::stderr(), report));
+    writer.map(drop).map_err(|error| format!("cannot start the log's thread: {error}"))
+}
+
+/// Call it last before the exit. It does not wait for a reader that has stalled.
+pub fn finish() {
+    QUEUE.wait_until_written();
+}
+
+pub fn dropped_lines() -> u64 {
+    QUEUE.dropped()
 }
 
 /// A request that the access log reports once its response has ended, or its client has left.

@@ -2,7 +2,9 @@
 
 mod activity;
 mod backlog;
+pub mod descriptors;
 mod linger;
+mod log_queue;
 pub mod logs;
 mod place;
 mod window;
@@ -30,6 +32,7 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tower::BoxError;
+use tower_stampede::internal::throttle::Throttle;
 
 use self::activity::{Activity, BusyBody, Phase, Socket};
 use self::backlog::Backlog;
@@ -37,10 +40,15 @@ pub use self::backlog::Excess;
 use self::place::MAX_STREAMS;
 pub use self::place::Place;
 use self::window::{StreamExecutor, WatchedBody};
+use crate::message::MAX_REQUEST_HEAD;
 
 /// The kernel lowers this to `net.core.somaxconn`.
 const BACKLOG: u32 = 65_535;
-const MAX_HEAD: u32 = 64 * 1024;
+/// h2 ends the whole connection for a head that is far past its limit. With this room, such a request gets its 431
+/// from the intake instead.
+const MAX_HEADER_LIST: u32 = 2 * MAX_REQUEST_HEAD as u32;
+/// Streams that a client has opened and cancelled before any was looked at. It may cancel all that it has at once.
+const MAX_CANCELLED: usize = 2 * MAX_STREAMS as usize;
 /// The most of an HTTP/2 upload that waits here for the app to read it.
 const STREAM_WINDOW: u32 = 128 * 1024;
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
@@ -80,8 +88,9 @@ pub async fn serve<H, F, B>(
     B: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
 {
     let mut http = auto::Builder::new(StreamExecutor { client_timeout: limits.client_timeout });
-    http.http1().header_read_timeout(None).max_buf_size(MAX_HEAD as usize);
-    http.http2().max_header_list_size(MAX_HEAD).max_concurrent_streams(MAX_STREAMS);
+    http.http1().header_read_timeout(None).max_buf_size(MAX_REQUEST_HEAD);
+    http.http2().max_header_list_size(MAX_HEADER_LIST).max_concurrent_streams(MAX_STREAMS);
+    http.http2().max_pending_accept_reset_streams(MAX_CANCELLED);
     // With room for every stream's window, unread uploads never stall the others.
     http.http2().initial_stream_window_size(STREAM_WINDOW);
     http.http2().initial_connection_window_size(MAX_STREAMS * STREAM_WINDOW);
@@ -115,7 +124,10 @@ async fn accept(listener: &TcpListener) -> (TcpStream, SocketAddr) {
             Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
             // Out of descriptors, most likely. Trying again at once would spin.
             Err(error) => {
-                tracing::error!(%error, "cannot accept a connection");
+                static ERRORS: Throttle = Throttle::new();
+                if let Some(failures) = ERRORS.admit() {
+                    tracing::error!(%error, failures, "cannot accept a connection");
+                }
                 sleep(ACCEPT_PAUSE).await;
             }
         }
@@ -125,7 +137,10 @@ async fn accept(listener: &TcpListener) -> (TcpStream, SocketAddr) {
 /// A new socket's buffer has room for the answer, so this never waits.
 fn refuse(stream: TcpStream) {
     let told = stream.into_std().and_then(|mut stream| stream.write_all(OVERLOADED));
-    tracing::warn!(told = told.is_ok(), "refused a connection over the limit");
+    static WARNINGS: Throttle = Throttle::new();
+    if let Some(connections) = WARNINGS.admit() {
+        tracing::warn!(told = told.is_ok(), connections, "refused a connection over the limit");
+    }
 }
 
 async fn converse<H, F, B>(

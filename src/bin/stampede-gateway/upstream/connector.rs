@@ -81,7 +81,10 @@ impl Connector {
         let wire = Wire::new(self.connect(&self.http1).await?);
         let (sender, connection) = http1::Builder::new()
             .max_buf_size(MAX_HEAD as usize)
+            .max_header_size(MAX_HEAD as usize)
             .max_headers(MAX_HEADER_LINES)
+            // RFC 9112 §5.1 has a proxy remove such a space from a response.
+            .allow_spaces_after_header_name_in_responses(true)
             .handshake(TokioIo::new(wire))
             .await?;
         tokio::spawn(connection.with_upgrades());
@@ -97,6 +100,10 @@ impl Connector {
             .initial_window_size(STREAM_WINDOW)
             // Unread streams then never stall the others.
             .initial_connection_window_size(MAX_STREAMS * STREAM_WINDOW)
+            // Past either limit h2 ends the connection, with every client's calls. The windows bound the unread
+            // frames, and the errors are mostly frames that were on their way when a client cancelled.
+            .data_frame_budget(usize::MAX)
+            .max_local_error_reset_streams(None)
             .max_header_list_size(MAX_HEAD)
             .handshake(transport)
             .await?;

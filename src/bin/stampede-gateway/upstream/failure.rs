@@ -1,5 +1,6 @@
 //! Why the upstream gave no answer, and what the client is told instead.
 
+use h2::Reason;
 use http::header::CONTENT_TYPE;
 use http::{HeaderMap, HeaderValue, Response, StatusCode};
 use tower::BoxError;
@@ -45,7 +46,7 @@ impl Failure {
 
     pub fn grpc_trailers(&self) -> HeaderMap {
         let code = match self {
-            Self::Upstream(_) => tonic::Code::Unavailable,
+            Self::Upstream(cause) => reset_reason(cause).map_or(tonic::Code::Unavailable, code_of_reset),
             Self::UpstreamTimeout | Self::RequestTimeout => tonic::Code::DeadlineExceeded,
             Self::Request => tonic::Code::Internal,
         };
@@ -53,5 +54,22 @@ impl Failure {
             tonic::Status::new(code, self.to_string()).into_http::<()>().into_parts().0.headers;
         trailers.remove(CONTENT_TYPE);
         trailers
+    }
+}
+
+/// The reason that the app gave, if it reset this one stream.
+fn reset_reason(cause: &BoxError) -> Option<Reason> {
+    cause.downcast_ref::<h2::Error>().filter(|error| error.is_reset() && error.is_remote())?.reason()
+}
+
+/// What a gRPC client makes of a reset, by "Errors" in gRPC's PROTOCOL-HTTP2.md. Clients retry `UNAVAILABLE`, so that
+/// is only for a call that was not processed.
+fn code_of_reset(reason: Reason) -> tonic::Code {
+    match reason {
+        Reason::REFUSED_STREAM => tonic::Code::Unavailable,
+        Reason::CANCEL => tonic::Code::Cancelled,
+        Reason::ENHANCE_YOUR_CALM => tonic::Code::ResourceExhausted,
+        Reason::INADEQUATE_SECURITY => tonic::Code::PermissionDenied,
+        _ => tonic::Code::Internal,
     }
 }

@@ -5,6 +5,7 @@
 
 mod connections;
 mod pump;
+mod read_ahead;
 mod received;
 mod replay;
 
