@@ -23,3 +23,5 @@ pub const WAIT: Duration = Duration::from_secs(30);
 pub const FILL_TIMEOUT: Duration = Duration::from_secs(60);
 pub const MAX_BODY: usize = 8 << 20;
 pub const PURGE_ON_WRITE: bool = true;
+/// The most that `encodings` takes, since a warm-up loads each combination of them.
+pub const MAX_CODINGS: usize = 6;

@@ -34,6 +34,7 @@ fn a_wrong_flag_gets_one_line_that_names_it() {
         ("--identity-cookie session=", "--identity-cookie: \"session=\" is not one name"),
         ("--only-query-param *_id", "--only-query-param: \"*_id\" is not one name"),
         ("--jitter 1.5", "--jitter: "),
+        ("--encodings a,b,c,d,e,f,g", "--encodings: it takes up to six"),
         ("--jitter NaN", "--jitter: "),
         ("--workers 0", "--workers: "),
         ("--strategy lru", "--strategy: \"lru\" is not one of single-flight, "),

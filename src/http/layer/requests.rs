@@ -3,8 +3,8 @@
 use http::HeaderValue;
 
 use super::{CacheLayer, strings, well_formed_or_all};
+use crate::common::defaults::MAX_CODINGS;
 use crate::common::name_pattern;
-use crate::http::rules::codings::MAX_CODINGS;
 
 /// # Changing requests
 ///

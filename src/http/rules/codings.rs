@@ -6,9 +6,7 @@
 use http::header::{ACCEPT_ENCODING, HeaderMap, HeaderValue};
 
 use super::vary;
-
-/// A warm-up loads each combination of them.
-pub(crate) const MAX_CODINGS: usize = 6;
+use crate::common::defaults::MAX_CODINGS;
 
 /// Ends a value that stands for no more than it says.
 const EXACTLY: &[u8] = b", stampede-exactly";
@@ -61,7 +59,7 @@ impl Codings {
         self.choices.iter().map(|choice| &choice.for_cache)
     }
 
-    /// The cache's form of the first line, or `None` if the client accepts none of the codings.
+    /// The cache's form of what the request accepts, or `None` if the client accepts none of the codings.
     pub(crate) fn reduce(&self, request: &HeaderMap) -> Option<HeaderValue> {
         self.accepted(request).map(|choice| choice.for_cache.clone())
     }

@@ -181,6 +181,9 @@ impl Policy {
         if self.pause_on_429 && self.max_retry_after.is_zero() {
             return Some(("pause-on-429", "it has no effect while max-retry-after is 0"));
         }
+        if self.encodings.len() > defaults::MAX_CODINGS {
+            return Some(("encodings", "it takes up to six codings"));
+        }
         None
     }
 
