@@ -253,16 +253,19 @@ pub(crate) fn full_uri(request: &Parts) -> &Uri {
     uri_before_routing(request).unwrap_or(&request.uri)
 }
 
-/// Each copy that a router has left in the request, and then its own. Each has a fixed number below 3.
-pub(super) fn for_each_uri(request: &mut Parts, mut change: impl FnMut(usize, &mut Uri)) {
+/// Something for each of a request's URIs.
+pub(super) type PerUri<T> = [T; 3];
+
+/// Calls `change` with each copy that a router has left in the request, and then with its own. Each has one of `slots`.
+pub(super) fn for_each_uri<T>(request: &mut Parts, slots: &mut PerUri<T>, change: impl Fn(&mut Uri, &mut T)) {
     if let Some(FullUri(uri)) = request.extensions.get_mut() {
-        change(0, uri);
+        change(uri, &mut slots[0]);
     }
     #[cfg(feature = "axum")]
     if let Some(axum::extract::OriginalUri(uri)) = request.extensions.get_mut() {
-        change(1, uri);
+        change(uri, &mut slots[1]);
     }
-    change(2, &mut request.uri);
+    change(&mut request.uri, &mut slots[2]);
 }
 
 /// `None` outside a router.

@@ -24,8 +24,8 @@ pub(crate) struct Sent {
 }
 
 struct Target {
-    /// As [`key::for_each_uri`] numbers them. Those that are unchanged are `None`.
-    uris: [Option<Uri>; 3],
+    /// Those that are unchanged are `None`.
+    uris: key::PerUri<Option<Uri>>,
     hosts: [Option<HeaderValue>; 2],
 }
 
@@ -60,7 +60,7 @@ impl Sent {
         }
         if has_query && !is_signed {
             let mut uris = [None, None, None];
-            key::for_each_uri(request, |index, uri| uris[index] = rewrites.apply_to_uri(uri));
+            key::for_each_uri(request, &mut uris, |uri, sent| *sent = rewrites.apply_to_uri(uri));
             if uris.iter().any(Option::is_some) {
                 let hosts = [&HOST, &FORWARDED_HOST].map(|name| request.headers.get(name).cloned());
                 sent.target = Some(Target { uris, hosts });
@@ -79,8 +79,8 @@ impl Sent {
             let _ = request.headers.try_append(ACCEPT_ENCODING, line);
         }
         if let Some(mut target) = self.target {
-            key::for_each_uri(request, |index, uri| {
-                if let Some(sent) = target.uris[index].take() {
+            key::for_each_uri(request, &mut target.uris, |uri, sent| {
+                if let Some(sent) = sent.take() {
                     *uri = sent;
                 }
             });
