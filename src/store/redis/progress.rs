@@ -19,6 +19,9 @@ use super::fault::Fault;
 /// The timeouts that a command may wait in all, however steadily those before it are answered.
 const MOST_TIMEOUTS: u32 = 20;
 
+/// A command's way through this process: fred's task writes it, then reads a reply, and its caller notes that. One is spare.
+const ROUNDS: usize = 4;
+
 pub(super) struct Progress {
     opened: Instant,
     /// In microseconds since `opened`.
@@ -43,11 +46,10 @@ impl Progress {
             if let Ok(reply) = timeout_at(deadline, &mut reply).await {
                 return self.note(reply);
             }
-            // If this process was held up, replies may have come that other tasks have yet to note.
             tokio::select! {
                 biased;
                 reply = &mut reply => return self.note(reply),
-                () = yield_now() => {}
+                () = let_other_tasks_run() => {}
             }
             deadline = latest.min(self.last_reply() + timeout);
             if deadline <= Instant::now() {
@@ -64,6 +66,13 @@ impl Progress {
 
     fn last_reply(&self) -> Instant {
         self.opened + Duration::from_micros(self.last_reply.load(Relaxed))
+    }
+}
+
+/// On a busy node the silence may be its own, with commands and replies waiting for their tasks. On an idle one this takes no time.
+async fn let_other_tasks_run() {
+    for _ in 0..ROUNDS {
+        yield_now().await;
     }
 }
 
