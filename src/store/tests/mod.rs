@@ -1,6 +1,7 @@
 //! One contract, checked on both stores, and then what only one of them can suffer.
 
 mod chunks;
+mod frozen;
 mod leases;
 mod log;
 mod memory;
