@@ -55,6 +55,19 @@ impl BodyError {
     pub(crate) fn new(cause: impl Into<BoxError>) -> Self {
         Self(cause.into())
     }
+
+    /// The origin has not failed, but the cache can no longer give this reader the body.
+    pub(crate) fn loss(cause: &'static str) -> Self {
+        Self::new(Loss(cause))
+    }
+
+    pub(crate) fn is_loss(&self) -> bool {
+        self.0.is::<Loss>()
+    }
 }
+
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct Loss(&'static str);
 
 pub(crate) type StoreResult<T> = Result<T, StoreError>;

@@ -11,7 +11,7 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::engine::Node;
 use crate::error::PurgeError;
 use crate::model::ids::Mark;
-use crate::purge::{Purge, TIME_TO_COMMIT};
+use crate::purge::{Purge, TIME_TO_COMMIT, warn_of_malformed};
 
 /// So a process that dies has at least 3 s of its hold left, for a commit that it had just sent.
 const RENEWAL: Duration = Duration::from_secs(2);
@@ -39,7 +39,7 @@ impl Writing {
                     writing.purges += 1;
                 }
                 Err(error) => {
-                    tracing::warn!(%error, "one of a write's purges is malformed, and is left out");
+                    warn_of_malformed(&error);
                     writing.fault.get_or_insert(error);
                 }
             }

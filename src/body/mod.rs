@@ -1,6 +1,7 @@
 //! Bodies in transit, and the body of a response that has passed through the cache.
 
 mod attendance;
+mod audience;
 mod chunk_store;
 mod follower;
 mod memory;

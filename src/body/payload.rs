@@ -74,6 +74,59 @@ impl Payload {
         Self::streamed(frames, Some(end - start))
     }
 
+    /// It ends in an error unless it has just this many bytes. The last of them wait for its end, or a longer body
+    /// could pass for a whole one.
+    pub(crate) fn of_length(self, length: u64) -> Self {
+        let wrong_length = || BodyError::new("the body is not as long as its Content-Length");
+        let frames = stream::try_unfold((self, length), move |(mut body, left)| async move {
+            let Some(frame) = body.frame().await.transpose()? else {
+                return if left == 0 { Ok(None) } else { Err(wrong_length()) };
+            };
+            let read = frame.data_ref().map_or(0, |data| data.len() as u64);
+            let left = left.checked_sub(read).ok_or_else(wrong_length)?;
+            if left == 0 && read > 0 {
+                let mut trailers = None;
+                while let Some(next) = body.frame().await.transpose()? {
+                    match next.into_data() {
+                        Ok(data) if !data.is_empty() => return Err(wrong_length()),
+                        Ok(_) => {}
+                        Err(next) => trailers = next.into_trailers().ok(),
+                    }
+                }
+                body = Self::whole(Bytes::new(), trailers);
+            }
+            Ok(Some((frame, (body, left))))
+        });
+        Self::streamed(frames, Some(length))
+    }
+
+    /// Waits for its first bytes, and keeps them.
+    pub(crate) async fn until_begun(&mut self) -> Result<(), BodyError> {
+        let length = self.size_hint().exact();
+        let first = self.frame().await.transpose()?.and_then(|frame| frame.into_data().ok());
+        self.put_back(first.unwrap_or_default(), length);
+        Ok(())
+    }
+
+    /// Takes its next `length` bytes, and shows them to `inspect`. `None` if it ends before.
+    pub(crate) async fn read_past(&mut self, mut length: u64, mut inspect: impl FnMut(&[u8])) -> Option<()> {
+        while length > 0 {
+            tokio::task::coop::consume_budget().await;
+            let mut data = self.frame().await?.ok()?.into_data().ok()?;
+            let passed = data.split_to(data.len().min(usize::try_from(length).unwrap_or(usize::MAX)));
+            inspect(&passed);
+            length -= passed.len() as u64;
+            if !data.is_empty() {
+                self.put_back(data, None);
+            }
+        }
+        Some(())
+    }
+
+    fn put_back(&mut self, data: Bytes, length: Option<u64>) {
+        *self = Self::resumed([data, Bytes::new()], std::mem::replace(self, Self::empty()), length);
+    }
+
     pub(crate) fn cut(cause: impl Into<BoxError>) -> Self {
         Self::Cut(Some(BodyError::new(cause)))
     }

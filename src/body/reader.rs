@@ -74,12 +74,15 @@ impl Reader {
                 Piece::Data(data) => break data,
                 Piece::Elsewhere { index, bytes } => match transit.chunk(index, self.wanted.end - 1).await {
                     Some(data) => break transit.spool.lock().read_from(&data, &bytes, self.wanted.clone()),
-                    None => return Some(Err(BodyError::new("a part of the body is missing from the store"))),
+                    None => {
+                        return Some(Err(BodyError::loss("a part of the body is missing from the store")));
+                    }
                 },
                 Piece::Trailers(trailers) => return trailers.map(Frame::trailers).map(Ok),
                 Piece::Cut(error) => {
                     return Some(Err(error.unwrap_or_else(|| BodyError::new("the fill was cut"))));
                 }
+                Piece::Lost => return Some(Err(BodyError::loss("the cache has lost a part of the body"))),
                 Piece::NotYet => grew.await,
             }
         };

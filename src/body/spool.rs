@@ -40,13 +40,15 @@ pub(super) enum End {
     },
     /// The first reader to get here takes the origin's error.
     Cut(Option<BodyError>),
+    /// The rest cannot be had from the store.
+    Lost,
 }
 
 #[derive(Default)]
 pub(super) struct Spool {
     /// As the origin declared it.
     pub(super) length: Option<u64>,
-    /// The index of the first slot. Earlier ones are behind every reader, and no new one can come.
+    /// The index of the first slot. A reader that is further back has lost its place.
     first: u32,
     slots: VecDeque<Slot>,
     sealed: u64,
@@ -56,6 +58,22 @@ pub(super) struct Spool {
     cursors: HashMap<u64, u64>,
     readers_so_far: u64,
 }
+
+/// The indexes of the chunks that a body's readers are at.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct Demand {
+    pub(super) slowest: u32,
+    pub(super) fastest: u32,
+}
+
+impl Demand {
+    pub(super) fn and(self, other: Self) -> Self {
+        Self { slowest: self.slowest.min(other.slowest), fastest: self.fastest.max(other.fastest) }
+    }
+}
+
+/// Any body that can still take a new reader has fewer chunks. No reader is kept further behind than this.
+pub(super) const MOST_SLOTS: u32 = 8192;
 
 /// What a reader finds at its cursor.
 pub(super) enum Piece {
@@ -67,6 +85,8 @@ pub(super) enum Piece {
     },
     Trailers(Option<HeaderMap>),
     Cut(Option<BodyError>),
+    /// The body may be whole, but not for this reader.
+    Lost,
     NotYet,
 }
 
@@ -86,7 +106,9 @@ impl Spool {
     /// The last byte of a declared length waits for the end. With it, a cut body could pass for a whole one.
     fn readable(&self) -> u64 {
         match (self.length, &self.end) {
-            (Some(length), None | Some(End::Cut(_))) => self.total().min(length.saturating_sub(1)),
+            (Some(length), None | Some(End::Cut(_) | End::Lost)) => {
+                self.total().min(length.saturating_sub(1))
+            }
             _ => self.total(),
         }
     }
@@ -124,18 +146,19 @@ impl Spool {
                 None => Piece::NotYet,
                 Some(End::Whole { trailers }) => Piece::Trailers(trailers.clone()),
                 Some(End::Cut(error)) => Piece::Cut(error.take()),
+                Some(End::Lost) => Piece::Lost,
             };
         }
         let sealed = self.sealed;
         match self.slot(index) {
-            Some(slot) if offset < slot.bytes.start => Piece::Cut(None),
+            Some(slot) if offset < slot.bytes.start => Piece::Lost,
             Some(Slot { bytes, data: Some(data), .. }) => Piece::Data(part(data, bytes, offset..end)),
             Some(slot) => Piece::Elsewhere { index, bytes: slot.bytes.clone() },
             None => {
                 let fresh = offset
                     .checked_sub(sealed)
                     .and_then(|at| self.tail.get(at as usize..(end - sealed) as usize));
-                fresh.map_or(Piece::Cut(None), |fresh| Piece::Data(Bytes::copy_from_slice(fresh)))
+                fresh.map_or(Piece::Lost, |fresh| Piece::Data(Bytes::copy_from_slice(fresh)))
             }
         }
     }
@@ -162,8 +185,26 @@ impl Spool {
         self.cursors.len()
     }
 
-    pub(super) fn slowest(&self) -> Option<u64> {
+    fn slowest(&self) -> Option<u64> {
         self.cursors.values().copied().min()
+    }
+
+    /// `None` if it has no reader.
+    pub(super) fn demand(&self) -> Option<Demand> {
+        let fastest = self.cursors.values().copied().max()?;
+        Some(Demand { slowest: self.index_of(self.slowest()?), fastest: self.index_of(fastest) })
+    }
+
+    /// The index of the chunk that lies `bytes` before the one with this index.
+    pub(super) fn index_before(&self, index: u32, bytes: u64) -> u32 {
+        let slot = self.slots.get(index.saturating_sub(self.first) as usize);
+        self.index_of(slot.map_or(self.sealed, |slot| slot.bytes.start).saturating_sub(bytes))
+    }
+
+    /// Whether every reader, present or to come, can finish with no help from the store.
+    pub(super) fn is_all_in_memory(&self) -> bool {
+        let is_held = |slot: &Slot| slot.data.is_some() && slot.in_store;
+        matches!(self.end, Some(End::Whole { .. })) && self.first == 0 && self.slots.iter().all(is_held)
     }
 
     pub(super) fn has_waiting_reader(&self) -> bool {

@@ -70,11 +70,16 @@ impl Bodies {
         });
         open.insert(id, Arc::downgrade(&transit));
         drop(open);
-        let is_held = |spool: &Spool| spool.end.is_some() && spool.slots().all(|slot| slot.data.is_some());
-        if !is_held(&transit.spool.lock()) {
+        if !transit.spool.lock().is_all_in_memory() {
             spawn(keep_in_store(Arc::downgrade(&transit)));
         }
         (transit, true)
+    }
+
+    /// For a body that has a reader.
+    pub(crate) fn is_all_in_memory(&self, id: &BodyId) -> bool {
+        let transit = self.open.lock().get(id).and_then(Weak::upgrade);
+        transit.is_some_and(|transit| transit.spool.lock().is_all_in_memory())
     }
 
     /// Holds on to what the near cache has of it, which may be evicted while a slow reader needs it.

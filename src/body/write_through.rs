@@ -21,7 +21,6 @@ struct Put {
     index: u32,
     /// It shares its memory with the spool's chunk.
     record: Bytes,
-    wakes_followers: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -39,17 +38,19 @@ pub(super) struct WriteThrough {
     sending: FuturesOrdered<BoxFuture<'static, (Put, StoreResult<()>)>>,
     unconfirmed: BTreeSet<u32>,
     end: u32,
+    /// Each chunk wakes them, and a store that refuses it is asked again for their sake.
+    pub(super) has_followers: bool,
 }
 
 impl WriteThrough {
     pub(super) fn new(id: BodyId, store: Arc<dyn ChunkRecords>) -> Self {
         let (waiting, sending, unconfirmed) = Default::default();
-        Self { id, store, state: State::Working, waiting, sending, unconfirmed, end: 0 }
+        Self { id, store, state: State::Working, waiting, sending, unconfirmed, end: 0, has_followers: false }
     }
 
-    pub(super) fn push(&mut self, index: u32, record: Bytes, wakes_followers: bool) {
+    pub(super) fn push(&mut self, index: u32, record: Bytes) {
         if !self.has_given_up() {
-            self.waiting.insert(index, Put { index, record, wakes_followers });
+            self.waiting.insert(index, Put { index, record });
             self.unconfirmed.insert(index);
             self.end = index.saturating_add(1);
         }
@@ -100,7 +101,7 @@ impl WriteThrough {
             return Some(put.index);
         };
         let since = if let State::Hiccup { since, .. } = self.state { since } else { Instant::now() };
-        if error.is_refusal || since.elapsed() >= LONGEST_HICCUP {
+        if (error.is_refusal && !self.has_followers) || since.elapsed() >= LONGEST_HICCUP {
             (self.waiting, self.sending, self.unconfirmed) = Default::default();
             self.state = State::GivenUp;
         } else {
@@ -113,9 +114,10 @@ impl WriteThrough {
     fn send(&mut self, count: usize) {
         for (_, put) in std::iter::from_fn(|| self.waiting.pop_first()).take(count) {
             let (id, store) = (self.id, Arc::clone(&self.store));
+            let wakes_followers = self.has_followers;
             let sending = async move {
                 let result =
-                    store.put_chunk(&id, put.index, put.record.clone(), GRACE, put.wakes_followers).await;
+                    store.put_chunk(&id, put.index, put.record.clone(), GRACE, wakes_followers).await;
                 (put, result)
             };
             self.sending.push_back(sending.boxed());

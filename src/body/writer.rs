@@ -1,7 +1,8 @@
 //! Feeds a spool from the origin, and writes its chunks through to the store.
 //!
 //! While the body may become an entry, it is read at the origin's pace. Once it is *released* short of its
-//! end, it serves only the readers that have begun, at the pace of the fastest.
+//! end, it serves only the readers that have begun, at the pace of the fastest. One that falls too far behind loses its
+//! place, and holds up nobody.
 
 use std::ops::Range;
 use std::panic::AssertUnwindSafe;
@@ -14,13 +15,13 @@ use http::HeaderMap;
 use http_body::Frame;
 use http_body_util::BodyExt;
 use tokio::sync::{oneshot, watch};
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::Payload;
-use super::attendance::Followers;
+use super::audience::{self, Audience, Progress};
 use super::chunk_store::CHUNKS_AT_ONCE;
 use super::reader::Reader;
-use super::spool::{End, Spool};
+use super::spool::{Demand, End, MOST_SLOTS, Spool};
 use super::transit::{Bodies, Transit};
 use super::write_through::WriteThrough;
 use crate::error::BodyError;
@@ -31,8 +32,11 @@ use crate::store::Keep;
 /// Chunks that a body may hold when the budget is spent, so that it can always go on.
 const MOST_UNRESERVED: usize = 2;
 
-/// In a released body, how many chunks the slowest reader may fall behind before the rest wait for it.
-const LONGEST_LAG: u32 = 256;
+/// In a released body, how many bytes beyond `max_body` a reader may fall behind the fastest.
+const LONGEST_LAG: u64 = 64 << 20;
+
+/// Another node reports only now and then, so a released body stays this many chunks ahead of its fastest reader.
+const READ_AHEAD: u32 = 64;
 
 /// How long bytes wait to go to other nodes. It grows with each chunk, so that a slow body has few.
 const FIRST_FLUSH: Duration = Duration::from_millis(10);
@@ -42,8 +46,8 @@ const LONGEST_FLUSH: Duration = Duration::from_secs(1);
 /// A waiter may have the head and not yet have begun to read. It gets this long.
 const TIME_TO_BEGIN: Duration = Duration::from_secs(1);
 
-/// How often a released body asks what its followers need.
-const FOLLOWER_POLL: Duration = Duration::from_millis(20);
+/// A body that has ended with no follower stays this long, for one whose call is on its way.
+const TIME_TO_CALL: Duration = Duration::from_millis(250);
 
 pub(crate) struct Terms {
     pub(crate) length: Option<u64>,
@@ -98,7 +102,7 @@ impl Bodies {
             last_heard: Instant::now(),
             last_flush: None,
             progress: watch::Sender::default(),
-            needed_elsewhere: None,
+            audience: Audience::default(),
         };
         (Writer { transit, written, release }, pump.run())
     }
@@ -121,13 +125,6 @@ impl Writer {
     }
 }
 
-/// What the task that reports to followers needs to know.
-#[derive(Clone, Copy, Default)]
-struct Progress {
-    written: u32,
-    is_released: bool,
-}
-
 struct Pump {
     transit: Arc<Transit>,
     origin: Payload,
@@ -143,28 +140,27 @@ struct Pump {
     last_heard: Instant,
     last_flush: Option<Instant>,
     progress: watch::Sender<Progress>,
-    /// The first chunk that another node still needs.
-    needed_elsewhere: Option<u32>,
+    audience: Audience,
 }
 
 impl Pump {
     async fn run(mut self) {
-        let (needed, needs) = watch::channel(None);
-        let attending = attend(Arc::clone(&self.transit), self.progress.subscribe(), needed);
+        let (audience, mut news) = watch::channel(Audience::default());
+        let attending = audience::attend(Arc::clone(&self.transit), self.progress.subscribe(), audience);
         let is_announced = self.terms.is_announced;
         tokio::select! {
             biased;
             () = attending, if is_announced => {}
-            () = async { if let Some(end) = self.pump(needs).await { self.finish(end).await } } => {}
+            () = async { if let Some(end) = self.pump(&mut news).await { self.finish(end, &mut news).await } } => {}
         }
     }
 
     /// `None` if the body was released and has lost all its readers.
-    async fn pump(&mut self, mut needs: watch::Receiver<Option<u32>>) -> Option<End> {
+    async fn pump(&mut self, news: &mut watch::Receiver<Audience>) -> Option<End> {
         loop {
             // A body that is always ready would otherwise starve the timers.
             tokio::task::coop::consume_budget().await;
-            self.needed_elsewhere = *needs.borrow_and_update();
+            self.hear(news);
             let has_room = self.make_room()?;
             if has_room && !self.unsplit.is_empty() {
                 self.append();
@@ -193,7 +189,7 @@ impl Pump {
                     return Some(End::Cut(Some(BodyError::new("the origin did not finish the body in time"))));
                 }
                 () = self.transit.was_read.notified(), if self.released_at.is_some() => {}
-                Ok(()) = needs.changed() => {}
+                Ok(()) = news.changed() => {}
                 () = sleep_until(time_to_begin.unwrap_or(self.last_heard)), if time_to_begin.is_some() => {}
             }
             // An origin that is not being read is not silent.
@@ -201,6 +197,11 @@ impl Pump {
                 self.last_heard = Instant::now();
             }
         }
+    }
+
+    fn hear(&mut self, news: &mut watch::Receiver<Audience>) {
+        self.audience = *news.borrow_and_update();
+        self.writes.has_followers = self.has_followers();
     }
 
     /// Returns the end, if the frame is that.
@@ -243,29 +244,33 @@ impl Pump {
         let mut spool = transit.spool.lock();
         let mut is_wanted = self.report.is_some();
         if self.released_at.is_some() {
-            let here = spool.slowest().map(|offset| spool.index_of(offset));
-            let needed = [here, self.needed_elsewhere, self.may_gain_readers().then_some(0)]
-                .into_iter()
-                .flatten()
-                .min()?;
-            self.forget(&mut spool, needed);
-            let has_demand = spool.has_waiting_reader() || self.needed_elsewhere.is_some();
-            is_wanted = has_demand
-                && spool.indexes().len() < LONGEST_LAG as usize + self.terms.max_body as usize / CHUNK_LEN;
+            let elsewhere = self.audience.demand;
+            let newcomers = self.may_gain_readers().then(Demand::default);
+            let demand = [spool.demand(), elsewhere, newcomers].into_iter().flatten().reduce(Demand::and)?;
+            is_wanted = spool.has_waiting_reader()
+                || elsewhere.is_some_and(|it| spool.indexes().end < it.fastest.saturating_add(READ_AHEAD));
+            let lag =
+                if is_wanted && self.is_out_of_room(&spool) { 0 } else { LONGEST_LAG + self.terms.max_body };
+            let oldest =
+                spool.index_before(demand.fastest, lag).max(demand.fastest.saturating_sub(MOST_SLOTS));
+            self.forget(&mut spool, demand.slowest.max(oldest));
         }
-        let unreserved =
-            spool.slots().filter(|slot| slot.data.is_some() && slot.reservation.is_none()).count();
-        if unreserved >= MOST_UNRESERVED && self.writes.backlog() == 0 {
+        if self.is_out_of_room(&spool) {
             self.tell(Written::Outgrown);
         }
-        Some(is_wanted && unreserved < MOST_UNRESERVED && self.writes.backlog() < CHUNKS_AT_ONCE)
+        Some(is_wanted && unreserved(&spool) < MOST_UNRESERVED && self.writes.backlog() < CHUNKS_AT_ONCE)
+    }
+
+    /// The budget is spent, and the store is taking none of the chunks.
+    fn is_out_of_room(&self, spool: &Spool) -> bool {
+        self.writes.backlog() == 0 && unreserved(spool) >= MOST_UNRESERVED
     }
 
     fn may_gain_readers(&self) -> bool {
         self.terms.is_announced && self.released_at.is_none_or(|at| at.elapsed() < TIME_TO_BEGIN)
     }
 
-    /// Drops the chunks of a released body that no reader needs, here and in the store.
+    /// Drops the chunks of a released body before `needed`, here and in the store.
     fn forget(&mut self, spool: &mut Spool, needed: u32) {
         let passed: Range<u32> = spool.indexes().start..needed.min(spool.indexes().end);
         let is_in_store = spool.slots().take(passed.len()).any(|slot| slot.in_store);
@@ -285,7 +290,11 @@ impl Pump {
     }
 
     fn has_followers(&self) -> bool {
-        !self.writes.has_given_up() && (self.may_gain_readers() || self.needed_elsewhere.is_some())
+        self.audience.was_called && self.may_have_followers()
+    }
+
+    fn may_have_followers(&self) -> bool {
+        !self.writes.has_given_up() && (self.may_gain_readers() || self.audience.demand.is_some())
     }
 
     /// Makes a chunk of the tail.
@@ -300,8 +309,8 @@ impl Pump {
         let (index, reservation) =
             (spool.push(data.len() as u64, false), bodies.memory.reserve(data.len() as u64));
         let may_be_kept = self.report.is_some();
-        if may_be_kept || self.has_followers() || (reservation.is_none() && spool.readers() > 1) {
-            self.write(index, record);
+        if may_be_kept || self.may_have_followers() || (reservation.is_none() && spool.readers() > 1) {
+            self.writes.push(index, record);
         }
         if may_be_kept {
             bodies.chunks.near.insert_chunk(&transit.id, index, data.clone());
@@ -310,10 +319,6 @@ impl Pump {
             (slot.data, slot.reservation) = (Some(data), reservation);
         }
         self.last_flush = Some(Instant::now());
-    }
-
-    fn write(&mut self, index: u32, record: Bytes) {
-        self.writes.push(index, record, self.has_followers());
     }
 
     /// A chunk that the store has taken gives way to those that it has not.
@@ -342,21 +347,19 @@ impl Pump {
         self.progress.send_modify(|progress| progress.is_released = true);
     }
 
-    async fn finish(&mut self, end: End) {
+    async fn finish(&mut self, end: End, news: &mut watch::Receiver<Audience>) {
+        self.hear(news);
         let trailers = match &end {
             End::Whole { trailers } => Some(trailers.clone()),
-            End::Cut(_) => None,
+            End::Cut(_) | End::Lost => None,
         };
         let small = self.small_body();
-        if self.has_followers() || (small.is_none() && trailers.is_some() && self.report.is_some()) {
+        let last = trailers.clone().map_or(Chunk::Cut, |trailers| Chunk::End { trailers });
+        let had_followers = self.has_followers();
+        if had_followers {
+            self.end_for_followers(&last);
+        } else if small.is_none() && trailers.is_some() && self.report.is_some() {
             self.seal();
-        }
-        if self.has_followers() {
-            let (index, last) = (
-                self.transit.spool.lock().indexes().end,
-                trailers.clone().map(|trailers| Chunk::End { trailers }),
-            );
-            self.write(index, last.unwrap_or(Chunk::Cut).encode());
         }
         self.write_while(|writes| writes.backlog() > 0).await;
 
@@ -373,11 +376,24 @@ impl Pump {
             spool.end = Some(end);
             spool.tail.shrink_to_fit();
         });
+        if !had_followers && self.may_have_followers() {
+            let _ = timeout(TIME_TO_CALL, news.wait_for(|audience| audience.was_called)).await;
+            self.hear(news);
+            if self.has_followers() {
+                self.end_for_followers(&last);
+            }
+        }
         // Waiters that have yet to wake can find it nowhere else.
         if !self.writes.is_working() {
             sleep(TIME_TO_BEGIN).await;
         }
         self.write_while(|writes| !writes.is_done()).await;
+    }
+
+    fn end_for_followers(&mut self, last: &Chunk) {
+        self.seal();
+        let index = self.transit.spool.lock().indexes().end;
+        self.writes.push(index, last.encode());
     }
 
     async fn write_while(&mut self, condition: fn(&WriteThrough) -> bool) {
@@ -400,26 +416,7 @@ impl Pump {
     }
 }
 
-/// Tells followers that this node lives, and the pump what they need. It never ends.
-async fn attend(
-    transit: Arc<Transit>,
-    mut progress: watch::Receiver<Progress>,
-    needed: watch::Sender<Option<u32>>,
-) {
-    let mut followers = Followers::default();
-    loop {
-        let Progress { written, is_released } = *progress.borrow_and_update();
-        let first_needed = followers.poll(&transit, written).await;
-        needed.send_if_modified(|needed| std::mem::replace(needed, first_needed) != first_needed);
-        let pause = if is_released && first_needed.is_some() {
-            FOLLOWER_POLL
-        } else {
-            transit.bodies.lease.min(TIME_TO_BEGIN) / 3
-        };
-        tokio::select! {
-            biased;
-            Ok(()) = progress.changed() => {}
-            () = sleep(pause) => {}
-        }
-    }
+/// The chunks that are in memory though the budget has no room for them.
+fn unreserved(spool: &Spool) -> usize {
+    spool.slots().filter(|slot| slot.data.is_some() && slot.reservation.is_none()).count()
 }

@@ -247,6 +247,9 @@ impl<S: Source> Caller<S> {
     pub(super) fn validity(&self, entry: &Entry<S::Content>, has_waited: bool) -> Validity {
         let Node { clock, log, .. } = &**self.node();
         let now = clock.now();
+        if self.needs.ignores_purges {
+            return Validity::Current;
+        }
         if has_waited
             && entry.meta.life.is_well_timed(now)
             && self.known_purges.precedes(entry, clock.at(self.arrived), now)

@@ -21,12 +21,12 @@ use super::{call, message, rules};
 use crate::body::{CacheBody, Payload};
 use crate::common::grpc;
 use crate::http::arrival::Arrival;
+use crate::http::download;
 use crate::http::invalidate::{Head, Write};
 use crate::http::nesting::Nesting;
 use crate::http::origin::origin;
 use crate::http::pass::within_max_passes;
 use crate::http::policy::Route;
-use crate::http::request;
 use crate::http::tally::end_call;
 use crate::http::tidy::tidy;
 use crate::model::reason::Reason;
@@ -118,11 +118,14 @@ where
         None => return Ok(too_late().map(CacheBody::handled)),
     };
     let mut response = match arrival {
-        Arrival::Hit(response) => response,
+        Arrival::Hit(mut response) => {
+            download::protect_hit(&mut response, false, || origin(inner, body));
+            response
+        }
         Arrival::Absent => refusal(Reason::Absent),
         // A fill runs in a task of its own, so even its leader can leave without harm to the rest.
         Arrival::Miss(miss) => {
-            match within(deadline, request::serve(miss.into_caller(Grpc::new), origin(inner, body))).await {
+            match within(deadline, download::serve(miss.into_caller(Grpc::new), origin(inner, body))).await {
                 Some(answer) => answer?,
                 None => too_late(),
             }

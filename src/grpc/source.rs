@@ -46,7 +46,7 @@ pub(super) fn arrive(route: &Arc<Route>, head: Parts, message: Digest) -> Arriva
 /// Clients would see any added field, such as `Age`, as metadata.
 fn present(
     entry: &Entry<StoredResponse>,
-    route: &Route,
+    route: &Arc<Route>,
     call: &Parts,
     profile: Profile,
     _: Timestamp,

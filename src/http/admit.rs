@@ -32,7 +32,7 @@ pub(crate) struct Verdict {
     /// The response's status or, for gRPC, the one that it stands for.
     pub(crate) meaning: StatusCode,
     pub(crate) admission: Result<Admission, Reason>,
-    targets: Vec<Target>,
+    pub(super) targets: Vec<Target>,
     /// That of the entry that a 304 confirmed.
     provenance: Option<Provenance>,
 }

@@ -42,7 +42,7 @@ pub(crate) enum Arrival {
 pub(crate) struct Miss {
     request: CacheRequest,
     key: Key,
-    needs: Needs,
+    pub(super) needs: Needs,
     arrived: Instant,
 }
 
@@ -167,7 +167,7 @@ pub(super) fn identify(
 
 /// Narrows the key to the request's variant, if the URL is known to vary.
 fn hit(
-    route: &Route,
+    route: &Arc<Route>,
     head: &Parts,
     key: &mut Key,
     profile: Profile,
@@ -175,7 +175,7 @@ fn hit(
     now: Timestamp,
     present: Present,
 ) -> Option<Response<Payload>> {
-    let Route { node, policy, .. } = route;
+    let Route { node, policy, .. } = &**route;
     let vary_by = |key: &mut Key, vary: &_| key::vary_by(key, vary, head);
     let mut is_hit = |entry: &Arc<Entry<StoredResponse>>| {
         // Its slices need the origin at hand, which only the slow path has.

@@ -17,6 +17,7 @@ use crate::model::entry::Metadata;
 use crate::model::ids::{Mark, Target};
 use crate::purge::tags::{MAX_TAGS, Tags};
 use crate::purge::targets::{Host, tag_target};
+use crate::purge::warn_of_malformed;
 
 /// The targets of a response's own tags, or `None` if it has too many or one may have been misread.
 pub(super) fn tags_of(
@@ -112,7 +113,7 @@ pub(super) fn announced(headers: &HeaderMap, extensions: &Extensions, host: Opti
                     announced.marks.extend(marks);
                     announced.purges += 1;
                 }
-                Err(error) => tracing::warn!(%error, "one of a response's purges is left out"),
+                Err(error) => warn_of_malformed(&error),
             }
         }
     }

@@ -3,6 +3,7 @@
 pub(crate) mod admit;
 pub(crate) mod arrival;
 pub(crate) mod by_body;
+pub(crate) mod download;
 mod encodings;
 pub(crate) mod extensions;
 pub(crate) mod fetch;

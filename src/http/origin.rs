@@ -7,10 +7,11 @@ use bytes::Bytes;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use http::request::Parts;
-use http::{Request, Response, StatusCode};
+use http::{Method, Request, Response, StatusCode};
 use http_body::Body;
 use http_body_util::combinators::{BoxBody, UnsyncBoxBody};
 use http_body_util::{Empty, Full};
+use parking_lot::Mutex;
 use tokio::time::{Instant, timeout_at};
 use tower::{BoxError, ServiceExt};
 use tower_service::Service;
@@ -161,6 +162,85 @@ impl<E> Origin<E> {
     /// Whether [`spare`](Self::spare) would give one. It does not clone the service.
     pub(super) fn has_spare(&self) -> bool {
         matches!(&self.0, State::Uncalled(service) if service.has_spare())
+    }
+}
+
+type Home<E> = Arc<Mutex<Option<Box<dyn Call<E>>>>>;
+
+/// The means to send a request after its response has begun.
+pub(crate) struct Reserve<E>(Kept<E>);
+
+enum Kept<E> {
+    /// A GET has no body, so it can be sent any number of times.
+    Repeatable(Origin<E>),
+    /// Any other call is here only if it was dropped without being made, as it is for a hit or a waiter.
+    Unused(Home<E>),
+}
+
+impl<E: 'static> Origin<E> {
+    /// Also returns itself, to be used as before.
+    pub(super) fn with_reserve(self, method: &Method) -> (Self, Reserve<E>) {
+        if let Some(spare) = (method == Method::GET).then(|| self.spare()).flatten() {
+            return (self, Reserve(Kept::Repeatable(spare)));
+        }
+        let home = Arc::default();
+        let origin = match self.0 {
+            State::Uncalled(call) => Lent::origin(call, &home),
+            answered => Self(answered),
+        };
+        (origin, Reserve(Kept::Unused(home)))
+    }
+}
+
+impl<E: 'static> Reserve<E> {
+    pub(super) fn take(&mut self) -> Option<Origin<E>> {
+        match &self.0 {
+            Kept::Repeatable(origin) => origin.spare(),
+            Kept::Unused(home) => {
+                let call = home.lock().take()?;
+                Some(Lent::origin(call, home))
+            }
+        }
+    }
+}
+
+/// A call that goes back to its [`Reserve`] unless it is made.
+struct Lent<E> {
+    /// It is taken only as this is consumed.
+    call: Option<Box<dyn Call<E>>>,
+    home: Home<E>,
+}
+
+impl<E: 'static> Lent<E> {
+    fn origin(call: Box<dyn Call<E>>, home: &Home<E>) -> Origin<E> {
+        Origin(State::Uncalled(Box::new(Self { call: Some(call), home: Arc::clone(home) })))
+    }
+}
+
+impl<E: 'static> Call<E> for Lent<E> {
+    fn call(
+        mut self: Box<Self>,
+        head: Parts,
+        tally: OriginCall,
+        meaning: Meaning,
+    ) -> BoxFuture<'static, Answer<E>> {
+        self.call
+            .take()
+            .map_or_else(|| std::future::pending().boxed(), |call| call.call(head, tally, meaning))
+    }
+
+    fn spare(&self) -> Option<Origin<E>> {
+        self.call.as_ref()?.spare()
+    }
+
+    fn has_spare(&self) -> bool {
+        self.call.as_ref().is_some_and(|call| call.has_spare())
+    }
+}
+
+impl<E> Drop for Lent<E> {
+    fn drop(&mut self) {
+        *self.home.lock() = self.call.take();
     }
 }
 

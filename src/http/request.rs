@@ -8,7 +8,7 @@ use http::request::Parts;
 use super::nesting::Nesting;
 use super::policy::{Policy, Route};
 use super::rules::verdict::Basis;
-use super::rules::{provenance, unmarked};
+use super::rules::{provenance, selection, unmarked};
 use super::vetting::{self, Term};
 use super::{groups, old_entries, targets, user_extension};
 use crate::engine::{self, Caller, Upstream};
@@ -52,8 +52,8 @@ pub(crate) trait ResponseSource: Upstream<Content = StoredResponse> {
     fn meaning(head: &http::response::Parts) -> StatusCode;
 }
 
-/// Answers a request that the near cache could not.
-pub(crate) async fn serve<S: ResponseSource>(caller: Box<Caller<S>>, origin: S::Origin) -> S::Answer {
+/// Hands the request to the engine.
+pub(super) async fn serve<S: ResponseSource>(caller: Box<Caller<S>>, origin: S::Origin) -> S::Answer {
     if caller.lifetimes().strategy.is_warmed_only() {
         let CacheRequest { route, head, .. } = caller.source.request();
         Box::pin(release::adopt_listing(&caller, &Nesting::releases(&route.policy, head))).await;
@@ -70,6 +70,11 @@ impl CacheRequest {
             targets::complete(&mut meta.scope, &self.head, &self.route.policy);
         }
         groups::complete(meta, &stored.headers, &self.head, &self.route.policy);
+    }
+
+    /// A range can be cut only from a body of known length. The whole body answers `bytes=0-` just as well.
+    pub(super) fn needs_length(&self) -> bool {
+        self.profile.range && !selection::asks_for_all(&self.head.headers)
     }
 
     pub(crate) fn may_use(&self, entry: &Entry<StoredResponse>) -> bool {

@@ -1,6 +1,7 @@
 //! Makes responses: from an entry, or the cache's own.
 
 use std::ops::Range;
+use std::sync::Arc;
 use std::time::Duration;
 
 use http::header::{AGE, CACHE_CONTROL, CONTENT_LENGTH, CONTENT_TYPE, RETRY_AFTER};
@@ -8,8 +9,10 @@ use http::request::Parts;
 use http::{HeaderMap, HeaderValue, Method, Response, StatusCode};
 
 use super::fetch::{Fetch, Received};
+use super::key;
 use super::policy::Route;
 use super::request::{CacheRequest, Profile};
+use super::rules::own_answer;
 use super::rules::selection::{self, Selection};
 use crate::body::Payload;
 use crate::model::entry::Entry;
@@ -20,13 +23,47 @@ use crate::model::status::CacheStatus;
 use crate::model::time::Timestamp;
 
 /// Makes the response from an entry that another request fetched, without its `Cache-Status`.
-pub(crate) type Present = fn(&Entry<StoredResponse>, &Route, &Parts, Profile, Timestamp) -> Response<Payload>;
+pub(crate) type Present =
+    fn(&Entry<StoredResponse>, &Arc<Route>, &Parts, Profile, Timestamp) -> Response<Payload>;
+
+/// A response extension for a body that the cache may fail to finish. It has what is needed to ask for the rest, and
+/// never leaves the layer.
+#[derive(Clone)]
+pub(super) struct Resumable {
+    pub(super) route: Arc<Route>,
+    pub(super) request: Parts,
+    pub(super) is_signed: bool,
+    pub(super) feed: Feed,
+}
+
+/// Where a body's bytes come from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Feed {
+    /// The call that was made for this very client.
+    OwnFill,
+    OthersFill,
+    Slices,
+}
+
+impl Resumable {
+    pub(super) fn new(route: &Arc<Route>, request: &Parts, profile: Profile, feed: Feed) -> Self {
+        let is_signed =
+            profile.signed || key::full_uri(request).query().is_some_and(own_answer::is_presigned);
+        Self { route: Arc::clone(route), request: request.clone(), is_signed, feed }
+    }
+
+    #[inline]
+    pub(super) fn take_from(response: &mut Response<Payload>) -> Option<Self> {
+        let is_streamed = matches!(response.body(), Payload::Arriving(_));
+        is_streamed.then(|| response.extensions_mut().remove()).flatten()
+    }
+}
 
 /// The stored response, or as much of it as the request asks for.
 #[inline]
 pub(crate) fn present(
     stored: &StoredResponse,
-    route: &Route,
+    route: &Arc<Route>,
     request: &Parts,
     profile: Profile,
 ) -> Response<Payload> {
@@ -34,6 +71,9 @@ pub(crate) fn present(
         select(stored.status, stored.headers.clone(), stored.body.length(), request, profile);
     if let Some(range) = wanted {
         *response.body_mut() = open(route, &stored.body, stored.trailers.as_ref(), range);
+        if stored.body.id().is_some_and(|id| !route.node.bodies.is_all_in_memory(id)) {
+            response.extensions_mut().insert(Resumable::new(route, request, profile, Feed::OthersFill));
+        }
     }
     response
 }
@@ -70,7 +110,7 @@ pub(super) fn select(
 
 #[inline]
 fn open(
-    route: &Route,
+    route: &Arc<Route>,
     body: &StoredBody,
     trailers: Option<&HeaderMap>,
     range: Option<Range<u64>>,
@@ -88,7 +128,7 @@ fn open(
 
 pub(super) fn present_with_age(
     entry: &Entry<StoredResponse>,
-    route: &Route,
+    route: &Arc<Route>,
     request: &Parts,
     profile: Profile,
     now: Timestamp,
@@ -141,7 +181,11 @@ pub(crate) fn to_leader(
         })
     });
     *response.version_mut() = fetch.head.version;
+    let resumable = Resumable::take_from(&mut response);
     *response.extensions_mut() = std::mem::take(&mut fetch.head.extensions);
+    if let Some(resumable) = resumable {
+        response.extensions_mut().insert(Resumable { feed: Feed::OwnFill, ..resumable });
+    }
     let status = CacheStatus { forward_status: fetch.was_confirmed.then_some(304), ..status };
     status.attach_with_vary(&mut response, &route.policy.responses.ignored_vary);
     response

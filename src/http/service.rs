@@ -18,7 +18,7 @@ use super::origin::origin;
 use super::policy::Route;
 use super::rules::upgrade;
 use super::source::Http;
-use super::{encodings, key, pass, request, respond, tidy};
+use super::{download, encodings, key, pass, respond, tidy};
 use crate::body::CacheBody;
 use crate::model::reason::Reason;
 use crate::stats::origin::OriginCall;
@@ -72,13 +72,14 @@ where
                 if let Some(sent) = &sent {
                     sent.complete_redirect(policy, &mut response);
                 }
+                download::protect_hit(&mut response, true, || origin(self.inner.clone(), body));
                 policy.responses.hide(response.headers_mut());
                 return ResponseFuture::ready(response);
             }
             Arrival::Absent => ResponseFuture::ready(respond::refusal(Reason::Absent, None)),
             Arrival::Miss(miss) => {
                 let origin = origin(self.inner.clone(), body);
-                let answer = request::serve(Http::caller(miss, &origin), origin);
+                let answer = download::serve(Http::caller(miss, &origin), origin);
                 ResponseFuture::slow(tidy::completing_redirect(sent, &self.route, answer))
             }
             Arrival::Bypass(head, reason) if self.route.node.permits.bounds_passes() => {

@@ -2,11 +2,13 @@
 //! filled by a range request under a lease of its own.
 //!
 //! A slice's key has the file's strong validator, so slices of two versions are never joined. It carries the
-//! file's purge targets, so a purge reaches every slice.
+//! file's purge targets, so a purge reaches every slice. A download that began before the purge may still finish from
+//! them, if the origin no longer has that version.
 
 use std::marker::PhantomData;
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
@@ -23,7 +25,7 @@ use super::{admit, key, respond, stream::read_body};
 use crate::body::Payload;
 use crate::common::redact;
 use crate::engine::{
-    self, Caller, Context, Ending, Failure, Fill, FillPolicy, Held, Loaded, Needs, Source, Upstream,
+    self, Caller, Context, Ending, Failure, Fill, FillPolicy, Fills, Held, Loaded, Needs, Source, Upstream,
 };
 use crate::error::BodyError;
 use crate::model::entry::{Entry, Life, Metadata};
@@ -47,6 +49,8 @@ pub(super) struct File {
     length: u64,
     slice: u64,
     policy: FillPolicy,
+    /// The file has been purged, and the origin has failed to give a slice of it since.
+    is_gone: AtomicBool,
 }
 
 impl File {
@@ -78,6 +82,7 @@ impl File {
             length,
             slice,
             policy,
+            is_gone: false.into(),
         }))
     }
 
@@ -90,22 +95,45 @@ impl File {
         let wanted = wanted.unwrap_or(0..self.length);
         let (indexes, length) =
             (wanted.start / self.slice..wanted.end.div_ceil(self.slice), wanted.end - wanted.start);
-        let parts = stream::iter(indexes)
-            .then(move |index| Arc::clone(&self).read_slice(index, wanted.clone(), origin.spare()));
+        let parts = stream::iter(indexes).then(move |index| {
+            Arc::clone(&self).read_slice(index, wanted.clone(), [origin.spare(), origin.spare()])
+        });
         Payload::streamed(parts.map_ok(BodyStream::new).try_flatten(), Some(length))
     }
 
     /// The answer that showed the file to be large is its first slice.
     pub(super) async fn keep_first_slice<E: Send + 'static>(self: Arc<Self>, reply: Reply) {
-        let _ = self.read_slice::<E>(0, 0..1, Some(Origin::answered(reply))).await;
+        self.serve_slice::<E>(0, 0..1, Origin::answered(reply)).await;
     }
 
     async fn read_slice<E: Send + 'static>(
         self: Arc<Self>,
         index: u64,
         wanted: Range<u64>,
-        origin: Option<Origin<E>>,
+        origins: [Option<Origin<E>>; 2],
     ) -> Result<Payload, BodyError> {
+        for origin in origins.into_iter().flatten() {
+            if let Some(body) = Arc::clone(&self).serve_slice(index, wanted.clone(), origin).await {
+                return Ok(body);
+            } else if !self.is_purged() {
+                return Err(BodyError::new("a slice could not be fetched"));
+            } else if self.is_gone.swap(true, Relaxed) {
+                break;
+            }
+        }
+        Err(BodyError::loss("the file has changed"))
+    }
+
+    fn is_purged(&self) -> bool {
+        self.request.route.node.log.mirror.has_purged(&self.meta.scope)
+    }
+
+    async fn serve_slice<E: Send + 'static>(
+        self: Arc<Self>,
+        index: u64,
+        wanted: Range<u64>,
+        origin: Origin<E>,
+    ) -> Option<Payload> {
         let start = index * self.slice;
         let bytes = start..start.saturating_add(self.slice).min(self.length);
         let within = wanted.start.max(start) - start..wanted.end.min(bytes.end) - start;
@@ -113,15 +141,17 @@ impl File {
         let mut request = CacheRequest { route: Arc::clone(route), head: head.clone(), profile: *profile };
         slices::ask_for(&mut request.head.headers, &within);
 
-        let needs = Needs { credentials: profile.credentials, uncounted: true, ..Needs::default() };
+        let mut needs = Needs { credentials: profile.credentials, uncounted: true, ..Needs::default() };
+        if self.is_gone.load(Relaxed) {
+            needs.ignores_purges = true;
+            needs.fills = Fills::Never;
+        }
         let (key, source) = (self.key(&bytes), Slice { request, file: self, bytes, error: PhantomData });
         let caller = Caller::new(source, key, needs, Held::now(None), Instant::now());
-        let failed = || BodyError::new("a slice could not be fetched, or the file has changed");
-        let (head, body) =
-            engine::serve(caller, origin.ok_or_else(failed)?).await.map_err(|_| failed())?.into_parts();
+        let (head, body) = engine::serve(caller, origin).await.ok()?.into_parts();
         let is_right = head.status == StatusCode::PARTIAL_CONTENT
             && body.size_hint().exact() == Some(within.end - within.start);
-        if is_right { Ok(body) } else { Err(failed()) }
+        is_right.then_some(body)
     }
 
     fn key(&self, bytes: &Range<u64>) -> Key {
@@ -178,8 +208,9 @@ impl<E: Send + 'static> Slice<E> {
             slices::as_whole(&mut head.status, &mut head.headers, bytes.end - bytes.start);
             return Ok(Fetch::new(Reply { body: reply.body.part(bytes.clone()), ..reply }));
         }
-        // The file has changed, so its entry must go before this client can ask again.
-        if head.status.is_success() || matches!(head.status.as_u16(), 304 | 404 | 410 | 416) {
+        // The file has changed, has moved or is refused, so its entry must go before this client can ask again.
+        let is_failure = head.status.is_server_error() || matches!(head.status.as_u16(), 408 | 429);
+        if !is_failure && !file.is_purged() {
             let _ = node.purge(&[Mark { target: targets::file_target(&file.meta.key), soft: false }]).await;
         }
         let now = node.clock.now().to_system_time();
@@ -241,6 +272,8 @@ impl<E: Send + 'static> Upstream for Slice<E> {
             Err(no_slice) => return no_slice,
         };
         let mut verdict = admit::judge(caller, &fetch, &fetch.head, Some(&caller.source.file.meta));
+        // Another copy of the app may call the same file by another validator, and its slices stay of use to that one.
+        verdict.targets.retain(|target| *target != targets::file_target(&caller.source.file.meta.key));
         if let Ok(admission) = &mut verdict.admission {
             let Life { requested_at, received_at, .. } = admission.life;
             let fresh_until = received_at + lifetimes.jittered(lifetimes.ttl, fastrand::f64());
@@ -253,6 +286,9 @@ impl<E: Send + 'static> Upstream for Slice<E> {
     }
 
     async fn pass(caller: Box<Caller<Self>>, origin: Origin<E>, reason: Reason) -> Answer<E> {
+        if caller.needs.ignores_purges {
+            return Self::refuse(Reason::OriginFailed, None);
+        }
         let permit = match caller.pass_permit(reason).await {
             Ok(permit) => permit,
             Err(answer) => return answer,

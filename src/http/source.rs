@@ -10,6 +10,7 @@ use super::arrival::Miss;
 use super::fetch::Fetch;
 use super::origin::{Answer, Origin};
 use super::request::{self, CacheRequest, ResponseSource};
+use super::respond::{Feed, Resumable};
 use super::rules::{own_answer, upgrade, verdict};
 use super::slices::File;
 use super::{key, load, pass, respond, tally, twin};
@@ -37,9 +38,9 @@ pub(super) struct Http<E> {
 impl<E: Send + 'static> Http<E> {
     pub(super) fn caller(miss: Miss, origin: &Origin<E>) -> Box<Caller<Self>> {
         let mut caller = miss.into_caller(|request| Self::new(request, origin));
-        let CacheRequest { head, profile, .. } = &caller.source.request;
-        // A range needs the length. So does HTTP/1.0, to tell a cut body from a whole one.
-        caller.needs.length = profile.range || head.version <= Version::HTTP_10;
+        let head = &caller.source.request.head;
+        // HTTP/1.0 needs the length to tell a cut body from a whole one.
+        caller.needs.length = caller.source.request.needs_length() || head.version <= Version::HTTP_10;
         caller.needs.fills = caller.source.fills();
         caller
     }
@@ -110,6 +111,12 @@ impl<E: Send + 'static> Http<E> {
             && let Some(origin) = self.spare.as_ref().and_then(|spare| spare.lock().spare())
         {
             *response.body_mut() = file.read(origin, range);
+            response.extensions_mut().insert(Resumable::new(
+                &self.request.route,
+                head,
+                *profile,
+                Feed::Slices,
+            ));
         }
         response
     }

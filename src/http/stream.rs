@@ -57,7 +57,7 @@ pub(super) async fn read_body<E, S: ResponseSource<Answer = Answer<E>>>(
     );
     let head =
         Arc::new(admit::entry(caller, fetch, verdict, admission, StoredBody::Arriving { id, length }, None));
-    if streams && (length.is_some() || !caller.source.request().profile.range) {
+    if streams && (length.is_some() || !caller.source.request().needs_length()) {
         let reason = (!admission.storable).then(|| verdict.class().reason_not_stored());
         let kept = if admission.storable { Kept::InStore } else { Kept::Nowhere };
         let request = caller.source.request();

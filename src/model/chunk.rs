@@ -31,7 +31,12 @@ impl BodyId {
         Self { key, fetch: Uuid::new_v4() }
     }
 
-    /// What a push for it carries.
+    /// What a follower's push to its writer carries.
+    pub(crate) fn writer_digest(&self) -> Digest {
+        Digest::of(&self.digest().0)
+    }
+
+    /// What a push to its followers carries.
     pub(crate) fn digest(&self) -> Digest {
         Digest::of(self.fetch.as_bytes())
     }

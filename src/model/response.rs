@@ -50,6 +50,15 @@ impl StoredBody {
         }
     }
 
+    /// Of its chunks, if it has any.
+    #[inline]
+    pub(crate) fn id(&self) -> Option<&BodyId> {
+        match self {
+            Self::Chunked(Chunks { body: id, .. }) | Self::Arriving { id, .. } => Some(id),
+            Self::Whole(_) | Self::Sliced { .. } => None,
+        }
+    }
+
     /// Empty unless it is whole.
     pub(crate) fn bytes(&self) -> &Bytes {
         static EMPTY: Bytes = Bytes::new();

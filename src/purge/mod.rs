@@ -15,6 +15,7 @@ use std::time::Duration;
 use http::uri::Authority;
 
 use self::targets::{EVERYTHING, Host, path_target, prefix_target, query_digest, tag_target};
+use crate::common::throttle::Throttle;
 use crate::error::PurgeError;
 use crate::model::ids::{Digest, Mark, Target};
 
@@ -131,6 +132,14 @@ impl Purge {
             Subject::All => vec![*EVERYTHING],
         };
         Ok(targets.into_iter().map(|target| Mark { target, soft: self.soft }).collect())
+    }
+}
+
+/// For a list of purges that is carried out all the same.
+pub(crate) fn warn_of_malformed(error: &PurgeError) {
+    static THROTTLE: Throttle = Throttle::new();
+    if let Some(count) = THROTTLE.admit() {
+        tracing::warn!(%error, count, "one of a write's purges is malformed, and is left out");
     }
 }
 

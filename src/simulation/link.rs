@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use futures_util::FutureExt;
 use tokio::sync::{Mutex, mpsc};
 use tokio::time::{Instant, sleep, sleep_until};
 use uuid::Uuid;
@@ -211,6 +212,10 @@ impl ChunkRecords for Link {
             Ok(())
         })
         .await
+    }
+
+    async fn call_writer(&self, body: &BodyId) {
+        let _ = self.exchange(|| self.world.store.call_writer(body).map(Ok)).await;
     }
 
     async fn read_chunk(&self, body: &BodyId, index: u32) -> StoreResult<Option<Bytes>> {

@@ -13,8 +13,7 @@ pub(crate) type Pin = Box<dyn Send + Sync>;
 
 #[async_trait]
 pub(crate) trait ChunkRecords: Send + Sync {
-    /// Chunks queue behind each other for as long as the store works, and delay no other call. Only
-    /// followers that [attend](Self::attend) are sure to be woken.
+    /// Chunks queue behind each other for as long as the store works, and delay no other call.
     async fn put_chunk(
         &self,
         body: &BodyId,
@@ -23,6 +22,9 @@ pub(crate) trait ChunkRecords: Send + Sync {
         keep_for: Duration,
         wakes_followers: bool,
     ) -> StoreResult<()>;
+
+    /// Pushes to the node that writes the body that it has a follower. A timer backs it, so it reports no failure.
+    async fn call_writer(&self, body: &BodyId);
 
     async fn read_chunk(&self, body: &BodyId, index: u32) -> StoreResult<Option<Bytes>>;
 
@@ -56,7 +58,9 @@ pub(crate) enum Keep {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Report {
     pub(crate) node: u64,
+    /// The chunk that its slowest reader is at, and its fastest. For the writer, both count the chunks that are stored.
     pub(crate) index: u32,
+    pub(crate) lead: u32,
     /// It changes with each report, which shows that the node lives.
     pub(crate) beat: u32,
 }

@@ -22,7 +22,7 @@ const STRETCH_BACKLOG: usize = 256;
 pub(crate) enum Push {
     /// It has ended, or its holder has announced a head.
     Lease(Digest),
-    /// The body has one more.
+    /// A body has one more, or its writer has a follower.
     Chunk(Digest),
     /// The purge log has grown by this, or has started an epoch.
     Log(Arc<Stretch>),

@@ -13,6 +13,7 @@ use tokio::time::timeout;
 use super::error::LoadError;
 use super::settings::Settings;
 use super::stored::{StoredValue, Unstorable};
+use crate::common::throttle::Throttle;
 use crate::engine::{
     Caller, Certainty, Context, Ending, Failure, FetchStart, Fill, Loaded, Source, Unshareable, Upstream,
 };
@@ -174,8 +175,13 @@ where
 impl<K, V: Serialize + DeserializeOwned, E> Call<K, V, E> {
     /// A fault of the type would come with every load, so it is reported once.
     fn report(&self, cause: &Unstorable) {
+        static TOO_LARGE: Throttle = Throttle::new();
         let Settings { node, name, .. } = &*self.settings;
-        if matches!(cause, Unstorable::TooLarge { .. }) || node.is_first_report_of(type_name::<V>()) {
+        let is_due = match cause {
+            Unstorable::TooLarge { .. } => TOO_LARGE.admit().is_some(),
+            _ => node.is_first_report_of(type_name::<V>()),
+        };
+        if is_due {
             tracing::warn!(name, %cause, "a value is not shared with other nodes");
         }
     }

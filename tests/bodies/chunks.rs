@@ -84,7 +84,7 @@ async fn the_in_memory_store_evicts_nothing_that_a_slow_reader_needs() {
 }
 
 #[tokio::test]
-async fn a_lost_or_damaged_chunk_looks_whole_to_nobody_and_is_repaired() {
+async fn a_lost_or_damaged_chunk_cuts_nobody_and_is_repaired() {
     let body = file(MIB, 1);
     let fleet = Fleet::with(Store::Redis, serving(&body), |cache| cache.near_cache(0), identity).await;
     let redis = fleet.redis.as_ref().unwrap();
@@ -100,7 +100,7 @@ async fn a_lost_or_damaged_chunk_looks_whole_to_nobody_and_is_repaired() {
 
     for (calls, damage) in [(3, ["setrange", "99", "damage"]), (4, ["set", "x", "keepttl"])] {
         redis.cli(&["eval", "for _, key in ipairs(redis.call('keys', '*:chunk:*:2')) do redis.call(ARGV[1], key, ARGV[2], ARGV[3]) end", "0", damage[0], damage[1], damage[2]]);
-        assert!(fleet.get(2, "/file").await.error.is_some());
+        assert!(fleet.get(2, "/file").await.body == body);
         assert_eq!((fleet.get(1, "/file").await.body == body, fleet.origin.calls()), (true, calls));
     }
 }

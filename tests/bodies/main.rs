@@ -6,6 +6,7 @@ mod support;
 mod chunks;
 mod outgrown;
 mod ranges;
+mod resumed;
 mod rig;
 mod slices;
 mod streams;

@@ -124,7 +124,7 @@ async fn a_failing_slice_heeds_retry_after(store: Store) {
     fleet.send(0, range("0-9")).await;
     fleet.origin.set(|_| Reply::ok("").status(503).header("retry-after", "600"));
     for node in [0, 1, 2, 0] {
-        assert!(fleet.send(node, range("5000-5009")).await.error.is_some());
+        assert!(fleet.send(node, range("5000-5009")).await.status == 503);
     }
     assert_eq!(fleet.origin.calls(), 1 + fleet.opinions());
 }

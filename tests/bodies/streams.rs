@@ -5,7 +5,7 @@ use std::convert::identity;
 use http::{HeaderMap, Version};
 use http_body::Frame;
 use tokio::time::sleep;
-use tower_stampede::{CacheBuilder, Outcome, Purge, Reason, RedisState};
+use tower_stampede::{CacheBuilder, Outcome, Purge, RedisState};
 
 use crate::rig::{Feeds, MIB, SHARED, file, open, open_everywhere};
 use crate::support::{Fleet, Reply, Store, get, ms, on_both_stores, secs, until};
@@ -58,6 +58,8 @@ async fn a_cut_reaches_every_reader_and_the_next_request_repairs_it(store: Store
         let feeds = Feeds::default();
         let fleet = Fleet::new(store, feeds.origin(headers), identity).await;
         let clients = open_everywhere(&fleet).await;
+        // No reader can go on from this.
+        fleet.origin.set(|_| Reply::Error);
         feeds.send(1, sent);
         if fails {
             feeds.send_frame(1, Err("cut".into()));
@@ -67,7 +69,8 @@ async fn a_cut_reaches_every_reader_and_the_next_request_repairs_it(store: Store
             assert!(client.rest().await.is_err(), "{sent}");
         }
         fleet.origin.set(Reply::version);
-        assert_eq!(fleet.everywhere("/file").await, ["v2"; 3]);
+        let next = format!("v{}", fleet.origin.calls() + 1);
+        assert_eq!(fleet.everywhere("/file").await, [next.as_str(); 3]);
     }
 }
 
@@ -281,13 +284,16 @@ async fn without_redis_a_node_streams_one_fill_to_its_own_waiters() {
         assert!(client.rest().await.unwrap() == body);
     }
     assert_eq!((fleet.get(0, "/file").await.body == body, fleet.origin.calls()), (true, 1));
-    for client in remote {
-        assert!(client.rest().await.is_err());
+    let served = body.clone();
+    fleet.origin.set(move |_| Reply::ok(served.clone()));
+    for rest in futures_util::future::join_all(remote.into_iter().map(|client| client.rest())).await {
+        assert!(rest.unwrap() == body);
     }
+    assert_eq!(fleet.origin.calls(), 3, "one more for each other node");
 }
 
 #[test]
-fn the_death_of_the_leader_cuts_its_followers_and_the_next_request_repairs_it() {
+fn followers_outlast_the_death_of_the_leader_and_share_one_call() {
     use tower::Layer;
     let runtime =
         || tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
@@ -303,17 +309,16 @@ fn the_death_of_the_leader_cuts_its_followers_and_the_next_request_repairs_it() 
         open(&fleet, 0, get("/file")).await
     });
     feeds.send(1, "start");
-    let mut follower = others.block_on(open(&fleet, 1, get("/file")));
-    assert_eq!(others.block_on(follower.read(5)), "start");
+    let mut followers = [1, 1, 2].map(|node| others.block_on(open(&fleet, node, get("/file"))));
+    for follower in &mut followers {
+        assert_eq!(others.block_on(follower.read(5)), "start");
+    }
+    fleet.origin.set(|_| Reply::ok("start and end"));
     drop(leaders);
     others.block_on(async {
-        assert!(follower.rest().await.is_err());
-        until("the lease runs out", || {
-            !fleet.redis.as_ref().unwrap().keys().iter().any(|key| key.contains(":lease:"))
-        })
-        .await;
-        fleet.origin.set(Reply::version);
-        let next = fleet.get(1, "/file").await;
-        assert_eq!((next.text().as_str(), next.cache.unwrap().reason()), ("v2", None::<Reason>));
+        for rest in futures_util::future::join_all(followers.map(|client| client.rest())).await {
+            assert_eq!(rest.unwrap(), " and end");
+        }
+        assert_eq!((fleet.get(2, "/file").await.text().as_str(), fleet.origin.calls()), ("start and end", 2));
     });
 }

@@ -17,6 +17,8 @@ pub(crate) struct Needs {
     pub(crate) length: bool,
     /// It is a part of a request that has been counted.
     pub(crate) uncounted: bool,
+    /// It is a part of a response that began before any purge of its entry.
+    pub(crate) ignores_purges: bool,
     pub(crate) fills: Fills,
     /// It drew the lot to refresh this entry before it expires.
     pub(crate) refresh_early: Option<Uuid>,

@@ -19,6 +19,7 @@ pub(crate) mod query;
 pub(crate) mod redirect;
 pub(crate) mod request;
 pub(crate) mod response;
+pub(crate) mod resume;
 pub(crate) mod rewrite;
 pub(crate) mod roles;
 pub(crate) mod selection;

@@ -115,6 +115,12 @@ fn if_range_holds(request: &HeaderMap, stored: &HeaderMap) -> bool {
     }
 }
 
+/// Whether the request's range is `bytes=0-`, as a player's first is.
+pub(crate) fn asks_for_all(request: &HeaderMap) -> bool {
+    syntax::single(request, RANGE).and_then(|range| byte_range(range, u64::MAX))
+        == Some(Selection::Range(0..u64::MAX))
+}
+
 /// One range of bytes (RFC 9110 14.1.2). A server may ignore any other `Range` (RFC 9110 14.2).
 fn byte_range(value: &[u8], body_len: u64) -> Option<Selection> {
     let (unit, ranges) = syntax::cut(value, b'=');

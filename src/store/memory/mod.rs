@@ -203,6 +203,10 @@ impl ChunkRecords for MemoryStore {
         Ok(())
     }
 
+    async fn call_writer(&self, body: &BodyId) {
+        self.push(Push::Chunk(body.writer_digest()));
+    }
+
     async fn read_chunk(&self, body: &BodyId, index: u32) -> StoreResult<Option<Bytes>> {
         Ok(self.records.one(Key::Chunk(body.fetch, index), self.now()))
     }

@@ -13,6 +13,7 @@ use super::shard::Lane;
 use super::word::words;
 use super::{RedisStore, names, script};
 use crate::model::chunk::BodyId;
+use crate::model::ids::Digest;
 use crate::store::{ChunkRecords, Keep, Report, StoreResult};
 
 #[async_trait]
@@ -30,14 +31,13 @@ impl ChunkRecords for RedisStore {
             .call_on(Lane::Bulk, &Call::Command { name: "SET", key: self.names.chunk(body, index), args })
             .await?;
         if wakes_followers {
-            let reports = self.names.attendance(body);
-            let args = words![self.names.channel(), names::chunk_push(body)];
-            let reply = self.eval(&script::WAKE_FOLLOWERS, vec![reports.clone()], args).await;
-            if reply.and_then(|mut reply| reply.number()).is_ok_and(|is_followed| is_followed == 1) {
-                self.publish_for_script(reports, || names::chunk_push(body)).await;
-            }
+            self.push_about(body, body.digest()).await;
         }
         Ok(())
+    }
+
+    async fn call_writer(&self, body: &BodyId) {
+        self.push_about(body, body.writer_digest()).await;
     }
 
     async fn read_chunk(&self, body: &BodyId, index: u32) -> StoreResult<Option<Bytes>> {
@@ -65,7 +65,7 @@ impl ChunkRecords for RedisStore {
         report: Report,
         keep_for: Option<Duration>,
     ) -> StoreResult<Vec<Report>> {
-        let args = words![report.node, format!("{} {}", report.index, report.beat), keep_for];
+        let args = words![report.node, format!("{} {} {}", report.index, report.lead, report.beat), keep_for];
         let mut reply = self.eval(&script::ATTEND, vec![self.names.attendance(body)], args).await?;
         reply.number()?;
         let mut reports = Vec::new();
@@ -73,5 +73,13 @@ impl ChunkRecords for RedisStore {
             reports.extend(reply.text(names::read_report));
         }
         Ok(reports)
+    }
+}
+
+impl RedisStore {
+    async fn push_about(&self, body: &BodyId, name: Digest) {
+        let beside = self.names.attendance(body);
+        let call = Call::Publish { beside, channel: self.names.channel(), message: names::chunk_push(&name) };
+        let _ = self.router.call(&call).await;
     }
 }

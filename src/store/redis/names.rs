@@ -62,13 +62,13 @@ pub(super) fn field(variant: Option<Digest>) -> Bytes {
     variant.map_or(Bytes::from_static(b"main"), |variant| Bytes::copy_from_slice(variant.hex().as_bytes()))
 }
 
-/// The scripts write these two messages too.
+/// `lease.lua` writes this message too.
 pub(super) fn lease_push(name: &Digest) -> Bytes {
     ["lease ", &name.hex()].concat().into()
 }
 
-pub(super) fn chunk_push(body: &BodyId) -> Bytes {
-    format!("chunk {}", body.digest()).into()
+pub(super) fn chunk_push(name: &Digest) -> Bytes {
+    ["chunk ", &name.hex()].concat().into()
 }
 
 pub(super) fn read_push(message: &[u8]) -> Option<Push> {
@@ -95,6 +95,7 @@ pub(super) fn read_report(text: &str) -> Option<Report> {
     Some(Report {
         node: words.next()?.parse().ok()?,
         index: words.next()?.parse().ok()?,
+        lead: words.next()?.parse().ok()?,
         beat: words.next()?.parse().ok()?,
     })
 }

@@ -56,7 +56,6 @@ scripts! {
     REMOVE = "remove.lua";
     KEEP_CHUNKS = "keep_chunks.lua";
     ATTEND = "attend.lua";
-    WAKE_FOLLOWERS = "wake_followers.lua";
     TOUCH = "touch.lua";
     SYNC = "sync.lua" after "buckets.lua";
     MIGRATE_LOG = "migrate_log.lua" after "buckets.lua";

@@ -24,15 +24,16 @@ async fn chunks_stay_as_long_as_they_are_kept(a: &Node, b: &Node) {
 async fn a_chunk_wakes_its_followers(a: &Node, b: &Node) {
     let body = BodyId::new(digest("/file"));
     let watch = b.signals.watch(body.digest());
-    a.attend(&body, Report { node: 0, index: 0, beat: 0 }, Some(LONG)).await.unwrap();
-    b.attend(&body, Report { node: 1, index: 0, beat: 0 }, None).await.unwrap();
+    a.attend(&body, Report { node: 0, index: 0, lead: 0, beat: 0 }, Some(LONG)).await.unwrap();
+    b.attend(&body, Report { node: 1, index: 0, lead: 0, beat: 0 }, None).await.unwrap();
     a.put_chunk(&body, 0, "chunk".into(), LONG, true).await.unwrap();
     soon(watch.rung()).await;
     assert_eq!(b.read_chunk(&body, 0).await.unwrap().unwrap(), "chunk");
 }
 
 async fn reports_last_as_long_as_the_writers_do(a: &Node, b: &Node) {
-    let (body, report) = (BodyId::new(digest("/file")), |node, index| Report { node, index, beat: 7 });
+    let (body, report) =
+        (BodyId::new(digest("/file")), |node, index| Report { node, index, lead: 0, beat: 7 });
     assert_eq!(b.attend(&body, report(u64::MAX, 1), None).await.unwrap(), []);
     assert_eq!(a.attend(&body, report(0, 5), Some(LONG)).await.unwrap(), [report(0, 5)]);
     b.attend(&body, report(u64::MAX, 2), None).await.unwrap();

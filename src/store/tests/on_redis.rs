@@ -240,7 +240,7 @@ async fn a_first_fill_runs_nine_commands_in_its_scripts() {
 async fn a_fill_that_nobody_awaits_pushes_nothing() {
     let (_redis, node) = setup().await;
     let body = BodyId::new(main_place().key);
-    node.attend(&body, Report { node: 0, index: 0, beat: 0 }, Some(LONG)).await.unwrap();
+    node.attend(&body, Report { node: 0, index: 0, lead: 0, beat: 0 }, Some(LONG)).await.unwrap();
     let watches = [node.signals.watch(main_place().key), node.signals.watch(body.digest())];
     for stores in [true, false] {
         let held = node.lead(main_place()).await;
@@ -269,10 +269,13 @@ async fn a_fill_that_nobody_awaits_pushes_nothing() {
 async fn a_follower_cuts_a_list_of_reports_to_the_time_that_its_writer_gave_it() {
     let (redis, node) = setup().await;
     let body = BodyId::new(main_place().key);
-    node.attend(&body, Report { node: 0, index: 0, beat: 0 }, Some(LONG)).await.unwrap();
+    node.attend(&body, Report { node: 0, index: 0, lead: 0, beat: 0 }, Some(LONG)).await.unwrap();
     let list = redis.keys().into_iter().find(|key| key.contains(":nodes:")).unwrap();
     redis.cli(&["expire", &list, "86400"]);
-    assert_eq!(node.attend(&body, Report { node: 1, index: 0, beat: 0 }, None).await.unwrap().len(), 2);
+    assert_eq!(
+        node.attend(&body, Report { node: 1, index: 0, lead: 0, beat: 0 }, None).await.unwrap().len(),
+        2
+    );
     assert!((1..=LONG.as_secs()).contains(&redis.cli(&["ttl", &list]).parse().unwrap()));
 }
 

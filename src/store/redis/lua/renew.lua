@@ -7,9 +7,10 @@ if holder ~= token then
   return { LOST, 0 }
 end
 if head then
-  redis.call('HSET', lease, 'head', head)
+  redis.call('HSET', lease, 'head', head, 'length', length)
+else
+  redis.pcall('HSET', lease, 'length', length)
 end
-redis.pcall('HSET', lease, 'length', length)
 redis.call('PEXPIRE', lease, length)
 if head and awaited then
   wake_waiters(lease)

@@ -1,0 +1,246 @@
+//! A download that loses its chunks goes on from a second response, so trouble in the cache cuts nobody.
+//!
+//! The request is sent through the cache again. So all the readers of a body share one new fill, under the usual rules
+//! for sharing, and that fill repairs the entry. If that fails too, the reader calls its origin alone.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures_util::stream;
+use http::request::Parts;
+use http::{Method, Response};
+use http_body::{Body, Frame};
+use http_body_util::BodyExt;
+use tokio::time::timeout;
+use twox_hash::XxHash3_128;
+
+use super::arrival::{Arrival, arrive};
+use super::nesting::Nesting;
+use super::origin::{Answer, Origin, Reserve};
+use super::policy::Route;
+use super::request::{self, ResponseSource};
+use super::respond::{self, Feed, Resumable};
+use super::rules::resume::{self, Begun, Join, Span};
+use super::source::Http;
+use super::{key, pass};
+use crate::body::Payload;
+use crate::common::redact;
+use crate::engine::Caller;
+use crate::error::BodyError;
+use crate::model::reason::Reason;
+use crate::model::status::CacheStatus;
+use crate::warm::Warming;
+
+/// Once a download has had to start from its first byte this often, it leaves the cache.
+const MOST_RESTARTS: u32 = 3;
+
+/// Answers a request that the near cache could not.
+pub(crate) async fn serve<E, S>(caller: Box<Caller<S>>, origin: Origin<E>) -> Answer<E>
+where
+    E: Send + 'static,
+    S: ResponseSource<Origin = Origin<E>, Answer = Answer<E>>,
+{
+    let (origin, reserve) = origin.with_reserve(&caller.source.request().head.method);
+    let mut response = request::serve(caller, origin).await?;
+    let Some(resumable) = Resumable::take_from(&mut response) else { return Ok(response) };
+    let sender = Sender::new(resumable, reserve, S::IS_JUDGED_BY_HEAD);
+    Box::pin(sender.begin(response)).await
+}
+
+/// The same for a hit from the near cache, whose chunks may be evicted while a slow client reads.
+pub(crate) fn protect_hit<E: Send + 'static>(
+    response: &mut Response<Payload>,
+    is_http: bool,
+    origin: impl FnOnce() -> Origin<E>,
+) {
+    if let Some(resumable) = Resumable::take_from(response) {
+        let reserve = origin().with_reserve(&resumable.request.method).1;
+        Sender::new(resumable, reserve, is_http).protect(response);
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Way {
+    ThroughCache,
+    Alone,
+}
+
+/// Sends a client's request once more.
+struct Sender<E> {
+    route: Arc<Route>,
+    request: Parts,
+    feed: Feed,
+    may_be_changed: bool,
+    /// A gRPC call can only go alone.
+    is_http: bool,
+    reserve: Reserve<E>,
+}
+
+impl<E: Send + 'static> Sender<E> {
+    fn new(resumable: Resumable, reserve: Reserve<E>, is_http: bool) -> Self {
+        let Resumable { route, mut request, feed, is_signed } = resumable;
+        request.extensions.remove::<Warming>();
+        let may_be_changed = request.method == Method::GET && !is_signed;
+        Self { route, request, feed, may_be_changed, is_http, reserve }
+    }
+
+    /// A file may have changed since its head was stored, so the head waits for the first slice. If that shows a change,
+    /// the client gets the answer to its request instead, whatever that is now.
+    async fn begin(mut self, mut response: Response<Payload>) -> Answer<E> {
+        for way in [Way::ThroughCache, Way::ThroughCache, Way::Alone] {
+            if self.feed != Feed::Slices {
+                break;
+            }
+            match response.body_mut().until_begun().await {
+                Ok(()) => break,
+                Err(error) if !error.is_loss() => return Ok(respond::refusal(Reason::OriginFailed, None)),
+                Err(_) => {}
+            }
+            let Some(answer) = self.send(way, self.request.clone()).await else {
+                return Ok(respond::refusal(Reason::OriginFailed, None));
+            };
+            response = answer?;
+            let Some(resumable) = Resumable::take_from(&mut response) else { return Ok(response) };
+            self.feed = resumable.feed;
+        }
+        self.protect(&mut response);
+        Ok(response)
+    }
+
+    fn protect(self, response: &mut Response<Payload>) {
+        let Some(span) = Span::of(response.status(), response.headers()) else { return };
+        let has_other_parts = resume::has_other_parts(&self.request.headers, span);
+        let body = std::mem::replace(response.body_mut(), Payload::empty());
+        let length = body.size_hint().exact();
+        let download = Download {
+            sender: self,
+            begun: Begun { span, headers: response.headers().clone(), sent: 0, has_other_parts },
+            digest: XxHash3_128::new(),
+            body,
+            last_try: None,
+            restarts: 0,
+        };
+        let frames = stream::unfold(Some(Box::new(download)), |download| async {
+            let mut download = download?;
+            let frame = download.next().await?;
+            let goes_on = frame.as_ref().is_ok_and(Frame::is_data);
+            Some((frame, goes_on.then_some(download)))
+        });
+        *response.body_mut() = Payload::streamed(frames, length);
+    }
+
+    /// `None` if it cannot be sent, or gets no answer in time.
+    async fn send(&mut self, way: Way, request: Parts) -> Option<Answer<E>> {
+        let origin = self.reserve.take()?;
+        let route = &self.route;
+        if way == Way::Alone {
+            return timeout(route.policy.fill.fill_timeout, call_alone(route, request, origin)).await.ok();
+        }
+        match arrive(route, request, true) {
+            Arrival::Hit(response) => Some(Ok(response)),
+            Arrival::Miss(mut miss) => {
+                miss.needs.uncounted = true;
+                Some(request::serve(Http::caller(miss, &origin), origin).await)
+            }
+            Arrival::Absent | Arrival::Bypass(..) => None,
+        }
+    }
+}
+
+async fn call_alone<E>(route: &Arc<Route>, request: Parts, origin: Origin<E>) -> Answer<E> {
+    let call = |mut request| {
+        Nesting::descend(route, &mut request);
+        origin.call_as_it_is(request, &route.counters)
+    };
+    let (mut head, body) = match pass::within_max_passes(route, request, call).await {
+        Ok(answer) => answer?.into_parts(),
+        Err(refusal) => return Ok(respond::refusal(refusal, None)),
+    };
+    route.policy.responses.strip(&mut head);
+    let mut response = Response::from_parts(head, body);
+    CacheStatus::bypass(Reason::TooLarge).attach_to(&mut response);
+    Ok(response)
+}
+
+struct Download<E> {
+    sender: Sender<E>,
+    begun: Begun,
+    /// Of the bytes that were sent.
+    digest: XxHash3_128,
+    body: Payload,
+    /// How it last tried to go on, and how much it had sent by then.
+    last_try: Option<(Way, u64)>,
+    restarts: u32,
+}
+
+impl<E: Send + 'static> Download<E> {
+    async fn next(&mut self) -> Option<Result<Frame<Bytes>, BodyError>> {
+        loop {
+            let error = match self.body.frame().await? {
+                Ok(frame) => {
+                    if let Some(data) = frame.data_ref() {
+                        self.begun.sent += data.len() as u64;
+                        self.digest.write(data);
+                    }
+                    return Some(Ok(frame));
+                }
+                Err(error) => error,
+            };
+            if Box::pin(self.resume(error.is_loss())).await.is_none() {
+                return Some(Err(error));
+            }
+        }
+    }
+
+    /// `is_loss` says that the fault is the cache's, and not the origin's.
+    async fn resume(&mut self, is_loss: bool) -> Option<()> {
+        self.body = Payload::empty();
+        loop {
+            let way = self.next_way(is_loss)?;
+            self.last_try = Some((way, self.begun.sent));
+            let path = redact::path(key::full_uri(&self.sender.request).path());
+            tracing::debug!(path, ?way, sent = self.begun.sent, "a download goes on from a second response");
+            if let Some(body) = self.fetch_rest(way).await {
+                self.body = body;
+                return Some(());
+            }
+        }
+    }
+
+    /// An origin that has broken a body gets one more call for all its readers, and not one for each. The client whose
+    /// own call that was would have got the same with no cache.
+    fn next_way(&self, is_loss: bool) -> Option<Way> {
+        let failed = self.last_try.filter(|(_, sent)| *sent == self.begun.sent).map(|(way, _)| way);
+        let may_use_cache = self.sender.is_http && self.restarts < MOST_RESTARTS;
+        match failed {
+            _ if !is_loss && self.sender.feed == Feed::OwnFill => None,
+            None if may_use_cache => Some(Way::ThroughCache),
+            None | Some(Way::ThroughCache) if is_loss => Some(Way::Alone),
+            _ => None,
+        }
+    }
+
+    async fn fetch_rest(&mut self, way: Way) -> Option<Payload> {
+        let mut request = self.sender.request.clone();
+        if self.sender.may_be_changed {
+            self.begun.ask_for_rest(&mut request.headers);
+        }
+        let (head, mut body) = self.sender.send(way, request).await?.ok()?.into_parts();
+        if let Join::Repeats { after } = self.begun.join(head.status, &head.headers)? {
+            self.restarts += 1;
+            body.read_past(after, |_| ()).await?;
+            let mut digest = XxHash3_128::new();
+            body.read_past(self.begun.sent, |data| digest.write(data)).await?;
+            (digest.finish_128() == self.digest.finish_128()).then_some(())?;
+        }
+        let is_all_read =
+            Span::of(head.status, &head.headers)?.end.is_none() && self.begun.span.reaches_the_end();
+        self.begun.headers = head.headers;
+        let Span { start, end, .. } = self.begun.span;
+        Some(match end.map(|end| (end - start).saturating_sub(self.begun.sent)) {
+            Some(left) if is_all_read => body.of_length(left),
+            Some(left) if !self.begun.span.reaches_the_end() => body.part(0..left),
+            _ => body,
+        })
+    }
+}

@@ -1,0 +1,251 @@
+//! While the origin is well, a download goes on whatever the cache loses, and never joins two versions.
+
+use std::convert::identity;
+
+use bytes::Bytes;
+use futures_util::future::join_all;
+use tower_stampede::{CacheBuilder, CacheLayer, Outcome, Purge};
+
+use crate::rig::{
+    Client, Feeds, KIB, MIB, SHARED, chunk_keys, file, open, open_everywhere, range, serve, serving,
+};
+use crate::support::{Fleet, Origin, Reply, Store, get, ms, on_both_stores};
+
+on_both_stores!(
+    waiters_outlast_a_cut_of_their_leaders_call_with_one_more_call,
+    a_stalled_reader_of_an_outgrown_body_holds_up_nobody,
+    one_failure_of_a_slice_cuts_nobody,
+    a_sliced_file_that_has_moved_is_answered_by_the_origin,
+    a_replaced_file_is_finished_from_its_stored_slices,
+    another_validator_for_the_same_bytes_cuts_nobody,
+    a_range_is_not_finished_under_another_validator,
+    a_range_from_the_first_byte_does_not_wait_for_a_length,
+);
+
+/// A reader holds no chunk but the one that it is sending.
+fn forgetful(cache: CacheBuilder) -> CacheBuilder {
+    cache.near_cache(0).body_memory(0)
+}
+
+fn sliced(layer: CacheLayer) -> CacheLayer {
+    layer.max_body(2000).slice(1000)
+}
+
+fn unnamed(body: &Bytes) -> Origin {
+    let body = body.clone();
+    Origin::new(move |_| Reply::ok(body.clone()))
+}
+
+/// A hit on a node that did not fill it, whose first chunk has been read, and whose other chunks are gone.
+async fn hit_that_loses_its_chunks(fleet: &Fleet, request: http::request::Builder) -> (Bytes, Client) {
+    fleet.get(0, "/file").await;
+    let mut client = open(fleet, 1, request).await;
+    let start = client.read(1).await;
+    let redis = fleet.redis.as_ref().unwrap();
+    for key in chunk_keys(redis) {
+        redis.cli(&["del", &key]);
+    }
+    (start, client)
+}
+
+async fn finish((start, client): (Bytes, Client)) -> Option<Vec<u8>> {
+    Some([start, client.rest().await.ok()?].concat())
+}
+
+#[tokio::test]
+async fn a_hit_outlasts_its_chunks_with_or_without_a_validator_and_repairs_its_entry() {
+    let body = file(2 * MIB, 1);
+    for is_named in [true, false] {
+        for (request, wanted) in [(get("/file"), 0..body.len()), (range("1000-1500000"), 1000..1_500_001)] {
+            let origin = if is_named { serving(&body) } else { unnamed(&body) };
+            let fleet = Fleet::with(Store::Redis, origin, forgetful, identity).await;
+            let download = hit_that_loses_its_chunks(&fleet, request).await;
+            assert!(finish(download).await.unwrap() == body[wanted]);
+            assert_eq!((fleet.get(2, "/file").await.body == body, fleet.origin.calls()), (true, 2));
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_hit_is_not_finished_from_another_body() {
+    let old = file(2 * MIB, 1);
+    let with_byte_changed = Bytes::from([&old[..9], &[!old[9]], &old[10..]].concat());
+    let longer = Bytes::from([&old[..], b"more"].concat());
+    let others: [fn(Bytes) -> Reply; 2] =
+        [Reply::ok, |body| Reply::ok(body).header("content-encoding", "gzip")];
+    for (new, reply) in [(with_byte_changed, others[0]), (longer, others[0]), (old.clone(), others[1])] {
+        let fleet = Fleet::with(Store::Redis, unnamed(&old), forgetful, identity).await;
+        let download = hit_that_loses_its_chunks(&fleet, get("/file")).await;
+        fleet.origin.set(move |_| reply(new.clone()));
+        assert_eq!(finish(download).await.map(|body| body.len()), None);
+    }
+}
+
+#[tokio::test]
+async fn a_reader_that_cannot_go_on_through_the_cache_asks_its_origin_for_the_rest_alone() {
+    let body = file(2 * MIB, 1);
+    let fleet = Fleet::with(Store::Redis, serving(&body), forgetful, identity).await;
+    let download = hit_that_loses_its_chunks(&fleet, get("/file")).await;
+    let served = body.clone();
+    fleet.origin.set(move |call| match call.header("range") {
+        "" => Reply::Error,
+        _ => serve(call, &served, "\"a\""),
+    });
+    assert!(finish(download).await.unwrap() == body);
+    let last = fleet.origin.called(fleet.origin.calls()).await;
+    assert_eq!((last.header("range"), last.header("if-range")), ("bytes=262144-2097151", "\"a\""));
+}
+
+#[tokio::test]
+async fn followers_of_a_body_that_cannot_be_repeated_outlast_a_moment_of_refused_writes() {
+    let feeds = Feeds::default();
+    let fleet = Fleet::with(Store::Redis, feeds.origin(SHARED), |it| it.lease(ms(30_000)), identity).await;
+    let redis = fleet.redis.as_ref().unwrap();
+    let mut follower = open_everywhere(&fleet).await.pop().unwrap();
+    feeds.send(1, "start");
+    follower.read(5).await;
+    redis.cli(&["config", "set", "maxmemory", "1"]);
+    feeds.send(1, "more");
+    crate::support::until("a chunk is refused", || {
+        redis.cli(&["info", "commandstats"]).lines().any(is_refused_set)
+    })
+    .await;
+    redis.cli(&["config", "set", "maxmemory", "0"]);
+    feeds.end(1);
+    assert_eq!((follower.rest().await.unwrap(), fleet.origin.calls()), ("more".into(), 1));
+}
+
+fn is_refused_set(line: &str) -> bool {
+    line.starts_with("cmdstat_set:") && !line.contains("rejected_calls=0")
+}
+
+#[tokio::test]
+async fn a_streamed_page_that_nobody_follows_leaves_one_key() {
+    let feeds = Feeds::default();
+    let fleet = Fleet::with(Store::Redis, feeds.origin(SHARED), |it| it.lease(ms(600_000)), identity).await;
+    let mut client = open(&fleet, 0, get("/file")).await;
+    for _ in 0..10 {
+        feeds.send(1, file(10 * KIB, 1));
+        client.read(10 * KIB).await;
+    }
+    feeds.end(1);
+    client.rest().await.unwrap();
+    let keys = fleet.redis.as_ref().unwrap().keys();
+    assert_eq!(keys.iter().filter(|key| !key.contains("{log}")).count(), 1, "{keys:?}");
+}
+
+async fn waiters_outlast_a_cut_of_their_leaders_call_with_one_more_call(store: Store) {
+    let feeds = Feeds::default();
+    let fleet = Fleet::new(store, feeds.origin(SHARED), identity).await;
+    let mut clients = open_everywhere(&fleet).await;
+    feeds.send(1, "start");
+    for client in &mut clients {
+        client.read(5).await;
+    }
+    fleet.origin.set(|_| Reply::ok("start and end").header("cache-control", "max-age=600"));
+    feeds.send_frame(1, Err("cut".into()));
+    assert!(clients.remove(0).rest().await.is_err(), "its own call has failed");
+    for rest in join_all(clients.into_iter().map(Client::rest)).await {
+        assert_eq!(rest.unwrap(), " and end");
+    }
+    assert_eq!(fleet.origin.calls(), 2);
+}
+
+async fn a_stalled_reader_of_an_outgrown_body_holds_up_nobody(store: Store) {
+    const PIECES: usize = 90;
+    for (fast_node, stalled_node) in [(0, 0), (1, 1)] {
+        let (feeds, piece) = (Feeds::default(), file(MIB, 1));
+        let fleet = Fleet::new(store, feeds.origin(SHARED), |layer| layer.max_body(MIB)).await;
+        let leader = open(&fleet, 0, get("/file")).await;
+        let mut fast = open(&fleet, fast_node, get("/file")).await;
+        let stalled = open(&fleet, stalled_node, get("/file")).await;
+        drop(leader);
+        for _ in 0..PIECES {
+            feeds.send(1, piece.clone());
+            assert!(fast.read(MIB).await == piece);
+        }
+        feeds.end(1);
+        assert!(fast.rest().await.unwrap().is_empty());
+        let whole = Bytes::from(piece.repeat(PIECES));
+        let served = whole.clone();
+        fleet.origin.set(move |_| Reply::ok(served.clone()));
+        assert!(stalled.rest().await.unwrap() == whole);
+    }
+}
+
+async fn one_failure_of_a_slice_cuts_nobody(store: Store) {
+    let body = file(9500, 1);
+    let served = body.clone();
+    let origin = Origin::new(move |call| match call.number {
+        3 | 7 => Reply::ok("busy").status(503),
+        _ => serve(call, &served, "\"a\""),
+    });
+    let fleet = Fleet::new(store, origin, sliced).await;
+    assert!(fleet.get(0, "/file").await.body == body);
+    assert_eq!(fleet.origin.calls(), 12);
+}
+
+async fn a_sliced_file_that_has_moved_is_answered_by_the_origin(store: Store) {
+    for status in [302, 403] {
+        let fleet = Fleet::new(store, serving(&file(9500, 1)), sliced).await;
+        fleet.send(0, range("0-9")).await;
+        fleet.origin.set(move |_| Reply::ok("").status(status).header("location", "/elsewhere"));
+        assert_eq!(fleet.send(1, range("5000-5009")).await.status, status);
+        fleet.sync().await;
+        assert_eq!(fleet.get(2, "/file").await.status, status);
+    }
+}
+
+async fn a_replaced_file_is_finished_from_its_stored_slices(store: Store) {
+    let (old, new) = (file(9500, 1), file(9500, 2));
+    let fleet = Fleet::new(store, serving(&old), sliced).await;
+    fleet.get(0, "/file").await;
+    let mut client = open(&fleet, 1, get("/file")).await;
+    let start = client.read(1).await;
+    let served = new.clone();
+    fleet.origin.set(move |call| serve(call, &served, "\"b\""));
+    fleet.purge(Purge::path("/file")).await;
+    assert!(fleet.get(2, "/file").await.body == new);
+    assert!(finish((start, client)).await.unwrap() == old);
+    assert_eq!(fleet.get(0, "/file").await.outcome(), Outcome::Hit, "the new file is left alone");
+}
+
+async fn another_validator_for_the_same_bytes_cuts_nobody(store: Store) {
+    let body = file(9500, 1);
+    let fleet = Fleet::new(store, serving(&body), sliced).await;
+    let mut client = open(&fleet, 0, get("/file")).await;
+    let start = client.read(2000).await;
+    for (at, etag) in [(3000, "\"b\""), (5000, "\"a\""), (7000, "\"b\"")] {
+        let served = body.clone();
+        fleet.origin.set(move |call| serve(call, &served, etag));
+        let part = fleet.send(1, range(&format!("{at}-{}", at + 99))).await;
+        assert!(part.body == body[at..at + 100] && part.header("etag") == etag);
+    }
+    assert!(finish((start, client)).await.unwrap() == body);
+}
+
+async fn a_range_is_not_finished_under_another_validator(store: Store) {
+    let old = file(9500, 1);
+    let fleet = Fleet::new(store, serving(&old), sliced).await;
+    let mut client = open(&fleet, 0, range("1000-").header("if-range", "\"a\"")).await;
+    client.read(1000).await;
+    // It differs in the part that the client had before, and in what is still to come.
+    let new = Bytes::from([&file(1000, 2)[..], &old[1000..2000], &file(7500, 2)].concat());
+    fleet.origin.set(move |call| serve(call, &new, "\"b\""));
+    assert!(client.rest().await.is_err());
+}
+
+async fn a_range_from_the_first_byte_does_not_wait_for_a_length(store: Store) {
+    let feeds = Feeds::default();
+    let fleet = Fleet::new(store, feeds.origin(SHARED), identity).await;
+    let started = tokio::time::Instant::now();
+    let mut players = [open(&fleet, 0, range("0-")).await, open(&fleet, 1, range("0-")).await];
+    feeds.send(1, "start");
+    for player in &mut players {
+        assert_eq!((player.status.as_u16(), player.read(5).await), (200, "start".into()));
+    }
+    assert!(
+        store == Store::Redis || started.elapsed() < ms(1000),
+        "on the paused clock, nothing was waited out"
+    );
+}
