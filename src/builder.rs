@@ -104,7 +104,7 @@ impl CacheBuilder {
         Self { login: Some(LoginSource::new(interval, ask)), ..self }
     }
 
-    /// How long one Redis command may take. The default is 250 ms.
+    /// How long Redis may be silent before a request goes on without it. The default is 250 ms.
     pub fn redis_timeout(self, redis_timeout: Duration) -> Self {
         Self { redis_timeout, ..self }
     }

@@ -1,5 +1,7 @@
 //! What `stampede-gateway` needs of the library beyond its public API. Any release may change it.
 
+#[cfg(feature = "gateway")]
+pub use crate::body::BodyMemory;
 pub use crate::common::*;
 use crate::http::rules::rewrite::Rewrites;
 pub use crate::stats::series;
@@ -8,4 +10,10 @@ pub use crate::stats::series;
 pub fn strips_cookie(patterns: &[String], name: &str) -> bool {
     let rewrites = Rewrites { stripped_cookies: patterns.to_vec(), ..Rewrites::default() };
     !rewrites.keeps_cookie(name.as_bytes(), [&[]; 3])
+}
+
+/// The cache's account of bodies in transit.
+#[cfg(feature = "gateway")]
+pub fn body_memory(cache: &crate::cache::Cache) -> std::sync::Arc<BodyMemory> {
+    cache.node.bodies.memory.clone()
 }

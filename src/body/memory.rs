@@ -3,7 +3,9 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-pub(super) struct BodyMemory {
+/// What a cache's `body_memory` bounds.
+#[derive(Debug)]
+pub struct BodyMemory {
     limit: u64,
     used: AtomicU64,
 }
@@ -14,6 +16,24 @@ pub(super) struct Reservation(Arc<BodyMemory>, u64);
 impl BodyMemory {
     pub(super) fn new(limit: u64) -> Arc<Self> {
         Arc::new(Self { limit, used: AtomicU64::new(0) })
+    }
+
+    /// The most bytes.
+    #[cfg(feature = "gateway")]
+    pub fn limit(&self) -> u64 {
+        self.limit
+    }
+
+    /// Counts bytes that the server holds for its clients, or takes them off again.
+    #[cfg(feature = "gateway")]
+    pub fn add(&self, bytes: i64) {
+        self.used.fetch_add(bytes.cast_unsigned(), Relaxed);
+    }
+
+    /// Only the server's bytes can carry it over its limit.
+    #[cfg(feature = "gateway")]
+    pub fn is_overspent(&self) -> bool {
+        self.used.load(Relaxed).cast_signed() > self.limit.try_into().unwrap_or(i64::MAX)
     }
 
     /// For bytes that are nowhere else.

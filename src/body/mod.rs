@@ -23,6 +23,8 @@ use http_body::{Body, Frame, SizeHint};
 use pin_project::pin_project;
 use tower::BoxError;
 
+#[cfg(feature = "gateway")]
+pub use self::memory::BodyMemory;
 pub(crate) use self::metered::Metered;
 pub(crate) use self::payload::Payload;
 pub use self::replay::ReplayBody;

@@ -22,7 +22,7 @@ use crate::store::{ChunkRecords, Keep, Pin, Signals};
 pub(crate) struct Bodies {
     pub(crate) chunks: ChunkStore,
     pub(super) signals: Arc<Signals>,
-    pub(super) memory: Arc<BodyMemory>,
+    pub(crate) memory: Arc<BodyMemory>,
     /// How long the fleet waits for a node that has died.
     pub(super) lease: Duration,
     /// Each is held by a fill or a reader.

@@ -109,7 +109,7 @@ async fn serve(config: &Config, connector: Connector) -> Result<(), String> {
     }
     let reporter = Reporter::start(router.clone(), address);
     tokio::spawn(idle::watch());
-    let excess = Excess::new(flags.cache.body_memory as u64);
+    let excess = Excess::new(tower_stampede::internal::body_memory(&cache));
     let stop = CancellationToken::new();
     let servers = TaskTracker::new();
     let limits = Limits {

@@ -123,7 +123,7 @@ pub struct CacheFlags {
     #[arg(long, value_name = "DURATION", value_parser = values::lease)]
     #[arg(default_value = written::duration(defaults::LEASE))]
     pub lease: Duration,
-    /// How long a Redis command may take before the request goes on without it
+    /// How long Redis may be silent before a request goes on without it
     #[arg(long, value_name = "DURATION", value_parser = values::redis_timeout)]
     #[arg(default_value = written::duration(defaults::REDIS_TIMEOUT))]
     pub redis_timeout: Duration,

@@ -1,10 +1,11 @@
 //! Bounds the bytes that HTTP/2 clients have asked for and not yet taken.
 //!
 //! A stream that waits keeps a whole page or chunk alive, and a connection has 256 streams. So each connection has an
-//! allowance, and what the connections hold beyond theirs is added up for the node:
+//! allowance, and what the connections hold beyond theirs counts under `body_memory`:
 //!
 //! - Over a quarter of `body_memory`, a connection that is over its allowance starts no further request.
-//! - Requests that had started can still carry the sum over a half. Such a connection is then closed if it takes nothing.
+//! - Requests that had started can still carry the sum over a half, or overspend `body_memory`. Such a connection is then
+//!   closed if it takes nothing.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, AtomicU64, Ordering::Relaxed};
@@ -15,6 +16,7 @@ use futures_util::future::{BoxFuture, Either};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, Semaphore};
 use tokio::time::{Instant, sleep, timeout};
+use tower_stampede::internal::BodyMemory;
 
 const ALLOWANCE: i64 = 1 << 20;
 /// Requests that were held back start this many at a time, or together they would overshoot as far as before.
@@ -28,14 +30,16 @@ const GRACE: Duration = Duration::from_millis(500);
 
 /// What all connections hold beyond their allowances.
 pub struct Excess {
+    memory: Arc<BodyMemory>,
     body_memory: i64,
     /// Two threads may add and subtract out of order, so it can be negative for a moment.
     bytes: AtomicI64,
 }
 
 impl Excess {
-    pub fn new(body_memory: u64) -> Arc<Self> {
-        Arc::new(Self { body_memory: body_memory.try_into().unwrap_or(i64::MAX), bytes: AtomicI64::new(0) })
+    pub fn new(memory: Arc<BodyMemory>) -> Arc<Self> {
+        let body_memory = memory.limit().try_into().unwrap_or(i64::MAX);
+        Arc::new(Self { memory, body_memory, bytes: AtomicI64::new(0) })
     }
 
     fn is_high(&self) -> bool {
@@ -43,7 +47,7 @@ impl Excess {
     }
 
     fn is_too_high(&self) -> bool {
-        self.bytes.load(Relaxed) > self.body_memory / 2
+        self.bytes.load(Relaxed) > self.body_memory / 2 || (self.is_high() && self.memory.is_overspent())
     }
 }
 
@@ -89,6 +93,7 @@ impl Backlog {
             return;
         }
         self.excess.bytes.fetch_add(excess_after - excess_before, Relaxed);
+        self.excess.memory.add(excess_after - excess_before);
         if excess_before == 0 {
             self.rose_over_allowance.notify_one();
         } else if excess_after == 0 {
