@@ -7,6 +7,7 @@ mod follower;
 mod memory;
 mod metered;
 mod payload;
+mod pump;
 mod reader;
 mod replay;
 mod spool;
@@ -27,9 +28,10 @@ use tower::BoxError;
 pub use self::memory::BodyMemory;
 pub(crate) use self::metered::Metered;
 pub(crate) use self::payload::Payload;
+pub(crate) use self::pump::{Terms, Written};
 pub use self::replay::ReplayBody;
 pub(crate) use self::transit::Bodies;
-pub(crate) use self::writer::{Terms, Writer, Written};
+pub(crate) use self::writer::Writer;
 use crate::error::BodyError;
 
 /// The response body of a [`CacheService`](crate::CacheService): stored bytes, or the inner

@@ -204,7 +204,9 @@ impl Spool {
     /// Whether every reader, present or to come, can finish with no help from the store.
     pub(super) fn is_all_in_memory(&self) -> bool {
         let is_held = |slot: &Slot| slot.data.is_some() && slot.in_store;
-        matches!(self.end, Some(End::Whole { .. })) && self.first == 0 && self.slots.iter().all(is_held)
+        // A tail may still become a chunk for a late follower, and then leave memory.
+        let is_sealed = matches!(self.end, Some(End::Whole { .. })) && self.tail.is_empty();
+        is_sealed && self.first == 0 && self.slots.iter().all(is_held)
     }
 
     pub(super) fn has_waiting_reader(&self) -> bool {
