@@ -324,9 +324,10 @@ impl Pump {
         let small = self.small_body();
         let last = trailers.clone().map_or(Chunk::Cut, |trailers| Chunk::End { trailers });
         let had_followers = self.has_followers();
-        if had_followers {
+        let is_whole = trailers.is_some();
+        if had_followers && is_whole {
             self.end_for_followers(&last);
-        } else if small.is_none() && trailers.is_some() && self.report.is_some() {
+        } else if had_followers || (small.is_none() && is_whole && self.report.is_some()) {
             self.seal();
         }
         self.write_while(|writes| writes.backlog() > 0).await;
@@ -334,7 +335,7 @@ impl Pump {
         let is_small = small.is_some();
         let lengths = self.transit.spool.lock().slots().map(|slot| slot.len() as u32).collect();
         let chunks = Chunks { body: self.transit.id, lengths };
-        if is_small || trailers.is_none() || self.report.is_none() {
+        if is_small || !is_whole || self.report.is_none() {
             self.transit.bodies.chunks.forget(&chunks);
         }
         let body = small.map_or(StoredBody::Chunked(chunks), StoredBody::Whole);
@@ -344,7 +345,10 @@ impl Pump {
             spool.end = Some(end);
             spool.tail.shrink_to_fit();
         });
-        if !had_followers && self.may_have_followers() {
+        if had_followers && !is_whole {
+            // Their readers ask again at once, and would be given this very body while its fill had the lease.
+            self.end_for_followers(&last);
+        } else if !had_followers && self.may_have_followers() {
             let _ = timeout(TIME_TO_CALL, news.wait_for(|audience| audience.was_called)).await;
             self.hear(news);
             if self.has_followers() {

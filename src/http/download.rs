@@ -114,7 +114,13 @@ impl<E: Send + 'static> Sender<E> {
         let length = body.size_hint().exact();
         let download = Download {
             sender: self,
-            begun: Begun { span, headers: response.headers().clone(), sent: 0, has_other_parts },
+            begun: Begun {
+                status: response.status(),
+                span,
+                headers: response.headers().clone(),
+                sent: 0,
+                has_other_parts,
+            },
             digest: XxHash3_128::new(),
             body,
             last_try: None,
@@ -162,14 +168,22 @@ async fn call_alone<E>(route: &Arc<Route>, request: Parts, origin: Origin<E>) ->
     Ok(response)
 }
 
+/// An attempt to go on.
+#[derive(Clone, Copy)]
+struct Try {
+    way: Way,
+    /// How much had been sent by then.
+    sent: u64,
+    is_after_loss: bool,
+}
+
 struct Download<E> {
     sender: Sender<E>,
     begun: Begun,
     /// Of the bytes that were sent.
     digest: XxHash3_128,
     body: Payload,
-    /// How it last tried to go on, and how much it had sent by then.
-    last_try: Option<(Way, u64)>,
+    last_try: Option<Try>,
     restarts: u32,
 }
 
@@ -197,7 +211,7 @@ impl<E: Send + 'static> Download<E> {
         self.body = Payload::empty();
         loop {
             let way = self.next_way(is_loss)?;
-            self.last_try = Some((way, self.begun.sent));
+            self.last_try = Some(Try { way, sent: self.begun.sent, is_after_loss: is_loss });
             let path = redact::path(key::full_uri(&self.sender.request).path());
             tracing::debug!(path, ?way, sent = self.begun.sent, "a download goes on from a second response");
             if let Some(body) = self.fetch_rest(way).await {
@@ -210,7 +224,9 @@ impl<E: Send + 'static> Download<E> {
     /// An origin that has broken a body gets one more call for all its readers, and not one for each. The client whose
     /// own call that was would have got the same with no cache.
     fn next_way(&self, is_loss: bool) -> Option<Way> {
-        let failed = self.last_try.filter(|(_, sent)| *sent == self.begun.sent).map(|(way, _)| way);
+        let fruitless = self.last_try.filter(|it| it.sent == self.begun.sent);
+        // A reader that came to a fill after a loss has the same retry as that fill's other readers.
+        let failed = fruitless.filter(|it| is_loss || !it.is_after_loss).map(|it| it.way);
         let may_use_cache = self.sender.is_http && self.restarts < MOST_RESTARTS;
         match failed {
             _ if !is_loss && self.sender.feed == Feed::OwnFill => None,
@@ -225,7 +241,9 @@ impl<E: Send + 'static> Download<E> {
         if self.sender.may_be_changed {
             self.begun.ask_for_rest(&mut request.headers);
         }
-        let (head, mut body) = self.sender.send(way, request).await?.ok()?.into_parts();
+        let mut response = self.sender.send(way, request).await?.ok()?;
+        let feed = Resumable::take_from(&mut response).map(|resumable| resumable.feed);
+        let (head, mut body) = response.into_parts();
         if let Join::Repeats { after } = self.begun.join(head.status, &head.headers)? {
             self.restarts += 1;
             body.read_past(after, |_| ()).await?;
@@ -236,6 +254,7 @@ impl<E: Send + 'static> Download<E> {
         let is_all_read =
             Span::of(head.status, &head.headers)?.end.is_none() && self.begun.span.reaches_the_end();
         self.begun.headers = head.headers;
+        self.sender.feed = feed.unwrap_or(Feed::OwnFill);
         let Span { start, end, .. } = self.begun.span;
         Some(match end.map(|end| (end - start).saturating_sub(self.begun.sent)) {
             Some(left) if is_all_read => body.of_length(left),

@@ -181,7 +181,11 @@ pub(crate) fn to_leader(
         })
     });
     *response.version_mut() = fetch.head.version;
-    let resumable = Resumable::take_from(&mut response);
+    let resumable = Resumable::take_from(&mut response).or_else(|| {
+        let is_at_risk = stored.is_none() && may_be_in_chunks(fetch, route, status);
+        (is_at_risk && matches!(response.body(), Payload::Arriving(_)))
+            .then(|| Resumable::new(route, request, *profile, Feed::OwnFill))
+    });
     *response.extensions_mut() = std::mem::take(&mut fetch.head.extensions);
     if let Some(resumable) = resumable {
         response.extensions_mut().insert(Resumable { feed: Feed::OwnFill, ..resumable });
@@ -189,6 +193,19 @@ pub(crate) fn to_leader(
     let status = CacheStatus { forward_status: fetch.was_confirmed.then_some(304), ..status };
     status.attach_with_vary(&mut response, &route.policy.responses.ignored_vary);
     response
+}
+
+/// Whether a body that made no entry may have gone to the store before that was known.
+fn may_be_in_chunks(fetch: &Fetch, route: &Route, status: CacheStatus) -> bool {
+    match &fetch.received {
+        Received::Whole { body, .. } => body.id().is_some(),
+        Received::Start => {
+            matches!(status.reason, Some(Reason::TooLarge | Reason::Stream))
+                && fetch.length.is_none_or(|length| length <= route.policy.largest_body() as u64)
+        }
+        Received::Released => true,
+        Received::Cut | Received::TimedOut => false,
+    }
 }
 
 /// The cache's own 404, 503 or 504.

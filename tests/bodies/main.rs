@@ -8,5 +8,6 @@ mod outgrown;
 mod ranges;
 mod resumed;
 mod rig;
+mod sent_once;
 mod slices;
 mod streams;

@@ -7,7 +7,8 @@ use futures_util::future::join_all;
 use tower_stampede::{CacheBuilder, CacheLayer, Outcome, Purge};
 
 use crate::rig::{
-    Client, Feeds, KIB, MIB, SHARED, chunk_keys, file, open, open_everywhere, range, serve, serving,
+    Client, Feeds, KIB, MIB, SHARED, evict_chunks, file, forgetful, open, open_everywhere, range, serve,
+    serving,
 };
 use crate::support::{Fleet, Origin, Reply, Store, get, ms, on_both_stores};
 
@@ -21,11 +22,6 @@ on_both_stores!(
     a_range_is_not_finished_under_another_validator,
     a_range_from_the_first_byte_does_not_wait_for_a_length,
 );
-
-/// A reader holds no chunk but the one that it is sending.
-fn forgetful(cache: CacheBuilder) -> CacheBuilder {
-    cache.near_cache(0).body_memory(0)
-}
 
 fn sliced(layer: CacheLayer) -> CacheLayer {
     layer.max_body(2000).slice(1000)
@@ -41,10 +37,7 @@ async fn hit_that_loses_its_chunks(fleet: &Fleet, request: http::request::Builde
     fleet.get(0, "/file").await;
     let mut client = open(fleet, 1, request).await;
     let start = client.read(1).await;
-    let redis = fleet.redis.as_ref().unwrap();
-    for key in chunk_keys(redis) {
-        redis.cli(&["del", &key]);
-    }
+    evict_chunks(fleet);
     (start, client)
 }
 
@@ -94,6 +87,96 @@ async fn a_reader_that_cannot_go_on_through_the_cache_asks_its_origin_for_the_re
     assert!(finish(download).await.unwrap() == body);
     let last = fleet.origin.called(fleet.origin.calls()).await;
     assert_eq!((last.header("range"), last.header("if-range")), ("bytes=262144-2097151", "\"a\""));
+}
+
+#[tokio::test]
+async fn a_near_hit_outlasts_the_eviction_of_its_chunks() {
+    let body = file(2 * MIB, 1);
+    let small = |cache: CacheBuilder| cache.near_cache(32 * MIB as u64).body_memory(0);
+    let fleet = Fleet::with(Store::Redis, serving(&body), small, identity).await;
+    fleet.get(0, "/file").await;
+    let mut client = open(&fleet, 0, get("/file")).await;
+    assert_eq!(fleet.total(|stats| stats.near_hits), 1);
+    let start = client.read(1).await;
+    // These push it out of the near cache.
+    for number in 0..64 {
+        fleet.get(0, &format!("/other/{number}")).await;
+        fleet.get(0, &format!("/other/{number}")).await;
+    }
+    evict_chunks(&fleet);
+    let calls = fleet.origin.calls();
+    assert!(finish((start, client)).await.unwrap() == body);
+    assert_eq!(fleet.origin.calls(), calls + 1);
+}
+
+#[tokio::test]
+async fn a_signed_request_is_sent_again_as_it_came() {
+    let body = file(2 * MIB, 1);
+    let presigned = "/file?X-Amz-Signature=0a1b&X-Amz-Credential=key";
+    for (target, credential) in [("/file", Some("AWS4-HMAC-SHA256 Signature=0a1b")), (presigned, None)] {
+        let served = body.clone();
+        let origin = Origin::new(move |call| {
+            serve(call, &served, "\"a\"").header("cache-control", "public, max-age=600")
+        });
+        let fleet = Fleet::with(Store::Redis, origin, forgetful, identity).await;
+        let request =
+            || credential.into_iter().fold(get(target), |it, value| it.header("authorization", value));
+        fleet.send(0, request()).await;
+        let mut client = open(&fleet, 1, request()).await;
+        let start = client.read(1).await;
+        evict_chunks(&fleet);
+        // Only a call that goes alone would show a range that the cache had added.
+        let served = body.clone();
+        fleet.origin.set(move |call| match call.number {
+            2 => Reply::Error,
+            _ => serve(call, &served, "\"a\""),
+        });
+        assert!(finish((start, client)).await.unwrap() == body);
+        assert_eq!(fleet.origin.calls(), 3, "{target}");
+        let first = fleet.origin.called(1).await.head;
+        for number in [2, 3] {
+            let again = fleet.origin.called(number).await.head;
+            assert_eq!((&again.uri, &again.headers), (&first.uri, &first.headers));
+        }
+    }
+}
+
+/// The pages begin alike, so a comparison of what was sent cannot tell them apart.
+#[tokio::test]
+async fn a_second_response_that_is_private_finishes_no_shared_one() {
+    let shared = file(2 * MIB, 1);
+    let page_of = {
+        let shared = shared.clone();
+        move |user: &str| Bytes::from([&shared[..shared.len() - user.len()], user.as_bytes()].concat())
+    };
+    let origin =
+        Origin::new(move |_| Reply::ok(shared.clone()).header("cache-control", "public, max-age=600"));
+    let fleet = Fleet::with(Store::Redis, origin, forgetful, identity).await;
+    fleet.get(0, "/file").await;
+    let mut downloads = Vec::new();
+    for (node, user) in [(1, "ann"), (1, "bob"), (2, "cat")] {
+        let mut client = open(&fleet, node, get("/file").header("x-user", user)).await;
+        downloads.push((client.read(1).await, client));
+    }
+    assert_eq!(fleet.origin.calls(), 1);
+    evict_chunks(&fleet);
+    let page = page_of.clone();
+    fleet.origin.set(move |call| Reply::ok(page(call.header("x-user"))).header("cache-control", "private"));
+    for body in join_all(downloads.into_iter().map(finish)).await {
+        assert_eq!(body.map(|body| body[body.len() - 3..].to_vec()), None);
+    }
+    assert!(fleet.send(2, get("/file").header("x-user", "eve")).await.body == page_of("eve"));
+}
+
+#[tokio::test]
+async fn a_large_page_that_is_not_found_outlasts_its_chunks() {
+    let body = file(MIB, 1);
+    let served = body.clone();
+    let origin = Origin::new(move |_| Reply::ok(served.clone()).status(404));
+    let fleet = Fleet::with(Store::Redis, origin, forgetful, identity).await;
+    let download = hit_that_loses_its_chunks(&fleet, get("/file")).await;
+    assert!(finish(download).await.unwrap() == body);
+    assert_eq!(fleet.origin.calls(), 2);
 }
 
 #[tokio::test]

@@ -9,7 +9,7 @@ use http_body::Frame;
 use http_body_util::BodyExt;
 use parking_lot::Mutex;
 use tower::ServiceExt;
-use tower_stampede::{BodyError, CacheBody};
+use tower_stampede::{BodyError, CacheBody, CacheBuilder};
 
 use crate::support::origin::{Feed, TestBody};
 use crate::support::{Call, Fleet, Origin, Redis, Reply, get, secs, until};
@@ -125,6 +125,17 @@ impl Client {
         let trailers = all.trailers().cloned();
         Ok((all.to_bytes(), trailers))
     }
+}
+
+/// A reader holds no chunk but the one that it is sending.
+pub fn forgetful(cache: CacheBuilder) -> CacheBuilder {
+    cache.near_cache(0).body_memory(0)
+}
+
+pub fn evict_chunks(fleet: &Fleet) {
+    let redis = fleet.redis.as_ref().unwrap();
+    let keys = chunk_keys(redis);
+    redis.cli(&Vec::from_iter(["del"].into_iter().chain(keys.iter().map(String::as_str))));
 }
 
 pub fn chunk_keys(redis: &Redis) -> Vec<String> {

@@ -3,9 +3,12 @@
 use std::convert::identity;
 
 use bytes::Bytes;
-use tower_stampede::Purge;
+use http_body_util::{BodyExt, Full};
+use tower::{Layer, ServiceExt};
+use tower_stampede::{CacheLayer, Purge};
 
-use crate::support::{Origin, Reply, Store, secs};
+use crate::rig::GET_ITEM;
+use crate::support::{Fleet, Origin, Reply, Store, secs};
 use crate::wire::{Wire, fields, framed, message, skip, unary};
 
 const OK: &str = "grpc-status: 0";
@@ -125,4 +128,25 @@ async fn the_codec_is_in_the_key_and_other_metadata_is_not() {
         let answer = wire.call(0, metadata).await;
         assert_eq!((answer.body, wire.origin.calls()), (message("found"), calls), "{metadata}");
     }
+}
+
+/// A message is stored and read whole. With no socket between, the test sets the pace of the reading.
+#[tokio::test]
+async fn a_large_response_needs_nothing_from_redis_once_it_has_begun() {
+    let large = message(b"kettles".repeat(300_000));
+    let sent = large.clone();
+    let origin = Origin::new(move |_| framed([sent.clone()], OK));
+    let fleet = Fleet::with(Store::Redis, origin, |it| it.near_cache(0).body_memory(0), identity).await;
+    let call = async |node: usize| {
+        let service = CacheLayer::new(&fleet.caches[node]).grpc([GET_ITEM]).layer(fleet.origin.clone());
+        let request = http::Request::post(format!("http://shop.test{GET_ITEM}"))
+            .header("content-type", "application/grpc");
+        service.oneshot(request.body(Full::new(message("kettle"))).unwrap()).await.unwrap().into_body()
+    };
+    call(0).await.collect().await.unwrap();
+    let hit = call(1).await;
+    fleet.redis.as_ref().unwrap().cli(&["flushall"]);
+    let hit = hit.collect().await.unwrap();
+    assert_eq!((hit.trailers(), fleet.origin.calls()), (Some(&fields(OK)), 1));
+    assert!(hit.to_bytes() == large);
 }

@@ -4,18 +4,20 @@
 //! the second response repeats all that was sent.
 
 use http::StatusCode;
-use http::header::{HeaderMap, HeaderValue, IF_RANGE, RANGE};
+use http::header::{CACHE_CONTROL, HeaderMap, HeaderValue, IF_RANGE, RANGE, SET_COOKIE};
 
-use super::{fields, slices, validation};
+use super::cache_control::Directives;
+use super::{fields, slices, validation, vary};
 
 /// They say how to read the body, or vouch for it, so another body must have the same.
-const OF_THE_BODY: [&str; 9] = [
+const OF_THE_BODY: [&str; 10] = [
     "content-type",
     "content-encoding",
     "content-language",
     "content-disposition",
     "content-security-policy",
     "grpc-encoding",
+    "grpc-status",
     "repr-digest",
     "digest",
     "integrity",
@@ -32,7 +34,7 @@ pub(crate) struct Span {
 
 impl Span {
     pub(crate) fn of(status: StatusCode, response: &HeaderMap) -> Option<Self> {
-        if status == StatusCode::OK && !slices::is_partial(status, response) {
+        if status != StatusCode::PARTIAL_CONTENT && !slices::is_partial(status, response) {
             let total = fields::content_length(response);
             return Some(Self { start: 0, end: total, total });
         }
@@ -48,6 +50,7 @@ impl Span {
 /// A response as far as its client has got it.
 #[derive(Debug)]
 pub(crate) struct Begun {
+    pub(crate) status: StatusCode,
     pub(crate) span: Span,
     pub(crate) headers: HeaderMap,
     pub(crate) sent: u64,
@@ -64,16 +67,20 @@ pub(crate) enum Join {
 }
 
 impl Begun {
-    /// Makes the request ask only for the rest, if a validator can prove that to be of the same version.
+    /// Makes the request ask only for the rest, if a validator can prove that to be of the same version, and otherwise
+    /// for all that the first response has. The client's own conditions and range could bring less.
     pub(crate) fn ask_for_rest(&self, request: &mut HeaderMap) {
+        validation::ask_for_whole(request);
+        let Some(end) = self.span.end.filter(|_| is_file(self.status)) else { return };
+        let rest = self.span.start + self.sent..end;
         let validator =
             slices::strong_validator(&self.headers).and_then(|it| HeaderValue::from_bytes(it).ok());
-        let rest = self.span.end.map(|end| self.span.start + self.sent..end).filter(|rest| !rest.is_empty());
-        if let Some((validator, rest)) = validator.zip(rest).filter(|_| self.sent > 0) {
-            validation::ask_for_whole(request);
+        if let Some(validator) = validator.filter(|_| self.sent > 0 && !rest.is_empty()) {
             if request.try_insert(IF_RANGE, validator).is_ok() {
                 slices::ask_for(request, &rest);
             }
+        } else if self.status == StatusCode::PARTIAL_CONTENT {
+            slices::ask_for(request, &(self.span.start..end));
         }
     }
 
@@ -88,7 +95,11 @@ impl Begun {
         let has_the_rest = other.reaches_the_end() || own.end.is_some_and(|end| Some(end) <= other.end);
         let reads_alike =
             OF_THE_BODY.iter().all(|name| self.headers.get_all(*name) == response.get_all(*name));
-        if !(has_the_length && has_the_rest && reads_alike) {
+        let means_the_same = status == self.status || (is_file(status) && is_file(self.status));
+        if !(has_the_length && has_the_rest && reads_alike && means_the_same) {
+            return None;
+        }
+        if !is_same_version && is_for_fewer(response, &self.headers) {
             return None;
         }
         if other.start <= own.start {
@@ -100,6 +111,27 @@ impl Begun {
             (is_same_version && other.start == own.start + self.sent).then_some(Join::Continues)
         }
     }
+}
+
+fn is_file(status: StatusCode) -> bool {
+    matches!(status, StatusCode::OK | StatusCode::PARTIAL_CONTENT)
+}
+
+/// Whether the second response may be more personal than the first. Pages often begin alike, and a cache further out
+/// would share the second one's bytes on the word of the first one's head.
+fn is_for_fewer(second: &HeaderMap, first: &HeaderMap) -> bool {
+    let limits = |response: &HeaderMap| {
+        let mut directives = Directives::read(response, CACHE_CONTROL);
+        let targeted = Directives::read_targeted(response).unwrap_or_default();
+        directives.heed_bans(&targeted);
+        let is_public = [&directives, &targeted].iter().any(|it| it.public || it.s_maxage.is_some());
+        [directives.private || directives.no_store, !is_public, response.contains_key(SET_COOKIE)]
+    };
+    let varies_more = match (vary::names(second, &[]), vary::names(first, &[])) {
+        (Ok(second), Ok(first)) => second.iter().any(|name| !first.contains(name)),
+        (_, first) => first.is_ok(),
+    };
+    varies_more || limits(second).into_iter().zip(limits(first)).any(|(second, first)| second && !first)
 }
 
 /// Whether a client that sent this request may join the response with parts that it got before.

@@ -5,6 +5,7 @@ mod identity;
 mod invalidation;
 mod properties;
 mod request;
+mod resume;
 mod selection;
 mod terms;
 mod validation;
