@@ -19,12 +19,13 @@ pub const SLICE: &str = "384KiB";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Kind {
+    /// It has a new version for each fetch. That of any other item lasts until it is changed.
     Small,
     /// Stored as chunks.
     Large,
     /// Streamed to its waiters while it is filled.
     Slow,
-    /// Stored as slices. Its version lasts until it is changed; any other item has a new one for each fetch.
+    /// Stored as slices.
     File,
 }
 

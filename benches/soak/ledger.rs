@@ -10,7 +10,7 @@ use crate::item::Item;
 
 /// The bounds within which a purge reaches other nodes.
 const PUSH_LOST: Duration = Duration::from_secs(2);
-const CUT_OFF: Duration = Duration::from_secs(5);
+pub const CUT_OFF: Duration = Duration::from_secs(5);
 
 /// A fleet is whole again this soon after a fault.
 const RECOVERY: Duration = Duration::from_secs(3);
@@ -20,7 +20,7 @@ const COMPLAINTS_SHOWN: u64 = 10;
 pub const WRONG_BODY: &str = "wrong bodies (key, user, variant, bytes or length)";
 pub const PURGED_BODY: &str = "bodies older than a purge allows";
 pub const FAILED: &str = "failed requests on living nodes";
-pub const CUT_BODY: &str = "bodies cut with no fault or change to explain it";
+pub const CUT_BODY: &str = "bodies cut though the origin had their version";
 
 const FAILURES: [&str; 4] = [WRONG_BODY, PURGED_BODY, FAILED, CUT_BODY];
 
@@ -38,7 +38,7 @@ pub struct Ledger {
     counts: Mutex<BTreeMap<&'static str, u64>>,
     /// By path or tag.
     purges: Mutex<HashMap<String, Vec<HardPurge>>>,
-    /// When each file changed, in order. The moment names the new version.
+    /// When each item that is not small changed, in order. The moment names the new version.
     changes: Mutex<HashMap<u32, Vec<Duration>>>,
     calm_since: Mutex<Duration>,
 }
@@ -93,11 +93,6 @@ impl Ledger {
 
     pub fn change_after(&self, file: Item, moment: Duration) -> Option<Duration> {
         self.changes.lock().get(&file.0)?.iter().copied().find(|change| *change > moment)
-    }
-
-    /// Whether the file changed during a read, or so shortly before that the node may not have heard.
-    pub fn may_meet_change(&self, file: Item, asked: Duration) -> bool {
-        self.change_after(file, asked.saturating_sub(PUSH_LOST)).is_some()
     }
 
     pub fn note_purge(&self, subject: String, purge: HardPurge) {

@@ -53,7 +53,7 @@ impl Errand {
             _ => Action::Read,
         };
         // Before the write is sent, so that its purge forbids the old version.
-        if action == Action::Write && item.kind() == Kind::File {
+        if action == Action::Write && item.kind() != Kind::Small {
             ledger.note_change(item);
         }
         Self { node, sent: ledger.now(), ledger, item, action }

@@ -13,7 +13,9 @@ use axum::routing::get;
 use axum::serve::ListenerExt;
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
-use http::header::{ACCEPT_LANGUAGE, CONTENT_LENGTH, CONTENT_RANGE, COOKIE, ETAG, IF_NONE_MATCH, RANGE};
+use http::header::{
+    ACCEPT_LANGUAGE, CONTENT_LENGTH, CONTENT_RANGE, COOKIE, ETAG, IF_NONE_MATCH, IF_RANGE, RANGE,
+};
 use http::{HeaderMap, StatusCode};
 use tokio::net::TcpListener;
 use tokio::time::sleep;
@@ -48,7 +50,7 @@ async fn read(
     let visitor = Visitor { language: header(ACCEPT_LANGUAGE).into(), cookie: header(COOKIE).into() };
     ledger.count("origin calls");
     let fetched = ledger.now();
-    let version = if item.kind() == Kind::File { ledger.last_change(item) } else { fetched };
+    let version = if item.kind() == Kind::Small { fetched } else { ledger.last_change(item) };
     // The late ones are under way when a purge or a fault comes.
     let millis = if fastrand::u8(..50) == 0 { 1_000 } else { fastrand::u64(5..50) };
     sleep(Duration::from_millis(millis)).await;
@@ -59,7 +61,8 @@ async fn read(
         Kind::Slow => trickle(whole()),
         Kind::File => {
             let etag = format!("\"{}\"", item.label(&visitor, version));
-            let response = match range_asked(header(RANGE), item.length()) {
+            let is_of_this_version = ["", &etag].contains(&header(IF_RANGE));
+            let response = match range_asked(header(RANGE), item.length()).filter(|_| is_of_this_version) {
                 _ if header(IF_NONE_MATCH) == etag => StatusCode::NOT_MODIFIED.into_response(),
                 Some(bytes) => {
                     let stated = [(CONTENT_RANGE, item.content_range(&bytes))];

@@ -1,5 +1,6 @@
 //! One read, and the check of its answer.
 
+use std::iter::successors;
 use std::ops::Range;
 use std::time::Duration;
 
@@ -11,7 +12,7 @@ use tower::BoxError;
 
 use crate::gateway::{Download, Gateway};
 use crate::item::{Item, Kind, Visitor};
-use crate::ledger::{CUT_BODY, Ledger, PURGED_BODY, WRONG_BODY};
+use crate::ledger::{CUT_BODY, CUT_OFF, Ledger, PURGED_BODY, WRONG_BODY};
 use crate::origin::{FETCHED, VERSION};
 
 pub struct Read<'a> {
@@ -56,7 +57,9 @@ impl<'a> Read<'a> {
         }
         match (cut, self.item.kind()) {
             (Some(error), kind) if kind == Kind::Small || self.node.was_killed() => return Err(error),
-            (Some(error), _) => self.check_cut(&format!("{head:?} and {} bytes: {error:?}", body.len())),
+            (Some(error), _) => {
+                self.check_cut(head.as_ref(), &format!("{head:?} and {} bytes: {error:?}", body.len()))?
+            }
             (None, Kind::Small) => _ = self.ledger.count("whole reads: small"),
             (None, Kind::Large) => _ = self.ledger.count("whole reads: large"),
             (None, Kind::Slow) => _ = self.ledger.count("whole reads: slow"),
@@ -77,8 +80,14 @@ impl<'a> Read<'a> {
             }
             _ => return Err(format!("{:?} was answered {head:?}", self.range).into()),
         };
-        let expected = self.item.body(&self.visitor, moment(head, VERSION)?, bytes);
-        if !(if is_cut { expected.starts_with(body) } else { expected == body }) {
+        let body_of = |version| self.item.body(&self.visitor, version, bytes.clone());
+        let is_right = |expected: &[u8]| if is_cut { expected.starts_with(body) } else { expected == body };
+        let version = moment(head, VERSION)?;
+        let expected = body_of(version);
+        // With no validator, the whole body may come from a later fetch than the head.
+        let mut later = successors(Some(version), |it| self.ledger.change_after(self.item, *it)).skip(1);
+        let may_be_later = self.item.kind() != Kind::File;
+        if !(is_right(&expected) || (may_be_later && later.any(|version| is_right(&body_of(version))))) {
             let right = expected.iter().zip(body).take_while(|(expected, got)| expected == got).count();
             let next = String::from_utf8_lossy(&body[right..body.len().min(right + 80)]);
             let got = format!("{} bytes of {}, and from {right} on {next:?}", body.len(), expected.len());
@@ -99,14 +108,15 @@ impl<'a> Read<'a> {
         Ok(())
     }
 
-    fn check_cut(&self, detail: &str) {
-        if !self.ledger.is_calm_since(self.sent) {
-            self.ledger.count("cut reads: around a fault");
-        } else if self.ledger.may_meet_change(self.item, self.sent) {
-            self.ledger.count("cut reads: around a file's change");
+    /// No fault excuses a cut. A body that took its head with it may be of any version that a node still trusted.
+    fn check_cut(&self, head: Option<&Parts>, detail: &str) -> Result<(), BoxError> {
+        let version = head.map_or(Ok(self.sent.saturating_sub(CUT_OFF)), |head| moment(head, VERSION))?;
+        if self.ledger.change_after(self.item, version).is_some() {
+            self.ledger.count("cut reads: the origin had replaced their version");
         } else {
             self.ledger.complain(CUT_BODY, &format!("{} got {detail}", self.describe()));
         }
+        Ok(())
     }
 
     fn describe(&self) -> String {

@@ -13,7 +13,7 @@ use tokio::time::sleep;
 use tower::{Layer, ServiceExt, service_fn};
 
 use super::{Download, Ending, File, Head, SLICE, server};
-use crate::simulation::history::NEVER;
+use crate::simulation::history::{Moment, NEVER};
 use crate::simulation::process::Process;
 use crate::{CacheBody, CacheLayer, CacheStatus, Purge, Strategy};
 
@@ -40,7 +40,7 @@ impl Process {
                 pace,
                 head: None,
                 received: 0,
-                has_wrong_bytes: false,
+                version: None,
                 ending: None,
                 during: now..NEVER,
             });
@@ -77,11 +77,15 @@ impl Process {
         pace: Pace,
         response: Response<CacheBody<Body>>,
     ) -> Ending {
-        let head = head_of(file, &response);
-        let version = self.world.history.lock().files.fetches[head.fetch].version;
-        let (mut body, mut expected) =
-            (response.into_body(), file.content(version).slice(head.bytes.clone()));
-        self.world.history.lock().files.downloads[id].head = Some(head);
+        let head = head_of(file, &response, self.world.now());
+        let start = head.bytes.start;
+        self.world.record(|history, _| {
+            let version = history.files.fetches[head.fetch].version;
+            let download = &mut history.files.downloads[id];
+            (download.head, download.version) = (Some(head), Some(version));
+        });
+        let mut body = response.into_body();
+        let mut received = Vec::new();
         let mut frames = 0;
         loop {
             match pace {
@@ -94,9 +98,13 @@ impl Process {
                 Some(Err(error)) => return Ending::Cut(error.source().unwrap_or(&error).to_string()),
                 None => return Ending::Clean,
             };
-            let download = &mut self.world.history.lock().files.downloads[id];
-            download.has_wrong_bytes |= data != expected.split_to(data.len().min(expected.len()));
-            download.received += data.len();
+            received.extend_from_slice(&data);
+            let ledger = &mut self.world.history.lock().files;
+            let latest_first = ledger.fetches.iter().rev().map(|fetch| fetch.version);
+            let mut versions = ledger.downloads[id].version.into_iter().chain(latest_first);
+            let version = versions.find(|version| file.content(*version)[start..].starts_with(&received));
+            let download = &mut ledger.downloads[id];
+            (download.version, download.received) = (version, received.len());
             frames += 1;
         }
     }
@@ -115,7 +123,7 @@ impl Process {
     }
 }
 
-fn head_of<B>(file: File, response: &Response<B>) -> Head {
+fn head_of<B>(file: File, response: &Response<B>, at: Moment) -> Head {
     let bytes = response.headers().get(CONTENT_RANGE).map_or(Some(0..file.length()), |range| {
         let range = range.to_str().ok()?.strip_prefix("bytes ")?;
         server::parse_bytes(range.strip_suffix(&format!("/{}", file.length()))?)
@@ -124,5 +132,6 @@ fn head_of<B>(file: File, response: &Response<B>) -> Head {
         fetch: server::fetch_of(response.headers()).expect("a success comes from the origin"),
         bytes: bytes.expect("a range is of the file"),
         cache: *response.extensions().get::<CacheStatus>().expect("the layer gives a status"),
+        at,
     }
 }

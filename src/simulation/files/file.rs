@@ -16,7 +16,7 @@ pub(in crate::simulation) enum File {
     Measured,
     /// Has a stated lifetime, and no length.
     Dated,
-    /// Has neither, so it may be a live feed.
+    /// Has neither, so it may be a live feed. It differs on each fetch.
     Bare,
     /// As `Measured`, but longer than a chunk.
     Large,
@@ -44,8 +44,8 @@ impl File {
         if self == Self::Large { 2 * CHUNK_LEN } else { 1_000 }
     }
 
-    /// It lies on a disk, so it has a length, a validator and ranges. Any other is made anew for each fetch.
-    pub(super) fn is_static(self) -> bool {
+    /// It lies on a disk, so it has a length, a validator and ranges.
+    pub(in crate::simulation) fn is_static(self) -> bool {
         matches!(self, Self::Measured | Self::Large | Self::Sliced)
     }
 

@@ -48,6 +48,7 @@ pub(in crate::simulation) struct Head {
     /// What it says that the body is, of the file.
     pub(in crate::simulation) bytes: Range<usize>,
     pub(in crate::simulation) cache: CacheStatus,
+    pub(in crate::simulation) at: Moment,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -69,8 +70,8 @@ pub(in crate::simulation) struct Download {
     pub(in crate::simulation) pace: Pace,
     pub(in crate::simulation) head: Option<Head>,
     pub(in crate::simulation) received: usize,
-    /// Some byte is not that of the head's version, at its place.
-    pub(in crate::simulation) has_wrong_bytes: bool,
+    /// The one that has every byte so far at its place, if any does.
+    pub(in crate::simulation) version: Option<usize>,
     pub(in crate::simulation) ending: Option<Ending>,
     pub(in crate::simulation) during: Range<Moment>,
 }
@@ -97,8 +98,9 @@ impl Ledger {
         range: Option<&Range<usize>>,
     ) -> Part {
         let download = &self.downloads[download];
+        // What goes alone is a slice, or else the client's own request.
         let is_slice = download.file == File::Sliced
-            && key.map_or(download.head.is_some(), |key| key != *self.sliced_key.get_or_insert(key));
+            && key.map_or(range != download.range.as_ref(), |key| key != *self.sliced_key.get_or_insert(key));
         range.filter(|_| is_slice).map_or(Part::Entry, |range| Part::Slice(range.start / SLICE))
     }
 
@@ -113,11 +115,22 @@ impl Ledger {
             .filter_map(|it| it.head.as_ref().map(|head| (it, head, &self.fetches[head.fetch])))
     }
 
-    /// Whether it was for a slice, and found another version than its download's.
+    /// Whether it was for a slice, and found another version than its download's. The head waits for the first slice,
+    /// so until then the download may be of any earlier entry.
     pub(in crate::simulation) fn found_a_change(&self, fetch: &Fetch) -> bool {
-        let head = self.downloads[fetch.download].head.as_ref();
+        let began = fetch.during.start;
+        let is_another = |entry: &Fetch| entry.version != fetch.version && entry.during.start < began;
         fetch.part != Part::Entry
-            && head.is_some_and(|head| self.fetches[head.fetch].version != fetch.version)
+            && match self.downloads[fetch.download].head.as_ref().filter(|head| head.at < began) {
+                Some(head) => is_another(&self.fetches[head.fetch]),
+                None => self.fetches_of(fetch.file).any(|it| it.part == Part::Entry && is_another(it)),
+            }
+    }
+
+    /// Whether the origin could still send that fetch's bytes at this moment.
+    pub(in crate::simulation) fn can_repeat(&self, fetch: &Fetch, at: Moment) -> bool {
+        let changes = self.changes.iter().filter(|(file, changed)| *file == fetch.file && *changed < at);
+        fetch.file != File::Bare && changes.count() == fetch.version
     }
 
     pub(in crate::simulation) fn ends(&self) -> impl Iterator<Item = (Pid, Moment)> {

@@ -7,7 +7,7 @@ use std::time::Duration;
 use axum::body::Body;
 use bytes::Bytes;
 use futures_util::stream;
-use http::header::{CACHE_CONTROL, CONTENT_LENGTH, CONTENT_RANGE, ETAG, IF_NONE_MATCH, RANGE};
+use http::header::{CACHE_CONTROL, CONTENT_LENGTH, CONTENT_RANGE, ETAG, IF_NONE_MATCH, IF_RANGE, RANGE};
 use http::{HeaderMap, Request, Response, StatusCode};
 use tokio::time::sleep;
 use tower::BoxError;
@@ -43,11 +43,12 @@ pub(super) async fn serve(
     let range = request.headers().get(RANGE).filter(|_| file.is_static());
     let range = range.and_then(|range| parse_bytes(range.to_str().ok()?.strip_prefix("bytes=")?));
     let (known, (under, key)) = (request.headers().get(IF_NONE_MATCH), world.lease_of_this_task());
+    let if_range = request.headers().get(IF_RANGE);
     let (id, version) = world.record(|history, now| {
         let ledger = &mut history.files;
         let (id, changes) = (ledger.fetches.len(), ledger.changes.iter().filter(|it| it.0 == file).count());
-        let version = if file.is_static() { changes } else { id };
-        let part = ledger.part_for(download, key, range.as_ref());
+        let version = if file == File::Bare { id } else { changes };
+        let part = ledger.part_for(download, key, range.as_ref().filter(|_| if_range.is_none()));
         let sent = Sent::Unfinished;
         ledger.fetches.push(Fetch { pid, download, file, part, version, under, sent, during: now..now });
         (id, version)
@@ -71,7 +72,7 @@ pub(super) async fn serve(
             sender.end(Sent::NotModified);
             return Ok(head.status(StatusCode::NOT_MODIFIED).body(Body::empty())?);
         }
-        if let Some(range) = range {
+        if let Some(range) = range.filter(|_| if_range.is_none_or(|known| *known == etag)) {
             let bytes = format!("bytes {}-{}/{}", range.start, range.end - 1, content.len());
             head = head.status(StatusCode::PARTIAL_CONTENT).header(CONTENT_RANGE, bytes);
             content = content.slice(range);

@@ -1,8 +1,14 @@
 //! A page that was fetched before the origin could read a change is gone once the change's hold has ended.
 
+use std::time::Duration;
+
 use super::purges::{Arrival, TIMER, binds};
 use super::{MOMENTARY, Run};
 use crate::simulation::history::{Call, Moment, Purged, Trouble};
+use crate::simulation::ms;
+
+/// The longest way to the store over a flaky link.
+const SLOW_COMMAND: Duration = ms(250);
 
 pub(super) fn outlived_hold(run: &Run) -> Option<String> {
     run.history.replies().filter(|(_, reply)| reply.is_success()).find_map(|(visit, reply)| {
@@ -15,7 +21,7 @@ pub(super) fn outlived_hold(run: &Run) -> Option<String> {
                 && (purge.during.start..purge.visible_at.saturating_sub(MOMENTARY))
                     .contains(&call.during.start)
                 && last_hold_ends(run, call) < arrival.at
-                && !may_be_lost(run, purge, arrival.at)
+                && !may_be_lost(run, purge, visit.during.end)
                 && !may_trust_its_own(run, call, arrival)
                 && binds(run, purge, since_hold)
         })?;
@@ -23,10 +29,20 @@ pub(super) fn outlived_hold(run: &Run) -> Option<String> {
     })
 }
 
-/// A second purge prolongs the hold of the first, also for those who already wait for a fill.
+/// A second purge prolongs the hold of the first, also for those who already wait for a fill. And a node that has
+/// skipped a part of the log knows only how long the longest hold in it may last.
 fn last_hold_ends(run: &Run, call: &Call) -> Moment {
-    let earlier = run.history.purges_of(call.ask.page).filter(|it| it.during.start < call.during.end);
-    earlier.map(|purge| run.in_log_by(purge) + purge.hold + MOMENTARY).max().unwrap_or_default()
+    let earlier = || run.history.purges_of(call.ask.page).filter(|it| it.during.start < call.during.end);
+    let seen = earlier().map(|purge| {
+        let end = run.in_log_by(purge) + purge.hold;
+        // A purge that is sent again carries what is left of its target's hold, which then counts from its arrival.
+        let is_carried = earlier()
+            .any(|it| !it.confirmed && it.during.start < end && purge.during.start < run.in_log_by(it));
+        end + if is_carried { SLOW_COMMAND } else { MOMENTARY }
+    });
+    let skips =
+        run.history.faults_in(call.during.clone()).filter(|fault| fault.trouble == Trouble::LogUnseen);
+    seen.chain(skips.map(|skip| skip.during.end)).max().unwrap_or_default()
 }
 
 /// A node that has been cut off since it started knows of no hold, and trusts what it has fetched.

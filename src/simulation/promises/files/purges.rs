@@ -1,8 +1,8 @@
 //! A download that arrives after a hard purge joins no older stream, and reads no older chunk or slice.
 
 use crate::Outcome;
-use crate::simulation::files::{Download, Ending, File, Head, Part, SLICE};
-use crate::simulation::history::Purged;
+use crate::simulation::files::{Download, Ending, Fetch, File, Head, Part, SLICE};
+use crate::simulation::history::{Purged, Under};
 use crate::simulation::promises::Run;
 use crate::simulation::promises::purges::{Arrival, binds};
 
@@ -20,7 +20,14 @@ pub(super) fn purged_slice(run: &Run) -> Option<String> {
         ledger.answered().filter(|(it, ..)| it.file == File::Sliced && it.ending == Some(Ending::Clean));
     // One that goes alone brings its own bytes.
     let mut sliced = whole.filter(|(_, head, _)| head.cache.outcome() != Outcome::Bypass);
-    sliced.find_map(|(download, head, _)| {
+    sliced.find_map(|(download, head, first)| {
+        let goes_on_alone = |it: &Fetch| {
+            (it.part, it.under) == (Part::Entry, Under::Nothing) && ledger.downloads[it.download] == *download
+        };
+        // Once the origin has lost its version, it may finish from purged slices.
+        if !ledger.can_repeat(first, download.during.end) || ledger.fetches.iter().any(goes_on_alone) {
+            return None;
+        }
         let purge = binding(run, download, head).last()?;
         let since = purge.during.start..download.during.end;
         let was_fetched = |index: &usize| {
