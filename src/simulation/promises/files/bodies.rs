@@ -50,8 +50,11 @@ fn can_go_on(run: &Run, download: &Download, first: &Fetch) -> bool {
         .filter(|it| it.sent == Sent::Failure && (*it == first || overlap(&it.during, &lead_up)))
         .collect();
     let is_own = |fetch: &&Fetch| ledger.downloads[fetch.download] == *download;
-    // A reader of a call that fails shares one more, and has no third if the origin fails that too.
-    let has_failed = failures.iter().any(is_own) || failures.len() >= 2;
+    // A reader of a call that fails shares one more. It has no third if the origin fails that too, or if its time to
+    // wait runs out while its own node is frozen.
+    let may_time_out =
+        run.history.faults_in(download.during.clone()).any(|it| it.trouble == Trouble::Frozen(download.pid));
+    let has_failed = failures.iter().any(is_own) || failures.len() + usize::from(may_time_out) >= 2;
     let hangs = Trouble::Sick(download.pid, Sickness::Hangs);
     ledger.can_repeat(first, download.during.end)
         && !has_failed
