@@ -42,6 +42,15 @@ impl Cache {
         Self::over(Arc::new(MemoryStore::new(defaults::MEMORY_STORE)), Limits::default())
     }
 
+    /// A cache that caches nothing, for tests and incidents. Every request and every call of a function goes to its
+    /// origin, and `absent_if` still holds.
+    ///
+    /// Its purges and puts succeed, and reach no Redis. So before the real cache is used again, purge it.
+    pub fn disabled() -> Self {
+        let limits = Limits { is_disabled: true, near_bytes: 0, ..Limits::default() };
+        Self::over(Arc::new(MemoryStore::new(0)), limits)
+    }
+
     pub(crate) fn over(store: Arc<dyn Store>, limits: Limits) -> Self {
         Self { node: Node::new(store, Clock::starting_at(SystemTime::now()), limits) }
     }

@@ -31,6 +31,7 @@ pub(crate) struct Limits {
     pub(crate) passes: Option<usize>,
     pub(crate) refreshes: usize,
     pub(crate) waiting: usize,
+    pub(crate) is_disabled: bool,
 }
 
 impl Default for Limits {
@@ -45,6 +46,7 @@ impl Default for Limits {
             passes: None,
             refreshes: defaults::MAX_REFRESHES,
             waiting: defaults::MAX_WAITING,
+            is_disabled: false,
         }
     }
 }

@@ -17,6 +17,8 @@ mod inspect;
 mod limits;
 mod node;
 pub(crate) mod note;
+#[cfg(feature = "values")]
+mod read_only;
 mod source;
 mod stranded_leases;
 mod upstream;
@@ -35,5 +37,7 @@ pub(crate) use self::held::Held;
 pub(crate) use self::limits::GroupMember;
 pub(crate) use self::limits::Limits;
 pub(crate) use self::node::{FetchStart, Node};
+#[cfg(feature = "values")]
+pub(crate) use self::read_only::read_only;
 pub(crate) use self::source::{Context, FillPolicy, Source};
 pub(crate) use self::upstream::{Loaded, Upstream};

@@ -163,6 +163,10 @@ impl Node {
         Budget::new(max_fills.unwrap_or(self.limits.fills), counters)
     }
 
+    pub(crate) fn is_disabled(&self) -> bool {
+        self.limits.is_disabled
+    }
+
     pub(crate) fn start_fetch(&self) -> FetchStart {
         FetchStart { known_purges: self.log.mirror.snapshot(), at: self.clock.now() }
     }

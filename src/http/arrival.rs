@@ -101,6 +101,9 @@ pub(crate) fn try_nearby(
         counters.count_refusal(Reason::Absent);
         return Arrival::Absent;
     }
+    if node.is_disabled() {
+        return Arrival::Bypass(head, Reason::Disabled);
+    }
     let own_credential = match traits.credential {
         Credential::Named => Nesting::unkeyed_credential(policy, &head),
         other => other,

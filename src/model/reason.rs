@@ -32,6 +32,8 @@ reasons! {
     Method => "method",
     /// The layer's `bypass_if` or `bypass_cookies` chose the request.
     Predicate => "predicate",
+    /// The cache is [`disabled`](crate::Cache::disabled).
+    Disabled => "disabled",
     /// The request or the response switches protocols.
     Upgrade => "upgrade",
     /// A GET has a body, or a gRPC request is too large or is not one message.

@@ -99,7 +99,7 @@ impl Counters {
     }
 
     /// `None` is no response at all.
-    fn count_call(&self, status: Option<u16>, took: Duration) {
+    fn count_call(&self, status: Option<u16>, took: Duration, cause: Option<&dyn Fn() -> String>) {
         let stripe = self.origin.stripes.mine();
         let code = status.map_or(4, |status| usize::from(status / 100).clamp(2, 5) - 2);
         let latency = stripe.latencies.get(LATENCY_BOUNDS.partition_point(|bound| *bound < took));
@@ -112,7 +112,13 @@ impl Counters {
         if status.is_none_or(|status| status >= 500)
             && let Some(failures) = self.origin.warnings.admit()
         {
-            tracing::warn!(route = &*self.name, status, failures, "the origin is failing");
+            tracing::warn!(
+                route = &*self.name,
+                status,
+                failures,
+                error = cause.map(|cause| cause()),
+                "the origin is failing"
+            );
         }
     }
 }
@@ -149,11 +155,19 @@ impl OriginCall {
     /// Returns the counters for the body's bytes.
     pub(crate) fn end(&mut self, status: Option<u16>) -> Option<Arc<Counters>> {
         let counters = self.leave()?;
-        counters.count_call(status, self.began.elapsed());
+        counters.count_call(status, self.began.elapsed(), None);
         Some(counters)
     }
 
-    /// A layer further in has answered, and counts its own calls.
+    /// `cause` is asked only if a warning is due.
+    #[cfg(feature = "values")]
+    pub(crate) fn fail(&mut self, cause: &dyn Fn() -> String) {
+        if let Some(counters) = self.leave() {
+            counters.count_call(None, self.began.elapsed(), Some(cause));
+        }
+    }
+
+    /// For a call that never ran to its end here, such as one that a layer further in has answered and counted.
     pub(crate) fn forget(&mut self) {
         self.leave();
     }

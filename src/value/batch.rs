@@ -16,10 +16,12 @@ use tokio::sync::{OwnedSemaphorePermit, oneshot};
 use tokio::time::{sleep, timeout};
 use tracing::Instrument;
 
-use super::error::LoadError;
+use super::ancestry::Ancestry;
+use super::error::{LoadError, Loaded};
 use super::settings::Settings;
 use super::source::Loader;
 use crate::engine::{Budget, CallEnd, FillPolicy, GroupMember, Held, Node, Weight};
+use crate::model::ids::Digest;
 use crate::purge::inherit::{self, Inherited};
 
 /// When another's load fails, the keys that waited for it come back one by one within about this long.
@@ -29,12 +31,13 @@ const LINGER: Duration = Duration::from_millis(5);
 const LONGEST_INDECISION: Duration = Duration::from_secs(1);
 
 type LoadMany<K, V, E> = dyn FnMut(Vec<K>) -> BoxFuture<'static, Result<HashMap<K, Arc<V>>, E>> + Send;
-type Share<V, E> = (Result<Option<Arc<V>>, LoadError<E>>, Arc<Inherited>);
+type Share<V, E> = (Loaded<V, E>, Arc<Inherited>);
 
 pub(super) struct Batch<K, V, E> {
     node: Arc<Node>,
     budget: Arc<Budget>,
     held: Held,
+    ancestry: Ancestry,
     policy: FillPolicy,
     load: Mutex<Box<LoadMany<K, V, E>>>,
     state: Mutex<State<K, V, E>>,
@@ -45,7 +48,13 @@ struct State<K, V, E> {
     waiting: usize,
     /// The whole list's place under `max_waiting`.
     place: Option<OwnedSemaphorePermit>,
-    wanted: Vec<(K, oneshot::Sender<Share<V, E>>)>,
+    wanted: Vec<Wanted<K, V, E>>,
+}
+
+struct Wanted<K, V, E> {
+    id: K,
+    key: Digest,
+    share: oneshot::Sender<Share<V, E>>,
 }
 
 /// One key's part in a batch. Dropping it decides the key.
@@ -67,6 +76,7 @@ impl<K: Id, V: Sendable, E: Sendable> Batch<K, V, E> {
             node: Arc::clone(&settings.node),
             budget: Arc::clone(&settings.budget),
             held: Held::now(None),
+            ancestry: Ancestry::now(),
             policy: settings.policy,
             load: Mutex::new(load),
             state: Mutex::new(state),
@@ -74,13 +84,13 @@ impl<K: Id, V: Sendable, E: Sendable> Batch<K, V, E> {
     }
 
     /// Every key must join before any is polled.
-    pub(super) fn join(self: &Arc<Self>, id: K) -> (Arc<dyn GroupMember>, Loader<V, E>) {
+    pub(super) fn join(self: &Arc<Self>, id: K, key: Digest) -> (Arc<dyn GroupMember>, Loader<V, E>) {
         self.state.lock().undecided += 1;
         let member = Arc::new(Member { batch: Arc::clone(self), is_undecided: Mutex::new(true) });
         let asking = Arc::clone(&member);
         let load = async move {
             let (sender, mut share) = oneshot::channel();
-            asking.batch.state.lock().wanted.push((id, sender));
+            asking.batch.state.lock().wanted.push(Wanted { id, key, share: sender });
             asking.set_undecided(false);
             let share = match timeout(LONGEST_INDECISION, &mut share).await {
                 Ok(share) => share,
@@ -93,7 +103,18 @@ impl<K: Id, V: Sendable, E: Sendable> Batch<K, V, E> {
             inherit::hand_down(inherited.targets(), inherited.fresh_until);
             value
         };
-        (member, Box::new(|| load.boxed()))
+        (member, Box::new(|| load.map(Some).boxed()))
+    }
+
+    /// For a disabled cache: one call for all the keys that are not absent.
+    pub(super) async fn load_uncached(&self, ids: &[K], is_absent: impl Fn(&K) -> bool) -> Vec<Loaded<V, E>> {
+        let wanted: Vec<K> = ids.iter().filter(|id| !is_absent(id)).cloned().collect();
+        let loading = (!wanted.is_empty()).then(|| (self.load.lock())(wanted));
+        let found = match loading {
+            Some(loading) => loading.await.map_err(|error| LoadError::Load(Arc::new(error))),
+            None => Ok(HashMap::new()),
+        };
+        ids.iter().map(|id| if is_absent(id) { Ok(None) } else { share_of(&found, id) }).collect()
     }
 
     /// Calls the loader for the keys that want it so far, if there are any.
@@ -111,12 +132,11 @@ impl<K: Id, V: Sendable, E: Sendable> Batch<K, V, E> {
         if wanted.is_empty() {
             return;
         }
-        let (found, inherited) =
-            self.load_within_budget(wanted.iter().map(|(id, _)| id.clone()).collect()).await;
+        let loading = self.load_within_budget(wanted.iter().map(|it| it.id.clone()).collect());
+        let (found, inherited) = self.ancestry.and(wanted.iter().map(|it| it.key)).during(loading).await;
         let inherited = Arc::new(inherited);
-        for (id, sender) in wanted {
-            let value = found.as_ref().map(|found| found.get(&id).cloned()).map_err(LoadError::clone);
-            let _ = sender.send((value, Arc::clone(&inherited)));
+        for Wanted { id, share, .. } in wanted {
+            let _ = share.send((share_of(&found, &id), Arc::clone(&inherited)));
         }
     }
 
@@ -147,6 +167,10 @@ impl<K: Id, V: Sendable, E: Sendable> Batch<K, V, E> {
         }
         loaded
     }
+}
+
+fn share_of<K: Id, V, E>(found: &Result<HashMap<K, Arc<V>>, LoadError<E>>, id: &K) -> Loaded<V, E> {
+    found.as_ref().map(|found| found.get(id).cloned()).map_err(LoadError::clone)
 }
 
 impl<K: Id, V: Sendable, E: Sendable> Member<K, V, E> {

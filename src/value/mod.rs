@@ -1,12 +1,17 @@
 //! The function cache: the engine's third source.
 
+mod ancestry;
 mod batch;
 mod cache;
 mod error;
 mod fields;
+mod in_caller;
+mod lookup;
+mod reads;
 mod settings;
 mod source;
 pub(crate) mod stored;
+mod writes;
 
 pub use self::cache::ValueCache;
 pub use self::error::{LoadError, PutError};

@@ -1,6 +1,7 @@
 //! One call of a cached function, as a source.
 
 use std::any::{Any, type_name};
+use std::fmt::Debug;
 use std::marker::PhantomData;
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,7 +11,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::time::timeout;
 
-use super::error::LoadError;
+use super::ancestry::Ancestry;
+use super::error::{self, LoadError};
 use super::settings::Settings;
 use super::stored::{StoredValue, Unstorable};
 use crate::common::throttle::Throttle;
@@ -32,22 +34,26 @@ use crate::stats::origin::OriginCall;
 
 pub(super) type ValueEntry<V> = Arc<Entry<StoredValue<V>>>;
 
-pub(super) type Loader<V, E> =
-    Box<dyn FnOnce() -> BoxFuture<'static, Result<Option<Arc<V>>, LoadError<E>>> + Send>;
+/// It brings nothing if it was to run in its caller, and that has been dropped.
+pub(super) type Loader<V, E> = Box<dyn FnOnce() -> BoxFuture<'static, Option<error::Loaded<V, E>>> + Send>;
+
+/// More of a loader's error is not logged.
+const LONGEST_CAUSE: usize = 500;
 
 /// It has no entry if `warmed_only` has refused the call.
 pub(super) type Answer<V, E> = Result<(Option<ValueEntry<V>>, CacheStatus), LoadError<E>>;
 
 /// `E` is the loader's error.
 pub(super) struct Call<K, V, E> {
-    settings: Arc<Settings<K, V>>,
+    pub(super) settings: Arc<Settings<K, V>>,
     id: K,
+    pub(super) ancestry: Ancestry,
     error: PhantomData<fn() -> E>,
 }
 
 impl<K, V, E> Call<K, V, E> {
-    pub(super) fn new(settings: Arc<Settings<K, V>>, id: K) -> Self {
-        Self { settings, id, error: PhantomData }
+    pub(super) fn new(settings: Arc<Settings<K, V>>, id: K, ancestry: Ancestry) -> Self {
+        Self { settings, id, ancestry, error: PhantomData }
     }
 
     pub(super) fn releases(&self) -> &[Release] {
@@ -59,7 +65,7 @@ impl<K, V, E> Source for Call<K, V, E>
 where
     K: Send + Sync + 'static,
     V: Serialize + DeserializeOwned + Send + Sync + 'static,
-    E: Send + Sync + 'static,
+    E: Debug + Send + Sync + 'static,
 {
     type Content = StoredValue<V>;
     type Origin = Loader<V, E>;
@@ -113,8 +119,11 @@ where
         !self.settings.has_outlived_ttl(entry, || self.settings.node.clock.now())
     }
 
-    /// A value may have been stored before its cache had these tags.
+    /// A value may have been stored before its cache had these tags, or let it choose its life.
     fn complete(&self, meta: &mut Metadata, stored: &StoredValue<V>) {
+        if let Some(ttl) = self.settings.own_ttl(&self.id, stored) {
+            meta.life.fresh_until = meta.life.fresh_until.min(self.settings.node.clock.now() + ttl);
+        }
         let targets = &mut meta.scope.targets;
         targets.extend(self.settings.tag_targets(&self.id, stored.value.as_deref()));
         targets.sort_unstable_by_key(|target| target.0);
@@ -126,10 +135,13 @@ impl<K, V, E> Upstream for Call<K, V, E>
 where
     K: Send + Sync + 'static,
     V: Serialize + DeserializeOwned + Send + Sync + 'static,
-    E: Send + Sync + 'static,
+    E: Debug + Send + Sync + 'static,
 {
     async fn load(caller: &Caller<Self>, loader: Loader<V, E>, _: &Fill<Self>) -> Loaded<Self> {
-        let entry = match caller.source.run(loader, &caller.key, OriginCall::fill).await {
+        let Some(loaded) = caller.source.run(loader, &caller.key, OriginCall::fill).await else {
+            return Loaded::new(Ending::Abandoned, None);
+        };
+        let entry = match loaded {
             Ok(entry) => Arc::new(entry),
             Err(LoadError::TimedOut) => return Loaded::new(Ending::failed(Reason::Timeout), None),
             Err(error) => {
@@ -146,7 +158,9 @@ where
             let answer =
                 Unshareable { reason: Reason::TooManyTags, certainty: Certainty::Stated, variant: None };
             (Ending::Unshareable(answer), Some(Ok(Some(entry))))
-        } else if entry.content.size.is_ok() && caller.source.settings.ttl_of(&entry.content).is_zero() {
+        } else if entry.content.size.is_ok()
+            && caller.source.settings.is_never_stored(&caller.source.id, &entry.content)
+        {
             (Ending::Unstored(Arc::clone(&entry)), Some(Ok(Some(entry))))
         } else {
             (Ending::Entry(entry), Some(Ok(None)))
@@ -159,7 +173,10 @@ where
             Ok(permit) => permit,
             Err(answer) => return answer,
         };
-        let loaded = permit.run(|| caller.source.run(loader, &caller.key, OriginCall::alone)).await;
+        let load = async || {
+            caller.source.run(loader, &caller.key, OriginCall::alone).await.unwrap_or(Err(LoadError::Failed))
+        };
+        let loaded = permit.run(load).await;
         caller.count_pass(if loaded.is_ok() { reason } else { Reason::OriginFailed }, Vec::new);
         match loaded {
             Ok(entry) => Ok((Some(Arc::new(entry)), CacheStatus::bypass(reason))),
@@ -172,7 +189,7 @@ where
     }
 }
 
-impl<K, V: Serialize + DeserializeOwned, E> Call<K, V, E> {
+impl<K, V: Serialize + DeserializeOwned, E: Debug> Call<K, V, E> {
     /// A fault of the type would come with every load, so it is reported once.
     fn report(&self, cause: &Unstorable) {
         static TOO_LARGE: Throttle = Throttle::new();
@@ -191,18 +208,37 @@ impl<K, V: Serialize + DeserializeOwned, E> Call<K, V, E> {
         loader: Loader<V, E>,
         key: &Key,
         tally: fn(&Arc<Counters>) -> OriginCall,
-    ) -> Result<Entry<StoredValue<V>>, LoadError<E>> {
+    ) -> Option<Result<Entry<StoredValue<V>>, LoadError<E>>> {
         let settings = &self.settings;
-        let (start, mut call) = (settings.node.start_fetch(), tally(&settings.counters));
-        let loading = timeout(settings.policy.fill_timeout, inherit::collect(async { loader().await }));
-        let (value, inherited) =
-            loading.await.unwrap_or_else(|_| (Err(LoadError::TimedOut), Inherited::default()));
-        call.end(value.as_ref().ok().map(|value| if value.is_some() { 200 } else { 404 }));
-        let mut entry = settings.entry(&self.id, key, value?, start, &inherited);
+        let start = settings.node.start_fetch();
+        let mut call = tally(&settings.counters);
+        let loading =
+            self.ancestry.and([Digest::of(key.base())]).during(inherit::collect(async { loader().await }));
+        let timed_out = |_| (Some(Err(LoadError::TimedOut)), Inherited::default());
+        let (loaded, inherited) =
+            timeout(settings.policy.fill_timeout, loading).await.unwrap_or_else(timed_out);
+        let value = match loaded {
+            Some(Ok(value)) => value,
+            Some(Err(error)) => {
+                call.fail(&|| cause_of(&error));
+                return Some(Err(error));
+            }
+            None => {
+                call.forget();
+                return None;
+            }
+        };
+        call.end(Some(if value.is_some() { 200 } else { 404 }));
+        let mut entry = settings.entry(&self.id, key, value, start, &inherited);
         settings.node.log.mirror.apply_holds(&mut entry.meta);
         settings.counters.count_bytes(entry.content.size.as_ref().copied().unwrap_or_default());
-        Ok(entry)
+        Some(Ok(entry))
     }
+}
+
+fn cause_of<E: Debug>(error: &LoadError<E>) -> String {
+    let cause = error.inner().map_or_else(|| format!("{error:?}"), |own| format!("{own:?}"));
+    cause.chars().take(LONGEST_CAUSE).collect()
 }
 
 impl<K, V: Serialize + DeserializeOwned> Settings<K, V> {
@@ -220,10 +256,14 @@ impl<K, V: Serialize + DeserializeOwned> Settings<K, V> {
 
         let stored = StoredValue::new(value, self.max_size);
         let now = self.node.clock.now();
+        let lifetimes = &self.policy.lifetimes;
+        // A token's time runs from when it was issued, which is some moment of the load.
+        let (from, ttl) =
+            self.own_ttl(id, &stored).map_or((now, self.usual_ttl(&stored)), |ttl| (start.at, ttl));
         let mut life = Life {
             requested_at: start.at,
             received_at: now,
-            fresh_until: now + self.policy.lifetimes.jittered(self.ttl_of(&stored), fastrand::f64()),
+            fresh_until: from + lifetimes.jittered(ttl, fastrand::f64()),
             strict: stored.class() == Class::Missing,
             ..Life::default()
         };
@@ -247,11 +287,20 @@ impl<K, V: Serialize + DeserializeOwned> Settings<K, V> {
         now: impl FnOnce() -> Timestamp,
     ) -> bool {
         let life = &entry.meta.life;
-        let latest = life.received_at + self.ttl_of(&entry.content);
-        latest < life.fresh_until && latest <= now()
+        let latest = life.received_at + self.usual_ttl(&entry.content);
+        let has_own_ttl = || self.ttl_of.is_some() && entry.content.value.is_some();
+        latest < life.fresh_until && !has_own_ttl() && latest <= now()
     }
 
-    fn ttl_of(&self, stored: &StoredValue<V>) -> Duration {
+    pub(super) fn is_never_stored(&self, id: &K, stored: &StoredValue<V>) -> bool {
+        self.own_ttl(id, stored).unwrap_or_else(|| self.usual_ttl(stored)).is_zero()
+    }
+
+    fn own_ttl(&self, id: &K, stored: &StoredValue<V>) -> Option<Duration> {
+        Some(self.ttl_of.as_ref()?(id, stored.value.as_deref()?))
+    }
+
+    fn usual_ttl(&self, stored: &StoredValue<V>) -> Duration {
         let lifetimes = &self.policy.lifetimes;
         if stored.value.is_some() { lifetimes.ttl } else { lifetimes.negative_ttl }
     }

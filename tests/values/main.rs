@@ -3,11 +3,14 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod borrowing;
 mod budget;
+mod compiles;
 mod inheritance;
 mod lists;
 mod loads;
 mod releases;
 mod rig;
+mod settings;
 mod types;
 mod writes;

@@ -19,6 +19,9 @@ pub(crate) struct Needs {
     pub(crate) uncounted: bool,
     /// It is a part of a response that began before any purge of its entry.
     pub(crate) ignores_purges: bool,
+    /// It will neither fill nor wait for a fill.
+    #[cfg(feature = "values")]
+    pub(crate) only_reads: bool,
     pub(crate) fills: Fills,
     /// It drew the lot to refresh this entry before it expires.
     pub(crate) refresh_early: Option<Uuid>,

@@ -152,6 +152,10 @@ async fn run<S: Upstream>(Job { caller, origin, known, mut warmed, start }: Job<
         Some(Ok(loaded)) => (loaded, None),
         broken => (Loaded::new(Ending::failed(Reason::OriginFailed), None), broken.and_then(Result::err)),
     };
+    // A load that was given up says nothing of the origin's pace.
+    if matches!(loaded.ending, Ending::Abandoned) {
+        drop(fill.place.lock().take());
+    }
     fill.free_place(match &loaded.ending {
         Ending::Failed(failure) if failure.reason == Reason::Timeout => CallEnd::TimedOut,
         Ending::Failed(failure) => CallEnd::failure(failure.status),

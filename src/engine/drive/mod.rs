@@ -15,5 +15,7 @@ mod watch;
 
 pub(crate) use self::pass::KeepTurn;
 pub(crate) use self::put::put_without_fill;
+#[cfg(feature = "values")]
+pub(super) use self::read::stored_entry;
 pub(crate) use self::serve::serve;
 pub(crate) use self::upkeep::is_hit;

@@ -199,6 +199,12 @@ impl<'a, S: Source> Search<'a, S> {
     }
 }
 
+/// For a key that does not vary. It may be of no use to the caller.
+#[cfg(feature = "values")]
+pub(crate) async fn stored_entry<S: Source>(caller: &Caller<S>) -> Option<Arc<Entry<S::Content>>> {
+    if let Lookup::Found { entry, .. } = Search::of(caller).look_up().await { entry } else { None }
+}
+
 pub(super) fn id_of(record: &Bytes) -> Bytes {
     record.slice(..record.len().min(RECORD_ID_LEN))
 }

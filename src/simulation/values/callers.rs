@@ -179,6 +179,8 @@ fn got_error(error: LoadError<usize>) -> Got {
         LoadError::Load(load) => Got::Error(*load),
         LoadError::Failed => Got::Failed,
         LoadError::TimedOut => Got::TimedOut,
-        LoadError::Overloaded | LoadError::InvalidKey(_) => panic!("no run gives cause for {error:?}"),
+        LoadError::Overloaded | LoadError::InvalidKey(_) | LoadError::Cycle => {
+            panic!("no run gives cause for {error:?}")
+        }
     }
 }

@@ -1,0 +1,37 @@
+//! The keys whose loads a call is a part of. A call for one of them would wait for itself.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use crate::model::ids::Digest;
+
+tokio::task_local! {
+    static ANCESTRY: Ancestry;
+}
+
+#[derive(Clone, Default)]
+pub(super) struct Ancestry(Option<Arc<Load>>);
+
+struct Load {
+    keys: HashSet<Digest>,
+    outer: Ancestry,
+}
+
+impl Ancestry {
+    pub(super) fn now() -> Self {
+        ANCESTRY.try_with(Self::clone).unwrap_or_default()
+    }
+
+    pub(super) fn has(&self, key: &Digest) -> bool {
+        std::iter::successors(self.0.as_ref(), |load| load.outer.0.as_ref())
+            .any(|load| load.keys.contains(key))
+    }
+
+    pub(super) fn and(&self, keys: impl IntoIterator<Item = Digest>) -> Self {
+        Self(Some(Arc::new(Load { keys: keys.into_iter().collect(), outer: self.clone() })))
+    }
+
+    pub(super) fn during<F: Future>(self, load: F) -> impl Future<Output = F::Output> {
+        ANCESTRY.scope(self, load)
+    }
+}
