@@ -1,9 +1,6 @@
 //! Far more visitors than the pools have connections.
 
-use std::cell::Cell;
-
-use futures_util::{StreamExt, stream};
-use tokio::sync::Notify;
+use futures_util::{FutureExt, StreamExt, stream};
 use tower_stampede::Purge;
 
 use crate::fleet::Fleet;
@@ -24,11 +21,11 @@ const SLOW_QUERIES: &str = "
 const QUERIES: &str = "SELECT last_value FROM queries";
 
 /// Asks for each product's page once, and returns those that failed. `shift` chooses which process gets which.
-async fn visit_all(fleet: &Fleet, shift: usize, on_answer: impl Fn()) -> Vec<String> {
-    let on_answer = &on_answer;
-    let visits = stream::iter(1..=PRODUCTS).map(|id| async move {
+/// `at_peak` runs once every visitor has asked for a page, and the remaining pages are asked for after it.
+async fn visit_all(fleet: &Fleet, shift: usize, at_peak: impl Future<Output = ()>) -> Vec<String> {
+    let rest = at_peak.map(|()| stream::iter(VISITORS + 1..=PRODUCTS)).flatten_stream();
+    let visits = stream::iter(1..=VISITORS).chain(rest).map(|id| async move {
         let page = fleet.processes[(id + shift) % 3].get(&format!("/products/{id}")).await;
-        on_answer();
         let is_right = page.status == 200 && page.text.starts_with(&format!("{id}. Product {id} costs"));
         (!is_right).then(|| format!("{id}: {}", page.status))
     });
@@ -40,29 +37,17 @@ async fn a_cold_start_and_a_purge_of_everything_at_peak_fail_no_request() {
     let fleet = Fleet::start().await;
     fleet.execute(SLOW_QUERIES).await;
 
-    let failed = visit_all(&fleet, 0, || ()).await;
+    let failed = visit_all(&fleet, 0, async {}).await;
     assert!(failed.is_empty(), "{} failed in the cold start, such as {}", failed.len(), failed[0]);
     assert_eq!(fleet.number(QUERIES).await, 6000);
 
     fleet.execute_unannounced("UPDATE products SET price = 11").await;
     let cache = fleet.cache();
     cache.ready().await.unwrap();
-    let answers = Cell::new(0);
-    let peak = Notify::new();
-    let crowd = visit_all(&fleet, 1, || {
-        answers.set(answers.get() + 1);
-        if answers.get() == 500 {
-            peak.notify_one();
-        }
-    });
-    let purge = async {
-        peak.notified().await;
-        cache.purge(Purge::all()).await.unwrap();
-    };
-    let (failed, ()) = tokio::join!(crowd, purge);
+    let failed = visit_all(&fleet, 1, async { cache.purge(Purge::all()).await.unwrap() }).await;
     assert!(failed.is_empty(), "{} failed after the purge, such as {}", failed.len(), failed[0]);
     let loaded_again = fleet.number(QUERIES).await - 6000;
-    assert!((1000..=6000).contains(&loaded_again), "{loaded_again} products were loaded again");
+    assert!((2000..=6000).contains(&loaded_again), "{loaded_again} products were loaded again");
 
     for id in (1..=PRODUCTS).step_by(250) {
         let page = fleet.processes[id % 3].get(&format!("/products/{id}")).await;

@@ -58,9 +58,10 @@ impl Fleet {
         connect(&self.database_url).await
     }
 
-    /// One more node of the shop's cache, as an operator's tool would be.
+    /// One more node of the shop's cache, as an operator's tool would be. It is patient, since it shares a
+    /// thread with the crowd.
     pub fn cache(&self) -> Cache {
-        Cache::builder().redis(self.redis.url()).namespace("shop").build().unwrap()
+        Cache::builder().redis(self.redis.url()).namespace("shop").redis_timeout(PATIENCE).build().unwrap()
     }
 
     pub async fn execute(&self, statements: &str) {
