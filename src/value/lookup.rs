@@ -1,5 +1,6 @@
 //! One key's way: the near cache, and then the engine.
 
+use std::convert::Infallible;
 use std::fmt::Debug;
 use std::sync::Arc;
 
@@ -83,7 +84,7 @@ where
 }
 
 /// Reads the store, and calls no loader.
-pub(super) async fn read<K, V>(caller: Box<Caller<Call<K, V, ()>>>) -> Option<Arc<V>>
+pub(super) async fn read<K, V>(caller: Box<Caller<Call<K, V, Infallible>>>) -> Option<Arc<V>>
 where
     K: Send + Sync + 'static,
     V: Serialize + DeserializeOwned + Send + Sync + 'static,

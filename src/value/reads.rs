@@ -3,6 +3,7 @@
 //! Each names its future as `Send`. The compiler cannot work that out for an `async fn` once a type has a lifetime in
 //! it, as `BoxError` and `&'static str` do.
 
+use std::convert::Infallible;
 use std::fmt;
 use std::hash::Hash;
 use std::sync::Arc;
@@ -19,6 +20,7 @@ use super::error::{LoadError, Loaded};
 use super::in_caller;
 use super::lookup::{self, Lookup};
 use super::source::Loader;
+use crate::common::throttle::Throttle;
 use crate::engine::{self, Needs};
 use crate::warm::{self, WarmOutcome};
 
@@ -89,22 +91,24 @@ where
     }
 
     /// The key's value if it is cached, here or in Redis. It starts no load and waits for none. A stale value counts
-    /// if the strategy would serve it.
+    /// if the strategy would serve it. A key that cannot be serialized is logged, and has no value.
     pub fn get<Q>(&self, key: &Q) -> impl Future<Output = Option<Arc<V>>> + Send
     where
         Q: Serialize + ToOwned<Owned = K> + Sync + ?Sized,
     {
         async move {
-            match lookup::try_nearby::<K, V, (), Q>(
-                &self.0,
-                key,
-                Needs { only_reads: true, ..Needs::default() },
-            )
-            .ok()?
-            {
-                Lookup::Hit(value) => value,
-                Lookup::Miss(caller) => Box::pin(lookup::read(caller)).await,
-                Lookup::Disabled => None,
+            static BAD_KEYS: Throttle = Throttle::new();
+            let needs = Needs { only_reads: true, ..Needs::default() };
+            match lookup::try_nearby::<K, V, Infallible, Q>(&self.0, key, needs) {
+                Ok(Lookup::Hit(value)) => value,
+                Ok(Lookup::Miss(caller)) => Box::pin(lookup::read(caller)).await,
+                Ok(Lookup::Disabled) => None,
+                Err(error) => {
+                    if BAD_KEYS.admit().is_some() {
+                        tracing::warn!(name = self.0.name, %error, "a value cannot be looked up");
+                    }
+                    None
+                }
             }
         }
     }
