@@ -71,7 +71,7 @@ pub(crate) enum Stance {
     Retries,
     /// It has the holder's head, and waits for the end.
     HasHead,
-    /// It has given up on the holder's body, and takes the lease over.
+    /// It has given up on the holder's fill, and takes the lease over.
     TakesOver,
 }
 

@@ -125,6 +125,7 @@ enum Letdown {
 pub(crate) struct Waiter {
     phase: Phase,
     has_waited: bool,
+    insists: bool,
     rounds: u8,
     letdowns: [bool; 4],
 }
@@ -137,6 +138,12 @@ impl Waiter {
     /// Whether it has been in [`Phase::Waiting`].
     pub(crate) fn has_waited(&self) -> bool {
         self.has_waited
+    }
+
+    /// Whether it is a warm-up that has been let down as often as would send a visitor alone. That would store nothing,
+    /// so it takes the lease over instead.
+    pub(crate) fn insists(&self) -> bool {
+        self.insists
     }
 
     pub(crate) fn step(&mut self, event: Event, facts: &Facts<'_>) -> Action {
@@ -212,7 +219,10 @@ impl Waiter {
             (is_other_variant && self.is_first(Letdown::OtherVariant)) || self.is_first(Letdown::Unusable);
         // Fills that were under way when the caller arrived run side by side, under several leases, and take no
         // longer than one. Counting each would send a whole herd to the origin after a purge.
-        if is_first || was_under_way || facts.needs.warm {
+        if is_first || was_under_way {
+            self.next_round(facts)
+        } else if facts.needs.warm {
+            self.insists = true;
             self.next_round(facts)
         } else {
             alone(Reason::Outrun)

@@ -98,6 +98,13 @@ pub(super) async fn claim<S: Source>(
                 known.awaited = None;
                 Delay::None
             }
+            // A lease that is still refused after this is being left to other nodes for a moment.
+            Ok(Claim::Held { holder, .. })
+                if caller.waiter.insists() && known.awaited != Some((holder, Stance::TakesOver)) =>
+            {
+                known.awaited = Some((holder, Stance::TakesOver));
+                Delay::None
+            }
             Ok(Claim::Held { holder, remaining, head: announced }) => {
                 let mut stance = Stance::HasHead;
                 if announced.is_some() || known.awaited != Some((holder, stance)) {

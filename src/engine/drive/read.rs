@@ -62,8 +62,7 @@ impl<'a, S: Source> Search<'a, S> {
     /// Reads the store, and weighs what it has against this node's own copy.
     pub(super) async fn look_up(&self) -> Lookup<S::Content> {
         let Self { caller, node, key, .. } = *self;
-        // A warm-up often follows a purge on another node, and would be void if it were stamped before that.
-        if caller.needs.warm || !node.log.was_read() {
+        if !node.log.was_read() {
             let _ = node.log.confirm().await;
         }
         let record = self.read_record().await;

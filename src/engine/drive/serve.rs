@@ -18,6 +18,7 @@ use crate::engine::source::Source;
 use crate::engine::upstream::Upstream;
 use crate::model::codec::Content;
 use crate::model::expiry::Reuse;
+use crate::model::ids::Digest;
 use crate::model::reason::Reason;
 use crate::stats::counters;
 use crate::store::{Known, Stance};
@@ -42,6 +43,11 @@ impl<C: Content> Round<C> {
 
 pub(crate) async fn serve<S: Upstream>(mut caller: Box<Caller<S>>, mut origin: S::Origin) -> S::Answer {
     caller.node().start();
+    // A warm-up often follows a purge on another node, and would be void if it were stamped before that. A sync can
+    // take a second, so it comes before any flight, where others would read in its place and send it round again.
+    if caller.needs.warm {
+        let _ = caller.node().log.confirm().await;
+    }
     let mut failed: Option<Round<S::Content>> = None;
     // The caller is in no flight here. Its state machine bounds the rounds by their number and by its deadline.
     loop {
@@ -49,7 +55,7 @@ pub(crate) async fn serve<S: Upstream>(mut caller: Box<Caller<S>>, mut origin: S
             return pass_unread(caller, origin, reason).await;
         }
         let flights = &caller.node().flights;
-        let name = caller.lane().name();
+        let name = flight_name(&caller);
         let known = Known { awaited: failed.as_ref().and_then(Round::retried), ..Known::default() };
         let seat =
             failed.take().map_or_else(|| flights.join(name), |failed| flights.join_after(&failed.seat, name));
@@ -96,6 +102,12 @@ pub(crate) async fn serve<S: Upstream>(mut caller: Box<Caller<S>>, mut origin: S
         }
         failed = matches!(round.heard, Some(Ending::Failed(_) | Ending::Unshareable(_))).then_some(round);
     }
+}
+
+/// Warm-ups that insist share a flight of their own, since a visitor who led them would wait for the lease.
+fn flight_name<S: Source>(caller: &Caller<S>) -> Digest {
+    let name = caller.lane().name();
+    if caller.waiter.insists() { Digest::of(&[name.0.as_slice(), b"warm"].concat()) } else { name }
 }
 
 /// Returns the reason if the caller is to go alone with no read of the store.

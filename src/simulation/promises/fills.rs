@@ -44,10 +44,23 @@ fn is_needless(run: &Run, first: &Call, second: &Call) -> bool {
             && !follows_its_changed_request(run, second)
     } else if began < first.during.end {
         // Until a URL is known to vary, nobody can tell which variant its fill will turn out to be.
-        (first.under == second.under || !page.varies()) && (is_calm || !was_overtaken(run, first, began))
+        (first.under == second.under || !page.varies())
+            && (is_calm || !was_overtaken(run, first, began))
+            && !may_be_taken_over(run, first, began)
     } else {
         first.answer == Answer::Page && began < good_until && !may_refill
     }
+}
+
+/// A warm-up takes the lease once two fills have been of no use to it, where a visitor would go alone.
+fn may_be_taken_over(run: &Run, fill: &Call, by: Moment) -> bool {
+    let calls = || run.calls_in_lane(fill.ask);
+    let is_beside = |it: &&Call| it.ask.warm && fill.during.start < it.during.start && it.during.start <= by;
+    calls().filter(is_beside).any(|warm_up| {
+        let arrived = run.history.visits[warm_up.visit].during.start;
+        let wait = arrived.saturating_sub(MOMENTARY)..warm_up.during.start;
+        calls().filter(|it| it.under != Under::Nothing && wait.contains(&it.during.end)).count() >= 2
+    })
 }
 
 /// A fill that holds no lease gives its callers the entry of one that ends sooner, and takes no more after that.

@@ -11,6 +11,7 @@ mod sharing;
 mod sick_nodes;
 #[cfg(feature = "values")]
 mod values;
+mod warm_ups;
 
 use std::sync::Arc;
 use std::time::Duration;
