@@ -1,8 +1,11 @@
 //! While all is calm, the fleet loads a value once, and not at all after a `put`.
 
+use std::ops::Range;
+use std::time::Duration;
+
 use super::Run;
 use crate::purge::sync::SYNC_INTERVAL;
-use crate::simulation::history::{Moment, NEVER, overlap};
+use crate::simulation::history::{Fault, Moment, NEVER, Trouble, overlap};
 use crate::simulation::promises::{MOMENTARY, ONLY_SLOW};
 use crate::simulation::secs;
 use crate::simulation::values::{How, Load, Loaded, Maker, Read};
@@ -63,7 +66,10 @@ fn surely_fresh_until(run: &Run, load: &Load) -> Moment {
         let of_source = |source: &&Load| {
             let span = source.during.start.saturating_sub(MOMENTARY)..part.during.end;
             let may_be_stale = run.may_be_undone(source, &span, true) || run.may_cover_a_failure(part);
-            if may_be_stale { Moment::ZERO } else { surely_fresh_until(run, source) }
+            if may_be_stale {
+                return Moment::ZERO;
+            }
+            surely_fresh_until(run, source).saturating_sub(time_skipped(run, span))
         };
         ledger.sources_of(part).iter().map(of_source).fold(NEVER, Moment::min)
     };
@@ -72,6 +78,13 @@ fn surely_fresh_until(run: &Run, load: &Load) -> Moment {
     let ttl = run.ttl_of(load).mul_f64(1.0 - run.settings.jitter);
     let ttl = if may_be_contested(run, load) { ttl.min(secs(1)) } else { ttl };
     ledger.parts_of(load).iter().map(fresh_until).fold((began + ttl).saturating_sub(MOMENTARY), Moment::min)
+}
+
+/// A step forward of the store's clock ages a part for good, however long before the load that uses it.
+fn time_skipped(run: &Run, span: Range<Moment>) -> Duration {
+    let step =
+        |fault: &Fault| if let Trouble::ClockSetForward(step) = fault.trouble { Some(step) } else { None };
+    run.history.faults_in(span).filter_map(step).sum()
 }
 
 /// Whether it is a put that its node may have found too close to another purge of its key, or to one that it
