@@ -109,10 +109,15 @@ impl Payload {
     }
 
     /// Takes its next `length` bytes, and shows them to `inspect`. `None` if it ends before.
-    pub(crate) async fn read_past(&mut self, mut length: u64, mut inspect: impl FnMut(&[u8])) -> Option<()> {
+    pub(crate) async fn read_past(
+        &mut self,
+        mut length: u64,
+        mut inspect: impl FnMut(&[u8]),
+    ) -> Result<(), BodyError> {
         while length > 0 {
             tokio::task::coop::consume_budget().await;
-            let mut data = self.frame().await?.ok()?.into_data().ok()?;
+            let data = self.frame().await.transpose()?.and_then(|frame| frame.into_data().ok());
+            let mut data = data.ok_or_else(|| BodyError::new("the body ended early"))?;
             let passed = data.split_to(data.len().min(usize::try_from(length).unwrap_or(usize::MAX)));
             inspect(&passed);
             length -= passed.len() as u64;
@@ -120,7 +125,7 @@ impl Payload {
                 self.put_back(data, None);
             }
         }
-        Some(())
+        Ok(())
     }
 
     fn put_back(&mut self, data: Bytes, length: Option<u64>) {

@@ -118,14 +118,12 @@ where
         None => return Ok(too_late().map(CacheBody::handled)),
     };
     let mut response = match arrival {
-        Arrival::Hit(mut response) => {
-            download::protect_hit(&mut response, false, || origin(inner, body));
-            response
-        }
+        Arrival::Hit(response) => response,
         Arrival::Absent => refusal(Reason::Absent),
         // A fill runs in a task of its own, so even its leader can leave without harm to the rest.
         Arrival::Miss(miss) => {
-            match within(deadline, download::serve(miss.into_caller(Grpc::new), origin(inner, body))).await {
+            let answer = download::serve_unprotected(miss.into_caller(Grpc::new), origin(inner, body));
+            match within(deadline, answer).await {
                 Some(answer) => answer?,
                 None => too_late(),
             }

@@ -43,19 +43,31 @@ where
     let (origin, reserve) = origin.with_reserve(&caller.source.request().head.method);
     let mut response = request::serve(caller, origin).await?;
     let Some(resumable) = Resumable::take_from(&mut response) else { return Ok(response) };
-    let sender = Sender::new(resumable, reserve, S::IS_JUDGED_BY_HEAD);
+    let sender = Sender::new(resumable, reserve);
     Box::pin(sender.begin(response)).await
 }
 
-/// The same for a hit from the near cache, whose chunks may be evicted while a slow client reads.
+/// For a source whose bodies never lie in chunks, so that it has nothing to resume.
+#[cfg(feature = "tonic")]
+pub(crate) async fn serve_unprotected<E, S>(caller: Box<Caller<S>>, origin: Origin<E>) -> Answer<E>
+where
+    S: ResponseSource<Origin = Origin<E>, Answer = Answer<E>>,
+{
+    let mut response = request::serve(caller, origin).await?;
+    // A leader's unfinished body is marked whatever its source, and the mark must not leave the layer.
+    Resumable::take_from(&mut response);
+    Ok(response)
+}
+
+/// Protects a hit from the near cache, whose chunks may be evicted while a slow client reads.
 pub(crate) fn protect_hit<E: Send + 'static>(
     response: &mut Response<Payload>,
-    is_http: bool,
+    _is_http: bool,
     origin: impl FnOnce() -> Origin<E>,
 ) {
     if let Some(resumable) = Resumable::take_from(response) {
         let reserve = origin().with_reserve(&resumable.request.method).1;
-        Sender::new(resumable, reserve, is_http).protect(response);
+        Sender::new(resumable, reserve).protect(response);
     }
 }
 
@@ -71,17 +83,15 @@ struct Sender<E> {
     request: Parts,
     feed: Feed,
     may_be_changed: bool,
-    /// A gRPC call can only go alone.
-    is_http: bool,
     reserve: Reserve<E>,
 }
 
 impl<E: Send + 'static> Sender<E> {
-    fn new(resumable: Resumable, reserve: Reserve<E>, is_http: bool) -> Self {
+    fn new(resumable: Resumable, reserve: Reserve<E>) -> Self {
         let Resumable { route, mut request, feed, is_signed } = resumable;
         request.extensions.remove::<Warming>();
         let may_be_changed = request.method == Method::GET && !is_signed;
-        Self { route, request, feed, may_be_changed, is_http, reserve }
+        Self { route, request, feed, may_be_changed, reserve }
     }
 
     /// A file may have changed since its head was stored, so the head waits for the first slice. If that shows a change,
@@ -207,16 +217,20 @@ impl<E: Send + 'static> Download<E> {
     }
 
     /// `is_loss` says that the fault is the cache's, and not the origin's.
-    async fn resume(&mut self, is_loss: bool) -> Option<()> {
+    async fn resume(&mut self, mut is_loss: bool) -> Option<()> {
         self.body = Payload::empty();
         loop {
             let way = self.next_way(is_loss)?;
             self.last_try = Some(Try { way, sent: self.begun.sent, is_after_loss: is_loss });
             let path = redact::path(key::full_uri(&self.sender.request).path());
             tracing::debug!(path, ?way, sent = self.begun.sent, "a download goes on from a second response");
-            if let Some(body) = self.fetch_rest(way).await {
-                self.body = body;
-                return Some(());
+            match self.fetch_rest(way).await {
+                Ok(Some(body)) => {
+                    self.body = body;
+                    return Some(());
+                }
+                Ok(None) => {}
+                Err(error) => is_loss |= error.is_loss(),
             }
         }
     }
@@ -227,7 +241,7 @@ impl<E: Send + 'static> Download<E> {
         let fruitless = self.last_try.filter(|it| it.sent == self.begun.sent);
         // A reader that came to a fill after a loss has the same retry as that fill's other readers.
         let failed = fruitless.filter(|it| is_loss || !it.is_after_loss).map(|it| it.way);
-        let may_use_cache = self.sender.is_http && self.restarts < MOST_RESTARTS;
+        let may_use_cache = self.restarts < MOST_RESTARTS;
         match failed {
             _ if !is_loss && self.sender.feed == Feed::OwnFill => None,
             None if may_use_cache => Some(Way::ThroughCache),
@@ -236,30 +250,34 @@ impl<E: Send + 'static> Download<E> {
         }
     }
 
-    async fn fetch_rest(&mut self, way: Way) -> Option<Payload> {
+    /// `None` if no response comes that can be joined. The error is that of a second body which broke before the rest.
+    async fn fetch_rest(&mut self, way: Way) -> Result<Option<Payload>, BodyError> {
         let mut request = self.sender.request.clone();
         if self.sender.may_be_changed {
             self.begun.ask_for_rest(&mut request.headers);
         }
-        let mut response = self.sender.send(way, request).await?.ok()?;
+        let Some(Ok(mut response)) = self.sender.send(way, request).await else { return Ok(None) };
         let feed = Resumable::take_from(&mut response).map(|resumable| resumable.feed);
         let (head, mut body) = response.into_parts();
-        if let Join::Repeats { after } = self.begun.join(head.status, &head.headers)? {
+        let Some(join) = self.begun.join(head.status, &head.headers) else { return Ok(None) };
+        if let Join::Repeats { after } = join {
             self.restarts += 1;
             body.read_past(after, |_| ()).await?;
             let mut digest = XxHash3_128::new();
             body.read_past(self.begun.sent, |data| digest.write(data)).await?;
-            (digest.finish_128() == self.digest.finish_128()).then_some(())?;
+            if digest.finish_128() != self.digest.finish_128() {
+                return Ok(None);
+            }
         }
-        let is_all_read =
-            Span::of(head.status, &head.headers)?.end.is_none() && self.begun.span.reaches_the_end();
+        let is_all_read = Span::of(head.status, &head.headers).is_some_and(|span| span.end.is_none())
+            && self.begun.span.reaches_the_end();
         self.begun.headers = head.headers;
         self.sender.feed = feed.unwrap_or(Feed::OwnFill);
         let Span { start, end, .. } = self.begun.span;
-        Some(match end.map(|end| (end - start).saturating_sub(self.begun.sent)) {
+        Ok(Some(match end.map(|end| (end - start).saturating_sub(self.begun.sent)) {
             Some(left) if is_all_read => body.of_length(left),
             Some(left) if !self.begun.span.reaches_the_end() => body.part(0..left),
             _ => body,
-        })
+        }))
     }
 }

@@ -7,8 +7,8 @@ use futures_util::future::join_all;
 use tower_stampede::{CacheBuilder, CacheLayer, Outcome, Purge};
 
 use crate::rig::{
-    Client, Feeds, KIB, MIB, SHARED, evict_chunks, file, forgetful, open, open_everywhere, range, serve,
-    serving,
+    Client, Feeds, KIB, MIB, SHARED, chunk_keys, evict_chunks, file, forgetful, open, open_everywhere, range,
+    serve, serving,
 };
 use crate::support::{Fleet, Origin, Reply, Store, get, ms, on_both_stores};
 
@@ -215,6 +215,32 @@ async fn a_streamed_page_that_nobody_follows_leaves_one_key() {
     client.rest().await.unwrap();
     let keys = fleet.redis.as_ref().unwrap().keys();
     assert_eq!(keys.iter().filter(|key| !key.contains("{log}")).count(), 1, "{keys:?}");
+}
+
+#[tokio::test]
+async fn a_waiter_goes_on_alone_if_the_retry_after_a_cut_has_lost_its_chunks() {
+    let feeds = Feeds::default();
+    let fleet = Fleet::new(Store::Redis, feeds.origin(SHARED), identity).await;
+    let mut clients = open_everywhere(&fleet).await;
+    let body = file(2 * MIB, 1);
+    feeds.send(1, body.slice(..5));
+    for client in &mut clients {
+        client.read(5).await;
+    }
+    let served = body.clone();
+    fleet.origin.set(move |_| Reply::ok(served.clone()).header("cache-control", "max-age=600"));
+    let redis = fleet.redis.as_ref().unwrap();
+    let of_first_body = chunk_keys(redis);
+    feeds.send_frame(1, Err("cut".into()));
+    assert!(clients.remove(1).rest().await.unwrap() == body[5..]);
+    assert!(fleet.get(1, "/file").await.body == body);
+
+    // A damaged chunk still exists, so its loss shows only when it is read.
+    for key in chunk_keys(redis).iter().filter(|key| !of_first_body.contains(key)) {
+        redis.cli(&["set", key, "damaged"]);
+    }
+    assert!(clients.pop().unwrap().rest().await.unwrap() == body[5..]);
+    assert_eq!(fleet.origin.calls(), 3);
 }
 
 async fn waiters_outlast_a_cut_of_their_leaders_call_with_one_more_call(store: Store) {
