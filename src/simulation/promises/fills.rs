@@ -54,12 +54,12 @@ fn is_needless(run: &Run, first: &Call, second: &Call) -> bool {
 
 /// A warm-up takes the lease once two fills have been of no use to it, where a visitor would go alone.
 fn may_be_taken_over(run: &Run, fill: &Call, by: Moment) -> bool {
-    let calls = || run.calls_in_lane(fill.ask);
     let is_beside = |it: &&Call| it.ask.warm && fill.during.start < it.during.start && it.during.start <= by;
-    calls().filter(is_beside).any(|warm_up| {
+    run.calls_in_lane(fill.ask).filter(is_beside).any(|warm_up| {
         let arrived = run.history.visits[warm_up.visit].during.start;
         let wait = arrived.saturating_sub(MOMENTARY)..warm_up.during.start;
-        calls().filter(|it| it.under != Under::Nothing && wait.contains(&it.during.end)).count() >= 2
+        // It is offered whatever is stored meanwhile, by a call of any lane or by one that went alone.
+        run.history.calls_for(fill.ask.page).filter(|it| wait.contains(&it.during.end)).count() >= 2
     })
 }
 
