@@ -1,7 +1,8 @@
 //! What one request costs on the paths that most take: time, allocations and bytes allocated.
 //!
 //! `cargo bench --bench hit`. It fails if a path allocates more often than its budget allows, or
-//! as much as a body. With `--features values` it also sets a cached function's hit beside moka's.
+//! as much as a body. With `--features values` it also sets a cached function's hit beside moka's,
+//! and measures the memory of a full near cache.
 
 use std::convert::Infallible;
 use std::future::ready;
@@ -117,8 +118,14 @@ async fn main() {
     {
         values::compare("integer", 7_u64).await;
         values::compare("string", "shop:7:opening-hours".to_owned()).await;
+        values::compare("list", vec![7_u32, 8, 9]).await;
+        std::thread::spawn(memory::measure_all).join().expect("a near cache within its bounds");
     }
 }
+
+#[cfg(feature = "values")]
+#[path = "hit/memory.rs"]
+mod memory;
 
 #[cfg(feature = "values")]
 mod values {

@@ -49,6 +49,7 @@
 //! | `tonic` | `CacheLayer::grpc`, for unary gRPC calls |
 //! | `tls` | `rediss://` URLs, with rustls |
 //! | `metrics` | [`Stats`] as `stampede_*` series, summed over a process's caches. Install the recorder before building them. |
+//! | `serde` | `Serialize` for [`Stats`] and [`CostlyPath`] |
 //! | `gateway` | The `stampede-gateway` binary |
 
 #![warn(missing_docs, clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::indexing_slicing)]

@@ -11,6 +11,7 @@ use crate::model::expiry::Reuse;
 use crate::model::reason::Reason;
 use crate::model::status::{CacheStatus, Forward, Kept, Outcome};
 use crate::stats::counters::Event;
+use crate::stats::trace;
 
 impl<S: Source> Caller<S> {
     /// For an entry that is [`Reuse::Fresh`] or [`Reuse::WhileRefreshing`].
@@ -43,7 +44,7 @@ impl<S: Source> Caller<S> {
         if let Some(reason) = self.went_alone() {
             return CacheStatus { kept, ..CacheStatus::bypass(reason) };
         }
-        self.count(Event::Miss);
+        self.count(Event::Miss, Outcome::Miss, reason);
         CacheStatus { kept, reason, ..self.forwarded(Outcome::Miss) }
     }
 
@@ -69,14 +70,21 @@ impl<S: Source> Caller<S> {
         }
     }
 
-    pub(super) fn count(&self, event: Event) {
+    /// For a waiter that gets the error of another's fill.
+    pub(super) fn count_shared_error(&self) {
+        self.count(Event::Collapsed, Outcome::Collapsed, Some(Reason::OriginFailed));
+    }
+
+    fn count(&self, event: Event, outcome: Outcome, reason: Option<Reason>) {
+        let took = || self.arrived.elapsed();
+        trace::answered(&self.counters().name, || self.source.label(), outcome, reason, took);
         if !self.needs.uncounted {
             self.counters().count(event);
         }
     }
 
     fn answer(&self, entry: &Arc<Entry<S::Content>>, event: Event, status: CacheStatus) -> S::Answer {
-        self.count(event);
+        self.count(event, status.outcome, status.reason);
         self.source.answer(entry, status)
     }
 

@@ -4,14 +4,14 @@ use super::caller::Caller;
 use super::drive::stored_entry;
 use super::source::Source;
 use crate::model::expiry::Reuse;
-use crate::stats::counters::Event;
+use crate::model::status::Kept;
 
 pub(crate) async fn read_only<S: Source>(mut caller: Box<Caller<S>>) -> Option<S::Answer> {
     caller.node().start();
     let entry = stored_entry(&caller).await;
     caller.see(entry);
     let Some(entry) = caller.stale_for(Reuse::WhileRefreshing) else {
-        caller.count(Event::Miss);
+        caller.count_miss(Kept::Nowhere, None);
         return None;
     };
     Some(caller.answer_with(entry, caller.found.reuse))

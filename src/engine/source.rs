@@ -73,6 +73,9 @@ pub(crate) trait Source: Sized + Send + Sync + 'static {
     /// Adds the purge targets that a stored entry would have if it were filled today.
     fn complete(&self, _meta: &mut Metadata, _content: &Self::Content) {}
 
+    /// Corrects the weight of content that has come from the store.
+    fn weigh(&self, _content: &mut Self::Content) {}
+
     /// Narrows the key to this caller's variant.
     fn vary_by(&self, _key: &mut Key, _vary: &Vary) {}
 

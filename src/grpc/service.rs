@@ -48,6 +48,23 @@ impl<S: NamedService> NamedService for GrpcCacheService<S> {
     const NAME: &'static str = S::NAME;
 }
 
+impl<S> GrpcCacheService<S> {
+    /// The service that it caches.
+    pub fn get_ref(&self) -> &S {
+        &self.inner
+    }
+
+    /// The service that it caches. A change to it purges nothing.
+    pub fn get_mut(&mut self) -> &mut S {
+        &mut self.inner
+    }
+
+    /// Takes the cache off the service.
+    pub fn into_inner(self) -> S {
+        self.inner
+    }
+}
+
 impl<S, ReqB, ResB> Service<Request<ReqB>> for GrpcCacheService<S>
 where
     S: Service<Request<TonicBody>, Response = Response<ResB>> + Clone + Send + 'static,

@@ -17,6 +17,7 @@ use super::rules::request::{Traits, traits};
 use super::vetting::{self, Term};
 use super::{key, twin};
 use crate::body::Payload;
+use crate::common::redact;
 use crate::engine::{self, Caller, Needs, Source};
 use crate::model::entry::Entry;
 use crate::model::expiry;
@@ -27,6 +28,7 @@ use crate::model::response::{StoredBody, StoredResponse};
 use crate::model::status::{CacheStatus, Outcome};
 use crate::model::time::Timestamp;
 use crate::stats::counters::Event;
+use crate::stats::trace;
 use crate::warm::Warming;
 
 #[expect(clippy::large_enum_variant, reason = "it is unpacked as soon as it is returned")]
@@ -131,6 +133,7 @@ pub(crate) fn try_nearby(
     match hit(route, &head, &mut key, profile, &mut needs, node.clock.at(arrived), present) {
         Some(response) => {
             counters.count(Event::NearHit);
+            trace::near_hit(&counters.name, || redact::path(key::full_uri(&head).path()));
             Arrival::Hit(response)
         }
         None => {

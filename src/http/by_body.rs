@@ -113,6 +113,23 @@ pub struct BodyCacheService<S> {
     settings: BodyCacheLayer,
 }
 
+impl<S> BodyCacheService<S> {
+    /// The service that it caches.
+    pub fn get_ref(&self) -> &S {
+        &self.cached.inner
+    }
+
+    /// The service that it caches. A change to it purges nothing.
+    pub fn get_mut(&mut self) -> &mut S {
+        &mut self.cached.inner
+    }
+
+    /// Takes the cache off the service.
+    pub fn into_inner(self) -> S {
+        self.cached.inner
+    }
+}
+
 impl<S, ReqB, ResB> Service<Request<ReqB>> for BodyCacheService<S>
 where
     S: Service<Request<ReplayBody<ReqB>>, Response = Response<ResB>> + Clone + Send + 'static,

@@ -34,6 +34,23 @@ pub struct CacheService<S> {
     pub(crate) route: Arc<Route>,
 }
 
+impl<S> CacheService<S> {
+    /// The service that it caches.
+    pub fn get_ref(&self) -> &S {
+        &self.inner
+    }
+
+    /// The service that it caches. A change to it purges nothing.
+    pub fn get_mut(&mut self) -> &mut S {
+        &mut self.inner
+    }
+
+    /// Takes the cache off the service.
+    pub fn into_inner(self) -> S {
+        self.inner
+    }
+}
+
 impl<S, ReqB, ResB> Service<Request<ReqB>> for CacheService<S>
 where
     S: Service<Request<ReqB>, Response = Response<ResB>> + Clone + Send + 'static,

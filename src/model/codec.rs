@@ -34,6 +34,11 @@ pub(crate) trait Content: Sized + Send + Sync + 'static {
     /// About how many bytes of memory it takes.
     fn weight(&self) -> usize;
 
+    /// About how many bytes it takes in its record.
+    fn encoded_len(&self) -> usize {
+        self.weight()
+    }
+
     /// The part of it that lies outside its record.
     fn chunks(&self) -> Option<&Chunks> {
         None

@@ -21,6 +21,7 @@ const HALF_LIFE: Duration = Duration::from_secs(10 * 60);
 
 /// A path that has cost the origin many calls. [`Cache::costliest_paths`](crate::Cache::costliest_paths) lists them.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
 #[non_exhaustive]
 pub struct CostlyPath {
     /// Up to 200 bytes of it, with no query. For a function it is the name of its cache.

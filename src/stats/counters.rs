@@ -7,6 +7,7 @@ use super::RouteStats;
 use super::origin::OriginCounters;
 use super::striped::Striped;
 use crate::model::reason::Reason;
+use crate::model::status::Outcome;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Event {
@@ -82,7 +83,13 @@ impl Counters {
 
     /// For the cache's own answer, which is a 404 or a failure.
     pub(crate) fn count_refusal(&self, reason: Reason) {
-        tracing::debug!(%reason, route = &*self.name, "answered without the origin");
+        let outcome = if reason == Reason::Absent { Outcome::Absent } else { Outcome::Refused };
+        tracing::debug!(
+            route = &*self.name,
+            outcome = outcome.as_str(),
+            reason = reason.as_str(),
+            "answered"
+        );
         self.count(if reason == Reason::Absent { Event::Absent } else { Event::Refused });
     }
 

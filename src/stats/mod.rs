@@ -7,9 +7,12 @@ pub(crate) mod counters;
 pub(crate) mod exporter;
 pub(crate) mod figures;
 pub(crate) mod origin;
+#[cfg(feature = "serde")]
+mod serialize;
 #[cfg_attr(not(feature = "metrics"), allow(dead_code, reason = "the library exports them only with it"))]
 pub mod series;
 pub(crate) mod striped;
+pub(crate) mod trace;
 
 use std::fmt;
 use std::time::Duration;
@@ -19,13 +22,14 @@ use crate::model::reason::Reason;
 /// One process's figures since its [`Cache`](crate::Cache) was built.
 ///
 /// An answered request counts in exactly one of `hits`, `stale`, `misses`, `collapsed`, `bypasses`,
-/// `absent` and `refused`.
+/// `absent` and `refused`. With the feature `serde` it can be serialized.
 ///
 /// ```
 /// let stats = tower_stampede::Cache::in_memory().stats();
 /// println!("{} requests cost {} origin calls", stats.requests, stats.origin_calls);
 /// ```
 #[derive(Clone, Debug)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
 #[non_exhaustive]
 pub struct Stats {
     /// Requests answered.
@@ -45,8 +49,10 @@ pub struct Stats {
     /// Requests that went to the origin alone.
     pub bypasses: u64,
     /// `bypasses`, split by reason. A reason that has not occurred is left out.
+    #[cfg_attr(feature = "serde", serde(serialize_with = "serialize::by_reason"))]
     pub bypasses_by_reason: Vec<(Reason, u64)>,
     /// The origin's responses to cacheable requests that were not stored, by reason. A reason that has not occurred is left out.
+    #[cfg_attr(feature = "serde", serde(serialize_with = "serialize::by_reason"))]
     pub not_stored_by_reason: Vec<(Reason, u64)>,
     /// Requests answered 404 by `absent_if` or `warmed_only`.
     pub absent: u64,
@@ -82,6 +88,7 @@ pub struct Stats {
 
 /// The share of the layers and function caches that have one name. Each field means what it does in [`Stats`].
 #[derive(Clone, Debug)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
 #[non_exhaustive]
 pub struct RouteStats {
     /// It is `default` for those that have none.
@@ -109,8 +116,10 @@ pub struct RouteStats {
     /// Fills, refreshes and bypasses.
     pub origin_calls: u64,
     /// `bypasses`, split by reason.
+    #[cfg_attr(feature = "serde", serde(serialize_with = "serialize::by_reason"))]
     pub bypasses_by_reason: Vec<(Reason, u64)>,
     /// Responses to cacheable requests that were not stored.
+    #[cfg_attr(feature = "serde", serde(serialize_with = "serialize::by_reason"))]
     pub not_stored_by_reason: Vec<(Reason, u64)>,
     /// How the origin has answered.
     pub origin: OriginStats,
@@ -118,6 +127,7 @@ pub struct RouteStats {
 
 /// The origin's answers. A gRPC status counts as the nearest in HTTP, and a function's missing item as a 404.
 #[derive(Clone, Debug, Default)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
 #[non_exhaustive]
 pub struct OriginStats {
     /// 2xx, and 101.
@@ -131,8 +141,10 @@ pub struct OriginStats {
     /// Calls with no response: an error, a panic, a timeout, or a caller that left after a second or more.
     pub unanswered: u64,
     /// A histogram: for each rising bound, the calls that ended or had their head within it.
+    #[cfg_attr(feature = "serde", serde(rename = "within_millis", serialize_with = "serialize::by_millis"))]
     pub latency_buckets: Vec<(Duration, u64)>,
     /// The sum of those times, over all calls.
+    #[cfg_attr(feature = "serde", serde(rename = "total_seconds", serialize_with = "serialize::seconds"))]
     pub time: Duration,
     /// Of the bodies.
     pub bytes: u64,
@@ -149,18 +161,22 @@ impl OriginStats {
 
 /// A summary of durations.
 #[derive(Clone, Copy, Debug, Default)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
 #[non_exhaustive]
 pub struct Timing {
     /// How many were measured.
     pub count: u64,
     /// Their sum.
+    #[cfg_attr(feature = "serde", serde(rename = "total_seconds", serialize_with = "serialize::seconds"))]
     pub total: Duration,
     /// The longest.
+    #[cfg_attr(feature = "serde", serde(rename = "max_seconds", serialize_with = "serialize::seconds"))]
     pub max: Duration,
 }
 
 /// How Redis is doing, as one node sees it.
 #[derive(Clone, Debug)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
 #[non_exhaustive]
 pub struct RedisHealth {
     /// The state now.

@@ -61,6 +61,7 @@ impl<K, V> ValueCache<K, V> {
             policy: FillPolicy::default(),
             max_size: defaults::MAX_BODY,
             tags: Vec::new(),
+            weigher: None,
             ttl_of: None,
             absent_if: Vec::new(),
             is_inherited: true,
@@ -169,6 +170,13 @@ impl<K, V> ValueCache<K, V> {
     #[must_use]
     pub fn max_size(self, bytes: usize) -> Self {
         self.with(|settings| settings.max_size = bytes.min(LARGEST_RECORD))
+    }
+
+    /// Says how many bytes of memory a value takes, which count against the
+    /// [near cache](crate::CacheBuilder::near_cache). The default is an estimate from what serde shows of it.
+    #[must_use]
+    pub fn weigher(self, bytes: impl Fn(&V) -> usize + Send + Sync + 'static) -> Self {
+        self.with(|settings| settings.weigher = Some(Arc::new(bytes)))
     }
 
     /// Tags each entry for [`Purge::tag`](crate::Purge::tag), a missing item's too. Several calls combine.

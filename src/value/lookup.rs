@@ -19,6 +19,7 @@ use crate::model::time::Timestamp;
 use crate::purge::inherit;
 use crate::release;
 use crate::stats::counters::Event;
+use crate::stats::trace;
 
 pub(super) enum Lookup<K, V, E>
 where
@@ -55,6 +56,7 @@ where
         && engine::is_hit(node, &policy.lifetimes, &entry, &mut needs, now)
     {
         counters.count(Event::NearHit);
+        trace::near_hit(&counters.name, || &settings.name);
         return Ok(Lookup::Hit(value_of(settings, &entry, false)));
     }
     if node.is_disabled() {

@@ -6,11 +6,16 @@ mod cache;
 mod error;
 mod fields;
 mod in_caller;
+mod key;
+mod layout;
 mod lookup;
 mod reads;
 mod settings;
 mod source;
 pub(crate) mod stored;
+mod type_names;
+mod walk;
+mod weighing;
 mod writes;
 
 pub use self::cache::ValueCache;

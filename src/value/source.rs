@@ -119,6 +119,10 @@ where
         !self.settings.has_outlived_ttl(entry, || self.settings.node.clock.now())
     }
 
+    fn weigh(&self, stored: &mut StoredValue<V>) {
+        self.settings.weigh(stored);
+    }
+
     /// A value may have been stored before its cache had these tags, or let it choose its life.
     fn complete(&self, meta: &mut Metadata, stored: &StoredValue<V>) {
         if let Some(ttl) = self.settings.own_ttl(&self.id, stored) {
@@ -254,7 +258,8 @@ impl<K, V: Serialize + DeserializeOwned> Settings<K, V> {
         let written = self.target(key);
         let scope = Scope { stamp: start.known_purges.stamp, targets, written, writes_are_soft: false };
 
-        let stored = StoredValue::new(value, self.max_size);
+        let mut stored = StoredValue::new(value, self.max_size);
+        self.weigh(&mut stored);
         let now = self.node.clock.now();
         let lifetimes = &self.policy.lifetimes;
         // A token's time runs from when it was issued, which is some moment of the load.

@@ -7,11 +7,16 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::fields;
+use super::layout::allocation;
+use super::weighing::Weighed;
 use crate::model::codec::{Content, Reader, put_bytes, put_option};
 use crate::model::expiry::Class;
 
-/// A guess at how much larger a value is in memory than serialized.
-const GROWTH: usize = 2;
+/// A guess at how much larger a value is in memory than serialized, for one that cannot be read back and weighed.
+const GROWTH: usize = 8;
+
+/// It keeps sums of weights from overflowing.
+const HEAVIEST: usize = usize::MAX >> 2;
 
 pub(crate) struct StoredValue<V> {
     /// `None` is a missing item.
@@ -34,23 +39,29 @@ pub(super) enum Unstorable {
 impl<V: Serialize + DeserializeOwned> StoredValue<V> {
     /// It holds the value as other nodes will decode it, so that a field that serde skips is the same on all.
     pub(super) fn new(value: Option<Arc<V>>, max_size: usize) -> Self {
-        let Some(value) = value else { return Self::sized(None, 0) };
+        let Some(value) = value else { return Self::missing() };
         match round_trip(&*value) {
-            Ok((copy, size)) if size <= max_size => Self::sized(Some(Arc::new(copy)), size),
-            Ok((copy, size)) => {
-                Self::sized(Some(Arc::new(copy)), size).but(Unstorable::TooLarge { size, max_size })
-            }
+            Ok((copy, size)) if size <= max_size => Self::found(copy, size),
+            Ok((copy, size)) => Self::found(copy, size).but(Unstorable::TooLarge { size, max_size }),
             Err(cause) => {
                 let size = serialize(&*value).map_or(max_size, |bytes| bytes.len());
-                Self::sized(Some(value), size).but(cause)
+                Self { value: Some(value), size: Err(cause), weight: weight_of::<V>(GROWTH * size) }
             }
         }
     }
 }
 
 impl<V> StoredValue<V> {
-    fn sized(value: Option<Arc<V>>, size: usize) -> Self {
-        Self { value, size: Ok(size), weight: size_of::<V>() + GROWTH * size }
+    fn missing() -> Self {
+        Self { value: None, size: Ok(0), weight: 0 }
+    }
+
+    fn found(Weighed { value, heap }: Weighed<V>, size: usize) -> Self {
+        Self { value: Some(Arc::new(value)), size: Ok(size), weight: weight_of::<V>(heap) }
+    }
+
+    pub(super) fn weigh_by(&mut self, weigher: impl Fn(&V) -> usize) {
+        self.weight = self.value.as_deref().map_or(0, weigher).min(HEAVIEST);
     }
 
     fn but(self, cause: Unstorable) -> Self {
@@ -62,8 +73,13 @@ impl<V> StoredValue<V> {
     }
 }
 
+/// The value lies in an `Arc`, behind two counts.
+fn weight_of<V>(heap: usize) -> usize {
+    allocation(size_of::<([usize; 2], V)>()) + heap
+}
+
 /// The copy, and its size when serialized.
-fn round_trip<V: Serialize + DeserializeOwned>(value: &V) -> Result<(V, usize), Unstorable> {
+fn round_trip<V: Serialize + DeserializeOwned>(value: &V) -> Result<(Weighed<V>, usize), Unstorable> {
     let bytes = serialize(value)?;
     Ok((deserialize(&bytes)?, bytes.len()))
 }
@@ -76,12 +92,12 @@ fn serialize(value: &impl Serialize) -> Result<Vec<u8>, Unstorable> {
 
 /// CBOR names its fields and types, so most changes to `V` fail to decode. serde passes over a field that has gone
 /// and makes up an `Option` that is new, but either changes the size.
-fn deserialize<V: Serialize + DeserializeOwned>(bytes: &[u8]) -> Result<V, Unstorable> {
+fn deserialize<V: Serialize + DeserializeOwned>(bytes: &[u8]) -> Result<Weighed<V>, Unstorable> {
     // A type that borrows its text, as a URL does, needs all of it in this buffer.
-    let value = ciborium::de::from_reader_with_buffer(bytes, &mut vec![0; bytes.len()])
+    let copy: Weighed<V> = ciborium::de::from_reader_with_buffer(bytes, &mut vec![0; bytes.len()])
         .map_err(|error| Unstorable::Unreadable(error.to_string()))?;
-    if serialize(&value)?.len() == bytes.len() {
-        Ok(value)
+    if serialize(&copy.value)?.len() == bytes.len() {
+        Ok(copy)
     } else {
         Err(Unstorable::Unreadable("it comes back with other fields or contents".into()))
     }
@@ -103,15 +119,19 @@ impl<V: Serialize + DeserializeOwned + Send + Sync + 'static> Content for Stored
         if !has_fingerprint {
             reader.flag()?;
         }
-        let Some(bytes) = reader.option(Reader::bytes)? else { return Some(Self::sized(None, 0)) };
-        let value = deserialize(&bytes).ok()?;
+        let Some(bytes) = reader.option(Reader::bytes)? else { return Some(Self::missing()) };
+        let copy = deserialize(&bytes).ok()?;
         let is_same_type =
-            !has_fingerprint || u32::from_be_bytes(reader.array()?) == fields::fingerprint(&value);
-        is_same_type.then(|| Self::sized(Some(Arc::new(value)), bytes.len()))
+            !has_fingerprint || u32::from_be_bytes(reader.array()?) == fields::fingerprint(&copy.value);
+        is_same_type.then(|| Self::found(copy, bytes.len()))
     }
 
     fn weight(&self) -> usize {
         self.weight
+    }
+
+    fn encoded_len(&self) -> usize {
+        self.size.as_ref().copied().unwrap_or(usize::MAX)
     }
 
     fn fits_store(&self) -> bool {

@@ -57,12 +57,19 @@ pub(super) async fn commit<S: Upstream>(
             Kept::Nowhere
         }
     };
-    if loaded.ending.has_failed(S::class) {
+    let has_failed = loaded.ending.has_failed(S::class);
+    if has_failed {
         caller.counters().count(Event::OriginError);
     }
     let reason = loaded.ending.reason(S::class);
     caller.count_fill(reason, loaded.fetched.as_ref());
-    tracing::debug!(?kept, reason = reason.map(Reason::as_str), "filled");
+    let outcome = match kept {
+        _ if has_failed => "failed",
+        Kept::Nowhere => "not-stored",
+        Kept::OnThisNode => "stored-on-this-node",
+        Kept::InStore => "stored",
+    };
+    tracing::debug!(outcome, reason = reason.map(Reason::as_str), "filled");
     kept
 }
 

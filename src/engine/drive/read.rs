@@ -162,8 +162,9 @@ impl<'a, S: Source> Search<'a, S> {
                 Meaning::Nothing
             }
             Some(Record::Index(vary)) => Meaning::Varies(vary),
-            Some(Record::Entry(mut meta, content)) if Place::of_entry(&meta) == self.place => {
+            Some(Record::Entry(mut meta, mut content)) if Place::of_entry(&meta) == self.place => {
                 self.caller.source.complete(&mut meta, &content);
+                self.caller.source.weigh(&mut content);
                 Meaning::Entry(Arc::new(Entry::from_store(meta, content)))
             }
             Some(Record::Entry(meta, _)) if meta.key == self.place.key && meta.variant.is_none() => {

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use tokio::time::Instant;
+use tracing::Instrument;
 use uuid::Uuid;
 
 use super::lead::{self, Job, Start};
@@ -20,7 +21,6 @@ use crate::model::codec::Content;
 use crate::model::expiry::Reuse;
 use crate::model::ids::Digest;
 use crate::model::reason::Reason;
-use crate::stats::counters;
 use crate::store::{Known, Stance};
 
 /// A caller's stay in one flight.
@@ -74,7 +74,14 @@ pub(crate) async fn serve<S: Upstream>(mut caller: Box<Caller<S>>, mut origin: S
             event = match action {
                 Action::Read => read(&mut caller, &mut round, is_cold).await,
                 Action::Follow => watch::follow(&mut caller, &mut round.seat, &mut round.heard).await,
-                Action::Wait => watch::wait(&mut caller, &round.seat, &mut round.heard).await,
+                Action::Wait => {
+                    let span = tracing::debug_span!(
+                        "wait",
+                        route = &*caller.counters().name,
+                        path = caller.source.label()
+                    );
+                    watch::wait(&mut caller, &round.seat, &mut round.heard).instrument(span).await
+                }
                 Action::RecallPause => watch::recall_pause(&mut caller, &mut round.heard),
                 Action::Fill { has_read } => match fill(caller, origin, &mut round, has_read).await {
                     Handover::Answer(answer) => return answer,
@@ -229,7 +236,7 @@ fn take<S: Source>(caller: &Caller<S>, heard: Option<Ending<S::Content>>, reuse:
         Some(Ending::Failed(Failure { error: Some(error), .. })) => caller.source.share_error(&error),
         _ => None,
     };
-    let answer = shared_error.inspect(|_| caller.count(counters::Event::Collapsed));
+    let answer = shared_error.inspect(|_| caller.count_shared_error());
     answer.unwrap_or_else(|| caller.refuse(Reason::OriginFailed, None))
 }
 

@@ -124,7 +124,7 @@ async fn write_back<C: Content>(node: &Node, entry: &Entry<C>, lifetimes: &Lifet
     let mirror = &node.log.mirror;
     let now = node.clock.now();
     let is_proven = mirror.judge(entry, now) == Validity::Current && local.log_lost.get().is_none();
-    if !is_proven || !content.fits_store() || content.weight() > LARGEST_INLINE_RECORD {
+    if !is_proven || !content.fits_store() || content.encoded_len() > LARGEST_INLINE_RECORD {
         return;
     }
     let mut meta = entry.meta.clone();

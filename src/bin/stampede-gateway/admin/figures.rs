@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use tower_stampede::internal::series;
-use tower_stampede::{CostlyPath, EntryInfo, OriginStats, Reason, RouteStats, Stats, Timing};
+use tower_stampede::{CostlyPath, EntryInfo, OriginStats, Reason, RedisHealth, RouteStats, Stats, Timing};
 
 use super::cures;
 use crate::router::Site;
@@ -33,9 +33,9 @@ pub struct CacheFigures {
     near_bytes: u64,
     bypasses_by_reason: Counts,
     not_stored_by_reason: Counts,
-    wait_time: TimeFigures,
-    fill_time: TimeFigures,
-    redis: RedisFigures,
+    wait_time: Timing,
+    fill_time: Timing,
+    redis: RedisHealth,
     origin: OriginFigures,
 }
 
@@ -62,40 +62,12 @@ impl CacheFigures {
             near_bytes: stats.near_bytes,
             bypasses_by_reason: by_reason(&stats.bypasses_by_reason),
             not_stored_by_reason: by_reason(&stats.not_stored_by_reason),
-            wait_time: TimeFigures::of(stats.wait_time),
-            fill_time: TimeFigures::of(stats.fill_time),
-            redis: RedisFigures {
-                state: stats.redis.state.as_str(),
-                problem: stats.redis.problem.clone(),
-                errors: stats.redis.errors,
-            },
+            wait_time: stats.wait_time,
+            fill_time: stats.fill_time,
+            redis: stats.redis.clone(),
             origin: OriginFigures::of(&stats.origin),
         }
     }
-}
-
-#[derive(Serialize)]
-struct TimeFigures {
-    count: u64,
-    total_seconds: f64,
-    max_seconds: f64,
-}
-
-impl TimeFigures {
-    fn of(timing: Timing) -> Self {
-        Self {
-            count: timing.count,
-            total_seconds: timing.total.as_secs_f64(),
-            max_seconds: timing.max.as_secs_f64(),
-        }
-    }
-}
-
-#[derive(Serialize)]
-struct RedisFigures {
-    state: &'static str,
-    problem: Option<String>,
-    errors: u64,
 }
 
 #[derive(Serialize)]
