@@ -62,7 +62,6 @@ where
 /// Protects a hit from the near cache, whose chunks may be evicted while a slow client reads.
 pub(crate) fn protect_hit<E: Send + 'static>(
     response: &mut Response<Payload>,
-    _is_http: bool,
     origin: impl FnOnce() -> Origin<E>,
 ) {
     if let Some(resumable) = Resumable::take_from(response) {

@@ -89,7 +89,7 @@ where
                 if let Some(sent) = &sent {
                     sent.complete_redirect(policy, &mut response);
                 }
-                download::protect_hit(&mut response, true, || origin(self.inner.clone(), body));
+                download::protect_hit(&mut response, || origin(self.inner.clone(), body));
                 policy.responses.hide(response.headers_mut());
                 return ResponseFuture::ready(response);
             }

@@ -169,4 +169,5 @@ if pushes then
 end
 local push_in = (pushes or pushed >= sequence) and 0 or push_at - now
 local longest = math.max(longest_hold, number_at(8) or 0)
-return { SYNCED, now, lacking, knows_position and 1 or 0, longest, push_in, listeners, has_list and 1 or 0, unsent_push }
+local knew_position = knows_position and 1 or 0
+return { SYNCED, now, lacking, knew_position, longest, push_in, listeners, has_list and 1 or 0, unsent_push }
