@@ -121,5 +121,6 @@ pub use crate::writing::Writing;
 #[cfg_attr(feature = "values", doc = include_str!("../docs/deploying.md"))]
 #[doc = include_str!("../docs/monitoring.md")]
 #[cfg_attr(feature = "values", doc = include_str!("../docs/functions.md"))]
+#[cfg_attr(feature = "values", doc = include_str!("../docs/databases.md"))]
 #[cfg_attr(feature = "tonic", doc = include_str!("../docs/grpc.md"))]
 struct Manual;

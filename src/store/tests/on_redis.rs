@@ -240,12 +240,11 @@ async fn a_first_fill_runs_nine_commands_in_its_scripts() {
 async fn a_fill_that_nobody_awaits_pushes_nothing() {
     let (_redis, node) = setup().await;
     let body = BodyId::new(main_place().key);
-    node.attend(&body, Report { node: 0, index: 0, lead: 0, beat: 0 }, Some(LONG)).await.unwrap();
     let watches = [node.signals.watch(main_place().key), node.signals.watch(body.digest())];
     for stores in [true, false] {
         let held = node.lead(main_place()).await;
         assert_eq!(node.renew(&held, Some("head".into())).await.unwrap(), Renewal::Unawaited);
-        node.put_chunk(&body, 0, "chunk".into(), LONG, true).await.unwrap();
+        node.put_chunk(&body, 0, "chunk".into(), LONG, false).await.unwrap();
         if stores {
             assert!(node.commit(&held, &put("page", Some(LONG))).await.unwrap());
         } else {
