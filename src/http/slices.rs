@@ -49,7 +49,7 @@ pub(super) struct File {
     length: u64,
     slice: u64,
     policy: FillPolicy,
-    /// The file has been purged, and the origin has failed to give a slice of it since.
+    /// The origin has shown that it no longer has this version. A mere failure shows nothing, so it revives no purged slice.
     is_gone: AtomicBool,
 }
 
@@ -96,28 +96,41 @@ impl File {
         let (indexes, length) =
             (wanted.start / self.slice..wanted.end.div_ceil(self.slice), wanted.end - wanted.start);
         let parts = stream::iter(indexes).then(move |index| {
-            Arc::clone(&self).read_slice(index, wanted.clone(), [origin.spare(), origin.spare()])
+            let (file, wanted, origin) = (Arc::clone(&self), wanted.clone(), origin.spare());
+            async move {
+                file.read_slice(
+                    index,
+                    wanted,
+                    origin.ok_or_else(|| BodyError::new("the request cannot be repeated"))?,
+                )
+                .await
+            }
         });
         Payload::streamed(parts.map_ok(BodyStream::new).try_flatten(), Some(length))
     }
 
     /// The answer that showed the file to be large is its first slice.
     pub(super) async fn keep_first_slice<E: Send + 'static>(self: Arc<Self>, reply: Reply) {
-        self.serve_slice::<E>(0, 0..1, Origin::answered(reply)).await;
+        self.serve_slice::<E>(0, 0..1, Origin::answered(reply), Fills::Always).await;
     }
 
     async fn read_slice<E: Send + 'static>(
         self: Arc<Self>,
         index: u64,
         wanted: Range<u64>,
-        origins: [Option<Origin<E>>; 2],
+        origin: Origin<E>,
     ) -> Result<Payload, BodyError> {
-        for origin in origins.into_iter().flatten() {
-            if let Some(body) = Arc::clone(&self).serve_slice(index, wanted.clone(), origin).await {
+        for fills in [Fills::Always, Fills::Never, Fills::Never] {
+            let was_gone = self.is_gone.load(Relaxed);
+            let Some(origin) = origin.spare() else { break };
+            if let Some(body) = Arc::clone(&self).serve_slice(index, wanted.clone(), origin, fills).await {
                 return Ok(body);
             } else if !self.is_purged() {
                 return Err(BodyError::new("a slice could not be fetched"));
-            } else if self.is_gone.swap(true, Relaxed) {
+            }
+            // A waiter is not told why a fill failed, so it asks the origin for itself, once.
+            let has_learnt_nothing = fills == Fills::Never && !self.is_gone.load(Relaxed);
+            if was_gone || has_learnt_nothing {
                 break;
             }
         }
@@ -133,6 +146,7 @@ impl File {
         index: u64,
         wanted: Range<u64>,
         origin: Origin<E>,
+        fills: Fills,
     ) -> Option<Payload> {
         let start = index * self.slice;
         let bytes = start..start.saturating_add(self.slice).min(self.length);
@@ -141,7 +155,8 @@ impl File {
         let mut request = CacheRequest { route: Arc::clone(route), head: head.clone(), profile: *profile };
         slices::ask_for(&mut request.head.headers, &within);
 
-        let mut needs = Needs { credentials: profile.credentials, uncounted: true, ..Needs::default() };
+        let mut needs =
+            Needs { credentials: profile.credentials, uncounted: true, fills, ..Needs::default() };
         if self.is_gone.load(Relaxed) {
             needs.ignores_purges = true;
             needs.fills = Fills::Never;
@@ -210,6 +225,7 @@ impl<E: Send + 'static> Slice<E> {
         }
         // The file has changed, has moved or is refused, so its entry must go before this client can ask again.
         let is_failure = head.status.is_server_error() || matches!(head.status.as_u16(), 408 | 429);
+        file.is_gone.fetch_or(!is_failure, Relaxed);
         if !is_failure && !file.is_purged() {
             let _ = node.purge(&[Mark { target: targets::file_target(&file.meta.key), soft: false }]).await;
         }

@@ -18,6 +18,7 @@ on_both_stores!(
     one_failure_of_a_slice_cuts_nobody,
     a_sliced_file_that_has_moved_is_answered_by_the_origin,
     a_replaced_file_is_finished_from_its_stored_slices,
+    a_failing_origin_revives_no_purged_slice,
     another_validator_for_the_same_bytes_cuts_nobody,
     a_range_is_not_finished_under_another_validator,
     a_range_from_the_first_byte_does_not_wait_for_a_length,
@@ -309,14 +310,28 @@ async fn a_replaced_file_is_finished_from_its_stored_slices(store: Store) {
     let (old, new) = (file(9500, 1), file(9500, 2));
     let fleet = Fleet::new(store, serving(&old), sliced).await;
     fleet.get(0, "/file").await;
-    let mut client = open(&fleet, 1, get("/file")).await;
-    let start = client.read(1).await;
+    let mut downloads = Vec::new();
+    for node in [0, 1, 1, 1, 2, 2] {
+        let mut client = open(&fleet, node, get("/file")).await;
+        downloads.push((client.read(1).await, client));
+    }
     let served = new.clone();
     fleet.origin.set(move |call| serve(call, &served, "\"b\""));
     fleet.purge(Purge::path("/file")).await;
     assert!(fleet.get(2, "/file").await.body == new);
-    assert!(finish((start, client)).await.unwrap() == old);
+    assert!(join_all(downloads.into_iter().map(finish)).await.into_iter().all(|body| body.unwrap() == old));
     assert_eq!(fleet.get(0, "/file").await.outcome(), Outcome::Hit, "the new file is left alone");
+}
+
+async fn a_failing_origin_revives_no_purged_slice(store: Store) {
+    let fleet = Fleet::new(store, serving(&file(9500, 1)), sliced).await;
+    fleet.get(0, "/file").await;
+    fleet.purge(Purge::path("/file")).await;
+    let mut client = open(&fleet, 1, get("/file")).await;
+    client.read(1000).await;
+    fleet.origin.set(|_| Reply::ok("").status(503));
+    fleet.purge(Purge::path("/file")).await;
+    assert!(client.rest().await.is_err());
 }
 
 async fn another_validator_for_the_same_bytes_cuts_nobody(store: Store) {
