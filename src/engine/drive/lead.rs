@@ -16,7 +16,7 @@ use tokio::time::{Instant, sleep_until};
 use tracing::Instrument;
 
 use super::lease::{Hold, Tenure};
-use super::read::Search;
+use super::read::{Lookup, Search};
 use super::{claim, commit};
 use crate::engine::budget::{CallEnd, Place};
 use crate::engine::caller::Caller;
@@ -219,6 +219,7 @@ async fn stand_down<S: Source>(
 /// node may be filling too, it watches the store, so that the callers get whichever result comes first.
 async fn accompany<S: Source>(caller: &Caller<S>, fill: &Fill<S>, tenure: &mut Tenure<'_>) -> Infallible {
     let suspect_at = Instant::now() + SUSPECT_AFTER;
+    let began_at = caller.node().clock.now();
     let mut unsent_head = None;
     let mut is_sick = false;
     // Until there is a head or an outcome, the flight's callers have nothing.
@@ -245,7 +246,15 @@ async fn accompany<S: Source>(caller: &Caller<S>, fill: &Fill<S>, tenure: &mut T
         if is_turn && tenure.renew(unsent_head.clone()).await.is_some() {
             unsent_head = None;
         }
-        if !tenure.is_alone()
+        let had_rival = !tenure.is_alone();
+        // A slow suspect that answers after all was well. This fill then confirms nothing, and may step aside itself.
+        if tenure.suspect == Some(Suspect::Slow)
+            && let Lookup::Found { entry: Some(entry), .. } = Box::pin(Search::of(caller).look_up()).await
+            && entry.meta.life.received_at >= began_at
+        {
+            tenure.suspect = None;
+        }
+        if had_rival
             && is_awaited()
             && let Some(entry) = Box::pin(Search::fresh_entry(caller)).await
             && caller.found.entry.as_ref().is_none_or(|found| found.meta.id != entry.meta.id)
