@@ -65,6 +65,23 @@ async fn a_hanging_origin_that_fails_its_probe_holds_up_no_node_from_then_on() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_second_opinion_that_hangs_steps_aside_once_the_slow_holder_has_answered() {
+    let nodes = fleet_behind_a_leader(|world| {
+        world.set_origin_latency(ms(10_500));
+        world.inflict(Trouble::Sick(1, Sickness::Hangs), secs(50));
+    })
+    .await;
+    assert!(nodes[2].purge_page(PAGE).await);
+    sleep(secs(1)).await;
+    let _hung = nodes[1].begin(PAGE.anonymously());
+    sleep(secs(11)).await;
+    nodes[0].world.set_origin_latency(FILL);
+    let (calls, took) = herd(&nodes[2..]).await;
+    assert_eq!(calls, [2; 9]);
+    assert!(took < secs(10), "{took:?}");
+}
+
+#[tokio::test(start_paused = true)]
 async fn an_origin_that_is_only_slow_is_called_once_up_to_10_s() {
     let nodes = fleet_behind_a_leader(|world| world.set_origin_latency(secs(10))).await;
     assert_eq!(herd(&nodes).await.0, [0; 15]);
