@@ -360,6 +360,10 @@ impl Pump {
             sleep(TIME_TO_BEGIN).await;
         }
         self.write_while(|writes| !writes.is_done()).await;
+        // The task beside it must tell followers that no more will come, or they would wait out a lease.
+        if self.writes.has_given_up() && self.audience.was_called {
+            sleep(TIME_TO_CALL).await;
+        }
     }
 
     fn end_for_followers(&mut self, last: &Chunk) {

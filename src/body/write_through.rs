@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::future::pending;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
@@ -16,6 +17,9 @@ use crate::store::{ChunkRecords, StoreResult};
 
 /// In place of a count of stored chunks: the rest will never come.
 pub(super) const GIVEN_UP: u32 = u32::MAX;
+
+/// A store that refuses writes for longer is probably full for good, and followers do better to ask their own origin.
+const LONGEST_REFUSAL: Duration = Duration::from_millis(1500);
 
 struct Put {
     index: u32,
@@ -101,7 +105,12 @@ impl WriteThrough {
             return Some(put.index);
         };
         let since = if let State::Hiccup { since, .. } = self.state { since } else { Instant::now() };
-        if (error.is_refusal && !self.has_followers) || since.elapsed() >= LONGEST_HICCUP {
+        let patience = match (error.is_refusal, self.has_followers) {
+            (false, _) => LONGEST_HICCUP,
+            (true, true) => LONGEST_REFUSAL,
+            (true, false) => Duration::ZERO,
+        };
+        if since.elapsed() >= patience {
             (self.waiting, self.sending, self.unconfirmed) = Default::default();
             self.state = State::GivenUp;
         } else {
