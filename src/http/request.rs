@@ -8,9 +8,9 @@ use http::request::Parts;
 use super::nesting::Nesting;
 use super::policy::{Policy, Route};
 use super::rules::verdict::Basis;
-use super::rules::{provenance, selection, unmarked};
+use super::rules::{own_answer, provenance, selection, unmarked};
 use super::vetting::{self, Term};
-use super::{groups, old_entries, targets, user_extension};
+use super::{groups, key, old_entries, targets, user_extension};
 use crate::engine::{self, Caller, Upstream};
 use crate::model::entry::{Entry, Metadata};
 use crate::model::ids::Digest;
@@ -107,6 +107,11 @@ fn answers_headers(entry: &Entry<StoredResponse>, policy: &Policy, request: &Par
         Some(_) if provenance::is_from_warm_up(&meta.provenance) => !is_warm_up() || fits(),
         Some(_) => fits(),
     }
+}
+
+/// Whether it has a signature, in a header or in its query, so that it may reach the origin only as it came.
+pub(super) fn is_signed(request: &Parts, profile: Profile) -> bool {
+    profile.signed || key::full_uri(request).query().is_some_and(own_answer::is_presigned)
 }
 
 /// An unmarked response that a visitor fetched is only for requests like that visitor's.

@@ -9,10 +9,8 @@ use http::request::Parts;
 use http::{HeaderMap, HeaderValue, Method, Response, StatusCode};
 
 use super::fetch::{Fetch, Received};
-use super::key;
 use super::policy::Route;
-use super::request::{CacheRequest, Profile};
-use super::rules::own_answer;
+use super::request::{self, CacheRequest, Profile};
 use super::rules::selection::{self, Selection};
 use crate::body::Payload;
 use crate::model::entry::Entry;
@@ -47,8 +45,7 @@ pub(super) enum Feed {
 
 impl Resumable {
     pub(super) fn new(route: &Arc<Route>, request: &Parts, profile: Profile, feed: Feed) -> Self {
-        let is_signed =
-            profile.signed || key::full_uri(request).query().is_some_and(own_answer::is_presigned);
+        let is_signed = request::is_signed(request, profile);
         Self { route: Arc::clone(route), request: request.clone(), is_signed, feed }
     }
 

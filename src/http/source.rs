@@ -11,7 +11,7 @@ use super::fetch::Fetch;
 use super::origin::{Answer, Origin};
 use super::request::{self, CacheRequest, ResponseSource};
 use super::respond::{Feed, Resumable};
-use super::rules::{own_answer, upgrade, verdict};
+use super::rules::{upgrade, verdict};
 use super::slices::File;
 use super::{key, load, pass, respond, tally, twin};
 use crate::body::Payload;
@@ -48,8 +48,7 @@ impl<E: Send + 'static> Http<E> {
     fn new(mut request: CacheRequest, origin: &Origin<E>) -> Self {
         static WARNING: Once = Once::new();
         upgrade::decline_offer(&mut request.head.headers);
-        let query = key::full_uri(&request.head).query();
-        let is_signed = request.profile.signed || query.is_some_and(own_answer::is_presigned);
+        let is_signed = request::is_signed(&request.head, request.profile);
         let can_repeat = origin.has_spare();
         let slices = request.route.policy.slice > 0;
         if slices && !can_repeat {

@@ -7,6 +7,7 @@ use http::request::Builder;
 use tower::Layer;
 use tower_stampede::{CacheLayer, Outcome, Purge, Purges, Strategy, Tags};
 
+use crate::purge_targets::missing;
 use crate::support::{Call, Fleet, Origin, Reply, Store, on_both_stores, secs, send};
 
 on_both_stores!(a_write_purges_its_groups_within_its_host, a_handler_names_purges_in_an_extension);
@@ -43,22 +44,10 @@ fn write(changed: &str) -> Builder {
     Request::post("http://A.test:8080/items").header("x-changed", changed)
 }
 
-/// Which of the requests are no longer hits on another node, as digits. It leaves them all cached.
-async fn missing_of(fleet: &Fleet, requests: impl IntoIterator<Item = Builder>) -> String {
-    fleet.sync().await;
-    let mut missing = String::new();
-    for (index, request) in requests.into_iter().enumerate() {
-        if fleet.send(1, request).await.outcome() != Outcome::Hit {
-            missing += &index.to_string();
-        }
-    }
-    missing
-}
-
 async fn missing_after(fleet: &Fleet, write: Builder) -> String {
-    missing_of(fleet, PAGES.map(Request::get)).await;
+    missing(fleet, PAGES.map(Request::get)).await;
     fleet.send(0, write).await;
-    missing_of(fleet, PAGES.map(Request::get)).await
+    missing(fleet, PAGES.map(Request::get)).await
 }
 
 async fn a_write_purges_its_groups_within_its_host(store: Store) {
@@ -86,10 +75,10 @@ async fn a_write_purges_its_groups_within_its_host(store: Store) {
 #[tokio::test]
 async fn a_group_is_a_tag_on_every_host() {
     let fleet = Fleet::new(Store::Memory, Origin::new(app), identity).await;
-    missing_of(&fleet, PAGES.map(Request::get)).await;
+    missing(&fleet, PAGES.map(Request::get)).await;
     for (tag, reached) in [("all", "05"), ("new%20york", "3")] {
         fleet.purge(Purge::tag(tag)).await;
-        assert_eq!(missing_of(&fleet, PAGES.map(Request::get)).await, reached);
+        assert_eq!(missing(&fleet, PAGES.map(Request::get)).await, reached);
     }
 }
 
@@ -99,12 +88,12 @@ async fn tenants_behind_a_proxy_are_apart_though_it_sends_one_host() {
     let via_proxy =
         |request: Builder, host: &str| request.header("x-forwarded-host", format!("{host}, edge"));
     let pages = || ["a.test", "b.test"].map(|host| via_proxy(Request::get("http://app/group"), host));
-    missing_of(&fleet, pages()).await;
+    missing(&fleet, pages()).await;
     for (write, reached) in
         [(via_proxy(write("all").uri("http://app/items"), "b.test"), "1"), (write("all"), "0")]
     {
         fleet.send(0, write).await;
-        assert_eq!(missing_of(&fleet, pages()).await, reached);
+        assert_eq!(missing(&fleet, pages()).await, reached);
     }
 }
 

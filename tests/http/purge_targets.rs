@@ -23,7 +23,7 @@ const URLS: [&str; 5] = [
 ];
 
 /// Which of the requests are no longer hits, as digits. It leaves them all cached.
-async fn missing(fleet: &Fleet, requests: impl IntoIterator<Item = Builder>) -> String {
+pub async fn missing(fleet: &Fleet, requests: impl IntoIterator<Item = Builder>) -> String {
     fleet.sync().await;
     let mut missing = String::new();
     for (index, request) in requests.into_iter().enumerate() {
