@@ -42,6 +42,8 @@ pub(super) enum Outcome<C> {
     Read,
     /// The key's entries are chosen by these headers. `None` if the store knows of no entry and no variants.
     Elsewhere(Option<Vary>),
+    /// The first request for the lease found an entry that the read had not, as when the read failed.
+    Overlooked(Arc<Entry<C>>),
     Refused(Reason),
     Filled(Ending<C>),
 }
@@ -52,6 +54,7 @@ impl<C> Clone for Outcome<C> {
         match self {
             Self::Read => Self::Read,
             Self::Elsewhere(vary) => Self::Elsewhere(vary.clone()),
+            Self::Overlooked(entry) => Self::Overlooked(Arc::clone(entry)),
             Self::Refused(reason) => Self::Refused(*reason),
             Self::Filled(ending) => Self::Filled(ending.clone()),
         }

@@ -26,6 +26,8 @@ pub(super) enum Trouble {
     Deaf(Pid),
     /// Its commands, replies and pushes are slow, and some are lost.
     Flaky(Pid),
+    /// Its reads of records time out, and its other commands do not. Only staged tests have this.
+    LosesReads(Pid),
     CutOff(Pid),
     Frozen(Pid),
     Dead(Pid),

@@ -152,6 +152,10 @@ impl Reports for Link {}
 #[async_trait]
 impl Records for Link {
     async fn read(&self, place: &Place) -> StoreResult<Option<Bytes>> {
+        if self.is(Trouble::LosesReads) {
+            sleep(TIMEOUT).await;
+            return Err(StoreError::in_doubt("timed out"));
+        }
         self.exchange(|| self.world.store.read(place)).await
     }
 

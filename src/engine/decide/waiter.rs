@@ -42,6 +42,9 @@ pub(crate) enum Event {
     Moved,
     /// The fill has brought an entry, or the head of one.
     Offered(Fit),
+    /// The store has an entry that the read missed, and that is of no use to this caller. It has waited for no fill,
+    /// so that is no letdown. Otherwise each read that fails would count the same entry once more.
+    Overlooked,
     /// The fill has brought an answer of this caller's variant that cannot be shared.
     Unshareable(Reason, Certainty),
     /// `answer` is there if the failure has a response or an error that may be shared.
@@ -172,7 +175,7 @@ impl Waiter {
             Event::Read { is_due_early } => self.after_read(is_due_early, facts),
             Event::Filling { is_over } => before_wait(is_over, facts),
             Event::Moved if self.phase == Phase::Waiting => self.after_misfit(true, false, facts),
-            Event::Moved | Event::Offered(Fit::Unfinished) => self.next_round(facts),
+            Event::Moved | Event::Overlooked | Event::Offered(Fit::Unfinished) => self.next_round(facts),
             Event::Offered(Fit::Usable(reuse)) => Action::Take(reuse),
             Event::Offered(Fit::Unusable { is_other_variant, was_under_way }) => {
                 self.after_misfit(is_other_variant, was_under_way, facts)

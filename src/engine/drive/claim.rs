@@ -42,6 +42,7 @@ pub(super) async fn claim<S: Source>(
     let node = caller.node();
     let mut standby = Standby::new(caller, fill);
     let mut head = None;
+    let mut is_first_request = true;
     if let Some(fills_at) = caller.advice(Instant::now()).fills_at {
         sleep_until(fills_at).await;
     }
@@ -86,6 +87,7 @@ pub(super) async fn claim<S: Source>(
                     {
                         Delay::None
                     }
+                    Meaning::Entry(entry) if is_first_request => return Err(Outcome::Overlooked(entry)),
                     Meaning::Entry(entry) => return Err(Outcome::Filled(Ending::Entry(entry))),
                     Meaning::Varies(vary) => return Err(Outcome::Elsewhere(Some(vary))),
                     Meaning::Nothing => Delay::None,
@@ -129,6 +131,7 @@ pub(super) async fn claim<S: Source>(
             }
         };
 
+        is_first_request = false;
         standby.wait(delay, &tenure.push).await?;
     }
 }

@@ -208,8 +208,12 @@ async fn stand_down<S: Source>(
     if tenure.hold == Hold::Held {
         tenure.release(&Parting::Nothing).await;
     }
-    if let Outcome::Filled(ending) = &outcome {
-        commit::remember(&caller, ending, fill.is_refresh);
+    match &outcome {
+        Outcome::Filled(ending) => commit::remember(&caller, ending, fill.is_refresh),
+        Outcome::Overlooked(entry) => {
+            commit::remember(&caller, &Ending::Entry(Arc::clone(entry)), fill.is_refresh);
+        }
+        _ => {}
     }
     fill.leader.end(outcome);
     fill.hand_over(|| Some(Handover::Unanswered(caller, origin, Event::Joined)));

@@ -163,6 +163,12 @@ fn hear<S: Source>(
     let ending = match outcome {
         Outcome::Read => return Event::Read { is_due_early: false },
         Outcome::Elsewhere(vary) => return move_to(caller, vary),
+        Outcome::Overlooked(entry) => {
+            return match hear(caller, Outcome::Filled(Ending::Entry(entry)), heard) {
+                Event::Offered(Fit::Unusable { .. }) => Event::Overlooked,
+                event => event,
+            };
+        }
         Outcome::Refused(reason) => return Event::Refused(reason),
         Outcome::Filled(ending) => heard.insert(ending),
     };

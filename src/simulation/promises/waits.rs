@@ -56,7 +56,7 @@ fn longest_wait(run: &Run, id: usize, visit: &Visit) -> Duration {
         Trouble::Frozen(pid) if pid == visit.pid => fault.during.end - fault.during.start + lost_leader,
         Trouble::Dead(_) | Trouble::Frozen(_) | Trouble::LeaseEvicted => lost_leader,
         Trouble::CutOff(_) => lost_leader + TIMEOUT * TIMEOUTS,
-        Trouble::Deaf(_) | Trouble::Flaky(_) => 2 * lost_leader + TIMEOUT * TIMEOUTS,
+        Trouble::Deaf(_) | Trouble::Flaky(_) | Trouble::LosesReads(_) => 2 * lost_leader + TIMEOUT * TIMEOUTS,
     };
     // A read may await one sync before it, and one for an entry whose stamp is ahead of this node's.
     let sync = 2 * run.sync_delay(visit.during.clone());

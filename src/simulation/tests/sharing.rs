@@ -5,9 +5,11 @@ use http::StatusCode;
 use tokio::time::{Instant, sleep};
 
 use super::{FILL, PAGE, SOON, two_nodes};
+use crate::engine::Limits;
 use crate::simulation::history::{Reply, Trouble};
 use crate::simulation::link::TIMEOUT;
 use crate::simulation::process::{Process, Settings};
+use crate::simulation::secs;
 use crate::simulation::site::{Ask, Form, Page};
 
 /// Five requests to each node, sent now.
@@ -88,5 +90,30 @@ async fn a_head_or_a_range_leaves_no_part_of_a_page_for_others() {
         let ask = Ask { form, user, ..PAGE.anonymously() };
         assert_eq!(a.get(ask).await.body, ask.body(0, true));
         assert_eq!(calls_behind(herd([&a, &b], PAGE.anonymously()).await), [call; 10], "{form:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stale_entry_that_failed_reads_have_missed_sends_nobody_alone() {
+    for near_bytes in [0, Limits::default().near_bytes] {
+        let limits = Limits { near_bytes, ..Limits::default() };
+        let (world, a, b) = two_nodes(Settings { limits, ..Settings::default() }).await;
+        // A node that has found one key in the store reads the next before it asks for the lease.
+        for node in [&a, &b] {
+            assert_eq!(node.get(Page::Greeting.anonymously()).await.call, Some(0));
+        }
+        world.inflict(Trouble::Deaf(a.pid), secs(1));
+        assert!(b.purge(crate::Purge::path(PAGE.path()), vec![PAGE], true).await);
+
+        // While the herd's first read is timing out, the node that has not heard of the purge fills the page.
+        world.inflict(Trouble::LosesReads(b.pid), 3 * TIMEOUT);
+        let replies = herd([&b, &b], PAGE.anonymously());
+        sleep(SOON).await;
+        world.set_origin_latency(SOON);
+        assert_eq!(a.serves().await, 1);
+        world.set_origin_latency(FILL);
+
+        assert_eq!(calls_behind(replies.await), [2; 10], "with a near cache of {near_bytes} bytes");
+        assert_eq!(world.calls(), 3);
     }
 }
