@@ -32,6 +32,7 @@ pub(super) fn third_call(run: &Run) -> Option<String> {
         let is_confirmed = [first.answer, second.answer] == [Answer::Failure; 2]
             && first.pid != second.pid
             && first.during.end < second.during.start
+            && !(call.ask.warm && was_stored(run, call, first.during.end..wait.end))
             // A request that comes to the origin later was waiting under another lease.
             && call.during.start < second.during.end + 3 * MOMENTARY;
         let span = first.during.start..wait.end;
@@ -42,6 +43,18 @@ pub(super) fn third_call(run: &Run) -> Option<String> {
             && !run.may_be_purged(call.ask.page, &span, true)
             && faults.all(|fault| fault.trouble == Trouble::OriginFailing);
         (is_confirmed && is_owed).then(|| format!("{call:?} came after {first:?} and {second:?}"))
+    })
+}
+
+/// A fill of another lane may succeed while this one's fail, so the origin does not fail everywhere. Its entry ends
+/// the lane's wait, and a warm-up that cannot use it goes on to fill.
+fn was_stored(run: &Run, warm_up: &Call, span: Range<Moment>) -> bool {
+    run.history.commits.iter().any(|commit| {
+        let stored = &run.history.calls[commit.call];
+        span.contains(&commit.at)
+            && stored.answer == Answer::Page
+            && stored.ask.page == warm_up.ask.page
+            && run.partition(stored.ask) == run.partition(warm_up.ask)
     })
 }
 
