@@ -16,7 +16,7 @@ use tokio::time::{Instant, sleep_until};
 use tracing::Instrument;
 
 use super::lease::{Hold, Tenure};
-use super::read::{Lookup, Search};
+use super::read::Search;
 use super::{claim, commit};
 use crate::engine::budget::{CallEnd, Place};
 use crate::engine::caller::Caller;
@@ -27,7 +27,7 @@ use crate::engine::flight::{Leader, Outcome};
 use crate::engine::source::Source;
 use crate::engine::upstream::{Loaded, Upstream};
 use crate::model::codec;
-use crate::model::expiry;
+use crate::model::expiry::{self, Reuse};
 use crate::model::reason::Reason;
 use crate::model::status::Kept;
 use crate::stats::counters;
@@ -250,21 +250,19 @@ async fn accompany<S: Source>(caller: &Caller<S>, fill: &Fill<S>, tenure: &mut T
         if is_turn && tenure.renew(unsent_head.clone()).await.is_some() {
             unsent_head = None;
         }
-        let had_rival = !tenure.is_alone();
-        // A slow suspect that answers after all was well. This fill then confirms nothing, and may step aside itself.
-        if tenure.suspect == Some(Suspect::Slow)
-            && let Lookup::Found { entry: Some(entry), .. } = Box::pin(Search::of(caller).look_up()).await
-            && entry.meta.life.received_at >= began_at
+        let doubts_slow_holder = tenure.suspect == Some(Suspect::Slow);
+        if (doubts_slow_holder || (!tenure.is_alone() && is_awaited()))
+            && let Some(entry) = Box::pin(Search::newest_entry(caller)).await
         {
-            tenure.suspect = None;
-        }
-        if had_rival
-            && is_awaited()
-            && let Some(entry) = Box::pin(Search::fresh_entry(caller)).await
-            && caller.found.entry.as_ref().is_none_or(|found| found.meta.id != entry.meta.id)
-        {
-            fill.answer(|| Some(caller.answer_as_waiter(&entry)));
-            fill.leader.end(Outcome::Filled(Ending::Entry(entry)));
+            // A slow suspect that answers after all was well. This fill then confirms nothing, and may step aside itself.
+            if doubts_slow_holder && entry.meta.life.received_at >= began_at {
+                tenure.suspect = None;
+            }
+            let is_new = caller.found.entry.as_ref().is_none_or(|found| found.meta.id != entry.meta.id);
+            if is_new && is_awaited() && caller.reuse_as(&entry, true) == Reuse::Fresh {
+                fill.answer(|| Some(caller.answer_as_waiter(&entry)));
+                fill.leader.end(Outcome::Filled(Ending::Entry(entry)));
+            }
         }
         if !tenure.is_alone()
             && matches!(tenure.hold, Hold::None | Hold::Held)

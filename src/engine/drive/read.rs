@@ -48,15 +48,19 @@ impl<'a, S: Source> Search<'a, S> {
         Self { caller, node: caller.node(), key: &caller.key, place: caller.place }
     }
 
-    /// For a caller that cannot change its lane: the entry of whichever variant it wants, if that is fresh for a waiter.
+    /// The [`newest_entry`](Self::newest_entry), if that is fresh for a waiter.
     pub(super) async fn fresh_entry(caller: &'a Caller<S>) -> Option<Arc<Entry<S::Content>>> {
+        Self::newest_entry(caller).await.filter(|entry| caller.reuse_as(entry, true) == Reuse::Fresh)
+    }
+
+    /// For a caller that cannot change its lane: the entry of whichever variant it wants, usable or not.
+    pub(super) async fn newest_entry(caller: &'a Caller<S>) -> Option<Arc<Entry<S::Content>>> {
         let mut lookup = Self::of(caller).look_up().await;
         if let Lookup::Elsewhere(Some(vary)) = &lookup {
             let key = caller.key_by(vary);
             lookup = Search { key: &key, place: Place::of(&key), ..Search::of(caller) }.look_up().await;
         }
-        let Lookup::Found { entry, .. } = lookup else { return None };
-        entry.filter(|entry| caller.reuse_as(entry, true) == Reuse::Fresh)
+        if let Lookup::Found { entry, .. } = lookup { entry } else { None }
     }
 
     /// Reads the store, and weighs what it has against this node's own copy.
