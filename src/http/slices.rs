@@ -20,7 +20,7 @@ use tokio::time::Instant;
 use super::fetch::Fetch;
 use super::origin::{Answer, Origin, Reply};
 use super::request::{CacheRequest, Profile, ResponseSource, may_use};
-use super::rules::{failure, fields, slices, validation};
+use super::rules::{failure, fields, slices, validation, verdict};
 use super::{admit, key, respond, stream::read_body};
 use crate::body::Payload;
 use crate::common::redact;
@@ -224,7 +224,7 @@ impl<E: Send + 'static> Slice<E> {
             return Ok(Fetch::new(Reply { body: reply.body.part(bytes.clone()), ..reply }));
         }
         // The file has changed, has moved or is refused, so its entry must go before this client can ask again.
-        let is_failure = head.status.is_server_error() || matches!(head.status.as_u16(), 408 | 429);
+        let is_failure = verdict::class(head.status) == Class::Failure;
         file.is_gone.fetch_or(!is_failure, Relaxed);
         if !is_failure && !file.is_purged() {
             let _ = node.purge(&[Mark { target: targets::file_target(&file.meta.key), soft: false }]).await;
