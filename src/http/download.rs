@@ -173,7 +173,8 @@ async fn call_alone<E>(route: &Arc<Route>, request: Parts, origin: Origin<E>) ->
     };
     route.policy.responses.strip(&mut head);
     let mut response = Response::from_parts(head, body);
-    CacheStatus::bypass(Reason::TooLarge).attach_to(&mut response);
+    // A client sees this head only after the cache has offered it files that had changed since they were stored.
+    CacheStatus::bypass(Reason::Outrun).attach_to(&mut response);
     Ok(response)
 }
 
