@@ -1,21 +1,20 @@
-//! Counts the bytes of the origin's body as they pass.
+//! Counts the bytes of the origin's body as they pass, and notes when it stalls or is cut.
 
 use std::pin::Pin;
-use std::sync::Arc;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll};
 
 use bytes::Bytes;
 use http_body::{Body, Frame, SizeHint};
 use pin_project::pin_project;
 
-use crate::stats::counters::Counters;
+use crate::stats::origin::OriginBody;
 
 #[pin_project]
 pub(crate) struct Metered<B> {
     #[pin]
     pub(crate) body: B,
     /// `None` if the body is not the origin's.
-    pub(crate) counters: Option<Arc<Counters>>,
+    pub(crate) tally: Option<OriginBody>,
 }
 
 impl<B: Body<Data = Bytes>> Body for Metered<B> {
@@ -27,11 +26,18 @@ impl<B: Body<Data = Bytes>> Body for Metered<B> {
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, B::Error>>> {
         let this = self.project();
-        let frame = ready!(this.body.poll_frame(cx));
-        if let (Some(counters), Some(Ok(frame))) = (this.counters, &frame) {
-            counters.count_bytes(frame.data_ref().map_or(0, Bytes::len));
+        let frame = this.body.poll_frame(cx);
+        let Some(tally) = this.tally else { return frame };
+        match &frame {
+            Poll::Pending => tally.pause(),
+            Poll::Ready(Some(Ok(frame))) => tally.receive(frame.data_ref().map_or(0, Bytes::len)),
+            Poll::Ready(None) => tally.receive(0),
+            Poll::Ready(Some(Err(_))) => {
+                tally.cut();
+                *this.tally = None;
+            }
         }
-        Poll::Ready(frame)
+        frame
     }
 
     fn is_end_stream(&self) -> bool {

@@ -13,3 +13,6 @@ pub const MOST_PERMITS: usize = 1 << 24;
 
 /// Of the names of routes in one cache, since each is a set of series.
 pub const MOST_ROUTE_NAMES: usize = 1024;
+
+/// The bytes of a node's report to the fleet.
+pub const LARGEST_REPORT: usize = 64 << 10;

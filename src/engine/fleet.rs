@@ -9,13 +9,26 @@ use std::time::Duration;
 use bytes::{Buf, Bytes};
 
 use super::node::Node;
+use crate::common::limits::LARGEST_REPORT;
 use crate::error::StoreError;
 use crate::model::time::{Timestamp, micros};
 use crate::store::StoreResult;
 
-/// Two periods hold every report that still counts.
-const PERIOD: Duration = Duration::from_secs(5);
-const LARGEST_REPORT: usize = 64 << 10;
+/// How long a report counts. Two such periods hold every report that still does.
+#[derive(Clone, Copy)]
+struct Period(Duration);
+
+impl Period {
+    const BRIEF: Self = Self(Duration::from_secs(5));
+
+    /// For a line that outlives its node. Its periods have far smaller numbers, so the two kinds never share one.
+    #[cfg(feature = "gateway")]
+    const LASTING: Self = Self(Duration::from_secs(10 * 60));
+
+    fn number_at(self, now: Timestamp) -> u64 {
+        now.0 / micros(self.0)
+    }
+}
 
 /// What another node last [reported](crate::Cache::report_to_fleet).
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -29,30 +42,49 @@ pub struct FleetReport {
 
 impl Node {
     pub(crate) async fn report(self: &Arc<Self>, report: &[u8]) -> StoreResult<()> {
+        self.put_report(report, Period::BRIEF).await
+    }
+
+    pub(crate) async fn reports_of_others(self: &Arc<Self>) -> StoreResult<Vec<FleetReport>> {
+        self.read_reports(Period::BRIEF).await
+    }
+
+    #[cfg(feature = "gateway")]
+    pub(crate) async fn sign_roll(self: &Arc<Self>, line: &[u8]) -> StoreResult<()> {
+        self.put_report(line, Period::LASTING).await
+    }
+
+    #[cfg(feature = "gateway")]
+    pub(crate) async fn read_roll(self: &Arc<Self>) -> StoreResult<Vec<FleetReport>> {
+        self.read_reports(Period::LASTING).await
+    }
+
+    async fn put_report(self: &Arc<Self>, report: &[u8], period: Period) -> StoreResult<()> {
         if report.len() > LARGEST_REPORT {
             return Err(StoreError::new(format!("a report has {LARGEST_REPORT} bytes at most")));
         }
         self.start();
         let now = self.clock.now();
         self.store
-            .put_report(period_of(now), self.id, [&now.0.to_be_bytes(), report].concat().into(), PERIOD)
+            .put_report(
+                period.number_at(now),
+                self.id,
+                [&now.0.to_be_bytes(), report].concat().into(),
+                period.0,
+            )
             .await
     }
 
-    pub(crate) async fn reports_of_others(self: &Arc<Self>) -> StoreResult<Vec<FleetReport>> {
+    async fn read_reports(self: &Arc<Self>, period: Period) -> StoreResult<Vec<FleetReport>> {
         self.start();
-        let period = period_of(self.clock.now());
+        let number = period.number_at(self.clock.now());
         let (earlier, later) =
-            tokio::try_join!(self.store.reports(period.saturating_sub(1)), self.store.reports(period))?;
+            tokio::try_join!(self.store.reports(number.saturating_sub(1)), self.store.reports(number))?;
         let latest: BTreeMap<_, _> =
             earlier.into_iter().chain(later).filter(|(node, _)| *node != self.id).collect();
         let dated = |mut bytes: Bytes| {
             Some(FleetReport { age: self.clock.now().since(Timestamp(bytes.try_get_u64().ok()?)), bytes })
         };
-        Ok(latest.into_values().filter_map(dated).filter(|report| report.age <= PERIOD).collect())
+        Ok(latest.into_values().filter_map(dated).filter(|report| report.age <= period.0).collect())
     }
-}
-
-fn period_of(now: Timestamp) -> u64 {
-    now.0 / micros(PERIOD)
 }

@@ -266,6 +266,7 @@ fn metadata(
         variant: variant(caller, Arc::from(&*admission.vary)),
         public: admission.public,
         provenance: provenance_of(caller, &fetch.head, admission, verdict.provenance.as_ref()),
+        filled_by: Some(caller.node().figures.node_id),
         ..Metadata::new(caller.place.key, admission.life, scope)
     }
 }

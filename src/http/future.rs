@@ -19,8 +19,7 @@ use super::tally::{end_call, own_status};
 use crate::body::{CacheBody, Metered, Payload};
 use crate::model::reason::Reason;
 use crate::model::status::CacheStatus;
-use crate::stats::counters::Counters;
-use crate::stats::origin::OriginCall;
+use crate::stats::origin::{OriginBody, OriginCall};
 
 /// The response future of a [`CacheService`](crate::CacheService) around `S`, for a request body `B`.
 #[pin_project]
@@ -46,7 +45,7 @@ enum State<S: Service<Request<B>>, B> {
     Purging {
         purge: BoxFuture<'static, ()>,
         answer: Option<Result<S::Response, S::Error>>,
-        counters: Option<Arc<Counters>>,
+        tally: Option<OriginBody>,
     },
 }
 
@@ -101,14 +100,13 @@ where
                         CacheStatus::bypass(*reason).attach_to(response);
                     }
                     let Some(purge) = purge else { break Some(answer?.map(CacheBody::untouched)) };
-                    let counters =
-                        answer.as_mut().ok().and_then(|response| response.body_mut().counters.take());
+                    let tally = answer.as_mut().ok().and_then(|response| response.body_mut().tally.take());
                     let answer = Some(answer.map(|response| response.map(|metered| metered.body)));
-                    state.set(State::Purging { purge: purge.boxed(), answer, counters });
+                    state.set(State::Purging { purge: purge.boxed(), answer, tally });
                 }
-                StateProjection::Purging { purge, answer, counters } => {
+                StateProjection::Purging { purge, answer, tally } => {
                     ready!(purge.poll_unpin(cx));
-                    let metered = |body| CacheBody::untouched(Metered { body, counters: counters.take() });
+                    let metered = |body| CacheBody::untouched(Metered { body, tally: tally.take() });
                     break answer.take().transpose()?.map(|response| response.map(metered));
                 }
             }

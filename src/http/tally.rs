@@ -2,7 +2,7 @@
 
 use std::hash::BuildHasher;
 
-use http::header::{COOKIE, HeaderMap, HeaderName, SET_COOKIE};
+use http::header::{CONTENT_LENGTH, CONTENT_TYPE, COOKIE, HeaderMap, HeaderName, SET_COOKIE};
 use http::{Response, StatusCode};
 
 use super::admit::Verdict;
@@ -13,12 +13,13 @@ use super::rules::{cookies, unmarked, vary};
 use super::status::ChosenBy;
 use super::{key, user_extension};
 use crate::body::Metered;
+use crate::common::content_type;
 use crate::engine::Caller;
 use crate::model::key::Key;
 use crate::model::reason::Reason;
 use crate::model::status::CacheStatus;
 use crate::stats::churn::NEW_VALUES;
-use crate::stats::origin::OriginCall;
+use crate::stats::origin::{OriginBody, OriginCall, Pauses};
 
 /// The status that a response's head stands for.
 pub(crate) type Meaning = fn(&http::response::Parts) -> StatusCode;
@@ -38,7 +39,20 @@ pub(crate) fn end_call<B, E>(
         call.forget();
     }
     let counters = call.end(Some(meaning(&head).as_u16()));
-    Ok(Response::from_parts(head, Metered { body, counters }))
+    let tally = counters.map(|counters| OriginBody::new(counters, pauses_in(&head.headers)));
+    Ok(Response::from_parts(head, Metered { body, tally }))
+}
+
+fn pauses_in(response: &HeaderMap) -> Pauses {
+    let is_grpc =
+        || response.get(CONTENT_TYPE).is_some_and(|it| it.as_bytes().starts_with(b"application/grpc"));
+    if response.contains_key(CONTENT_LENGTH) {
+        Pauses::AreFaults
+    } else if content_type::is_endless(response) || is_grpc() {
+        Pauses::AreUsual
+    } else {
+        Pauses::AreStalls
+    }
 }
 
 /// A `Cache-Status` names no more of a request's unknown headers.

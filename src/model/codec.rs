@@ -2,6 +2,7 @@
 //!
 //! Decoding never trusts a length: it slices the bytes that are there, or gives up.
 
+use std::num::NonZeroU32;
 use std::time::Duration;
 
 use bytes::{Buf, BufMut, Bytes};
@@ -10,7 +11,7 @@ use uuid::Uuid;
 
 use super::chunk::{BodyId, Chunks};
 use super::entry::{Entry, Life, Metadata, Provenance, Scope, Variant, Vary};
-use super::ids::{Digest, Stamp, Target};
+use super::ids::{Digest, NodeId, Stamp, Target};
 use super::time::{Timestamp, micros};
 
 const MAGIC: [u8; 2] = *b"TS";
@@ -175,6 +176,9 @@ pub(crate) fn put_entry<C: Content>(out: &mut Vec<u8>, (meta, content): (&Metada
     out.put_slice(&[meta.public.into(), meta.warmed.into()]);
     content.encode(out);
     put_bytes(out, &meta.provenance.0);
+    if let Some(NodeId(node)) = meta.filled_by {
+        out.put_u32(node.get());
+    }
 }
 
 pub(crate) fn put_variant(out: &mut Vec<u8>, variant: &Variant) {
@@ -248,12 +252,14 @@ impl Reader {
             public: self.flag()?,
             warmed: self.flag()?,
             provenance: Provenance::default(),
+            filled_by: None,
         };
         let content = C::decode(self)?;
         // Before version 3, it may be left out.
         if !self.is_empty() {
             meta.provenance = Provenance(self.bytes()?);
         }
+        meta.filled_by = self.unread.try_get_u32().ok().and_then(NonZeroU32::new).map(NodeId);
         Some((meta, content))
     }
 

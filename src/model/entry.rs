@@ -10,7 +10,7 @@ use http::HeaderName;
 use uuid::Uuid;
 
 use super::chunk::Chunks;
-use super::ids::{Digest, Stamp, Target};
+use super::ids::{Digest, NodeId, Stamp, Target};
 use super::time::{CLOCK_SLACK, Timestamp};
 
 /// An entry with more purge targets keeps them sorted.
@@ -58,6 +58,8 @@ pub(crate) struct Metadata {
     pub(crate) public: bool,
     pub(crate) warmed: bool,
     pub(crate) provenance: Provenance,
+    /// Only a response records it.
+    pub(crate) filled_by: Option<NodeId>,
 }
 
 impl Metadata {
@@ -71,6 +73,7 @@ impl Metadata {
             public: false,
             warmed: false,
             provenance: Provenance::default(),
+            filled_by: None,
         }
     }
 

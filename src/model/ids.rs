@@ -1,6 +1,7 @@
 //! The names that nodes agree on: digests of keys, purge targets and places in the purge log.
 
 use std::fmt;
+use std::num::NonZeroU32;
 use std::ops::Deref;
 use std::str::FromStr;
 
@@ -45,6 +46,22 @@ impl FromStr for Digest {
 
     fn from_str(hex: &str) -> Result<Self, Self::Err> {
         blake3::Hash::from_hex(hex).map(|hash| Self(hash.into()))
+    }
+}
+
+/// Tells an operator which node filled an entry. It can be short, since nothing else rests on it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct NodeId(pub(crate) NonZeroU32);
+
+impl NodeId {
+    pub(crate) fn random() -> Self {
+        Self(NonZeroU32::new(uuid::Uuid::new_v4().as_fields().0).unwrap_or(NonZeroU32::MIN))
+    }
+}
+
+impl fmt::Display for NodeId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:08x}", self.0)
     }
 }
 

@@ -13,7 +13,7 @@ use uuid::Uuid;
 use super::chunk::{BodyId, Chunk, Chunks};
 use super::codec::{encode_entry, encode_index, encode_spilled};
 use super::entry::{Life, Metadata, Provenance, Scope, Variant, Vary};
-use super::ids::{Digest, Stamp, Target};
+use super::ids::{Digest, NodeId, Stamp, Target};
 use super::response::{StoredBody, StoredResponse};
 use super::time::Timestamp;
 use crate::store::RECORD_ID_LEN;
@@ -49,6 +49,7 @@ pub(crate) fn plain() -> Entry {
         public: false,
         warmed: true,
         provenance: Provenance::default(),
+        filled_by: None,
     };
     let response = StoredResponse {
         status: StatusCode::OK,
@@ -168,6 +169,15 @@ fn the_records_of_version_3_are_written_and_opened() {
     assert_eq!(Record::decode(fixture!(3, "spilled")), Some(Record::Spilled(chunks())));
     assert_eq!(plain().meta.scope.encode(), fixture!(3, "listing"));
     assert_eq!(Scope::decode(fixture!(3, "listing")), Some(plain().meta.scope));
+}
+
+#[test]
+fn the_filling_node_takes_four_bytes_at_the_end() {
+    let mut entry = variant();
+    entry.meta.filled_by = Some(NodeId(0x0102_0304.try_into().unwrap()));
+    let bytes = resealed(&fixture!(3, "variant"), |bytes| bytes.extend([1, 2, 3, 4]));
+    assert_eq!(encode_entry(&entry), bytes);
+    assert_eq!(Record::decode(bytes), record(entry));
 }
 
 #[test]

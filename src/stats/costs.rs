@@ -9,6 +9,7 @@ use smallvec::SmallVec;
 use tokio::time::Instant;
 
 use crate::common::redact;
+use crate::model::reason::Reason;
 
 const SHARDS: usize = 16;
 const PATHS_IN_SHARD: usize = 64;
@@ -18,6 +19,8 @@ const LONGEST_NAME: usize = 64;
 
 /// Counts are halved this often, so that the list shows the present.
 const HALF_LIFE: Duration = Duration::from_secs(10 * 60);
+
+const FAILURES: [&str; 2] = [Reason::OriginFailed.as_str(), Reason::Timeout.as_str()];
 
 /// A path that has cost the origin many calls. [`Cache::costliest_paths`](crate::Cache::costliest_paths) lists them.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -31,8 +34,12 @@ pub struct CostlyPath {
     /// At least this many. The count is halved every ten minutes.
     pub origin_calls: u64,
     /// Its commonest cause: the label of a [`Reason`](crate::Reason) or, for responses that were stored, `uri-miss`, `query`,
-    /// `partition`, `vary-miss`, `stale`, `purged` or `request`.
+    /// `partition`, `vary-miss`, `stale`, `purged` or `request`. A failure is the cause only until a call has succeeded.
     pub reason: &'static str,
+    /// The calls that had that cause.
+    pub reason_calls: u64,
+    /// How long ago the last of those was, in whole seconds.
+    pub seconds_ago: u64,
     /// The names of the cookies or headers behind that cause, if it has any. A cookie is `cookie:NAME`, and a request
     /// extension is `extension:TYPE`.
     pub culprits: Vec<String>,
@@ -58,11 +65,14 @@ struct Tally {
     path: String,
     route: Option<Arc<str>>,
     causes: SmallVec<[Cause; 2]>,
+    /// Its latest call failed.
+    is_failing: bool,
 }
 
 struct Cause {
     label: &'static str,
     calls: u64,
+    last_at: Instant,
     /// Of the cookies or headers behind it.
     names: Vec<String>,
 }
@@ -98,7 +108,7 @@ impl Costs {
         let mut paths = Vec::new();
         for shard in &self.shards {
             let mut shard = shard.lock();
-            shard.age();
+            shard.age(Instant::now());
             paths.extend(shard.tallies.iter().filter_map(Tally::report));
         }
         paths.sort_by(|one, other| {
@@ -111,7 +121,8 @@ impl Costs {
 impl Shard {
     /// Returns the calls for this path and cause.
     fn count(&mut self, hash: u64, route: &Arc<str>, path: &str, label: &'static str) -> u64 {
-        self.age();
+        let now = Instant::now();
+        self.age(now);
         let place = self.place_of(hash).unwrap_or_else(|| self.make_room());
         let (Some((known, weight)), Some(tally)) = (self.index.get_mut(place), self.tallies.get_mut(place))
         else {
@@ -123,11 +134,13 @@ impl Shard {
             tally.route = Some(Arc::clone(route));
         }
         *weight += 1;
+        tally.is_failing = FAILURES.contains(&label);
         if let Some(cause) = tally.causes.iter_mut().find(|cause| cause.label == label) {
             cause.calls += 1;
+            cause.last_at = now;
             return cause.calls;
         }
-        tally.causes.push(Cause { label, calls: 1, names: Vec::new() });
+        tally.causes.push(Cause { label, calls: 1, last_at: now, names: Vec::new() });
         1
     }
 
@@ -149,8 +162,7 @@ impl Shard {
         self.index.iter().enumerate().min_by_key(|(_, (_, weight))| *weight).map_or(0, |(place, _)| place)
     }
 
-    fn age(&mut self) {
-        let now = Instant::now();
+    fn age(&mut self, now: Instant) {
         let halvings = now.duration_since(*self.halved_at.get_or_insert(now)).as_secs() / HALF_LIFE.as_secs();
         if halvings > 0 {
             let weights = self.index.iter_mut().map(|(_, weight)| weight);
@@ -166,12 +178,15 @@ impl Shard {
 
 impl Tally {
     fn report(&self) -> Option<CostlyPath> {
-        let main = self.causes.iter().max_by_key(|cause| cause.calls).filter(|cause| cause.calls > 0)?;
+        let present = self.causes.iter().filter(|cause| self.is_failing || !FAILURES.contains(&cause.label));
+        let main = present.max_by_key(|cause| cause.calls).filter(|cause| cause.calls > 0)?;
         Some(CostlyPath {
             path: self.path.clone(),
             route: self.route.as_deref()?.into(),
             origin_calls: self.causes.iter().map(|cause| cause.calls).sum(),
             reason: main.label,
+            reason_calls: main.calls,
+            seconds_ago: main.last_at.elapsed().as_secs(),
             culprits: main.names.clone(),
         })
     }
@@ -184,6 +199,23 @@ fn shortened(text: &str, most_bytes: usize) -> &str {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_failure_is_the_reason_only_until_a_call_succeeds() {
+        let costs = Costs::default();
+        let route = Arc::from("default");
+        let seen = || {
+            let path = costs.costliest().remove(0);
+            (path.origin_calls, path.reason, path.reason_calls, path.seconds_ago)
+        };
+        for _ in 0..5 {
+            costs.count(&route, "/", "origin-failed", Vec::new);
+        }
+        tokio::time::advance(Duration::from_secs(90)).await;
+        assert_eq!(seen(), (5, "origin-failed", 5, 90));
+        costs.count(&route, "/", "uri-miss", Vec::new);
+        assert_eq!(seen(), (6, "uri-miss", 1, 0));
+    }
 
     #[tokio::test(start_paused = true)]
     async fn a_costly_path_outlives_a_crawler_and_then_fades() {

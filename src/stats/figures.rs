@@ -13,10 +13,12 @@ use super::counters::{Counters, Event};
 use super::{OriginStats, RedisHealth, RouteStats, Stats, Timing};
 use crate::common::defaults::ROUTE_NAME;
 use crate::common::limits::MOST_ROUTE_NAMES;
+use crate::model::ids::NodeId;
 use crate::model::reason::Reason;
 use crate::stats::series::{FILL_TIME, WAIT_TIME};
 
 pub(crate) struct Figures {
+    pub(crate) node_id: NodeId,
     pub(crate) unnamed: Arc<Counters>,
     named: Mutex<BTreeMap<Arc<str>, Arc<Counters>>>,
     pub(crate) costs: Costs,
@@ -30,6 +32,7 @@ impl Figures {
     pub(crate) fn new() -> Self {
         let stopwatch = |metric| Stopwatch { metric, timing: Mutex::default() };
         Self {
+            node_id: NodeId::random(),
             unnamed: Counters::new(ROUTE_NAME),
             named: Mutex::default(),
             costs: Costs::default(),
@@ -72,6 +75,7 @@ impl Figures {
         let hits = sum(|route| route.hits);
         let store_hits = total(Event::StoreHit);
         Stats {
+            node_id: self.node_id.to_string(),
             requests: sum(|route| route.requests),
             hits,
             near_hits: hits.saturating_sub(store_hits),
@@ -125,7 +129,11 @@ fn added(one: OriginStats, other: OriginStats) -> OriginStats {
             .collect(),
         time: one.time.saturating_add(other.time),
         bytes: one.bytes + other.bytes,
+        cut_bodies: one.cut_bodies + other.cut_bodies,
         under_way: one.under_way + other.under_way,
+        overdue: one.overdue + other.overdue,
+        stalled_bodies: one.stalled_bodies + other.stalled_bodies,
+        longest_wait: one.longest_wait.max(other.longest_wait),
     }
 }
 

@@ -13,6 +13,7 @@ mod serialize;
 pub mod series;
 pub(crate) mod striped;
 pub(crate) mod trace;
+mod waits;
 
 use std::fmt;
 use std::time::Duration;
@@ -32,6 +33,8 @@ use crate::model::reason::Reason;
 #[cfg_attr(feature = "serde", derive(serde::Serialize))]
 #[non_exhaustive]
 pub struct Stats {
+    /// Eight random hex digits, which name this node in the entries that it fills.
+    pub node_id: String,
     /// Requests answered.
     pub requests: u64,
     /// Requests answered from a fresh entry: `near_hits` plus `store_hits`.
@@ -148,8 +151,20 @@ pub struct OriginStats {
     pub time: Duration,
     /// Of the bodies.
     pub bytes: u64,
+    /// Bodies that ended in an error, or that had a length and were given up after a pause of a second or more.
+    pub cut_bodies: u64,
     /// Calls that are waiting for their head now. They count nowhere else here until they end.
     pub under_way: u64,
+    /// Those of them that have waited a second or more.
+    pub overdue: u64,
+    /// Bodies whose next bytes have been awaited that long. Event streams and gRPC calls are left out.
+    pub stalled_bodies: u64,
+    /// The longest wait that is under way, for a head or for a body's next bytes.
+    #[cfg_attr(
+        feature = "serde",
+        serde(rename = "longest_wait_seconds", serialize_with = "serialize::seconds")
+    )]
+    pub longest_wait: Duration,
 }
 
 impl OriginStats {

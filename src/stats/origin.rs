@@ -1,7 +1,7 @@
 //! How the origin answers one route's calls.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicI64, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use tokio::time::Instant;
@@ -9,6 +9,7 @@ use tokio::time::Instant;
 use super::OriginStats;
 use super::counters::Counters;
 use super::striped::Striped;
+use super::waits::{LONG_WAIT, Wait, Waits};
 use crate::common::throttle::Throttle;
 use crate::model::time::micros;
 use crate::stats::series::ORIGIN_CODES;
@@ -33,9 +34,6 @@ const LATENCY_BOUNDS: [Duration; 12] = {
     ]
 };
 
-/// A caller that hangs up sooner says nothing about the origin.
-const LONG_WAIT: Duration = Duration::from_secs(1);
-
 #[derive(Debug, Default)]
 struct Stripe {
     codes: [AtomicU64; ORIGIN_CODES.len()],
@@ -43,13 +41,14 @@ struct Stripe {
     latencies: [AtomicU64; LATENCY_BOUNDS.len()],
     micros: AtomicU64,
     bytes: AtomicU64,
-    /// A call may end on another thread than it began on, so only the sum of the stripes means anything.
-    under_way: AtomicI64,
+    cut_bodies: AtomicU64,
 }
 
 #[derive(Debug)]
 pub(super) struct OriginCounters {
     stripes: Striped<Stripe>,
+    heads: Waits,
+    bodies: Waits,
     warnings: Throttle,
     #[cfg(feature = "metrics")]
     histogram: metrics::Histogram,
@@ -59,6 +58,8 @@ impl OriginCounters {
     pub(super) fn new(#[cfg_attr(not(feature = "metrics"), expect(unused_variables))] route: &str) -> Self {
         Self {
             stripes: Striped::default(),
+            heads: Waits::default(),
+            bodies: Waits::default(),
             warnings: Throttle::new(),
             #[cfg(feature = "metrics")]
             histogram: metrics::histogram!(crate::stats::series::ORIGIN_TIME.name, "route" => route.to_owned()),
@@ -78,7 +79,9 @@ impl OriginCounters {
         let latency_buckets = within.collect();
         let [successes, redirects, client_errors, server_errors, unanswered] =
             [0, 1, 2, 3, 4].map(|index| sum(&|stripe| stripe.codes.get(index)));
-        let under_way: i64 = self.stripes.iter().map(|stripe| stripe.under_way.load(Relaxed)).sum();
+        let now = Instant::now();
+        let heads = self.heads.read(now);
+        let bodies = self.bodies.read(now);
         OriginStats {
             successes,
             redirects,
@@ -88,7 +91,11 @@ impl OriginCounters {
             latency_buckets,
             time: Duration::from_micros(sum(&|stripe| Some(&stripe.micros))),
             bytes: sum(&|stripe| Some(&stripe.bytes)),
-            under_way: u64::try_from(under_way).unwrap_or_default(),
+            cut_bodies: sum(&|stripe| Some(&stripe.cut_bodies)),
+            under_way: heads.all,
+            overdue: heads.overdue,
+            stalled_bodies: bodies.overdue,
+            longest_wait: heads.longest.max(bodies.longest),
         }
     }
 }
@@ -127,6 +134,7 @@ impl Counters {
 pub(crate) struct OriginCall {
     counters: Option<Arc<Counters>>,
     began: Instant,
+    wait: Wait,
     is_fill: bool,
 }
 
@@ -142,17 +150,18 @@ impl OriginCall {
     }
 
     fn begin(counters: &Arc<Counters>, is_fill: bool) -> Self {
-        counters.origin.stripes.mine().under_way.fetch_add(1, Relaxed);
-        Self { counters: Some(Arc::clone(counters)), began: Instant::now(), is_fill }
+        let began = Instant::now();
+        let wait = counters.origin.heads.begin(began);
+        Self { counters: Some(Arc::clone(counters)), began, wait, is_fill }
     }
 
     fn leave(&mut self) -> Option<Arc<Counters>> {
         let counters = self.counters.take()?;
-        counters.origin.stripes.mine().under_way.fetch_sub(1, Relaxed);
+        counters.origin.heads.end(self.wait);
         Some(counters)
     }
 
-    /// Returns the counters for the body's bytes.
+    /// Returns the counters for its body.
     pub(crate) fn end(&mut self, status: Option<u16>) -> Option<Arc<Counters>> {
         let counters = self.leave()?;
         counters.count_call(status, self.began.elapsed(), None);
@@ -181,5 +190,61 @@ impl Drop for OriginCall {
             self.end(None);
         }
         self.leave();
+    }
+}
+
+/// What a pause in a body says about the origin.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Pauses {
+    /// It is an event stream or a gRPC call.
+    AreUsual,
+    /// It has no length, so it may be a feed, whose reader leaves during a pause.
+    AreStalls,
+    /// It has a length, so a reader that leaves during a long one has been failed.
+    AreFaults,
+}
+
+/// One body from the origin, until it ends.
+pub(crate) struct OriginBody {
+    counters: Arc<Counters>,
+    pauses: Pauses,
+    /// It runs only while the origin is awaited, so a slow reader does not count against it.
+    wait: Option<Wait>,
+}
+
+impl OriginBody {
+    pub(crate) fn new(counters: Arc<Counters>, pauses: Pauses) -> Self {
+        Self { counters, pauses, wait: None }
+    }
+
+    pub(crate) fn pause(&mut self) {
+        if self.wait.is_none() && self.pauses != Pauses::AreUsual {
+            self.wait = Some(self.counters.origin.bodies.begin(Instant::now()));
+        }
+    }
+
+    pub(crate) fn receive(&mut self, bytes: usize) {
+        self.end_pause();
+        self.counters.count_bytes(bytes);
+    }
+
+    pub(crate) fn cut(&mut self) {
+        self.end_pause();
+        self.counters.origin.stripes.mine().cut_bodies.fetch_add(1, Relaxed);
+    }
+
+    fn end_pause(&mut self) {
+        if let Some(wait) = self.wait.take() {
+            self.counters.origin.bodies.end(wait);
+        }
+    }
+}
+
+impl Drop for OriginBody {
+    fn drop(&mut self) {
+        if self.pauses == Pauses::AreFaults && self.wait.is_some_and(Wait::is_overdue) {
+            self.cut();
+        }
+        self.end_pause();
     }
 }

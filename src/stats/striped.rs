@@ -13,14 +13,23 @@ struct Stripe<T>(T);
 pub(crate) struct Striped<T>(Box<[Stripe<T>; STRIPES]>);
 
 impl<T> Striped<T> {
-    #[expect(clippy::indexing_slicing, reason = "a remainder is in range")]
     pub(crate) fn mine(&self) -> &T {
-        static NEXT: AtomicUsize = AtomicUsize::new(0);
-        thread_local!(static NUMBER: usize = NEXT.fetch_add(1, Relaxed));
-        &self.0[NUMBER.with(|number| *number) % STRIPES].0
+        self.of(thread_number())
+    }
+
+    #[expect(clippy::indexing_slicing, reason = "a remainder is in range")]
+    pub(super) fn of(&self, thread: usize) -> &T {
+        &self.0[thread % STRIPES].0
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = &T> {
         self.0.iter().map(|stripe| &stripe.0)
     }
+}
+
+#[inline]
+pub(super) fn thread_number() -> usize {
+    static NEXT: AtomicUsize = AtomicUsize::new(0);
+    thread_local!(static NUMBER: usize = NEXT.fetch_add(1, Relaxed));
+    NUMBER.with(|number| *number)
 }

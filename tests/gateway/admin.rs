@@ -55,6 +55,7 @@ async fn a_malformed_order_is_400_and_changes_nothing() {
     let oversize = format!("{ALL}{}", " ".repeat((1 << 20) + 1 - ALL.len()));
     assert_eq!(gateway.admin("/purge", &[], &oversize).await.status, 413);
     assert_eq!(gateway.admin("/purge", &[], "").await.status, 405);
+    assert!(gateway.admin("/purge", &[], r#"{"path":"/a /b"}"#).await.text.contains("several paths"));
     assert!(gateway.get("/shops/1", &[]).await.is_hit());
     assert_eq!(origin.calls(), 1);
 }

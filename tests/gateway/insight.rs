@@ -91,6 +91,41 @@ async fn show_describes_an_entry() {
 }
 
 #[tokio::test]
+async fn show_takes_headers_and_gives_away_no_secret() {
+    let origin = Origin::start(async |_| {
+        let headers = [
+            ("cache-control", "max-age=600"),
+            ("vary", "accept-language"),
+            ("surrogate-key", "b a"),
+            ("location", "/next?token=secret"),
+            ("x-trace", "secret"),
+        ];
+        (headers, "page")
+    })
+    .await;
+    let gateway = Gateway::start(&origin.url, "--log-level trace").await;
+    gateway.get("/", &[("accept-language", "fr")]).await;
+    let show = async |flags: &str| {
+        run(program(&format!("show http://shop.test/ --admin {} {flags}", gateway.admin))).await.1
+    };
+    let filled_by = format!("filled_by {}", gateway.stats().await["id"].as_str().unwrap());
+    let own =
+        ["state     fresh", "tags      a, b", "header    location: /next\n", "x-trace: (hidden)", &filled_by];
+    for (flags, lines) in [
+        ("-H Accept-Language:fr", &own[..]),
+        ("", &["state     absent", "reason    vary-miss", "variants  1", "vary      accept-language"]),
+        ("-H accept-language:fr -H cookie:id=secret", &["state     absent", "reason    credentials"]),
+        ("-H if-match:secret", &["bypassed  yes", "reason    precondition"]),
+        ("-H secret", &["write it as 'Name: value'"]),
+    ] {
+        let output = show(flags).await;
+        assert!(lines.iter().all(|line| output.contains(line)) && !output.contains("secret"), "{output}");
+    }
+    assert!(!gateway.log().contains("secret"));
+    assert_eq!(origin.calls(), 1);
+}
+
+#[tokio::test]
 async fn the_metrics_token_opens_nothing_else() {
     let gateway = Gateway::start("http://127.0.0.1:1", "--admin-token admin --metrics-token scraper").await;
     for (target, body, token, status) in [

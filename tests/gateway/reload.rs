@@ -28,6 +28,8 @@ async fn a_reload_keeps_connections_and_entries_and_a_bad_file_changes_nothing()
             [true, false]
         );
     }
+    until(async || gateway.admin("/metrics", &[], "").await.text.contains("\nstampede_reload_failed 1\n"))
+        .await;
     gateway.logged("lease has changed, and takes effect only after a restart").await;
     assert_eq!(gateway.log().matches("after a restart").count(), 1);
 }

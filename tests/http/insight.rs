@@ -94,7 +94,7 @@ async fn looking_at_an_entry_fills_nothing(store: Store) {
     let look = async || {
         CacheLayer::new(fleet.caches.last().unwrap())
             .name("shop")
-            .inspect(get("/a").body(()).unwrap())
+            .inspect(get("/a").header("accept", "a/a").body(()).unwrap())
             .await
             .unwrap()
     };

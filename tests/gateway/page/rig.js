@@ -17,7 +17,7 @@ import { chromium } from "playwright-core";
 /** @import { TestContext } from "node:test" */
 /** @import { Page } from "playwright-core" */
 
-/** @typedef {{ flags?: string[], config?: string, ttl?: string, origin?: RequestListener }} Setup */
+/** @typedef {{ flags?: string[], config?: string, ttl?: string, origin?: RequestListener, port?: string }} Setup */
 
 const { GATEWAY, CHROMIUM, REDIS_SERVER } = process.env;
 assert(GATEWAY && CHROMIUM, "GATEWAY and CHROMIUM must name the two programs");
@@ -67,14 +67,14 @@ export async function startRedis(context) {
  * @param {TestContext} context
  * @param {Setup} setup
  */
-export async function startNode(context, { flags = [], config = "", ttl = "1h", origin = shop }) {
+export async function startNode(context, { flags = [], config = "", ttl = "1h", origin = shop, port: own = "0" }) {
   const server = createServer(origin);
   const port = await listen(server);
   context.after(() => server.close().closeAllConnections());
   const [originUrl, file] = [`http://127.0.0.1:${port}`, join(folder, `${port}.toml`)];
   await writeFile(file, config);
 
-  const ports = ["--upstream", originUrl, "--listen=127.0.0.1:0", "--admin=127.0.0.1:0"];
+  const ports = ["--upstream", originUrl, `--listen=127.0.0.1:${own}`, "--admin=127.0.0.1:0"];
   const gateway = spawn(String(GATEWAY), [...ports, "--config", file, "--log-format=json", ...flags], {
     env: { STAMPEDE_TTL: ttl },
   });
@@ -89,7 +89,7 @@ export async function startNode(context, { flags = [], config = "", ttl = "1h", 
     await once(response.resume(), "end");
     return /\bhit\b/.test(String(response.headers["cache-status"]));
   };
-  return { gateway, address, admin, originUrl, visit };
+  return { gateway, address, admin, originUrl, file, visit };
 }
 
 /**
@@ -115,9 +115,23 @@ export async function start(context, setup = {}) {
   return { page, ...node };
 }
 
-/** @type {(page: Page, selector: string, hasText: RegExp) => Promise<void>} */
-export function shows(page, selector, hasText) {
-  return page.locator(selector, { hasText }).first().waitFor();
+/** @type {(page: Page, selector: string, hasText: RegExp, timeout?: number) => Promise<void>} */
+export function shows(page, selector, hasText, timeout) {
+  return page.locator(selector, { hasText }).first().waitFor({ timeout });
+}
+
+/** @type {(page: Page, url: string, headers?: string) => Promise<void>} */
+export async function lookUp(page, url, headers) {
+  if (headers !== undefined) await page.getByLabel("Request headers").fill(headers);
+  await page.getByLabel("Look up a URL").fill(url);
+  await page.keyboard.press("Enter");
+}
+
+/** @type {(page: Page, kind: string, target?: string) => Promise<void>} */
+export async function purge(page, kind, target) {
+  await page.getByLabel("Purge by").selectOption(kind);
+  if (target !== undefined) await page.getByLabel("What to purge").fill(target);
+  await page.getByRole("button", { name: "Purge" }).click();
 }
 
 /** @type {(count: number, action: (index: number) => Promise<unknown>) => Promise<void>} */

@@ -2,10 +2,9 @@
 
 import assert from "node:assert/strict";
 import { test } from "node:test";
-import { repeat, shop, shows, start, startNode, startRedis } from "./rig.js";
+import { lookUp, purge, repeat, shop, shows, start, startNode, startRedis } from "./rig.js";
 
 /** @import { RequestListener } from "node:http" */
-/** @import { Page } from "playwright-core" */
 
 const CHECKOUT = "[[route]]\nname = 'checkout'\nprefix = '/checkout'\nbypass = true";
 const ABOUT_3_SECONDS = /^[34](\.\d)? s$/;
@@ -16,19 +15,6 @@ const failingCheckout = (request, response) =>
 
 /** @type {RequestListener} */
 const sessionsEverywhere = (request, response) => shop(request, response.setHeader("set-cookie", "session=secret"));
-
-/** @type {(page: Page, url: string) => Promise<void>} */
-async function lookUp(page, url) {
-  await page.getByLabel("Look up a URL").fill(url);
-  await page.keyboard.press("Enter");
-}
-
-/** @type {(page: Page, kind: string, target?: string) => Promise<void>} */
-async function purge(page, kind, target) {
-  await page.getByLabel("Purge by").selectOption(kind);
-  if (target !== undefined) await page.getByLabel("What to purge").fill(target);
-  await page.getByRole("button", { name: "Purge" }).click();
-}
 
 test("the figures and the chart follow the traffic", async (context) => {
   const { page, visit } = await start(context);
@@ -177,6 +163,9 @@ test("the fleet has the sums and another node's trouble, until that node dies", 
         .map((box) => box && box.y + box.height),
     );
   assert(lowest < zero + 1, "a sum that fell drew a negative rate");
+  await page.reload();
+  await shows(page, "#notices .warn", /^1 node lost.*It has died/);
+  await shows(page, "#nodes .warn", /lost, last heard of/);
   await page.getByRole("link", { name: "This node" }).click();
   await page.locator("#node-card").waitFor({ state: "hidden" });
 });
@@ -192,7 +181,10 @@ test("a Redis that is down and a gateway that is gone are both shown", async (co
   await shows(page, "#notices .warn", /^Other nodes unknown/);
   gateway.kill();
   await shows(page, "#state.bad", /^No answer$/);
+  await shows(page, "#notices", /The gateway at 127.* cannot be reached. It has stopped.* are \d+ s old/);
   assert(await page.locator("#origin-state").isHidden());
+  await purge(page, "Tag", "shops");
+  await shows(page, "#purge-result.bad", /cannot be reached.*may not have been made/);
 });
 
 test("a costly path has its reason and its cure, and stays text", async (context) => {
@@ -223,17 +215,19 @@ test("the box looks up a URL, and never fills", async (context) => {
     origin: (request, response) => (request.url === "/blog" ? sessionsEverywhere : shop)(request, response),
   });
   const target = "/shops/1?a=1&b=%2B+";
-  await lookUp(page, `http://${address}${target}`);
+  await lookUp(page, `http://${address}${target}`, "");
   await shows(page, "#lookup-result", /^Absent/);
   assert(!(await visit(target)));
   await lookUp(page, ` http://${address}${target} `);
   await shows(page, "#lookup-result.good", /^Fresh/);
-  await shows(page, "#entry", /^RoutedefaultStatus200Age\d+ sLifetime\d\d minSize4 bytesVariants1$/);
+  await shows(page, "#entry", /^RoutedefaultStatus200Age\d+ sLifetime\d\d minSize4 bytesVariants1(, by .*)?Filled by/);
 
   await visit("/blog");
   await shows(page, "#paths", /\/blog/);
   await lookUp(page, `http://${address}/blog`);
-  await shows(page, "#entry", /^RoutedefaultReasonset-cookie, cookie:sessionCureStart sessions/);
+  await shows(page, "#entry", /^RoutedefaultSame pathOver all hosts and queries.* set-cookie, cookie:session/);
+  await lookUp(page, `http://${address}/blog?never=asked`);
+  await shows(page, "#entry", /^Routedefault$/);
   await lookUp(page, `http://${address}/checkout`);
   await shows(page, "#lookup-result", /^Bypassed/);
   await lookUp(page, "<b>shops</b>");

@@ -4,11 +4,25 @@ use tower_stampede::CostlyPath;
 
 use crate::router::Site;
 
+/// Up to this many fills are what it costs to have a page at all.
+const USUAL_FILLS: u64 = 2;
+
+/// A failure from longer ago says little of the app now.
+const RECENT_SECONDS: u64 = 60;
+
 pub fn of(path: &CostlyPath, site: &Site) -> Option<&'static str> {
     let has_no_ttl =
         || site.route_named(&path.route, &path.path).is_some_and(|route| route.stores_only_marked);
     let blames = |wanted: fn(&str) -> bool| path.culprits.iter().any(|name| wanted(name));
     Some(match path.reason {
+        "uri-miss" | "query" | "partition" | "vary-miss" | "stale" | "purged" | "request"
+            if path.reason_calls <= USUAL_FILLS =>
+        {
+            "None is needed. It is stored, and has been filled only once or twice for this reason."
+        }
+        "origin-failed" | "timeout" if path.seconds_ago >= RECENT_SECONDS => {
+            "The app failed over a minute ago, and has not been asked for it since."
+        }
         "credentials" if blames(|name| name.starts_with("cookie:")) => {
             "Name the cookies that the app needs with keep-cookie or identity-cookie. If the page is the same for all, set ignore-credentials on its route."
         }
@@ -41,7 +55,7 @@ pub fn of(path: &CostlyPath, site: &Site) -> Option<&'static str> {
             "Each value of that cookie has its own entry. If the page does not depend on it, set partition-cookie = [] on its route."
         }
         "uri-miss" => {
-            "It is new, has expired or was evicted. Raise ttl, or negative-ttl for a 404; or give Redis more memory."
+            "It keeps expiring or being evicted. Raise ttl, or negative-ttl for a 404; or give Redis more memory."
         }
         "stale" => "It expires often. Raise ttl, or the app's max-age.",
         "purged" => "It is purged often. If writes to its path do that, set purge-on-write to url.",
@@ -56,7 +70,7 @@ pub fn of(path: &CostlyPath, site: &Site) -> Option<&'static str> {
         "method" => "There is none: only GET and HEAD are cached.",
         "partial" => "Warm it, since a HEAD with credentials fills nothing.",
         "origin-failed" | "timeout" => {
-            "The app fails. Set stale-if-error to serve the last good page meanwhile."
+            "The app failed on its latest call. Set stale-if-error to serve the last good page meanwhile."
         }
         "outrun" => {
             "It is purged or changes its Vary faster than it can be filled. Set purge-on-write to soft."

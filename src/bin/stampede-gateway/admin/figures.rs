@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use tower_stampede::internal::series;
-use tower_stampede::{CostlyPath, EntryInfo, OriginStats, Reason, RedisHealth, RouteStats, Stats, Timing};
+use tower_stampede::{CostlyPath, OriginStats, Reason, RedisHealth, RouteStats, Stats, Timing};
 
 use super::cures;
 use crate::router::Site;
@@ -89,6 +89,11 @@ pub struct RouteFigures {
 }
 
 impl RouteFigures {
+    /// Orders routes by what they cost.
+    pub fn weight(&self) -> (u64, u64) {
+        (self.origin_calls, self.requests)
+    }
+
     pub fn of(route: &RouteStats) -> Self {
         Self {
             requests: route.requests,
@@ -121,6 +126,7 @@ pub struct OriginFigures {
     /// For each bound, the calls that took no longer.
     within_millis: BTreeMap<u64, u64>,
     bytes: u64,
+    cut_bodies: u64,
 }
 
 impl OriginFigures {
@@ -132,6 +138,7 @@ impl OriginFigures {
             total_seconds: origin.time.as_secs_f64(),
             within_millis: buckets.map(|(bound, calls)| (bound.as_millis() as u64, *calls)).collect(),
             bytes: origin.bytes,
+            cut_bodies: origin.cut_bodies,
         }
     }
 
@@ -143,6 +150,7 @@ impl OriginFigures {
             total_seconds: self.total_seconds - earlier.total_seconds,
             within_millis: rise(self.within_millis, &earlier.within_millis),
             bytes: self.bytes.saturating_sub(earlier.bytes),
+            cut_bodies: self.cut_bodies.saturating_sub(earlier.cut_bodies),
         }
     }
 }
@@ -173,40 +181,6 @@ impl PathFigures {
             origin_calls: path.origin_calls,
             reason: path.reason.to_owned(),
             culprits: path.culprits,
-        }
-    }
-}
-
-/// Its times are in whole seconds.
-#[derive(Serialize)]
-pub struct EntryFigures {
-    state: &'static str,
-    route: String,
-    bypassed: bool,
-    purged: bool,
-    warmed: bool,
-    status: Option<u16>,
-    age: Option<u64>,
-    lifetime: Option<u64>,
-    size: Option<u64>,
-    variants: usize,
-    vary: Vec<String>,
-}
-
-impl EntryFigures {
-    pub fn of(info: EntryInfo) -> Self {
-        Self {
-            state: info.state.as_str(),
-            route: info.route,
-            bypassed: info.is_bypassed,
-            purged: info.is_purged,
-            warmed: info.is_warmed,
-            status: info.status.map(u16::from),
-            age: info.age.map(|age| age.as_secs()),
-            lifetime: info.lifetime.map(|lifetime| lifetime.as_secs_f64().round() as u64),
-            size: info.size,
-            variants: info.variants,
-            vary: info.vary.iter().map(ToString::to_string).collect(),
         }
     }
 }

@@ -8,13 +8,17 @@ use serde_json::{Map, Value};
 use tower_stampede::FleetReport;
 
 use super::figures::PathFigures;
+use super::roll::Line;
 
 pub const MOST_PATHS: usize = 100;
+const MOST_GONE: usize = 100;
 
 /// A node, as its report describes it.
 #[derive(Clone, Deserialize, Serialize)]
 pub struct Node {
     node: String,
+    #[serde(default)]
+    id: String,
     #[serde(skip_deserializing)]
     is_self: bool,
     #[serde(skip_deserializing)]
@@ -37,12 +41,19 @@ impl Node {
     pub fn other(report: &FleetReport) -> Option<Self> {
         Some(Self { age_seconds: report.age.as_secs_f64(), ..serde_json::from_slice(&report.bytes).ok()? })
     }
+
+    /// Two live nodes may have one name, so this one must also have been silent since the other began.
+    fn has_restarted_as(&self, other: &Self) -> bool {
+        self.node == other.node && self.age_seconds > other.age_seconds + other.uptime_seconds
+    }
 }
 
 /// What `/fleet` gives.
 #[derive(Serialize)]
 pub struct Fleet {
     nodes: Vec<Node>,
+    /// The nodes that have fallen silent in the last ten minutes, latest first.
+    gone: Vec<Line>,
     total: Map<String, Value>,
     paths: Vec<PathFigures>,
     /// Why the other nodes' reports cannot be read.
@@ -50,7 +61,12 @@ pub struct Fleet {
 }
 
 impl Fleet {
-    pub fn of(mut nodes: Vec<Node>, problem: Option<String>) -> Self {
+    pub fn of(reported: Vec<Node>, mut roll: Vec<Line>, problem: Option<String>) -> Self {
+        let is_live = |node: &&Node| !reported.iter().any(|other| node.has_restarted_as(other));
+        let mut nodes: Vec<_> = reported.iter().filter(is_live).cloned().collect();
+        roll.retain(|line| nodes.iter().all(|node| node.id != line.id));
+        roll.sort_by_key(|line| line.seconds_ago);
+        roll.truncate(MOST_GONE);
         nodes.sort_by(|one, other| one.node.cmp(&other.node));
         let mut total = Map::new();
         let mut paths = Vec::new();
@@ -58,7 +74,7 @@ impl Fleet {
             add(&mut total, &node.figures);
             paths.append(&mut node.paths);
         }
-        Self { nodes, total, paths: costliest(paths), problem }
+        Self { nodes, gone: roll, total, paths: costliest(paths), problem }
     }
 }
 
@@ -95,4 +111,25 @@ fn costliest(mut paths: Vec<PathFigures>) -> Vec<PathFigures> {
     paths.sort_by_key(|path| Reverse(path.origin_calls));
     paths.truncate(MOST_PATHS);
     paths
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_restarted_node_counts_once_and_a_live_namesake_counts_too() {
+        let requests = |age_seconds| {
+            let node = |id: &str, uptime: u64| -> Node {
+                let report =
+                    json!({ "node": "web:80", "id": id, "uptime_seconds": uptime, "requests": uptime });
+                serde_json::from_value(report).unwrap()
+            };
+            let nodes = vec![Node { age_seconds, ..node("old", 100) }, node("new", 2)];
+            Fleet::of(nodes, Vec::new(), None).total["requests"].clone()
+        };
+        assert_eq!([requests(3.0), requests(1.0)], [2, 102]);
+    }
 }

@@ -1,16 +1,19 @@
 //! The admin port: purges, warm-up, figures and the status page.
 
 mod cures;
+mod entry;
 mod fault;
 mod figures;
 mod fleet;
 mod guard;
+mod minute;
 pub mod orders;
 mod page;
 mod prometheus;
 mod pulse;
 mod readiness;
 mod reporter;
+mod roll;
 pub mod sitemap;
 mod sitemap_fetch;
 
@@ -36,19 +39,21 @@ use tower::ServiceExt;
 use tower_stampede::PurgeError;
 use tower_stampede::internal::redact;
 
+use self::entry::EntryFigures;
 use self::fault::Fault;
-use self::figures::{EntryFigures, PathFigures};
+use self::figures::PathFigures;
 use self::fleet::Fleet;
 use self::guard::FromTrustedProxy;
 pub use self::guard::Guard;
-use self::orders::{PurgeOrder, Purged, WarmOrder, WarmReport};
+use self::orders::{EntryOrder, PurgeOrder, Purged, WarmOrder, WarmReport};
 pub use self::readiness::Readiness;
 use self::reporter::NodeStats;
-pub use self::reporter::Reporter;
+pub use self::reporter::{Reload, Reporter};
 use self::sitemap::Sitemap;
 use crate::router::{self, Visit};
 use crate::server::Place;
 use crate::text;
+use crate::upstream::claims;
 
 const MAX_BODY: usize = 1 << 20;
 
@@ -93,7 +98,7 @@ pub fn routes(admin: Admin, guard: Guard) -> Router {
         .route("/metrics", get(metrics))
         .route("/top", get(top))
         .route("/fleet", get(fleet))
-        .route("/entry", get(entry))
+        .route("/entry", get(entry).post(entry_with_headers))
         .route("/sitemap", get(fetch_sitemap))
         .route("/purge", post(purge))
         .route("/warm", post(warm))
@@ -104,7 +109,7 @@ pub fn routes(admin: Admin, guard: Guard) -> Router {
             )
         })
         .method_not_allowed_fallback(async || {
-            Fault(StatusCode::METHOD_NOT_ALLOWED, "/purge and /warm take POST, and the others GET".into())
+            Fault(StatusCode::METHOD_NOT_ALLOWED, "/purge and /warm take POST, /entry takes GET or POST, and the others GET".into())
         })
         .layer(middleware::from_fn_with_state(guard, guarded))
         .with_state(admin)
@@ -149,7 +154,7 @@ async fn stats(State(admin): State<Admin>) -> Json<NodeStats> {
 async fn metrics(State(admin): State<Admin>) -> impl IntoResponse {
     (
         [(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")],
-        prometheus::text(&admin.router.cache.stats()),
+        prometheus::text(&admin.router.cache.stats(), admin.reporter.has_failed_reload()),
     )
 }
 
@@ -167,11 +172,28 @@ async fn fleet(State(admin): State<Admin>) -> Json<Fleet> {
 }
 
 async fn entry(State(admin): State<Admin>, Subject(request): Subject) -> Result<Json<EntryFigures>, Fault> {
+    look_up(&admin, request).await
+}
+
+async fn entry_with_headers(
+    State(admin): State<Admin>,
+    Order(order): Order<EntryOrder>,
+) -> Result<Json<EntryFigures>, Fault> {
+    look_up(&admin, order.request().map_err(Fault::malformed)?).await
+}
+
+async fn look_up(admin: &Admin, mut request: http::Request<()>) -> Result<Json<EntryFigures>, Fault> {
     let site = admin.router.site();
-    match site.route_of(&request).cached.http.inspect(request).await {
-        Ok(info) => Ok(Json(EntryFigures::of(info))),
-        Err(error) => Err(Fault(StatusCode::SERVICE_UNAVAILABLE, error.to_string())),
-    }
+    let route = site.route_of(&request);
+    // The headers count as a trusted proxy's, as a warm-up's do.
+    claims::screen(&mut request, true, &route.forwarding.keyed);
+    let info = route.cached.http.inspect(request).await;
+    let info = info.map_err(|error| Fault(StatusCode::SERVICE_UNAVAILABLE, error.to_string()))?;
+    let node = match &info.filled_by {
+        Some(id) => admin.reporter.name_of(id).await,
+        None => None,
+    };
+    Ok(Json(EntryFigures::of(info, node)))
 }
 
 /// It comes from the upstream, whatever host its URL names, and never from the cache.

@@ -1,4 +1,4 @@
-//! The JSON that `/purge` and `/warm` take and give. The subcommands send the same types.
+//! The JSON that `/purge`, `/warm` and `/entry` take and give. The subcommands send the same types.
 
 use std::fmt;
 
@@ -50,6 +50,13 @@ impl PurgeOrder {
                 "{url:?} has a wildcard; purge a prefix such as \"/shops/\", or write a real \"*\" as %2A"
             ));
         }
+        let paths = self.path.iter().chain(&self.paths).chain(&self.prefix).chain(&self.prefixes);
+        if paths.chain(&self.url).chain(&self.urls).any(|text| names_several(text)) {
+            return Err(
+                "one item holds several paths or URLs; give each by itself, or write a real space as %20"
+                    .into(),
+            );
+        }
         type ToPurge<'a> = &'a dyn Fn(&str) -> Purge;
         let kinds: [(_, _, ToPurge<'_>); 5] = [
             (&self.path, &self.paths, &|path| Purge::path(path)),
@@ -73,6 +80,10 @@ impl PurgeOrder {
             .map(|purge| if self.soft { purge.soft() } else { purge })
             .collect())
     }
+}
+
+fn names_several(text: &str) -> bool {
+    text.split_whitespace().skip(1).any(|word| word.starts_with('/') || word.contains("://"))
 }
 
 #[derive(Deserialize, Serialize)]
@@ -101,7 +112,7 @@ impl WarmOrder {
         if self.urls.len() > MAX_URLS {
             return Err(format!("\"urls\" has over {MAX_URLS} items"));
         }
-        let headers = self.headers()?;
+        let headers = self.headers.to_map()?;
         let request = |(index, url): (usize, &String)| {
             let mut request = request_for(url).map_err(|cause| format!("urls[{index}]: {cause}"))?;
             request.headers_mut().extend(headers.clone());
@@ -109,9 +120,41 @@ impl WarmOrder {
         };
         self.urls.iter().enumerate().map(request).collect()
     }
+}
 
-    fn headers(&self) -> Result<HeaderMap, String> {
-        if self.headers.0.len() > MAX_HEADERS {
+/// A lookup with headers. They go in a body, since a proxy would log them in a query.
+#[derive(Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+pub struct EntryOrder {
+    pub url: String,
+    #[serde(default)]
+    pub headers: HeaderLines,
+}
+
+impl EntryOrder {
+    pub fn request(&self) -> Result<Request<()>, String> {
+        let mut request = request_for(&self.url)?.map(drop);
+        request.headers_mut().extend(self.headers.to_map()?);
+        Ok(request)
+    }
+}
+
+/// A JSON object that keeps every value of a repeated name, where a map would keep the last.
+#[derive(Default)]
+pub struct HeaderLines(pub Vec<(String, String)>);
+
+impl HeaderLines {
+    /// From the values of `--header`.
+    pub fn parse(lines: &[String]) -> Result<Self, String> {
+        let header = |line: &String| {
+            let (name, value) = line.split_once(':').ok_or("--header: write it as 'Name: value'")?;
+            Ok((name.into(), value.into()))
+        };
+        lines.iter().map(header).collect::<Result<_, String>>().map(Self)
+    }
+
+    fn to_map(&self) -> Result<HeaderMap, String> {
+        if self.0.len() > MAX_HEADERS {
             return Err(format!("\"headers\" has over {MAX_HEADERS} items"));
         }
         let header = |(name, value): &(String, String)| match (name.trim().parse(), value.trim().parse()) {
@@ -121,13 +164,9 @@ impl WarmOrder {
             (Ok(name), Ok(value)) => Ok::<(HeaderName, HeaderValue), _>((name, value)),
             _ => Err(format!("headers: {name:?} has an invalid name or value")),
         };
-        self.headers.0.iter().map(header).collect()
+        self.0.iter().map(header).collect()
     }
 }
-
-/// A JSON object that keeps every value of a repeated name, where a map would keep the last.
-#[derive(Default)]
-pub struct HeaderLines(pub Vec<(String, String)>);
 
 impl Serialize for HeaderLines {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {

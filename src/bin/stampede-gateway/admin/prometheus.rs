@@ -8,17 +8,22 @@ use crate::server::logs;
 const LOG_LINES_DROPPED: Metric =
     Metric { name: "stampede_log_lines_dropped_total", help: "Log lines that standard error did not take." };
 
-pub fn text(stats: &Stats) -> String {
+const RELOAD_FAILED: Metric =
+    Metric { name: "stampede_reload_failed", help: "1 while the latest reload of the settings has failed." };
+
+pub fn text(stats: &Stats, has_failed_reload: bool) -> String {
     let counters = series::counters(stats).map(|counter| family("counter", counter));
     let gauges = series::gauges(stats).map(|gauge| family("gauge", gauge));
     let summaries =
         [summary(series::WAIT_TIME, stats.wait_time), summary(series::FILL_TIME, stats.fill_time)];
     let histogram = [heading("histogram", ORIGIN_TIME)].into_iter().chain(stats.routes.iter().map(latency));
     let dropped = Family { metric: LOG_LINES_DROPPED, samples: vec![(Vec::new(), logs::dropped_lines())] };
+    let reload = Family { metric: RELOAD_FAILED, samples: vec![(Vec::new(), has_failed_reload.into())] };
     counters
         .into_iter()
         .chain([family("counter", dropped)])
         .chain(gauges)
+        .chain([family("gauge", reload)])
         .chain(summaries)
         .chain(histogram)
         .collect()

@@ -16,7 +16,7 @@ const LATEST_SPAN: Duration = Duration::from_millis(500);
 
 #[derive(Default)]
 pub struct Pulse {
-    /// The readings at which more calls had ended, oldest first: one from before the long span, and at most 60 in it.
+    /// The readings at which more calls had ended or bodies been cut, oldest first: one from before the long span, and at most 60 in it.
     readings: VecDeque<(Instant, Tally)>,
     /// Since then calls have been under way, and none has ended.
     silent_since: Option<Instant>,
@@ -26,6 +26,7 @@ pub struct Pulse {
 struct Tally {
     calls: u64,
     failed: u64,
+    cut: u64,
     slow: u64,
     time: Duration,
 }
@@ -39,12 +40,15 @@ pub struct PulseFigures {
     /// The last second in which calls ended. A mean over a longer span would blend in the time before a change.
     latest: Calls,
     unanswered: Unanswered,
+    overdue: Overdue,
 }
 
 #[derive(Serialize)]
 struct Calls {
     calls: u64,
+    /// With a 5xx, no answer or a cut body.
     failed: u64,
+    cut: u64,
     slow: u64,
     total_seconds: f64,
 }
@@ -55,12 +59,32 @@ struct Unanswered {
     max_seconds: f64,
 }
 
+/// The waits of a second or more that are under way, whatever other calls have been answered meanwhile.
+#[derive(Serialize)]
+struct Overdue {
+    calls: u64,
+    bodies: u64,
+    max_seconds: f64,
+}
+
+impl PulseFigures {
+    /// The share of its calls that fail or hang, in thousandths and rounded up.
+    pub fn trouble(&self) -> u64 {
+        let waiting = self.overdue.calls + self.overdue.bodies;
+        let troubled = self.long_span.failed + self.long_span.slow + waiting;
+        troubled.saturating_mul(1000).div_ceil((self.long_span.calls + waiting).max(1))
+    }
+}
+
 impl Pulse {
     /// To be called once a second.
     pub fn take(&mut self, origin: &OriginStats, now: Instant) {
-        if self.has_news(origin) {
-            self.readings.push_back((now, Tally::of(origin)));
+        let has_news = self.has_news(origin);
+        if has_news {
             self.silent_since = None;
+        }
+        if has_news || self.readings.back().is_some_and(|(_, last)| origin.cut_bodies > last.cut) {
+            self.readings.push_back((now, Tally::of(origin)));
         }
         self.silent_since = (origin.under_way > 0).then(|| self.silent_since.unwrap_or(now));
         while self.readings.get(1).is_some_and(|(at, _)| now - *at >= LONG_SPAN) {
@@ -89,6 +113,11 @@ impl Pulse {
                 calls: origin.under_way,
                 max_seconds: silence.unwrap_or_default().as_secs_f64(),
             },
+            overdue: Overdue {
+                calls: origin.overdue,
+                bodies: origin.stalled_bodies,
+                max_seconds: origin.longest_wait.as_secs_f64(),
+            },
         }
     }
 
@@ -103,7 +132,8 @@ impl Tally {
             origin.latency_buckets.iter().rfind(|(bound, _)| *bound <= SLOW).map_or(0, |(_, calls)| *calls);
         Self {
             calls: origin.calls(),
-            failed: origin.server_errors + origin.unanswered,
+            failed: origin.server_errors + origin.unanswered + origin.cut_bodies,
+            cut: origin.cut_bodies,
             slow: origin.calls().saturating_sub(quick),
             time: origin.time,
         }
@@ -113,6 +143,7 @@ impl Tally {
         Calls {
             calls: self.calls.saturating_sub(then.calls),
             failed: self.failed.saturating_sub(then.failed),
+            cut: self.cut.saturating_sub(then.cut),
             slow: self.slow.saturating_sub(then.slow),
             total_seconds: self.time.saturating_sub(then.time).as_secs_f64(),
         }
@@ -146,7 +177,7 @@ mod tests {
         origin.server_errors = 1;
         origin.under_way = 0;
         origin.time = Duration::from_secs(4);
-        let slow_call = json!({ "calls": 1, "failed": 1, "slow": 1, "total_seconds": 3.0 });
+        let slow_call = json!({ "calls": 1, "failed": 1, "cut": 0, "slow": 1, "total_seconds": 3.0 });
         let soon = read(3..=5, &origin);
         assert_eq!([&soon["latest"], &soon["10"]["calls"]], [&slow_call, &json!(101)]);
         assert_eq!(soon["unanswered"], json!({ "calls": 0, "max_seconds": 0.0 }));

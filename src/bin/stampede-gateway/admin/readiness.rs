@@ -12,6 +12,7 @@ use crate::upstream::Pool;
 
 const PROBE_PAUSE: Duration = Duration::from_secs(1);
 const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
+const UNPROBED: &str = "the upstream has yet to answer its probe";
 
 #[derive(Default)]
 pub struct Readiness {
@@ -29,6 +30,11 @@ impl Readiness {
         }
     }
 
+    /// Why the latest probe failed, if it did.
+    pub fn probe_failure(&self) -> Option<String> {
+        self.probe_failure.lock().clone().filter(|cause| cause != UNPROBED)
+    }
+
     pub fn start_draining(&self) {
         self.is_draining.store(true, Relaxed);
     }
@@ -36,7 +42,7 @@ impl Readiness {
     /// The node is not ready until the first answer. The cache is told only of what a probe has found, since nodes
     /// that start together would otherwise all fill without a lease.
     pub fn start_probing(self: Arc<Self>, cache: Cache, pool: Arc<Pool>, path: PathAndQuery, http2: bool) {
-        *self.probe_failure.lock() = Some("the upstream has yet to answer its probe".into());
+        *self.probe_failure.lock() = Some(UNPROBED.into());
         tokio::spawn(async move {
             // `was_healthy` is what the log and the cache were last told.
             let mut was_healthy = true;

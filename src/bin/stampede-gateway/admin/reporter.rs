@@ -4,17 +4,23 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, VecDeque};
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use serde::Serialize;
-use tokio::time::{Instant, MissedTickBehavior, interval};
+use tokio::time::{Instant, MissedTickBehavior, interval, timeout};
 use tower::BoxError;
+use tower_stampede::internal::limits::LARGEST_REPORT;
+use tower_stampede::internal::{read_roll, sign_roll};
 use tower_stampede::{Cache, OriginStats, RedisState, RouteStats, Stats};
 
 use super::figures::{CacheFigures, OriginFigures, PathFigures, RouteFigures};
 use super::fleet::{Fleet, Node};
+use super::minute::{Answers, Minute};
 use super::pulse::{Pulse, PulseFigures};
+use super::readiness::Readiness;
+use super::roll::{Line, SIGNING_TICKS};
 use crate::router::Router;
 use crate::server::logs;
 
@@ -26,9 +32,25 @@ const IDLE_TICKS: u64 = 2;
 /// The spans of `recent`, in seconds.
 const SPANS: [u64; 3] = [10, 60, 300];
 
-/// With these, a report stays within the cache's limit.
+/// A report has fewer if these would take it past the cache's limit.
 const ROUTES_IN_REPORT: usize = 32;
 const PATHS_IN_REPORT: usize = 20;
+
+const LONGEST_CAUSE: usize = 500;
+
+/// How the latest reload of the settings went.
+#[derive(Clone, Default, Serialize)]
+pub struct Reload {
+    pub failure: Option<String>,
+    /// The keys that have changed, and that only a restart applies.
+    pub needing_restart: Vec<String>,
+}
+
+impl Reload {
+    pub fn failed(cause: &str) -> Self {
+        Self { failure: Some(cause.chars().take(LONGEST_CAUSE).collect()), needing_restart: Vec::new() }
+    }
+}
 
 /// What `/stats` gives.
 #[derive(Serialize)]
@@ -38,10 +60,13 @@ pub struct NodeStats {
     version: &'static str,
     uptime_seconds: f64,
     log_lines_dropped: u64,
+    probe_failure: Option<String>,
+    reload: Reload,
     #[serde(flatten)]
     cache: CacheFigures,
     /// By the span in seconds.
     recent: BTreeMap<u64, OriginFigures>,
+    minute: Answers,
     routes: BTreeMap<String, RouteReport>,
 }
 
@@ -50,6 +75,7 @@ struct RouteReport {
     #[serde(flatten)]
     figures: RouteFigures,
     pulse: PulseFigures,
+    minute: Answers,
     stores_only_marked: bool,
 }
 
@@ -59,14 +85,29 @@ struct Report {
     #[serde(flatten)]
     stats: NodeStats,
     paths: Vec<PathFigures>,
+    routes_left_out: usize,
 }
 
-/// The other nodes, or why their reports cannot be read.
-type Others = Result<Vec<Node>, String>;
+impl Report {
+    /// Routes in trouble come first, so that busy ones cannot hide a quiet one that fails.
+    fn keep(&mut self, most_routes: usize, most_paths: usize) {
+        let mut routes: Vec<_> = std::mem::take(&mut self.stats.routes).into_iter().collect();
+        routes.sort_by_key(|(_, route)| Reverse((route.pulse.trouble(), route.figures.weight())));
+        self.routes_left_out += routes.len().saturating_sub(most_routes);
+        self.stats.routes = routes.into_iter().take(most_routes).collect();
+        self.paths.truncate(most_paths);
+    }
+}
+
+/// The other nodes and the roll, or why they cannot be read.
+type Others = Result<(Vec<Node>, Vec<Line>), String>;
 
 pub struct Reporter {
     cache: Cache,
     router: Arc<Router>,
+    readiness: Arc<Readiness>,
+    reload: Mutex<Reload>,
+    has_stopped: AtomicBool,
     name: String,
     /// A node that has restarted has its old name, and a new id.
     id: String,
@@ -74,18 +115,21 @@ pub struct Reporter {
     /// The origin's figures at each of the last ticks, oldest first.
     history: Mutex<VecDeque<(Instant, OriginStats)>>,
     /// By the route's name.
-    pulses: Mutex<BTreeMap<String, Pulse>>,
+    pulses: Mutex<BTreeMap<String, (Pulse, Minute)>>,
     /// Several pages that are open share one reading.
     others: tokio::sync::Mutex<Option<(Instant, Others)>>,
 }
 
 impl Reporter {
-    pub fn start(router: Arc<Router>, listen: SocketAddr) -> Arc<Self> {
+    pub fn start(router: Arc<Router>, readiness: Arc<Readiness>, listen: SocketAddr) -> Arc<Self> {
         let reporter = Arc::new(Self {
             cache: router.cache.clone(),
+            id: router.cache.stats().node_id,
             router,
+            readiness,
+            reload: Mutex::default(),
+            has_stopped: AtomicBool::new(false),
             name: format!("{}:{}", gethostname::gethostname().to_string_lossy(), listen.port()),
-            id: uuid::Uuid::new_v4().simple().to_string(),
             started: Instant::now(),
             history: Mutex::default(),
             pulses: Mutex::default(),
@@ -100,17 +144,43 @@ impl Reporter {
         ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
         // `calls` is how many calls to the origin had ended at the last tick.
         let mut calls = 0;
+        let mut sign_at = 0;
         for tick in 0.. {
             ticks.tick().await;
             let stats = self.cache.stats();
             self.remember(&stats);
             let has_news = stats.origin.calls() != calls || stats.origin.under_way > 0;
             calls = stats.origin.calls();
-            let is_due = stats.redis.state != RedisState::Unused && (has_news || tick % IDLE_TICKS == 0);
-            if is_due && let Err(error) = self.tell_fleet(stats).await {
+            if stats.redis.state == RedisState::Unused || !(has_news || tick % IDLE_TICKS == 0) {
+                continue;
+            }
+            // The report comes first, since a node that is only in the roll counts as lost.
+            if let Err(error) = self.tell_fleet(&stats).await {
                 tracing::debug!(%error, "the fleet was not told of this node");
+            } else if tick >= sign_at && self.sign().await.is_ok() {
+                sign_at = tick + SIGNING_TICKS;
             }
         }
+    }
+
+    async fn sign(&self) -> Result<(), BoxError> {
+        let stopped = self.has_stopped.load(SeqCst);
+        let line = Line { node: self.name.clone(), id: self.id.clone(), stopped, seconds_ago: 0 };
+        Ok(sign_roll(&self.cache, &serde_json::to_vec(&line)?).await?)
+    }
+
+    /// Tells the fleet that this node is not lost. A Redis that hangs holds up the exit for one tick at most.
+    pub async fn sign_off(&self) {
+        self.has_stopped.store(true, SeqCst);
+        let _ = timeout(TICK, self.sign()).await;
+    }
+
+    pub fn note_reload(&self, reload: Reload) {
+        *self.reload.lock() = reload;
+    }
+
+    pub fn has_failed_reload(&self) -> bool {
+        self.reload.lock().failure.is_some()
     }
 
     fn remember(&self, stats: &Stats) {
@@ -123,26 +193,40 @@ impl Reporter {
         }
         let mut pulses = self.pulses.lock();
         for route in &stats.routes {
-            pulses.entry(route.name.clone()).or_default().take(&route.origin, now);
+            let (pulse, minute) = pulses.entry(route.name.clone()).or_default();
+            pulse.take(&route.origin, now);
+            minute.take(Answers::of(route), now);
         }
     }
 
-    async fn tell_fleet(&self, mut stats: Stats) -> Result<(), BoxError> {
-        stats.routes.sort_by_key(|route| Reverse((route.origin_calls, route.requests)));
-        stats.routes.truncate(ROUTES_IN_REPORT);
-        Ok(self.cache.report_to_fleet(&self.report(&stats)?).await?)
+    async fn tell_fleet(&self, stats: &Stats) -> Result<(), BoxError> {
+        let mut report = self.report(stats);
+        let mut bytes = Vec::new();
+        for halvings in 0..=ROUTES_IN_REPORT.ilog2() {
+            report.keep(ROUTES_IN_REPORT >> halvings, PATHS_IN_REPORT >> halvings);
+            bytes = serde_json::to_vec(&report)?;
+            if bytes.len() <= LARGEST_REPORT {
+                break;
+            }
+        }
+        Ok(self.cache.report_to_fleet(&bytes).await?)
     }
 
     pub fn stats(&self, stats: &Stats) -> NodeStats {
+        let routes: BTreeMap<_, _> =
+            stats.routes.iter().map(|route| (route.name.clone(), self.route(route))).collect();
         NodeStats {
             node: self.name.clone(),
             id: self.id.clone(),
             version: env!("CARGO_PKG_VERSION"),
             uptime_seconds: self.started.elapsed().as_secs_f64(),
             log_lines_dropped: logs::dropped_lines(),
+            probe_failure: self.readiness.probe_failure(),
+            reload: self.reload.lock().clone(),
             cache: CacheFigures::of(stats),
             recent: SPANS.map(|seconds| (seconds, self.recent(&stats.origin, seconds))).into(),
-            routes: stats.routes.iter().map(|route| (route.name.clone(), self.route(route))).collect(),
+            minute: routes.values().map(|route| route.minute).fold(Answers::default(), Answers::plus),
+            routes,
         }
     }
 
@@ -155,18 +239,19 @@ impl Reporter {
     }
 
     fn route(&self, route: &RouteStats) -> RouteReport {
-        let unread = Pulse::default();
-        let pulse =
-            self.pulses.lock().get(&route.name).unwrap_or(&unread).report(&route.origin, Instant::now());
+        let now = Instant::now();
+        let mut pulses = self.pulses.lock();
+        let (pulse, minute) = pulses.entry(route.name.clone()).or_default();
         RouteReport {
             figures: RouteFigures::of(route),
-            pulse,
+            pulse: pulse.report(&route.origin, now),
+            minute: minute.report(Answers::of(route), now),
             stores_only_marked: self.router.site().stores_only_marked(&route.name),
         }
     }
 
-    fn report(&self, stats: &Stats) -> serde_json::Result<Vec<u8>> {
-        serde_json::to_vec(&Report { stats: self.stats(stats), paths: self.costliest_paths(PATHS_IN_REPORT) })
+    fn report(&self, stats: &Stats) -> Report {
+        Report { stats: self.stats(stats), paths: self.costliest_paths(PATHS_IN_REPORT), routes_left_out: 0 }
     }
 
     pub fn costliest_paths(&self, most: usize) -> Vec<PathFigures> {
@@ -177,11 +262,21 @@ impl Reporter {
     /// Without Redis it has this node alone, and says why.
     pub async fn fleet(&self) -> Fleet {
         let others = self.others().await;
-        let own = self.report(&self.cache.stats()).ok().and_then(|report| Node::own(&report));
+        let own =
+            serde_json::to_vec(&self.report(&self.cache.stats())).ok().and_then(|report| Node::own(&report));
         match others {
-            Ok(others) => Fleet::of(own.into_iter().chain(others).collect(), None),
-            Err(problem) => Fleet::of(own.into_iter().collect(), Some(problem)),
+            Ok((others, roll)) => Fleet::of(own.into_iter().chain(others).collect(), roll, None),
+            Err(problem) => Fleet::of(own.into_iter().collect(), Vec::new(), Some(problem)),
         }
+    }
+
+    /// The name of the node with this id, if it has been in the fleet lately.
+    pub async fn name_of(&self, id: &str) -> Option<String> {
+        if id == self.id {
+            return Some(self.name.clone());
+        }
+        let roll = read_roll(&self.cache).await.ok()?;
+        roll.iter().filter_map(Line::read).find(|line| line.id == id).map(|line| line.node)
     }
 
     async fn others(&self) -> Others {
@@ -189,8 +284,11 @@ impl Reporter {
         if let Some((_, others)) = last.as_ref().filter(|(at, _)| at.elapsed() < TICK / 4) {
             return others.clone();
         }
-        let others = match self.cache.fleet_reports().await {
-            Ok(reports) => Ok(reports.iter().filter_map(Node::other).collect()),
+        let others = match tokio::try_join!(read_roll(&self.cache), self.cache.fleet_reports()) {
+            Ok((roll, reports)) => Ok((
+                reports.iter().filter_map(Node::other).collect(),
+                roll.iter().filter_map(Line::read).collect(),
+            )),
             Err(error) => Err(error.to_string()),
         };
         *last = Some((Instant::now(), others.clone()));

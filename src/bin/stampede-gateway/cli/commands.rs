@@ -6,7 +6,7 @@ use serde_json::{Map, Value};
 
 use super::admin_port::AdminPort;
 use super::warm::warm;
-use crate::admin::orders::{PurgeOrder, Purged};
+use crate::admin::orders::{EntryOrder, HeaderLines, PurgeOrder, Purged};
 use crate::config::{Command, Config, PurgeFlags};
 use crate::text::{self, conclude};
 
@@ -23,16 +23,18 @@ pub fn run(config: &Config, command: &Command) -> Result<(), String> {
         match command {
             Command::Purge(flags) => purge(&admins, flags).await,
             Command::Warm(flags) => warm(&admins, flags).await,
-            Command::Show { url } => show(&admins, url).await,
+            Command::Show { url, header } => show(&admins, url, header).await,
         }
     })
 }
 
-async fn show(admins: &[AdminPort<'_>], url: &str) -> Result<(), String> {
+async fn show(admins: &[AdminPort<'_>], url: &str, headers: &[String]) -> Result<(), String> {
+    let order = EntryOrder { url: url.into(), headers: HeaderLines::parse(headers)? };
     let fields = [
         ("state", ""),
         ("route", ""),
         ("bypassed", ""),
+        ("reason", ""),
         ("status", ""),
         ("age", " s"),
         ("lifetime", " s"),
@@ -41,13 +43,16 @@ async fn show(admins: &[AdminPort<'_>], url: &str) -> Result<(), String> {
         ("vary", ""),
         ("purged", ""),
         ("warmed", ""),
+        ("tags", ""),
+        ("filled_by", ""),
+        ("node", ""),
     ];
     let mut failures = Vec::new();
     for admin in admins {
         if admins.len() > 1 {
             text::say(&format!("at {}", admin.address));
         }
-        let entry: Map<_, _> = admin.ask_about("/entry", url, TIMEOUT).await.unwrap_or_else(|cause| {
+        let entry: Map<_, _> = admin.post("/entry", &order, TIMEOUT).await.unwrap_or_else(|cause| {
             failures.push(cause);
             Map::new()
         });
@@ -55,6 +60,10 @@ async fn show(admins: &[AdminPort<'_>], url: &str) -> Result<(), String> {
             if let Some(value) = entry.get(name).and_then(written) {
                 text::say(&format!("{name:9} {}{unit}", text::printable(&value)));
             }
+        }
+        let stored = entry.get("headers").and_then(Value::as_array);
+        for line in stored.into_iter().flatten().filter_map(Value::as_str) {
+            text::say(&format!("header    {}", text::printable(line)));
         }
     }
     conclude(failures, admins.len(), "calls")

@@ -4,12 +4,13 @@ use std::sync::Arc;
 
 use tokio::sync::oneshot;
 
+use crate::admin::Reload;
 use crate::config::Config;
 use crate::router::Router;
 use crate::text;
 
 /// Settings with any fault change nothing.
-pub async fn reload(running: &Config, router: &Arc<Router>) {
+pub async fn reload(running: &Config, router: &Arc<Router>) -> Reload {
     let (sender, loaded) = oneshot::channel();
     let router = router.clone();
     // Off the runtime, where checking a Redis URL connects nothing and many routes hold up no request.
@@ -26,14 +27,19 @@ pub async fn reload(running: &Config, router: &Arc<Router>) {
             for warning in &config.warnings {
                 tracing::warn!("{warning}");
             }
-            for key in config.needing_restart(running) {
+            let needing_restart = config.needing_restart(running);
+            for key in &needing_restart {
                 tracing::warn!("{key} has changed, and takes effect only after a restart");
             }
             tracing::info!(routes = config.routes.len(), "reloaded");
+            Reload { failure: None, needing_restart }
         }
-        Err(cause) => tracing::error!(
-            cause = text::printable(&cause),
-            "the settings were not reloaded, and the old ones hold"
-        ),
+        Err(cause) => {
+            tracing::error!(
+                cause = text::printable(&cause),
+                "the settings were not reloaded, and the old ones hold"
+            );
+            Reload::failed(&text::printable(&cause))
+        }
     }
 }

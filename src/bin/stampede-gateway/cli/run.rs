@@ -95,6 +95,7 @@ async fn serve(config: &Config, connector: Connector) -> Result<(), String> {
     let _ = timeout(REDIS_HEAD_START, cache.ready()).await;
     tracing::info!(
         %address,
+        id = cache.stats().node_id,
         admin = private.as_ref().map(|(_, address)| address.to_string()),
         upstream = %connector.address,
         redis = %cache.stats().redis.state,
@@ -107,7 +108,7 @@ async fn serve(config: &Config, connector: Connector) -> Result<(), String> {
     if let Some(path) = flags.proxy.upstream_probe.clone() {
         readiness.clone().start_probing(cache.clone(), pool, path, flags.proxy.upstream_http2);
     }
-    let reporter = Reporter::start(router.clone(), address);
+    let reporter = Reporter::start(router.clone(), readiness.clone(), address);
     tokio::spawn(idle::watch());
     let excess = Excess::new(tower_stampede::internal::body_memory(&cache));
     let stop = CancellationToken::new();
@@ -123,7 +124,7 @@ async fn serve(config: &Config, connector: Connector) -> Result<(), String> {
         let admin = Admin {
             router: router.clone(),
             readiness: readiness.clone(),
-            reporter,
+            reporter: reporter.clone(),
             body_timeout: limits.client_timeout,
         };
         let routes = admin::routes(admin, Guard::new(token, metrics_token));
@@ -149,7 +150,7 @@ async fn serve(config: &Config, connector: Connector) -> Result<(), String> {
     servers.close();
 
     while let Signal::Reload = signals.next().await {
-        reload(config, &router).await;
+        reporter.note_reload(reload(config, &router).await);
     }
     tracing::info!("draining");
     readiness.start_draining();
@@ -159,6 +160,7 @@ async fn serve(config: &Config, connector: Connector) -> Result<(), String> {
         if timeout(flags.process.drain_timeout, servers.wait()).await.is_err() {
             tracing::warn!("cutting the connections that are still open");
         }
+        reporter.sign_off().await;
         cache.shutdown().await;
     };
     tokio::select! {

@@ -22,8 +22,11 @@ const BATCH_TIMEOUT: Duration = Duration::from_secs(3600);
 const SITEMAP_TIMEOUT: Duration = Duration::from_secs(600);
 
 pub async fn warm(admins: &[AdminPort<'_>], flags: &WarmFlags) -> Result<(), String> {
-    let mut order =
-        WarmOrder { urls: Vec::new(), headers: headers(&flags.header)?, concurrency: flags.concurrency };
+    let mut order = WarmOrder {
+        urls: Vec::new(),
+        headers: HeaderLines::parse(&flags.header)?,
+        concurrency: flags.concurrency,
+    };
     let mut flaws = Flaws::default();
     let urls = match admins.first().filter(|_| !flags.sitemap.is_empty()) {
         Some(admin) => read_sitemaps(admin, &flags.sitemap, &mut flaws).await?,
@@ -55,14 +58,6 @@ impl Flaws {
         self.count += 1;
         text::say(&text::printable(flaw));
     }
-}
-
-fn headers(lines: &[String]) -> Result<HeaderLines, String> {
-    let header = |line: &String| {
-        let (name, value) = line.split_once(':').ok_or("--header: write it as 'Name: value'")?;
-        Ok((name.into(), value.into()))
-    };
-    lines.iter().map(header).collect::<Result<_, String>>().map(HeaderLines)
 }
 
 async fn warm_at(admin: &AdminPort<'_>, order: &mut WarmOrder, urls: &[String]) -> Result<(), String> {

@@ -236,6 +236,9 @@ pub enum Command {
     Show {
         /// As clients see it, such as https://shop.test/shops/1
         url: String,
+        /// A header of the request to look for, as 'Accept-Encoding: gzip' (repeatable)
+        #[arg(long, short = 'H', value_name = "HEADER")]
+        header: Vec<String>,
     },
 }
 

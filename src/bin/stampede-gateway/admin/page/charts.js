@@ -71,16 +71,17 @@ function drawChart(svg, { lines, label, least, most }, points) {
   ]);
   const curves = lines.flatMap(([name, colour]) => {
     const known = points.filter((point) => Number.isFinite(point[name]));
-    const [first, last] = [known[0], known.at(-1)];
-    if (!first || !last) return [];
-    const line = known.map((point) => `${x(point.at)},${y(point[name])}`).join(" ");
+    const last = known.at(-1);
+    if (!last) return [];
     // A red line along zero would cry wolf.
     const look = { class: known.some((point) => point[name] > 0) ? colour : "quiet" };
-    return [
-      shape("polygon", { points: `${line} ${x(last.at)},${y(0)} ${x(first.at)},${y(0)}`, ...look }),
-      shape("polyline", { points: line, ...look }),
-      shape("circle", { cx: x(last.at), cy: y(last[name]), r: 2.5, ...look }),
-    ];
+    const strokes = [...new Set(known.map((point) => point.run))].flatMap((run) => {
+      const own = known.filter((point) => point.run === run);
+      const line = own.map((point) => `${x(point.at)},${y(point[name])}`).join(" ");
+      const floor = [own.at(-1), own[0]].map((point) => `${x(point?.at ?? now)},${y(0)}`).join(" ");
+      return [shape("polygon", { points: `${line} ${floor}`, ...look }), shape("polyline", { points: line, ...look })];
+    });
+    return [...strokes, shape("circle", { cx: x(last.at), cy: y(last[name]), r: 2.5, ...look })];
   });
   svg.replaceChildren(
     ...grid,

@@ -1,6 +1,6 @@
 // Numbers as people read them.
 
-/** @import { Timing } from "./types.js" */
+/** @import { Answers, Timing } from "./types.js" */
 
 export const NONE = "–";
 
@@ -16,6 +16,11 @@ export function short(count) {
 /** @type {(part: number, total: number) => string} */
 export function share(part, total) {
   return total ? percent(part / total) : NONE;
+}
+
+/** @type {(answers: Answers) => string} */
+export function hitRatio({ hits, stale, requests }) {
+  return share(hits + stale, requests);
 }
 
 /** @type {(count: number, noun: string) => string} */

@@ -1,8 +1,8 @@
 // The two badges, and the notices that explain them.
 
 import { fillList, show, write } from "./dom.js";
-import { brief, counted } from "./format.js";
-import { byUrgency, judgeOrigin, judgeRedis, originTroubles } from "./health.js";
+import { brief, counted, duration } from "./format.js";
+import { absentNodes, byUrgency, judgeOrigin, judgeRedis, originTroubles } from "./health.js";
 
 /** @import { Point } from "./trend.js" */
 /** @import { Fleet, Member, Verdict } from "./types.js" */
@@ -26,12 +26,43 @@ function missingTtls(node) {
 }
 
 /** @type {(node: Member) => Verdict[]} */
+function ownTroubles({ probe_failure, reload }) {
+  /** @type {Verdict[]} */
+  const troubles = [];
+  if (probe_failure) {
+    troubles.push({
+      tone: "bad",
+      label: "Origin fails its probe",
+      detail: `/readyz gives 503, since ${probe_failure}`,
+    });
+  }
+  if (reload.failure) {
+    troubles.push({ tone: "bad", label: "Reload failed", detail: `The old settings hold: ${reload.failure}` });
+  }
+  if (reload.needing_restart.length) {
+    const detail = `A reload does not apply the change to ${reload.needing_restart.join(", ")}`;
+    troubles.push({ tone: "warn", label: "Restart needed", detail });
+  }
+  return troubles;
+}
+
+/** A node that was told to stop, or that is back, is no trouble. @type {(fleet: Fleet) => Verdict[]} */
+function lostNodes(fleet) {
+  const lost = absentNodes(fleet).filter(({ stopped }) => !stopped);
+  const [latest] = lost;
+  if (!latest) return [];
+  const since = `was last heard of about ${duration(latest.seconds_ago)} ago`;
+  const detail = `${latest.node} ${since}. It has died, or cannot reach Redis`;
+  return [{ tone: "warn", label: `${counted(lost.length, "node")} lost`, detail }];
+}
+
+/** @type {(node: Member) => Verdict[]} */
 function noticesOf(node) {
   const redis = judgeRedis(node);
   const troubles = originTroubles(node).map(({ tone, label, route, detail }) => {
     return { tone, label: `Origin ${label} on route ${route}`, detail };
   });
-  const notices = [...troubles, ...missingTtls(node)];
+  const notices = [...ownTroubles(node), ...troubles, ...missingTtls(node)];
   return redis.detail === undefined ? notices : [{ ...redis, label: `Redis ${redis.label}` }, ...notices];
 }
 
@@ -54,11 +85,12 @@ function drawNotices(notices) {
 }
 
 /** @type {(fleet: Fleet, now: Point | undefined) => void} */
-export function drawSignals({ nodes, problem }, now) {
+export function drawSignals(fleet, now) {
+  const { nodes, problem } = fleet;
   drawBadge("origin-state", nodes.map(judgeOrigin), "Origin");
   drawBadge("state", nodes.map(judgeRedis), "Redis");
   show("origin-state", true);
-  const notices = gatherNotices(nodes);
+  const notices = [...gatherNotices(nodes), ...lostNodes(fleet)];
   if (problem) {
     const isExplained = nodes.some((node) => node.redis.problem);
     const detail = `These figures are this node's alone${isExplained ? "" : ` (${problem})`}`;

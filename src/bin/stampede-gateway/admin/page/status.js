@@ -3,6 +3,7 @@
 import { call, Locked, readNode, setToken } from "./api.js";
 import { drawCharts } from "./charts.js";
 import { element, onSubmit, show, write } from "./dom.js";
+import { duration } from "./format.js";
 import { offerLookup } from "./lookup.js";
 import { offerPurge } from "./purge.js";
 import { drawOutage, drawSignals } from "./signals.js";
@@ -19,6 +20,7 @@ const trends = { node: new Trend(), fleet: new Trend() };
 let shown;
 /** A poll that a newer one has overtaken draws nothing. */
 let polls = 0;
+let shownAt = 0;
 
 /** It is in the address, so that a reload or a link keeps it. */
 function scope() {
@@ -30,8 +32,10 @@ function draw(fleet) {
   const own = fleet.nodes.filter((node) => node.is_self);
   trends.node.record(own);
   if (scope() === "fleet") trends.fleet.record(fleet.nodes);
-  const { points } = trends[scope()];
+  else trends.fleet.interrupt();
+  const { points, now } = trends[scope()];
   shown = fleet;
+  shownAt = Date.now();
 
   write("node", own.map(({ node, version }) => `${node} · ${version}`).join());
   for (const name of Object.keys(trends)) {
@@ -42,8 +46,8 @@ function draw(fleet) {
   show("sign-in", false);
   show("figures", true);
   element("figures", HTMLElement).className = "";
-  drawSignals(fleet, points.at(-1));
-  drawTiles(fleet, points.at(-1));
+  drawSignals(fleet, now);
+  drawTiles(fleet, now);
   drawTables(fleet);
   drawCharts(points);
 }
@@ -57,7 +61,8 @@ function drawFailure(error) {
     drawOutage({ tone: "warn", label: "Token needed" });
   } else {
     element("figures", HTMLElement).className = "outdated";
-    drawOutage({ tone: "bad", label: "No answer", detail: `The gateway gives no figures (${error.message})` });
+    const age = shown ? ` The figures below are ${duration(Math.ceil((Date.now() - shownAt) / 1000))} old.` : "";
+    drawOutage({ tone: "bad", label: "No answer", detail: `${error.message}${age} This page keeps trying.` });
   }
 }
 
@@ -73,8 +78,8 @@ onSubmit("sign-in", () => {
   setToken(element("token", HTMLInputElement).value);
   poll();
 });
-offerLookup(() => shown?.paths ?? []);
-offerPurge();
+const lookAgain = offerLookup(() => shown?.paths ?? []);
+offerPurge(lookAgain);
 element("all-paths", HTMLInputElement).addEventListener("change", () => shown && drawTables(shown));
 addEventListener("resize", () => drawCharts(trends[scope()].points));
 addEventListener("hashchange", poll);

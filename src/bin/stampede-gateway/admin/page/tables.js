@@ -1,11 +1,11 @@
 // The tables: the origin's last minutes, nodes, routes, the costliest paths, outcomes and reasons.
 
 import { element, fillTable, show, write } from "./dom.js";
-import { byteSize, counted, duration, meanTime, NONE, share, whole } from "./format.js";
-import { errorTone, failedCalls, judgeOrigin, judgeRedis } from "./health.js";
+import { byteSize, counted, duration, hitRatio, meanTime, NONE, share, whole } from "./format.js";
+import { absentNodes, errorTone, failedCalls, judgeOrigin, judgeRedis } from "./health.js";
 import { latestLatency } from "./tiles.js";
 
-/** @import { Cell, Counts, Figures, Fleet, Member, Origin, Route, Traffic, Verdict } from "./types.js" */
+/** @import { Cell, Counts, Figures, Fleet, Gone, Member, Origin, Route, Traffic, Verdict } from "./types.js" */
 
 const FIRST_PATHS = 8;
 const MOST_REASONS = 8;
@@ -16,8 +16,8 @@ function errorCell(failed, calls) {
 }
 
 /** @type {(traffic: Traffic) => Cell[]} */
-function trafficCells({ requests, hits, stale, origin_calls }) {
-  return [whole(requests), share(hits + stale, requests), whole(origin_calls)];
+function trafficCells({ requests, minute, origin_calls }) {
+  return [whole(requests), hitRatio(minute), whole(origin_calls)];
 }
 
 /** A route has no limit to show before its first fill. @type {(route: Route) => Cell[]} */
@@ -42,6 +42,7 @@ function drawRecent({ recent }) {
     ["4xx", (origin) => whole(origin.codes["4xx"])],
     ["5xx", (origin) => errorCell(origin.codes["5xx"], origin.calls)],
     ["No answer", (origin) => errorCell(origin.codes.error, origin.calls)],
+    ["Body cut", (origin) => errorCell(origin.cut_bodies, origin.calls)],
     ["Over 1 s", (origin) => whole(Math.max(0, origin.calls - origin.within_millis[1000]))],
     ["Mean time", meanTime],
   ];
@@ -52,7 +53,8 @@ function drawRecent({ recent }) {
 }
 
 /** @type {(fleet: Fleet) => void} */
-function drawNodes({ nodes, total }) {
+function drawNodes(fleet) {
+  const { nodes, gone, total } = fleet;
   /** @type {(verdict: Verdict) => Cell} */
   const state = ({ label, tone }) => ({ text: label, tone });
   /** @type {(figures: Figures, members: Member[]) => Cell[]} */
@@ -61,15 +63,30 @@ function drawNodes({ nodes, total }) {
     errorCell(failedCalls(figures.recent[60]), figures.recent[60].calls),
     latestLatency(members.flatMap((node) => Object.values(node.routes).map((route) => route.pulse))),
   ];
+  /** @type {(node: Member) => string} */
+  const history = ({ node, is_self, uptime_seconds }) => {
+    const restarts = gone.filter((earlier) => earlier.node === node).length;
+    const facts = [is_self && "this node", `up ${duration(Math.floor(uptime_seconds))}`];
+    return [...facts, restarts && `${counted(restarts, "restart")} in 10 min`].filter(Boolean).join(", ");
+  };
+  /** @type {(node: Gone) => Cell[]} */
+  const trace = ({ node, stopped, seconds_ago }) => [
+    {
+      text: node,
+      tone: stopped ? "quiet" : "warn",
+      note: `${stopped ? "stopped" : "lost, last heard of about"} ${duration(seconds_ago)} ago`,
+    },
+    ...Array(8).fill(""),
+  ];
   /** @type {(node: Member) => Cell[]} */
   const row = (node) => [
-    { text: node.node, note: `${node.is_self ? "this node, " : ""}up ${duration(Math.floor(node.uptime_seconds))}` },
+    { text: node.node, note: history(node) },
     node.version,
     state(judgeOrigin(node)),
     state(judgeRedis(node)),
     ...numbers(node, [node]),
   ];
-  fillTable("nodes", nodes.map(row));
+  fillTable("nodes", [...nodes.map(row), ...absentNodes(fleet).map(trace)]);
   fillTable("node-sums", [[`Sum of ${counted(nodes.length, "node")}`, "", "", "", ...numbers(total, nodes)]]);
 }
 
@@ -87,6 +104,7 @@ function drawRoutes({ nodes, total }) {
     ];
   });
   fillTable("routes", rows);
+  show("routes-left-out", Boolean(total.routes_left_out));
 }
 
 /** @type {(fleet: Fleet) => void} */

@@ -1,19 +1,20 @@
 // The six large figures.
 
 import { write } from "./dom.js";
-import { brief, counted, duration, NONE, share, short } from "./format.js";
-import { errorTone, failedCalls, meanSeconds, SLOW_SECONDS } from "./health.js";
+import { brief, counted, duration, hitRatio, NONE, share, short } from "./format.js";
+import { errorTone, failedCalls, hangingSeconds, meanSeconds, SLOW_SECONDS } from "./health.js";
 
 /** @import { Point } from "./trend.js" */
 /** @import { Cell, Fleet, Pulse, Tone } from "./types.js" */
 
 /**
- * The time of the slowest of these routes' latest calls, or of its silence if that is longer.
+ * The time of the slowest of these routes' latest calls, or of its waits if they are longer.
  * @param {Pulse[]} pulses
  * @returns {Extract<Cell, object> & { slowest: number }} `slowest` is its index, or -1 if none was called.
  */
 export function latestLatency(pulses) {
-  const silence = (/** @type {Pulse} */ pulse) => Math.floor(pulse.unanswered.max_seconds);
+  const silence = (/** @type {Pulse} */ pulse) =>
+    Math.max(Math.floor(pulse.unanswered.max_seconds), hangingSeconds(pulse));
   const isBusy = pulses.some((pulse) => pulse[10].calls > 0);
   const times = pulses.map((pulse) => {
     const time = Math.max(meanSeconds(pulse.latest), silence(pulse));
@@ -36,11 +37,12 @@ function drawTile(id, text, note, tone) {
 
 /** @type {(fleet: Fleet, now: Point | undefined) => void} */
 export function drawTiles({ nodes, total }, now) {
-  const { requests, origin_calls } = total;
+  const { requests, origin_calls, minute } = total;
   drawTile("requests", short(requests), now ? `${brief(now.requests)} a second now` : "since the start");
-  drawTile("hit-ratio", share(total.hits + total.stale, requests), `${share(total.collapsed, requests)} shared a fill`);
+  const shared = `${share(minute.collapsed, minute.requests)} shared a fill`;
+  drawTile("hit-ratio", hitRatio(minute), minute.requests ? shared : "no request in 60 s");
   drawTile("waiting", short(total.waiting), now?.wait ? `the latest took ${duration(now.wait)}` : "for a fill");
-  drawTile("origin-calls", short(origin_calls), `${share(origin_calls, requests)} of requests`);
+  drawTile("origin-calls", short(origin_calls), `${share(origin_calls, requests)} of all requests`);
 
   const [failed, { calls }] = [failedCalls(total.recent[60]), total.recent[60]];
   drawTile("origin-errors", short(failed), `of ${counted(calls, "call")} in 60 s`, errorTone(failed, calls));

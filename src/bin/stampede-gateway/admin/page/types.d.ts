@@ -10,16 +10,21 @@ export interface Timing {
 export interface Origin extends Timing {
   codes: Record<"2xx" | "3xx" | "4xx" | "5xx" | "error", number>;
   within_millis: Record<"1000", number>;
+  cut_bodies: number;
 }
 
 export interface Tally extends Timing {
   failed: number;
+  cut: number;
   slow: number;
 }
 
 export interface Pulse extends Record<"10" | "60" | "latest", Tally> {
   unanswered: { calls: number; max_seconds: number };
+  overdue: { calls: number; bodies: number; max_seconds: number };
 }
+
+export type Answers = Record<"requests" | "hits" | "stale" | "collapsed", number>;
 
 export interface Traffic
   extends Record<"requests" | "hits" | "stale" | "misses" | "collapsed" | "bypasses" | "absent" | "refused", number> {
@@ -27,6 +32,7 @@ export interface Traffic
   bypasses_by_reason: Counts;
   not_stored_by_reason: Counts;
   origin: Origin;
+  minute: Answers;
 }
 
 export interface Route extends Traffic {
@@ -44,6 +50,8 @@ export interface Figures
   wait_time: { count: number; total_seconds: number };
   recent: Record<"10" | "60" | "300", Origin>;
   routes: Record<string, Route>;
+  /** Only a report to the fleet leaves any out. */
+  routes_left_out?: number;
 }
 
 export interface Member extends Figures {
@@ -53,6 +61,14 @@ export interface Member extends Figures {
   uptime_seconds: number;
   is_self: boolean;
   redis: { state: string; problem: string | null };
+  probe_failure: string | null;
+  reload: { failure: string | null; needing_restart: string[] };
+}
+
+export interface Gone {
+  node: string;
+  stopped: boolean;
+  seconds_ago: number;
 }
 
 export interface CostlyPath {
@@ -67,6 +83,7 @@ export interface CostlyPath {
 /** One node counts as a fleet of one. */
 export interface Fleet {
   nodes: Member[];
+  gone: Gone[];
   total: Figures;
   paths: CostlyPath[];
   problem: string | null;
@@ -74,6 +91,7 @@ export interface Fleet {
 
 export interface Entry {
   state: "fresh" | "stale" | "purged" | "absent";
+  reason: string | null;
   route: string;
   bypassed: boolean;
   purged: boolean;
@@ -84,6 +102,10 @@ export interface Entry {
   size: number | null;
   variants: number;
   vary: string[];
+  headers: string[];
+  tags: string[];
+  filled_by: string | null;
+  node: string | null;
 }
 
 export type Tone = "quiet" | "good" | "warn" | "bad";
