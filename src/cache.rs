@@ -10,6 +10,7 @@ use crate::error::{PurgeError, StoreError};
 use crate::model::clock::Clock;
 use crate::purge::Purge;
 use crate::stats::Stats;
+use crate::stats::checks::Checks;
 use crate::stats::costs::CostlyPath;
 use crate::store::{MemoryStore, Store};
 use crate::writing::Writing;
@@ -132,6 +133,22 @@ impl Cache {
     /// The paths that have cost this process's origin the most calls lately, costliest first. It tracks 1,024 at a time.
     pub fn costliest_paths(&self) -> Vec<CostlyPath> {
         self.node.figures.costs.costliest()
+    }
+
+    /// What [shadow mode](crate::CacheLayer::shadow) and [sampled checks](crate::CacheLayer::verify) have found in this
+    /// process, with the paths that any node has found personal.
+    pub fn checks(&self) -> Checks {
+        self.node.checks()
+    }
+
+    /// Lets every node share a path again that a check has found personal. Call it once the cause is mended. It returns
+    /// `false` if the path was not listed as personal.
+    ///
+    /// # Errors
+    ///
+    /// If Redis cannot be told. The change then holds on this node, and is sent when Redis is back.
+    pub async fn share_again(&self, path: &str) -> Result<bool, StoreError> {
+        self.node.share_again(path.trim()).await
     }
 
     /// Shows `report` to the other nodes for 5 s, in place of this node's last. It may be anything of up to 64 KiB, such as

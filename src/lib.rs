@@ -38,6 +38,7 @@
 //! | Load entries before a crowd arrives | [`warm()`] |
 //! | Learn why a response was not cached | [`CacheStatus`], [`Reason`] |
 //! | Learn whether the cache is helping | [`Stats`], [`Cache::costliest_paths`], [`CacheLayer::name`] |
+//! | Try the cache without risk, and learn whether it is ever wrong | [`CacheLayer::shadow`], [`CacheLayer::verify`], [`Checks`] |
 //! | Look at one entry | [`CacheLayer::inspect`] |
 //!
 //! # Features
@@ -102,6 +103,7 @@ pub use crate::model::status::{CacheStatus, Outcome};
 pub use crate::model::strategy::Strategy;
 pub use crate::purge::Purge;
 pub use crate::purge::tags::Tags;
+pub use crate::stats::checks::{CheckedPath, Checks, ShadowedRoute, Verdict};
 pub use crate::stats::costs::CostlyPath;
 pub use crate::stats::{OriginStats, RedisHealth, RedisState, RouteStats, Stats, Timing};
 #[cfg(feature = "values")]

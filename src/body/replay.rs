@@ -40,6 +40,11 @@ impl<B: Body<Data = Bytes>> ReplayBody<B> {
     pub(crate) fn whole(&self) -> Option<&[u8]> {
         (self.rest.is_none() && self.last.is_none()).then_some(&self.read)
     }
+
+    #[cfg(feature = "tonic")]
+    pub(crate) fn into_read(self) -> Bytes {
+        self.read.freeze()
+    }
 }
 
 impl<B: Body<Data = Bytes>> Body for ReplayBody<B> {

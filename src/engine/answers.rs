@@ -23,6 +23,10 @@ impl<S: Source> Caller<S> {
         }
     }
 
+    pub(super) fn answer_from_near(&self, entry: &Arc<Entry<S::Content>>) -> S::Answer {
+        self.answer(entry, Event::NearHit, CacheStatus::new(Outcome::Hit))
+    }
+
     pub(super) fn answer_as_waiter(&self, entry: &Arc<Entry<S::Content>>) -> S::Answer {
         self.node().figures.wait_time.record(self.arrived.elapsed());
         self.answer(entry, Event::Collapsed, self.forwarded(Outcome::Collapsed))

@@ -12,7 +12,7 @@ use super::node::Node;
 use crate::common::limits::LARGEST_REPORT;
 use crate::error::StoreError;
 use crate::model::time::{Timestamp, micros};
-use crate::store::StoreResult;
+use crate::store::{Board, StoreResult};
 
 /// How long a report counts. Two such periods hold every report that still does.
 #[derive(Clone, Copy)]
@@ -67,7 +67,7 @@ impl Node {
         let now = self.clock.now();
         self.store
             .put_report(
-                period.number_at(now),
+                Board::Period(period.number_at(now)),
                 self.id,
                 [&now.0.to_be_bytes(), report].concat().into(),
                 period.0,
@@ -78,8 +78,10 @@ impl Node {
     async fn read_reports(self: &Arc<Self>, period: Period) -> StoreResult<Vec<FleetReport>> {
         self.start();
         let number = period.number_at(self.clock.now());
-        let (earlier, later) =
-            tokio::try_join!(self.store.reports(number.saturating_sub(1)), self.store.reports(number))?;
+        let (earlier, later) = tokio::try_join!(
+            self.store.reports(Board::Period(number.saturating_sub(1))),
+            self.store.reports(Board::Period(number))
+        )?;
         let latest: BTreeMap<_, _> =
             earlier.into_iter().chain(later).filter(|(node, _)| *node != self.id).collect();
         let dated = |mut bytes: Bytes| {

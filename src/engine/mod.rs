@@ -7,6 +7,7 @@ mod answers;
 mod background;
 mod budget;
 mod caller;
+mod checks;
 mod decide;
 mod drive;
 mod fill;
@@ -27,9 +28,12 @@ mod upstream;
 pub(crate) use self::budget::Weight;
 pub(crate) use self::budget::{Budget, CallEnd};
 pub(crate) use self::caller::Caller;
+pub(crate) use self::checks::Identity;
 pub(crate) use self::decide::ending::{Blame, Certainty, Ending, Failure, Unshareable};
 pub(crate) use self::decide::needs::{Fills, Needs};
-pub(crate) use self::drive::{KeepTurn, is_hit, put_without_fill, serve};
+pub(crate) use self::drive::{
+    KeepTurn, Observation, Rehearsed, draws_check, is_hit, put_without_fill, serve,
+};
 pub(crate) use self::fill::Fill;
 pub use self::fleet::FleetReport;
 pub(crate) use self::held::Held;
@@ -39,5 +43,5 @@ pub(crate) use self::limits::Limits;
 pub(crate) use self::node::{FetchStart, Node};
 #[cfg(feature = "values")]
 pub(crate) use self::read_only::read_only;
-pub(crate) use self::source::{Context, FillPolicy, Source};
-pub(crate) use self::upstream::{Loaded, Upstream};
+pub(crate) use self::source::{Context, FillPolicy, Source, Stage};
+pub(crate) use self::upstream::{Loaded, Probe, Upstream};

@@ -13,6 +13,7 @@ use uuid::Uuid;
 
 use super::background::Background;
 use super::budget::Budget;
+use super::checks::{Ledger, PersonalPaths};
 use super::decide::key_memory::KeyMemory;
 use super::flight::Flights;
 use super::limits::{Limits, Permits};
@@ -27,6 +28,7 @@ use crate::model::time::Timestamp;
 use crate::near::Near;
 use crate::purge::mirror::{Snapshot, Validity};
 use crate::purge::sync::PurgeLog;
+use crate::stats::checks::Checks;
 use crate::stats::counters::Counters;
 use crate::stats::figures::Figures;
 use crate::stats::{RedisHealth, RedisState, Stats};
@@ -57,6 +59,8 @@ pub(crate) struct Node {
     pub(crate) near: Arc<Near>,
     pub(crate) bodies: Arc<Bodies>,
     pub(super) key_memory: KeyMemory,
+    pub(super) ledger: Ledger,
+    pub(crate) personal: Arc<PersonalPaths>,
     /// Whether the store had the last key of which this node knew nothing.
     cold_key_was_stored: AtomicBool,
     is_origin_sick: AtomicBool,
@@ -101,6 +105,8 @@ impl Node {
             near,
             bodies,
             key_memory: KeyMemory::new(),
+            ledger: Ledger::new(),
+            personal: Arc::new(PersonalPaths::new()),
             cold_key_was_stored: false.into(),
             is_origin_sick: false.into(),
             origin_changed: Notify::new(),
@@ -132,12 +138,14 @@ impl Node {
         let log = Arc::clone(&self.log);
         let bodies = Arc::clone(&self.bodies);
         let stranded_leases = Arc::clone(&self.stranded_leases);
+        let personal = Arc::clone(&self.personal);
         let work = async move {
             // In this order, a push reaches the mirror within the poll that has read it.
             tokio::join!(
                 biased;
                 store.run(&signals),
                 log.run(&signals),
+                personal.keep_in_step(&*store, &log),
                 sweep::after_purges(&*store, &log, &bodies),
                 stranded_leases.keep_freeing(&*store),
             );
@@ -290,6 +298,21 @@ impl Node {
             near_bytes: self.near.bytes(),
             ..self.figures.read(self.health())
         }
+    }
+
+    pub(crate) fn checks(&self) -> Checks {
+        self.figures.verdicts.report(&self.stats().routes, self.personal.report(self.clock.now()))
+    }
+
+    /// Returns `false` if the path was not listed as personal.
+    pub(crate) async fn share_again(self: &Arc<Self>, path: &str) -> StoreResult<bool> {
+        self.start();
+        // This node may not have heard of the path yet.
+        let _ = self.personal.exchange(&*self.store, &self.log).await;
+        let was_listed = self.personal.remove(path, self.clock.now());
+        self.figures.verdicts.forget(path);
+        self.personal.exchange(&*self.store, &self.log).await?;
+        Ok(was_listed)
     }
 
     fn health(&self) -> RedisHealth {

@@ -24,6 +24,9 @@ pub(crate) struct FillPolicy {
     pub(crate) soft_timeout: Option<Duration>,
     /// Without it, the cache's own counts.
     pub(crate) max_fills: Option<usize>,
+    pub(crate) shadow: bool,
+    /// The share of hits that are checked.
+    pub(crate) verify: f64,
 }
 
 impl Default for FillPolicy {
@@ -34,7 +37,48 @@ impl Default for FillPolicy {
             fill_timeout: defaults::FILL_TIMEOUT,
             soft_timeout: None,
             max_fills: None,
+            shadow: false,
+            verify: 0.0,
         }
+    }
+}
+
+impl FillPolicy {
+    pub(crate) fn set_verify(&mut self, share: f64) {
+        if !(0.0..=1.0).contains(&share) {
+            tracing::warn!(
+                share,
+                "the share of hits to verify is not from 0 to 1, so the nearer of those counts"
+            );
+        }
+        self.verify = if share > 0.0 { share.min(1.0) } else { 0.0 };
+    }
+}
+
+/// What the rehearsals of a layer or a function cache in shadow mode have in place of its own.
+pub(crate) struct Stage {
+    pub(crate) node: Arc<Node>,
+    pub(crate) policy: FillPolicy,
+    /// They are in no report, but lend their name to the costliest paths.
+    pub(crate) counters: Arc<Counters>,
+    pub(crate) budget: Arc<Budget>,
+}
+
+impl Stage {
+    /// `None` unless it is in shadow mode.
+    pub(crate) fn of(Context { node, policy, counters, .. }: &Context<'_>) -> Option<Self> {
+        policy.shadow.then(|| {
+            let mut policy = FillPolicy { verify: 0.0, ..**policy };
+            // A warm-up stores real entries, so a rehearsal takes each key for warmed.
+            policy.lifetimes.strategy = policy.lifetimes.strategy.for_any_key();
+            let counters = Counters::new(&counters.name);
+            Self { node: Arc::clone(node), policy, budget: node.budget(None, &counters), counters }
+        })
+    }
+
+    #[cfg(feature = "values")]
+    pub(crate) fn context(&self) -> Context<'_> {
+        Context { node: &self.node, policy: &self.policy, counters: &self.counters, budget: &self.budget }
     }
 }
 

@@ -3,10 +3,12 @@
 use std::future::ready;
 
 use super::caller::Caller;
+use super::checks::Identity;
 use super::decide::ending::Ending;
 use super::fill::Fill;
 use super::source::Source;
 use crate::model::entry::Entry;
+use crate::model::fingerprint::Fingerprint;
 use crate::model::reason::Reason;
 
 pub(crate) trait Upstream: Source {
@@ -28,6 +30,39 @@ pub(crate) trait Upstream: Source {
     fn warm_aliases(_: &Caller<Self>, _: &Entry<Self::Content>) -> impl Future<Output = bool> + Send {
         ready(true)
     }
+
+    /// Whether this caller's call may be used to check the entry that it was given. A rehearsal has no origin to ask.
+    fn may_probe(_: &Caller<Self>, _: &Self::Origin, _: &Entry<Self::Content>) -> bool {
+        false
+    }
+
+    /// `None` if the entry's content cannot be read, or says nothing of its key.
+    fn fingerprint(
+        _: &Caller<Self>,
+        _: &Entry<Self::Content>,
+    ) -> impl Future<Output = Option<Fingerprint>> + Send {
+        ready(None)
+    }
+
+    /// Calls the origin for a check that has made `repeat` calls before. `None` if that fails.
+    fn probe(
+        _: &Caller<Self>,
+        _: Self::Origin,
+        _repeat: u8,
+    ) -> impl Future<Output = Option<Probe<Self>>> + Send {
+        ready(None)
+    }
+
+    /// By default all callers count as one.
+    fn identity(_: &Caller<Self>) -> Identity {
+        Identity::default()
+    }
+}
+
+pub(crate) struct Probe<S: Source> {
+    pub(crate) answer: Fingerprint,
+    /// The same call once more, if it is safe to repeat.
+    pub(crate) again: Option<S::Origin>,
 }
 
 pub(crate) struct Loaded<S: Source> {

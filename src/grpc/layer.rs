@@ -60,6 +60,16 @@ impl GrpcCacheLayer {
         Self { route: CacheLayer { route: self.route }.release(name).route, ..self }
     }
 
+    /// The same as [`CacheLayer::shadow`].
+    pub fn shadow(self, is_shadow: bool) -> Self {
+        Self { route: CacheLayer { route: self.route }.shadow(is_shadow).route, ..self }
+    }
+
+    /// The same as [`CacheLayer::verify`].
+    pub fn verify(self, share: f64) -> Self {
+        Self { route: CacheLayer { route: self.route }.verify(share).route, ..self }
+    }
+
     /// The same as [`CacheLayer::max_ttl`].
     pub fn max_ttl(self, longest: Duration) -> Self {
         Self { route: CacheLayer { route: self.route }.max_ttl(longest).route, ..self }

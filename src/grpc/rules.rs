@@ -85,6 +85,11 @@ pub(super) fn as_http(head: &Parts, meaning: StatusCode, trailers: Option<&Heade
     head
 }
 
+/// The same for a response whose message has gone by unread.
+pub(super) fn passed_as_http(head: Parts, trailers: Option<&HeaderMap>) -> Parts {
+    as_http(&head, meaning(head.status, &head.headers, &[], trailers), trailers)
+}
+
 /// Only `OK` and `NOT_FOUND` are stored, whatever lifetime the origin states.
 pub(super) fn restrict(class: Class, admission: Admission) -> Result<Admission, Reason> {
     match class {

@@ -24,11 +24,13 @@ use crate::http::arrival::Arrival;
 use crate::http::download;
 use crate::http::invalidate::{Head, Write};
 use crate::http::nesting::Nesting;
-use crate::http::origin::origin;
+use crate::http::origin::repeatable;
 use crate::http::pass::within_max_passes;
 use crate::http::policy::Route;
+use crate::http::shadow::Shadow;
 use crate::http::tally::end_call;
 use crate::http::tidy::tidy;
+use crate::model::ids::Digest;
 use crate::model::reason::Reason;
 use crate::model::status::CacheStatus;
 use crate::stats::origin::OriginCall;
@@ -86,7 +88,7 @@ where
     fn call(&mut self, request: Request<ReqB>) -> Self::Future {
         let (mut head, body) = request.map(TonicBody::new).into_parts();
         let (inner, route) = (self.inner.clone(), Arc::clone(&self.layer.route));
-        let sent = tidy(&route.policy, &mut head);
+        let sent = route.rehearsal_for(&head).is_none().then(|| tidy(&route.policy, &mut head)).flatten();
         let hiding = (!route.policy.responses.hidden.is_empty()).then(|| Arc::clone(&route));
         let hide = move |mut response: Self::Response| {
             hiding.inspect(|route| route.policy.responses.hide(response.headers_mut()));
@@ -129,37 +131,32 @@ where
         route.counters.count_refusal(Reason::Timeout);
         refusal(Reason::Timeout)
     };
-    let (arrival, body) = match within(deadline, message::read(body, max_request)).await {
-        Some((Some(message), body)) => (source::arrive(&route, head, message), body),
-        Some((None, body)) => (Arrival::Bypass(head, Reason::RequestBody), body),
+    let message = match within(deadline, message::read(body, max_request)).await {
+        Some(Ok(message)) => message,
+        Some(Err(body)) => return pass_listed(inner, &route, head, body, Reason::RequestBody).await,
         None => return Ok(too_late().map(CacheBody::handled)),
     };
-    let mut response = match arrival {
+    let arrive = |route: &Arc<Route>, head| source::arrive(route, head, Digest::of(&message));
+    if let Some(shadow) = Shadow::begin(&route, &head, arrive) {
+        let call = Box::pin(pass_listed(inner, &route, head, message::body_of(&message), shadow.reason()));
+        return Ok(Box::pin(shadow.observe(call, rules::passed_as_http)).await?.map(CacheBody::handled));
+    }
+    let mut response = match arrive(&route, head) {
         Arrival::Hit(response) => response,
         Arrival::Absent => refusal(Reason::Absent),
         // A fill runs in a task of its own, so even its leader can leave without harm to the rest.
         Arrival::Miss(miss) => {
-            let answer = download::serve_unprotected(miss.into_caller(Grpc::new), origin(inner, body));
+            let answer = download::serve_unprotected(
+                miss.into_caller(Grpc::new),
+                repeatable(inner, message, message::body_of),
+            );
             match within(deadline, answer).await {
                 Some(answer) => answer?,
                 None => too_late(),
             }
         }
         Arrival::Bypass(head, reason) => {
-            let call = |mut head| {
-                Nesting::descend(&route, &mut head);
-                route.count_bypass(head.uri.path(), reason);
-                let mut tally = OriginCall::alone(&route.counters);
-                inner
-                    .oneshot(Request::from_parts(head, body))
-                    .map(move |answer| end_call(&mut tally, answer, rules::meaning_of_head))
-            };
-            let mut response = match within_max_passes(&route, head, call).await {
-                Ok(answer) => answer?,
-                Err(reason) => return Ok(refusal(reason).map(CacheBody::handled)),
-            };
-            CacheStatus::bypass(reason).attach_to(&mut response);
-            return Ok(response.map(CacheBody::untouched));
+            return pass_listed(inner, &route, head, message::body_of(&message), reason).await;
         }
     };
     if is_warming && let Payload::Whole { data, trailers } = response.body() {
@@ -167,6 +164,33 @@ where
         response.extensions_mut().insert(Meaning(meaning));
     }
     Ok(response.map(CacheBody::handled))
+}
+
+/// A listed method only reads, so it purges nothing.
+async fn pass_listed<S, B>(
+    inner: S,
+    route: &Arc<Route>,
+    head: Parts,
+    body: TonicBody,
+    reason: Reason,
+) -> Result<Response<CacheBody<B>>, S::Error>
+where
+    S: Service<Request<TonicBody>, Response = Response<B>>,
+{
+    let call = |mut head| {
+        Nesting::descend(route, &mut head);
+        route.count_bypass(head.uri.path(), reason);
+        let mut tally = OriginCall::alone(&route.counters);
+        inner
+            .oneshot(Request::from_parts(head, body))
+            .map(move |answer| end_call(&mut tally, answer, rules::meaning_of_head))
+    };
+    let mut response = match within_max_passes(route, head, call).await {
+        Ok(answer) => answer?,
+        Err(reason) => return Ok(refusal(reason).map(CacheBody::handled)),
+    };
+    CacheStatus::bypass(reason).attach_to(&mut response);
+    Ok(response.map(CacheBody::untouched))
 }
 
 async fn within<T>(deadline: Option<Instant>, work: impl Future<Output = T>) -> Option<T> {

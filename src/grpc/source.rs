@@ -5,13 +5,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use http::request::Parts;
-use http::{Response, StatusCode};
+use http::{HeaderMap, Response, StatusCode};
 use tokio::time::Instant;
 
 use super::rules;
 use crate::body::Payload;
 use crate::common::hop_by_hop;
-use crate::engine::{Caller, Context, Fill, Loaded, Source, Upstream};
+use crate::engine::{Caller, Context, Fill, Identity, Loaded, Probe, Source, Upstream};
 use crate::http::admit::{self, Verdict};
 use crate::http::arrival::{self, Arrival};
 use crate::http::fetch::{FEED_AFTER, Fetch, Received};
@@ -20,9 +20,10 @@ use crate::http::policy::Route;
 use crate::http::request::{self, CacheRequest, Profile, ResponseSource};
 use crate::http::rules::request::{Traits, traits};
 use crate::http::rules::{validation, verdict};
-use crate::http::{key, pass, refresh, respond, tally, twin};
+use crate::http::{key, pass, probe, refresh, respond, tally, twin};
 use crate::model::entry::{Entry, Metadata, Vary};
 use crate::model::expiry::Class;
+use crate::model::fingerprint::Fingerprint;
 use crate::model::ids::Digest;
 use crate::model::key::{Field, Key};
 use crate::model::reason::Reason;
@@ -175,6 +176,24 @@ impl<E: Send + 'static> Upstream for Grpc<E> {
     async fn warm_aliases(caller: &Caller<Self>, entry: &Entry<StoredResponse>) -> bool {
         twin::store(caller, entry).await
     }
+
+    fn may_probe(caller: &Caller<Self>, origin: &Origin<E>, entry: &Entry<StoredResponse>) -> bool {
+        probe::is_possible(caller.source.request(), origin, &entry.content)
+    }
+
+    async fn fingerprint(caller: &Caller<Self>, entry: &Entry<StoredResponse>) -> Option<Fingerprint> {
+        probe::of_entry(caller, entry).await
+    }
+
+    async fn probe(caller: &Caller<Self>, origin: Origin<E>, repeat: u8) -> Option<Probe<Self>> {
+        let mut head = caller.source.0.head.clone();
+        head.headers.remove(&rules::TIMEOUT);
+        probe::ask(caller, origin, head, repeat, true).await
+    }
+
+    fn identity(caller: &Caller<Self>) -> Identity {
+        probe::identity(&caller.source.request().head)
+    }
 }
 
 impl<E: Send + 'static> ResponseSource for Grpc<E> {
@@ -186,5 +205,9 @@ impl<E: Send + 'static> ResponseSource for Grpc<E> {
 
     fn meaning(head: &http::response::Parts) -> StatusCode {
         rules::meaning_of_head(head)
+    }
+
+    fn final_meaning(status: StatusCode, headers: &HeaderMap, trailers: Option<&HeaderMap>) -> StatusCode {
+        rules::meaning(status, headers, &[], trailers)
     }
 }

@@ -64,7 +64,10 @@ pub(crate) fn judge(
     };
     // A sliced file's own entry holds none of its bytes.
     let is_sliced = matches!(fetch.received, Received::Whole { body: StoredBody::Sliced { .. }, .. });
-    targets.extend(is_sliced.then(|| targets::file_target(&caller.place.key)));
+    // A check that finds the entry stale purges it alone.
+    targets.extend(
+        (is_sliced || route.policy.fill.verify > 0.0).then(|| targets::key_target(&caller.place.key)),
+    );
     let admission = admit(caller, head, if is_sliced { Some(0) } else { fetch.length }, fetch.start.at)
         .and_then(|mut admission| {
             fetch.inherited.shorten(&mut admission.life);
@@ -91,6 +94,10 @@ pub(super) fn admit<S: ResponseSource>(
         return Err(Reason::InnerLayer);
     }
     let CacheRequest { route, head: request, profile } = caller.source.request();
+    // The node may have learnt this while the call was under way.
+    if route.node.personal.has(|| key::full_uri(request).path()) {
+        return Err(Reason::Personal);
+    }
     let exchange = Exchange {
         rules: &route.policy.responses,
         redirect_ttl: route.policy.redirect_ttl,

@@ -49,6 +49,10 @@ pub(crate) struct Miss {
 }
 
 impl Miss {
+    pub(super) fn request(&self) -> &CacheRequest {
+        &self.request
+    }
+
     pub(crate) fn into_caller<S: Source>(self, source: impl FnOnce(CacheRequest) -> S) -> Box<Caller<S>> {
         let held = Nesting::held_by(&self.request.head);
         Caller::new(source(self.request), self.key, self.needs, held, self.arrived)
@@ -106,6 +110,10 @@ pub(crate) fn try_nearby(
     if node.is_disabled() {
         return Arrival::Bypass(head, Reason::Disabled);
     }
+    let path = || redact::path(key::full_uri(&head).path());
+    if node.personal.has(path) {
+        return Arrival::Bypass(head, Reason::Personal);
+    }
     let own_credential = match traits.credential {
         Credential::Named => Nesting::unkeyed_credential(policy, &head),
         other => other,
@@ -130,13 +138,17 @@ pub(crate) fn try_nearby(
     };
 
     let arrived = Instant::now();
-    match hit(route, &head, &mut key, profile, &mut needs, node.clock.at(arrived), present) {
-        Some(response) => {
+    let hit = hit(route, &head, &mut key, profile, &mut needs, node.clock.at(arrived), present);
+    needs.is_observed = hit.is_some()
+        && (policy.key.is_rehearsal
+            || (policy.fill.verify > 0.0 && engine::draws_check(&route.context(), &key, path(), &needs)));
+    match hit {
+        Some(response) if !needs.is_observed => {
             counters.count(Event::NearHit);
-            trace::near_hit(&counters.name, || redact::path(key::full_uri(&head).path()));
+            trace::near_hit(&counters.name, path);
             Arrival::Hit(response)
         }
-        None => {
+        _ => {
             let request = CacheRequest { route: Arc::clone(route), head, profile };
             Arrival::Miss(Miss { request, key, needs, arrived })
         }
@@ -159,6 +171,9 @@ pub(super) fn identify(
         credential = credential.max(policy.credentials.inherited(nesting.credential));
     }
     extend_key(&mut key, head);
+    if policy.key.is_rehearsal {
+        key.put(Field::Shadow, &[]);
+    }
     if nesting.is_some() || policy.release.is_some() {
         for release in Nesting::releases(policy, head) {
             release.add_to(&mut key);

@@ -25,6 +25,8 @@ pub(crate) struct KeyRules {
     pub(crate) query: QueryFilter,
     pub(crate) partitions: Vec<Partition>,
     pub(crate) cookies: Vec<String>,
+    /// Its entries hold no bodies, so they must lie apart from all others.
+    pub(crate) is_rehearsal: bool,
 }
 
 impl KeyRules {

@@ -104,6 +104,47 @@ where
     }
 }
 
+/// The same for a request whose body is at hand, so that each spare call has it too.
+#[cfg(feature = "tonic")]
+pub(crate) fn repeatable<S, ReqB, ResB>(
+    service: S,
+    data: Bytes,
+    body_of: fn(&Bytes) -> ReqB,
+) -> Origin<S::Error>
+where
+    S: Service<Request<ReqB>, Response = Response<ResB>, Future: Send> + Clone + Send + 'static,
+    ReqB: Send + 'static,
+    ResB: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
+{
+    Origin(State::Uncalled(Box::new((service, data, body_of))))
+}
+
+#[cfg(feature = "tonic")]
+impl<S, ReqB, ResB> Call<S::Error> for (S, Bytes, fn(&Bytes) -> ReqB)
+where
+    S: Service<Request<ReqB>, Response = Response<ResB>, Future: Send> + Clone + Send + 'static,
+    ReqB: Send + 'static,
+    ResB: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
+{
+    fn call(
+        self: Box<Self>,
+        head: Parts,
+        tally: OriginCall,
+        meaning: Meaning,
+    ) -> BoxFuture<'static, Answer<S::Error>> {
+        let (service, data, body_of) = *self;
+        Box::new((service, body_of(&data))).call(head, tally, meaning)
+    }
+
+    fn spare(&self) -> Option<Origin<S::Error>> {
+        Some(Origin(State::Uncalled(Box::new(self.clone()))))
+    }
+
+    fn has_spare(&self) -> bool {
+        true
+    }
+}
+
 impl<E> Origin<E> {
     pub(super) fn answered(reply: Reply) -> Self {
         Self(State::Answered(Box::new(reply)))
@@ -154,7 +195,7 @@ impl<E> Origin<E> {
         }
     }
 
-    /// One more call, with an empty body, if the body's type lets one be made.
+    /// One more call, if its body can be made. That is empty, unless this call is `repeatable`.
     pub(super) fn spare(&self) -> Option<Self> {
         if let State::Uncalled(service) = &self.0 { service.spare() } else { None }
     }

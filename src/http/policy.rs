@@ -14,11 +14,12 @@ use super::rules::response::ResponseRules;
 use super::rules::rewrite::Rewrites;
 use super::rules::{cookies, max_ttl};
 use crate::common::{defaults, redact};
-use crate::engine::{Budget, Context, FillPolicy, Node};
+use crate::engine::{Budget, Context, FillPolicy, Node, Stage};
 use crate::model::entry::Life;
 use crate::model::reason::Reason;
 use crate::release::Release;
 use crate::stats::counters::Counters;
+use crate::warm::Warming;
 
 /// A policy over a node: what a layer is.
 #[derive(Clone)]
@@ -27,9 +28,27 @@ pub(crate) struct Route {
     pub(crate) policy: Policy,
     pub(crate) counters: Arc<Counters>,
     pub(crate) budget: Arc<Budget>,
+    /// In shadow mode, the route that each request takes after it has been answered.
+    pub(crate) rehearsal: Option<Arc<Route>>,
 }
 
 impl Route {
+    /// Call it after each change.
+    pub(crate) fn renew_rehearsal(&mut self) {
+        self.rehearsal = Stage::of(&self.context()).map(|Stage { node, policy: fill, counters, budget }| {
+            let mut policy = Policy { fill, ..self.policy.clone() };
+            policy.key.is_rehearsal = true;
+            policy.take_new_id();
+            Arc::new(Self { node, policy, counters, budget, rehearsal: None })
+        });
+    }
+
+    /// A warm-up is an order and not a client, so it stores real entries in shadow mode too.
+    #[inline]
+    pub(crate) fn rehearsal_for(&self, request: &Parts) -> Option<&Arc<Self>> {
+        self.rehearsal.as_ref().filter(|_| request.extensions.get::<Warming>().is_none())
+    }
+
     pub(crate) fn context(&self) -> Context<'_> {
         Context {
             node: &self.node,
@@ -44,7 +63,10 @@ impl Route {
         let name = &self.counters.name;
         tracing::trace!(%reason, route = &**name, path = redact::path(path), "bypassing the cache");
         self.counters.count_bypass(reason);
-        self.node.figures.costs.count(name, path, reason.as_str(), Vec::new);
+        // Its rehearsal counts what it would have cost.
+        if reason != Reason::Shadow {
+            self.node.figures.costs.count(name, path, reason.as_str(), Vec::new);
+        }
     }
 }
 

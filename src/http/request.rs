@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use http::StatusCode;
 use http::request::Parts;
+use http::{HeaderMap, StatusCode};
 
 use super::nesting::Nesting;
 use super::policy::{Policy, Route};
@@ -50,6 +50,11 @@ pub(crate) trait ResponseSource: Upstream<Content = StoredResponse> {
 
     /// The status that a response stands for, as far as its head tells.
     fn meaning(head: &http::response::Parts) -> StatusCode;
+
+    /// The same, once its trailers are known.
+    fn final_meaning(status: StatusCode, _headers: &HeaderMap, _trailers: Option<&HeaderMap>) -> StatusCode {
+        status
+    }
 }
 
 /// Hands the request to the engine.

@@ -17,6 +17,7 @@ use super::nesting::Nesting;
 use super::origin::origin;
 use super::policy::Route;
 use super::rules::upgrade;
+use super::shadow::Shadow;
 use super::source::Http;
 use super::{download, encodings, key, pass, respond, tidy};
 use crate::body::CacheBody;
@@ -70,9 +71,14 @@ where
 
     fn call(&mut self, request: Request<ReqB>) -> Self::Future {
         let ((mut head, body), policy) = (request.into_parts(), &self.route.policy);
-        let mut sent = tidy::tidy(policy, &mut head);
         let hiding = (!policy.responses.hidden.is_empty()).then_some(&self.route);
         let is_empty = body.is_end_stream() || body.size_hint().exact() == Some(0);
+        if let Some(shadow) = Shadow::begin(&self.route, &head, |route, head| arrive(route, head, is_empty)) {
+            let origin = origin(self.inner.clone(), body);
+            let call = pass::bypass(Arc::clone(&self.route), head, origin, shadow.reason());
+            return ResponseFuture::slow(shadow.observe(call, |head, _| head)).hiding(hiding);
+        }
+        let mut sent = tidy::tidy(policy, &mut head);
         if !policy.rewrites.encodings.is_empty() && is_empty && head.extensions.get::<Warming>().is_some() {
             let origin = origin(self.inner.clone(), body);
             return ResponseFuture::slow(encodings::warm_each(Arc::clone(&self.route), head, origin))

@@ -227,7 +227,7 @@ impl<E: Send + 'static> Slice<E> {
         let is_failure = verdict::class(head.status) == Class::Failure;
         file.is_gone.fetch_or(!is_failure, Relaxed);
         if !is_failure && !file.is_purged() {
-            let _ = node.purge(&[Mark { target: targets::file_target(&file.meta.key), soft: false }]).await;
+            let _ = node.purge(&[Mark { target: targets::key_target(&file.meta.key), soft: false }]).await;
         }
         let now = node.clock.now().to_system_time();
         let pause = failure::pause(head.status, &head.headers, now, request.route.policy.pauses);
@@ -289,7 +289,7 @@ impl<E: Send + 'static> Upstream for Slice<E> {
         };
         let mut verdict = admit::judge(caller, &fetch, &fetch.head, Some(&caller.source.file.meta));
         // Another copy of the app may call the same file by another validator, and its slices stay of use to that one.
-        verdict.targets.retain(|target| *target != targets::file_target(&caller.source.file.meta.key));
+        verdict.targets.retain(|target| *target != targets::key_target(&caller.source.file.meta.key));
         if let Ok(admission) = &mut verdict.admission {
             let Life { requested_at, received_at, .. } = admission.life;
             let fresh_until = received_at + lifetimes.jittered(lifetimes.ttl, fastrand::f64());

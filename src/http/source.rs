@@ -13,12 +13,13 @@ use super::request::{self, CacheRequest, ResponseSource};
 use super::respond::{Feed, Resumable};
 use super::rules::{upgrade, verdict};
 use super::slices::File;
-use super::{key, load, pass, respond, tally, twin};
+use super::{key, load, pass, probe, respond, tally, twin};
 use crate::body::Payload;
 use crate::common::redact;
-use crate::engine::{Caller, Context, Fill, Fills, Loaded, Source, Upstream};
+use crate::engine::{Caller, Context, Fill, Fills, Identity, Loaded, Probe, Source, Upstream};
 use crate::model::entry::{Entry, Metadata, Vary};
 use crate::model::expiry::Class;
+use crate::model::fingerprint::Fingerprint;
 use crate::model::key::Key;
 use crate::model::reason::Reason;
 use crate::model::response::{StoredBody, StoredResponse};
@@ -198,6 +199,25 @@ impl<E: Send + 'static> Upstream for Http<E> {
 
     async fn warm_aliases(caller: &Caller<Self>, entry: &Entry<StoredResponse>) -> bool {
         twin::store(caller, entry).await
+    }
+
+    fn may_probe(caller: &Caller<Self>, origin: &Origin<E>, entry: &Entry<StoredResponse>) -> bool {
+        probe::is_possible(caller.source.request(), origin, &entry.content)
+    }
+
+    async fn fingerprint(caller: &Caller<Self>, entry: &Entry<StoredResponse>) -> Option<Fingerprint> {
+        probe::of_entry(caller, entry).await
+    }
+
+    async fn probe(caller: &Caller<Self>, origin: Origin<E>, repeat: u8) -> Option<Probe<Self>> {
+        let head = caller.source.request.head.clone();
+        // A spare call has no body, and a POST is sent once whatever it does.
+        let can_repeat = head.method == Method::GET;
+        probe::ask(caller, origin, head, repeat, can_repeat).await
+    }
+
+    fn identity(caller: &Caller<Self>) -> Identity {
+        probe::identity(&caller.source.request().head)
     }
 }
 

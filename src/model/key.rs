@@ -36,6 +36,7 @@ pub(crate) enum Field {
     OtherHeaders = 24,
     FirstType = 25,
     FirstLanguage = 26,
+    Shadow = 27,
     ValueName = 32,
     ValueKey = 33,
     ValueKeyDigest = 34,

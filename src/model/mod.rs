@@ -5,6 +5,7 @@ pub(crate) mod clock;
 pub(crate) mod codec;
 pub(crate) mod entry;
 pub(crate) mod expiry;
+pub(crate) mod fingerprint;
 pub(crate) mod ids;
 pub(crate) mod key;
 pub(crate) mod log;

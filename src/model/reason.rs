@@ -77,6 +77,10 @@ reasons! {
     Overloaded => "overloaded",
     /// The layer's `absent_if` predicate chose the request, or the URL is not warmed.
     Absent => "absent",
+    /// The layer is in [shadow mode](crate::CacheLayer::shadow).
+    Shadow => "shadow",
+    /// A [check](crate::CacheLayer::verify) has found that callers get different answers for the path.
+    Personal => "personal",
 }
 
 impl fmt::Display for Reason {

@@ -80,6 +80,14 @@ impl Strategy {
         }
     }
 
+    /// The same, without the refusal of keys that were never warmed.
+    pub(crate) fn for_any_key(self) -> Self {
+        match self.0 {
+            Kind::LogicalExpiry { idle, .. } => Self(Kind::LogicalExpiry { idle, warmed_only: false }),
+            _ => self,
+        }
+    }
+
     pub(crate) fn is_logical(self) -> bool {
         matches!(self.0, Kind::LogicalExpiry { .. })
     }

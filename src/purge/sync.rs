@@ -111,6 +111,11 @@ impl PurgeLog {
         self.mirror.keep_unsent(appends, self.clock.now());
     }
 
+    /// It changes with each push and after each sync.
+    pub(crate) fn moves(&self) -> watch::Receiver<Stamp> {
+        self.pushed.subscribe()
+    }
+
     async fn until_pushed(&self, stamp: Stamp) {
         let _ = self.pushed.subscribe().wait_for(|pushed| *pushed >= stamp).await;
     }

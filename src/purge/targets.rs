@@ -21,6 +21,9 @@ pub(super) static DISTRUST: LazyLock<Target> = LazyLock::new(|| target(b'!', b""
 /// Its purge reaches no entry, but its hold is on them all. It stands for the holds of a log that is lost.
 pub(crate) static LOST_HOLDS: LazyLock<Target> = LazyLock::new(|| target(b'~', b""));
 
+/// Its purge reaches no entry, and says that the list of personal paths has changed.
+pub(crate) static PERSONAL_PATHS: LazyLock<Target> = LazyLock::new(|| target(b'?', b""));
+
 /// Every target that reaches an entry of this path, apart from its tags.
 pub(crate) fn targets_of_path(path: &str) -> Vec<Target> {
     let decoded = decode(path);
@@ -81,8 +84,8 @@ pub(crate) fn query_digest<'a>(pairs: impl Iterator<Item = &'a str>) -> Option<D
     (!pairs.is_empty()).then(|| Digest::of(&pairs.join(&b'&')))
 }
 
-/// Of one sliced file, by its key.
-pub(crate) fn file_target(key: &Digest) -> Target {
+/// Of one key's entries. A sliced file has it, and so has an entry that may be checked.
+pub(crate) fn key_target(key: &Digest) -> Target {
     target(b'f', &key.0)
 }
 

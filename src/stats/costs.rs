@@ -86,7 +86,7 @@ impl Costs {
         label: &'static str,
         names: impl FnOnce() -> Vec<String>,
     ) {
-        let path = shortened(redact::path(path), LONGEST_PATH);
+        let path = shown_path(path);
         let hash = self.hasher.hash_one((path, Arc::as_ptr(route).cast::<u8>()));
         let Some(shard) = self.shards.get(hash as usize % SHARDS) else { return };
         let calls = shard.lock().count(hash, route, path, label);
@@ -190,6 +190,11 @@ impl Tally {
             culprits: main.names.clone(),
         })
     }
+}
+
+/// As much of a path as a report may hold.
+pub(crate) fn shown_path(path: &str) -> &str {
+    shortened(redact::path(path), LONGEST_PATH)
 }
 
 fn shortened(text: &str, most_bytes: usize) -> &str {

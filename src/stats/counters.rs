@@ -4,8 +4,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::RouteStats;
+use super::checks::Verdict;
 use super::origin::OriginCounters;
 use super::striped::Striped;
+use crate::common::throttle::Throttle;
 use crate::model::reason::Reason;
 use crate::model::status::Outcome;
 
@@ -20,6 +22,10 @@ pub(crate) enum Event {
     Refused,
     /// A fill or a refresh called the origin.
     Fetch,
+    /// A check called the origin.
+    Check,
+    Shadowed,
+    WouldHit,
     OriginError,
     Refresh,
 }
@@ -31,6 +37,7 @@ struct Stripe {
     events: [AtomicU64; EVENTS],
     bypasses: [AtomicU64; Reason::ALL.len()],
     not_stored: [AtomicU64; Reason::ALL.len()],
+    verdicts: [AtomicU64; Verdict::ALL.len()],
 }
 
 #[derive(Debug)]
@@ -38,6 +45,7 @@ pub(crate) struct Counters {
     pub(crate) name: Arc<str>,
     stripes: Striped<Stripe>,
     pub(super) origin: OriginCounters,
+    pub(crate) stale_warnings: Throttle,
     /// The sums over the route's budgets that are in use.
     fill_limit: AtomicU64,
     queued: AtomicU64,
@@ -51,11 +59,12 @@ pub(crate) struct BudgetFigures {
 }
 
 impl Counters {
-    pub(super) fn new(name: &str) -> Arc<Self> {
+    pub(crate) fn new(name: &str) -> Arc<Self> {
         Arc::new(Self {
             name: name.into(),
             stripes: Striped::default(),
             origin: OriginCounters::new(name),
+            stale_warnings: Throttle::new(),
             fill_limit: AtomicU64::new(0),
             queued: AtomicU64::new(0),
         })
@@ -79,6 +88,10 @@ impl Counters {
 
     pub(crate) fn count_not_stored(&self, reason: Reason) {
         self.bump(|stripe| stripe.not_stored.get(reason as usize));
+    }
+
+    pub(crate) fn count_verdict(&self, verdict: Verdict) {
+        self.bump(|stripe| stripe.verdicts.get(verdict as usize));
     }
 
     /// For the cache's own answer, which is a 404 or a failure.
@@ -118,7 +131,12 @@ impl Counters {
             refused,
             fill_limit: self.fill_limit.load(Relaxed),
             queued: self.queued.load(Relaxed),
-            origin_calls: self.total(Event::Fetch) + bypasses,
+            origin_calls: self.total(Event::Fetch) + self.total(Event::Check) + bypasses,
+            would_hit: self.total(Event::WouldHit),
+            shadowed: self.total(Event::Shadowed),
+            checks_by_verdict: Verdict::ALL
+                .map(|verdict| (verdict, self.sum(|stripe| stripe.verdicts.get(verdict as usize))))
+                .into(),
             bypasses_by_reason,
             not_stored_by_reason: self.by_reason(|stripe| &stripe.not_stored),
             origin: self.origin.read(),

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
+use super::checks::Verdicts;
 use super::churn::Churn;
 use super::costs::Costs;
 use super::counters::{Counters, Event};
@@ -23,6 +24,7 @@ pub(crate) struct Figures {
     named: Mutex<BTreeMap<Arc<str>, Arc<Counters>>>,
     pub(crate) costs: Costs,
     pub(crate) churn: Churn,
+    pub(crate) verdicts: Verdicts,
     pub(crate) purges: AtomicU64,
     pub(crate) wait_time: Stopwatch,
     pub(crate) fill_time: Stopwatch,
@@ -37,6 +39,7 @@ impl Figures {
             named: Mutex::default(),
             costs: Costs::default(),
             churn: Churn::default(),
+            verdicts: Verdicts::new(),
             purges: AtomicU64::new(0),
             wait_time: stopwatch(WAIT_TIME.name),
             fill_time: stopwatch(FILL_TIME.name),

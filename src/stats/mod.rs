@@ -1,5 +1,6 @@
 //! The figures that a cache reports.
 
+pub(crate) mod checks;
 pub(crate) mod churn;
 pub(crate) mod costs;
 pub(crate) mod counters;
@@ -18,6 +19,7 @@ mod waits;
 use std::fmt;
 use std::time::Duration;
 
+use self::checks::Verdict;
 use crate::model::reason::Reason;
 
 /// One process's figures since its [`Cache`](crate::Cache) was built.
@@ -61,7 +63,7 @@ pub struct Stats {
     pub absent: u64,
     /// Requests that waited, or could not, and got the cache's own 503 or 504.
     pub refused: u64,
-    /// Calls to the inner service: fills, refreshes and bypasses.
+    /// Calls to the inner service: fills, refreshes, bypasses and checks.
     pub origin_calls: u64,
     /// Fills and refreshes that ended in an error, a panic, a timeout, a cut body, a 5xx, a 408 or a 429.
     pub origin_errors: u64,
@@ -116,8 +118,15 @@ pub struct RouteStats {
     pub fill_limit: u64,
     /// Fills and refreshes that are waiting for a place in those budgets now.
     pub queued: u64,
-    /// Fills, refreshes and bypasses.
+    /// Fills, refreshes, bypasses and checks.
     pub origin_calls: u64,
+    /// Requests in [shadow mode](crate::CacheLayer::shadow). They count as bypasses too.
+    pub shadowed: u64,
+    /// Those of them that the cache would have answered without a call of their own.
+    pub would_hit: u64,
+    /// How many checks have come to each verdict.
+    #[cfg_attr(feature = "serde", serde(serialize_with = "serialize::by_verdict"))]
+    pub checks_by_verdict: Vec<(Verdict, u64)>,
     /// `bypasses`, split by reason.
     #[cfg_attr(feature = "serde", serde(serialize_with = "serialize::by_reason"))]
     pub bypasses_by_reason: Vec<(Reason, u64)>,

@@ -72,7 +72,7 @@ pub struct Family {
     pub samples: Vec<(Labels, u64)>,
 }
 
-pub fn counters(stats: &Stats) -> [Family; 18] {
+pub fn counters(stats: &Stats) -> [Family; 20] {
     let tiers = [("near", stats.near_hits), ("store", stats.store_hits)];
     let reasons = from_zero(REQUEST_REASONS.iter().chain(&RESPONSE_REASONS), &stats.bypasses_by_reason);
     [
@@ -88,7 +88,7 @@ pub fn counters(stats: &Stats) -> [Family; 18] {
         labelled("stampede_bypasses_total", "Requests that went to the origin alone.", "reason", reasons),
         plain("stampede_absent_total", "Requests answered 404 without the origin.", stats.absent),
         plain("stampede_refused_total", "Requests that got the cache's own 503 or 504.", stats.refused),
-        plain("stampede_origin_calls_total", "Fills, refreshes and bypasses.", stats.origin_calls),
+        plain("stampede_origin_calls_total", "Fills, refreshes, bypasses and checks.", stats.origin_calls),
         plain("stampede_origin_errors_total", "Fills and refreshes that failed.", stats.origin_errors),
         plain("stampede_refreshes_total", "Background refreshes.", stats.refreshes),
         plain("stampede_purges_total", "Purges made on this node.", stats.purges),
@@ -102,7 +102,7 @@ pub fn counters(stats: &Stats) -> [Family; 18] {
         ),
         by_route(
             "stampede_route_origin_calls_total",
-            "Fills, refreshes and bypasses, by route.",
+            "Fills, refreshes, bypasses and checks, by route.",
             stats,
             None,
             |route| vec![("", route.origin_calls)],
@@ -127,6 +127,16 @@ pub fn counters(stats: &Stats) -> [Family; 18] {
             stats,
             Some("reason"),
             |route| from_zero(RESPONSE_REASONS.iter(), &route.not_stored_by_reason),
+        ),
+        by_route("stampede_checks_total", "Checks against the origin.", stats, Some("verdict"), |route| {
+            route.checks_by_verdict.iter().map(|(verdict, checks)| (verdict.as_str(), *checks)).collect()
+        }),
+        by_route(
+            "stampede_shadow_requests_total",
+            "Requests in shadow mode, by what the cache would have done.",
+            stats,
+            Some("outcome"),
+            |route| vec![("hit", route.would_hit), ("miss", route.shadowed.saturating_sub(route.would_hit))],
         ),
     ]
 }

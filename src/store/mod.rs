@@ -25,7 +25,7 @@ pub(crate) use self::purges::{LOG_TAIL, LOG_WINDOW, Purges, SYNC_PAGE, SyncReply
 use self::purges::{PUSH_BURST, PUSH_PAUSE};
 pub(crate) use self::records::{MAX_VARIANTS, Place, Put, RECORD_ID_LEN, Records};
 pub(crate) use self::redis::{Certificates, LoginSource, RedisSettings, RedisStore};
-pub(crate) use self::reports::Reports;
+pub(crate) use self::reports::{Board, Reports};
 use self::signals::PUSH_BACKLOG;
 pub(crate) use self::signals::{Push, Signals, Watch};
 use self::warmed::WARMED_PAGE;

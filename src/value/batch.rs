@@ -106,7 +106,7 @@ impl<K: Id, V: Sendable, E: Sendable> Batch<K, V, E> {
         (member, Box::new(|| load.map(Some).boxed()))
     }
 
-    /// For a disabled cache: one call for all the keys that are not absent.
+    /// Where nothing is cached: one call for all the keys that are not absent.
     pub(super) async fn load_uncached(&self, ids: &[K], is_absent: impl Fn(&K) -> bool) -> Vec<Loaded<V, E>> {
         let wanted: Vec<K> = ids.iter().filter(|id| !is_absent(id)).cloned().collect();
         let loading = (!wanted.is_empty()).then(|| (self.load.lock())(wanted));

@@ -8,7 +8,7 @@ use super::settings::Settings;
 use crate::cache::Cache;
 use crate::common::defaults;
 use crate::common::limits::{LARGEST_RECORD, LONGEST_WAIT};
-use crate::engine::FillPolicy;
+use crate::engine::{FillPolicy, Stage};
 use crate::model::strategy::Strategy;
 use crate::purge::tags::Tags;
 use crate::release::Release;
@@ -59,6 +59,7 @@ impl<K, V> ValueCache<K, V> {
             name,
             release: None,
             policy: FillPolicy::default(),
+            stage: None,
             max_size: defaults::MAX_BODY,
             tags: Vec::new(),
             weigher: None,
@@ -179,6 +180,20 @@ impl<K, V> ValueCache<K, V> {
         self.with(|settings| settings.weigher = Some(Arc::new(bytes)))
     }
 
+    /// Runs each caller's own load, and works out what the cache would have said. [`get`](Self::get) then finds nothing.
+    /// Purges, puts and warm-ups work as usual.
+    #[must_use]
+    pub fn shadow(self, is_shadow: bool) -> Self {
+        self.with(|settings| settings.policy.shadow = is_shadow)
+    }
+
+    /// Runs the load of this share of hits, and replaces a value that has changed with no purge. That happens behind
+    /// the caller, except under [`get_or_run`](Self::get_or_run), where the caller waits for it.
+    #[must_use]
+    pub fn verify(self, share: f64) -> Self {
+        self.with(|settings| settings.policy.set_verify(share))
+    }
+
     /// Tags each entry for [`Purge::tag`](crate::Purge::tag), a missing item's too. Several calls combine.
     #[must_use]
     pub fn tags<T>(self, of: impl Fn(&K, Option<&V>) -> T + Send + Sync + 'static) -> Self
@@ -192,6 +207,7 @@ impl<K, V> ValueCache<K, V> {
         let settings = Arc::make_mut(&mut self.0);
         change(settings);
         settings.budget = settings.node.budget(settings.policy.max_fills, &settings.counters);
+        settings.stage = Stage::of(&settings.context()).map(Arc::new);
         self
     }
 }

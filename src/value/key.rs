@@ -6,6 +6,7 @@ use std::any::type_name;
 use std::ops::Range;
 
 use serde::Serialize;
+use twox_hash::XxHash3_128;
 
 use super::settings::Settings;
 use super::type_names::is_hash_table;
@@ -39,6 +40,14 @@ impl<K, V> Settings<K, V> {
         key.end_base();
         Ok(key)
     }
+}
+
+/// For checks. Equal values have the same one, in whatever order their hash tables lie.
+pub(super) fn checksum(value: &impl Serialize) -> u64 {
+    let mut bytes = Buffer::new();
+    // A value that cannot be serialized is known by as much of it as can.
+    let _ = walk(value, Sorting(&mut bytes));
+    XxHash3_128::oneshot(&bytes) as u64
 }
 
 /// Appends to a key, and sorts each run of unordered items where it lies.

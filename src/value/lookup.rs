@@ -27,7 +27,8 @@ where
 {
     Hit(Option<Arc<V>>),
     Miss(Box<Caller<Call<K, V, E>>>),
-    Disabled,
+    /// The cache is disabled, or in shadow mode.
+    Uncached,
 }
 
 #[inline]
@@ -43,6 +44,9 @@ where
     Q: Serialize + ToOwned<Owned = K> + ?Sized,
 {
     let Settings { node, policy, counters, .. } = &**settings;
+    if policy.shadow && !needs.warm {
+        return Ok(Lookup::Uncached);
+    }
     if !settings.absent_if.is_empty() && settings.is_absent(&id.to_owned()) {
         counters.count_refusal(Reason::Absent);
         return Ok(Lookup::Hit(None));
@@ -55,13 +59,16 @@ where
         && !settings.has_outlived_ttl(&entry, || now)
         && engine::is_hit(node, &policy.lifetimes, &entry, &mut needs, now)
     {
-        counters.count(Event::NearHit);
-        trace::near_hit(&counters.name, || &settings.name);
-        return Ok(Lookup::Hit(value_of(settings, &entry, false)));
+        needs.is_observed =
+            policy.verify > 0.0 && engine::draws_check(&settings.context(), &key, &settings.name, &needs);
+        if !needs.is_observed {
+            counters.count(Event::NearHit);
+            trace::near_hit(&counters.name, || &settings.name);
+            return Ok(Lookup::Hit(value_of(settings, &entry, false)));
+        }
     }
     if node.is_disabled() {
-        counters.count_bypass(Reason::Disabled);
-        return Ok(Lookup::Disabled);
+        return Ok(Lookup::Uncached);
     }
     needs.put_target = Some(settings.target(&key));
     let call = Call::new(Arc::clone(settings), id.to_owned(), Ancestry::now());

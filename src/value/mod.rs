@@ -11,6 +11,7 @@ mod layout;
 mod lookup;
 mod reads;
 mod settings;
+mod shadow;
 mod source;
 pub(crate) mod stored;
 mod type_names;

@@ -19,9 +19,11 @@ use super::cache::ValueCache;
 use super::error::{LoadError, Loaded};
 use super::in_caller;
 use super::lookup::{self, Lookup};
+use super::shadow::Uncached;
 use super::source::Loader;
 use crate::common::throttle::Throttle;
 use crate::engine::{self, Needs};
+use crate::purge::inherit;
 use crate::warm::{self, WarmOutcome};
 
 /// A longer list is handled in parts of this many keys, which keeps it within the limit on Redis commands.
@@ -58,7 +60,9 @@ where
             match lookup::try_nearby(&self.0, key, Needs::default())? {
                 Lookup::Hit(value) => Ok(value),
                 Lookup::Miss(caller) => Box::pin(lookup::serve(caller, loader(load))).await,
-                Lookup::Disabled => Box::pin(async { shared(load().await) }).await,
+                Lookup::Uncached => {
+                    Box::pin(self.load_uncached(key.to_owned(), async { load().await })).await
+                }
             }
         }
     }
@@ -85,7 +89,7 @@ where
             match lookup::try_nearby(&self.0, key, Needs::default())? {
                 Lookup::Hit(value) => Ok(value),
                 Lookup::Miss(caller) => Box::pin(in_caller::serve(caller, load.map(shared))).await,
-                Lookup::Disabled => Box::pin(load.map(shared)).await,
+                Lookup::Uncached => Box::pin(self.load_uncached(key.to_owned(), load)).await,
             }
         }
     }
@@ -102,7 +106,7 @@ where
             match lookup::try_nearby::<K, V, Infallible, Q>(&self.0, key, needs) {
                 Ok(Lookup::Hit(value)) => value,
                 Ok(Lookup::Miss(caller)) => Box::pin(lookup::read(caller)).await,
-                Ok(Lookup::Disabled) => None,
+                Ok(Lookup::Uncached) => None,
                 Err(error) => {
                     if BAD_KEYS.admit().is_some() {
                         tracing::warn!(name = self.0.name, %error, "a value cannot be looked up");
@@ -154,8 +158,8 @@ where
         let load = Box::new(move |ids| load.clone()(ids).map(move |found| found.map(by_key)).boxed());
         async move {
             let batch = Batch::new(&self.0, load);
-            if self.0.node.is_disabled() {
-                return batch.load_uncached(&keys, |id| self.0.is_absent(id)).await;
+            if self.0.node.is_disabled() || self.0.policy.shadow {
+                return Box::pin(self.load_each_uncached(keys, &batch)).await;
             }
             let mut values = Vec::with_capacity(keys.len());
             for part in keys.chunks(MOST_KEYS_AT_ONCE) {
@@ -164,7 +168,7 @@ where
                     let index = values.len();
                     values.push(match lookup::try_nearby(&self.0, id, Needs::default()) {
                         Ok(Lookup::Hit(value)) => Ok(value),
-                        Ok(Lookup::Disabled) => Ok(None),
+                        Ok(Lookup::Uncached) => Ok(None),
                         Ok(Lookup::Miss(mut caller)) => {
                             let (member, loader) = batch.join(id.clone(), caller.place.key);
                             caller.group = Some(member);
@@ -206,6 +210,32 @@ where
         warm::in_order(keys.into_iter().collect::<Vec<_>>(), concurrency, start).boxed()
     }
 
+    async fn load_uncached<E>(
+        &self,
+        id: K,
+        load: impl Future<Output = Result<Option<V>, E>>,
+    ) -> Loaded<V, E> {
+        let call = Uncached::begin(&self.0);
+        let (loaded, inherited) = inherit::collect(load.map(shared)).await;
+        call.end(&self.0, id, loaded.as_ref().ok().cloned(), &Arc::new(inherited));
+        loaded
+    }
+
+    async fn load_each_uncached<E>(&self, ids: Vec<K>, batch: &Batch<K, V, E>) -> Vec<Loaded<V, E>>
+    where
+        K: Eq + Hash,
+        E: Send + Sync + 'static,
+    {
+        let calls: Vec<_> = ids.iter().map(|_| Uncached::begin(&self.0)).collect();
+        let is_absent = |id: &K| !self.0.policy.shadow && self.0.is_absent(id);
+        let (values, inherited) = inherit::collect(batch.load_uncached(&ids, is_absent)).await;
+        let inherited = Arc::new(inherited);
+        for ((call, id), loaded) in calls.into_iter().zip(ids).zip(&values) {
+            call.end(&self.0, id, loaded.as_ref().ok().cloned(), &inherited);
+        }
+        values
+    }
+
     async fn warm_one<E>(&self, id: K, loader: Loader<V, E>) -> Result<WarmOutcome, LoadError<E>>
     where
         E: fmt::Debug + Send + Sync + 'static,
@@ -216,7 +246,7 @@ where
                 return Ok(WarmOutcome::Failed("absent_if chose it".into()));
             }
             Lookup::Hit(_) => return Ok(WarmOutcome::AlreadyCached),
-            Lookup::Disabled => return Ok(WarmOutcome::Failed("the cache is disabled".into())),
+            Lookup::Uncached => return Ok(WarmOutcome::Failed("the cache is disabled".into())),
         };
         let (entry, cache) = engine::serve(caller, loader).await?;
         let stored = entry.as_ref().map(|entry| &entry.content);

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::stored::StoredValue;
-use crate::engine::{Budget, FillPolicy, Node};
+use crate::engine::{Budget, Context, FillPolicy, Node, Stage};
 use crate::model::ids::Target;
 use crate::model::key::Key;
 use crate::purge::tags::Tags;
@@ -23,6 +23,8 @@ pub(super) struct Settings<K, V> {
     pub(super) counters: Arc<Counters>,
     pub(super) policy: FillPolicy,
     pub(super) budget: Arc<Budget>,
+    /// It has one in shadow mode.
+    pub(super) stage: Option<Arc<Stage>>,
     pub(super) max_size: usize,
     pub(super) tags: Vec<Arc<TagsOf<K, V>>>,
     pub(super) ttl_of: Option<Arc<TtlOf<K, V>>>,
@@ -38,6 +40,7 @@ impl<K, V> Clone for Settings<K, V> {
             name: self.name.clone(),
             counters: Arc::clone(&self.counters),
             budget: Arc::clone(&self.budget),
+            stage: self.stage.clone(),
             tags: self.tags.clone(),
             ttl_of: self.ttl_of.clone(),
             absent_if: self.absent_if.clone(),
@@ -48,6 +51,10 @@ impl<K, V> Clone for Settings<K, V> {
 }
 
 impl<K, V> Settings<K, V> {
+    pub(super) fn context(&self) -> Context<'_> {
+        Context { node: &self.node, policy: &self.policy, counters: &self.counters, budget: &self.budget }
+    }
+
     pub(super) fn is_absent(&self, id: &K) -> bool {
         self.absent_if.iter().any(|is_absent| is_absent(id))
     }

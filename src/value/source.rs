@@ -15,12 +15,15 @@ use super::ancestry::Ancestry;
 use super::error::{self, LoadError};
 use super::settings::Settings;
 use super::stored::{StoredValue, Unstorable};
+use super::{key, shadow};
 use crate::common::throttle::Throttle;
 use crate::engine::{
-    Caller, Certainty, Context, Ending, Failure, FetchStart, Fill, Loaded, Source, Unshareable, Upstream,
+    Caller, Certainty, Context, Ending, Failure, FetchStart, Fill, Loaded, Probe, Source, Unshareable,
+    Upstream,
 };
 use crate::model::entry::{Entry, Life, Metadata, Scope};
 use crate::model::expiry::Class;
+use crate::model::fingerprint::Fingerprint;
 use crate::model::ids::{Digest, Target};
 use crate::model::key::Key;
 use crate::model::reason::Reason;
@@ -74,8 +77,7 @@ where
     type Answer = Answer<V, E>;
 
     fn context(&self) -> Context<'_> {
-        let Settings { node, policy, counters, budget, .. } = &*self.settings;
-        Context { node, policy, counters, budget }
+        self.settings.context()
     }
 
     fn label(&self) -> &str {
@@ -191,6 +193,19 @@ where
     async fn warm_aliases(caller: &Caller<Self>, entry: &Entry<StoredValue<V>>) -> bool {
         release::share_listing(caller.node(), &caller.key, caller.source.releases(), &entry.meta).await
     }
+
+    fn may_probe(_: &Caller<Self>, _: &Loader<V, E>, _: &Entry<StoredValue<V>>) -> bool {
+        true
+    }
+
+    async fn fingerprint(_: &Caller<Self>, entry: &Entry<StoredValue<V>>) -> Option<Fingerprint> {
+        Some(shadow::fingerprint(entry.content.value.as_deref().map(key::checksum)))
+    }
+
+    async fn probe(caller: &Caller<Self>, loader: Loader<V, E>, _: u8) -> Option<Probe<Self>> {
+        let loaded = caller.source.run(loader, &caller.key, OriginCall::fill).await?.ok()?;
+        Some(Probe { answer: Self::fingerprint(caller, &loaded).await?, again: None })
+    }
 }
 
 impl<K, V: Serialize + DeserializeOwned, E: Debug> Call<K, V, E> {
@@ -276,7 +291,7 @@ impl<K, V: Serialize + DeserializeOwned> Settings<K, V> {
         Entry::filled(Metadata::new(Digest::of(key.base()), life, scope), stored, start.known_purges.version)
     }
 
-    fn tag_targets(&self, id: &K, value: Option<&V>) -> Vec<Target> {
+    pub(super) fn tag_targets(&self, id: &K, value: Option<&V>) -> Vec<Target> {
         let mut targets = Vec::from_iter(self.release.map(Release::tag));
         for tags_of in &self.tags {
             targets.extend(tags_of(id, value).iter().map(tag_target));

@@ -6,6 +6,7 @@ mod shop;
 mod support;
 
 mod calls;
+mod checks;
 mod deadlines;
 mod frames;
 mod generated;

@@ -18,6 +18,7 @@ pub(crate) use self::limit::CallEnd;
 use self::limit::{CallId, Limit, Sample};
 pub(crate) use self::queue::Weight;
 use self::queue::{Queue, Ticket};
+use super::checks::Allowance;
 use super::held::{Held, HolderId};
 use crate::stats::counters::{BudgetFigures, Counters};
 
@@ -27,6 +28,7 @@ pub(crate) struct Budget {
     pub(super) id: HolderId,
     /// The hard cap, which also counts calls that the limit has written off.
     most: usize,
+    pub(super) allowance: Allowance,
     counters: Arc<Counters>,
     state: Mutex<State>,
 }
@@ -52,7 +54,13 @@ impl Budget {
             is_watched: false,
             shown: BudgetFigures::default(),
         };
-        Arc::new(Self { id: HolderId::new(), most, counters: Arc::clone(counters), state: Mutex::new(state) })
+        Arc::new(Self {
+            id: HolderId::new(),
+            most,
+            allowance: Allowance::default(),
+            counters: Arc::clone(counters),
+            state: Mutex::new(state),
+        })
     }
 
     /// Whether the running call is a part of one that has a place here.
@@ -66,6 +74,14 @@ impl Budget {
         let place = (state.queue.is_empty() && self.has_room(&state)).then(|| self.grant(&mut state));
         self.show(&mut state);
         place
+    }
+
+    /// For a call that can as well be left out. It leaves half the places for fills that are yet to come.
+    pub(crate) fn try_spare_place(self: &Arc<Self>) -> Option<Place> {
+        let state = self.state.lock();
+        let is_spare = 2 * state.running < state.limit.value();
+        drop(state);
+        is_spare.then(|| self.try_place()).flatten()
     }
 
     /// Joins the queue. Dropping the result leaves it.

@@ -22,11 +22,24 @@ pub(crate) struct Needs {
     /// It will neither fill nor wait for a fill.
     #[cfg(feature = "values")]
     pub(crate) only_reads: bool,
+    /// It may have a hit in the near cache, and comes to the engine only because a check wants to see that.
+    pub(crate) is_observed: bool,
     pub(crate) fills: Fills,
     /// It drew the lot to refresh this entry before it expires.
     pub(crate) refresh_early: Option<Uuid>,
     /// What is purged when its entry is put without a fill, if that can happen.
     pub(crate) put_target: Option<Target>,
+}
+
+impl Needs {
+    /// Whether it is a client's whole request, with a call to the origin that nobody needs after a hit.
+    pub(crate) fn may_be_checked(&self) -> bool {
+        #[cfg(feature = "values")]
+        if self.only_reads {
+            return false;
+        }
+        !self.warm && !self.uncounted
+    }
 }
 
 /// Whether a caller's own call would bring what others want.

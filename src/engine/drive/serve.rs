@@ -8,7 +8,7 @@ use uuid::Uuid;
 
 use super::lead::{self, Job, Start};
 use super::read::{Lookup, Search};
-use super::{commit, upkeep, watch};
+use super::{commit, upkeep, verify, watch};
 use crate::engine::caller::Caller;
 use crate::engine::decide::ending::{Certainty, Ending, Failure};
 use crate::engine::decide::key_memory::Lesson;
@@ -18,6 +18,7 @@ use crate::engine::flight::{Outcome, Seat};
 use crate::engine::source::Source;
 use crate::engine::upstream::Upstream;
 use crate::model::codec::Content;
+use crate::model::entry::Entry;
 use crate::model::expiry::Reuse;
 use crate::model::ids::Digest;
 use crate::model::reason::Reason;
@@ -47,6 +48,11 @@ pub(crate) async fn serve<S: Upstream>(mut caller: Box<Caller<S>>, mut origin: S
     // take a second, so it comes before any flight, where others would read in its place and send it round again.
     if caller.needs.warm {
         let _ = caller.node().log.confirm().await;
+    }
+    if let Some(entry) = observed_hit(&mut caller) {
+        let answer = caller.answer_from_near(&entry);
+        verify::behind(caller, origin, entry);
+        return answer;
     }
     let mut failed: Option<Round<S::Content>> = None;
     // The caller is in no flight here. Its state machine bounds the rounds by their number and by its deadline.
@@ -109,6 +115,14 @@ pub(crate) async fn serve<S: Upstream>(mut caller: Box<Caller<S>>, mut origin: S
         }
         failed = matches!(round.heard, Some(Ending::Failed(_) | Ending::Unshareable(_))).then_some(round);
     }
+}
+
+fn observed_hit<S: Source>(caller: &mut Caller<S>) -> Option<Arc<Entry<S::Content>>> {
+    std::mem::take(&mut caller.needs.is_observed).then_some(())?;
+    let node = caller.node();
+    let is_hit =
+        |entry: &Arc<Entry<_>>| caller.reuse(entry) == Reuse::Fresh && node.is_all_nearby(&entry.content);
+    node.near.get(&caller.key).filter(is_hit)
 }
 
 /// Warm-ups that insist share a flight of their own, since a visitor who led them would wait for the lease.
@@ -212,6 +226,18 @@ fn serve_found<S: Upstream>(
         caller.learn(Lesson::Hit(entry.meta.variant_digest()));
     }
     if !refreshes {
+        if caller.policy().verify > 0.0
+            && caller.found.reuse == Reuse::Fresh
+            && verify::draws_check(
+                &caller.source.context(),
+                &caller.key,
+                caller.source.label(),
+                &caller.needs,
+            )
+        {
+            let entry = Arc::clone(entry);
+            verify::behind(caller, origin, entry);
+        }
         return answer;
     }
     let Round { seat, known, warmed, .. } = round;

@@ -1,5 +1,6 @@
 //! The Tower layer: a policy over a [`Cache`].
 
+mod checks;
 mod requests;
 mod responses;
 
@@ -54,7 +55,7 @@ impl CacheLayer {
         let node = Arc::clone(&cache.node);
         let counters = Arc::clone(&node.figures.unnamed);
         let budget = node.budget(None, &counters);
-        Self { route: Arc::new(Route { node, policy: Policy::default(), counters, budget }) }
+        Self { route: Arc::new(Route { node, policy: Policy::default(), counters, budget, rehearsal: None }) }
     }
 
     /// Labels this layer's figures and spans, in place of `default`. Layers with one name share their figures, and a
@@ -66,10 +67,11 @@ impl CacheLayer {
 
     /// The result is another layer, with a budget of its own.
     fn with(mut self, change: impl FnOnce(&mut Policy)) -> Self {
-        let Route { node, policy, counters, budget } = Arc::make_mut(&mut self.route);
-        change(policy);
-        policy.take_new_id();
-        *budget = node.budget(policy.fill.max_fills, counters);
+        let route = Arc::make_mut(&mut self.route);
+        change(&mut route.policy);
+        route.policy.take_new_id();
+        route.budget = route.node.budget(route.policy.fill.max_fills, &route.counters);
+        route.renew_rehearsal();
         self
     }
 }

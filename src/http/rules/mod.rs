@@ -1,6 +1,8 @@
 //! HTTP as pure functions: no I/O, no locks, and the time is an argument.
 
 mod cache_control;
+pub(crate) mod callers;
+pub(crate) mod checksum;
 pub(crate) mod codings;
 pub(crate) mod cookies;
 pub(crate) mod credentials;

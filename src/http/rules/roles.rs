@@ -18,24 +18,26 @@ pub(crate) enum Role {
     Unknown,
 }
 
-/// Families of fetch metadata, of the client hints that browsers send unasked, and of tracing.
-const HARMLESS_STARTS: &[&str] = &[
-    "sec-fetch-",
-    "sec-ch-ua",
-    "x-b3-",
-    "x-datadog-",
-    "x-instana-",
-    "ot-tracer-",
-    "sw8",
-    "x-newrelic-",
-    "x-envoy-downstream-",
-    "x-envoy-peer-metadata",
-    "sec-browsing-topics",
-];
+/// Families of fetch metadata, of the client hints that browsers send unasked, and of a mesh's own headers.
+const HARMLESS_STARTS: &[&str] =
+    &["sec-fetch-", "sec-ch-ua", "x-envoy-downstream-", "x-envoy-peer-metadata", "sec-browsing-topics"];
 
 /// Vendors put their own names before these.
 const HARMLESS_ENDS: &[&str] = &[
     "user-agent",
+    "client-ip",
+    "clientip",
+    "real-ip",
+    "connecting-ip",
+    "connection-ip",
+    "remote-ip",
+    "remote-addr",
+    "forwarded-for",
+];
+
+const TRACING_STARTS: &[&str] = &["x-b3-", "x-datadog-", "x-instana-", "ot-tracer-", "sw8", "x-newrelic-"];
+
+const TRACING_ENDS: &[&str] = &[
     "request-id",
     "requestid",
     "correlation-id",
@@ -45,14 +47,6 @@ const HARMLESS_ENDS: &[&str] = &[
     "span-id",
     "traceparent",
     "tracestate",
-    "client-ip",
-    "clientip",
-    "real-ip",
-    "connecting-ip",
-    "connection-ip",
-    "remote-ip",
-    "remote-addr",
-    "forwarded-for",
 ];
 
 /// `name` is in lower case.
@@ -68,6 +62,11 @@ pub(crate) fn of(name: &[u8], method: &Method) -> Role {
         _ if is_harmless(name) => Role::Harmless,
         _ => Role::Unknown,
     }
+}
+
+/// Whether one caller sends other values of it from one request to the next.
+pub(crate) fn is_of_one_request(name: &[u8]) -> bool {
+    is_of_transport(name) || is_of_tracing(name) || name.starts_with(b"sec-fetch-")
 }
 
 fn is_harmless(name: &[u8]) -> bool {
@@ -106,21 +105,24 @@ fn is_of_browser(name: &[u8]) -> bool {
 fn is_of_proxy(name: &[u8]) -> bool {
     matches!(name,
         b"via" | b"forwarded" | b"cdn-loop" | b"surrogate-capability" | b"x-real-port" | b"x-client-port"
-        | b"cf-ray" | b"cf-connecting-ipv6" | b"cf-pseudo-ipv4" | b"x-appengine-user-ip" | b"x-appengine-request-log-id"
-        | b"x-amz-cf-id" | b"cloudfront-viewer-address" | b"akamai-origin-hop" | b"akamai-grn"
-        | b"fastly-ff" | b"fastly-temp-xff" | b"fastly-orig-accept-encoding" | b"x-timer" | b"x-varnish" | b"x-vercel-id" | b"fly-region" | b"rndr-id"
-        | b"x-azure-ref" | b"x-azure-socketip" | b"x-azure-requestchain" | b"x-azure-requestchainv2" | b"x-arr-log-id"
-        | b"x-request-start" | b"x-queue-start" | b"connect-time" | b"total-route-time"
+        | b"cf-connecting-ipv6" | b"cf-pseudo-ipv4" | b"x-appengine-user-ip" | b"cloudfront-viewer-address"
+        | b"akamai-origin-hop" | b"fastly-ff" | b"fastly-temp-xff" | b"fastly-orig-accept-encoding" | b"fly-region"
+        | b"x-azure-socketip" | b"x-azure-requestchain" | b"x-azure-requestchainv2"
         | b"x-envoy-external-address" | b"x-envoy-attempt-count" | b"x-envoy-expected-rq-timeout-ms"
         | b"x-envoy-decorator-operation"
     )
 }
 
+/// The ids and times of one request.
 #[rustfmt::skip]
-fn is_of_tracing(name: &[u8]) -> bool {
+pub(crate) fn is_of_tracing(name: &[u8]) -> bool {
     matches!(name,
         b"baggage" | b"b3" | b"sentry-trace" | b"newrelic" | b"x-dynatrace" | b"x-cloud-trace-context"
         | b"x-ot-span-context" | b"request-context" | b"correlation-context" | b"x-unique-id" | b"postman-token"
         | b"grpc-trace-bin" | b"grpc-tags-bin" | b"amz-sdk-invocation-id" | b"amz-sdk-request" | b"x-goog-api-client"
-    )
+        | b"cf-ray" | b"x-appengine-request-log-id" | b"x-amz-cf-id" | b"akamai-grn" | b"x-timer" | b"x-varnish"
+        | b"x-vercel-id" | b"rndr-id" | b"x-azure-ref" | b"x-arr-log-id"
+        | b"x-request-start" | b"x-queue-start" | b"connect-time" | b"total-route-time"
+    ) || TRACING_STARTS.iter().any(|start| name.starts_with(start.as_bytes()))
+        || TRACING_ENDS.iter().any(|end| name.ends_with(end.as_bytes()))
 }

@@ -221,6 +221,12 @@ impl Mirror {
         known.unsent.0.0.get(&target).map_or(logged.previous_at, |unsent| logged.at.max(unsent.previous_at))
     }
 
+    /// Whether any purge, hard or soft, may have reached the scope's targets since then.
+    pub(crate) fn has_touched_since(&self, scope: &Scope, then: Snapshot) -> bool {
+        self.version.load(SeqCst) != then.version
+            && self.known.read().judge(scope, then.stamp, then.version) != Validity::Current
+    }
+
     pub(crate) fn has_purged_since(&self, target: Target, then: Snapshot) -> bool {
         let scope = Scope { stamp: then.stamp, targets: Vec::new(), written: target, writes_are_soft: false };
         self.known.read().judge(&scope, then.stamp, then.version) == Validity::Purged

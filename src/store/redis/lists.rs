@@ -15,7 +15,7 @@ use super::shard::Lane;
 use super::word::words;
 use super::{RedisStore, script};
 use crate::model::ids::Digest;
-use crate::store::{Listings, Reports, StoreResult, WARMED_PAGE, Warmed};
+use crate::store::{Board, Listings, Reports, StoreResult, WARMED_PAGE, Warmed};
 
 /// Of a larger fleet, only so many nodes are listed.
 const MOST_REPORTS: usize = 10_000;
@@ -63,22 +63,16 @@ impl Listings for RedisStore {
 
 #[async_trait]
 impl Reports for RedisStore {
-    async fn put_report(
-        &self,
-        period: u64,
-        node: Uuid,
-        report: Bytes,
-        keep_for: Duration,
-    ) -> StoreResult<()> {
-        let args = words![node, report, keep_for];
-        self.eval(&script::REPORT, vec![self.names.reports(period)], args).await?;
+    async fn put_report(&self, board: Board, id: Uuid, report: Bytes, keep_for: Duration) -> StoreResult<()> {
+        let args = words![id, report, keep_for];
+        self.eval(&script::REPORT, vec![self.names.reports(board)], args).await?;
         Ok(())
     }
 
-    async fn reports(&self, period: u64) -> StoreResult<Vec<(Uuid, Bytes)>> {
+    async fn reports(&self, board: Board) -> StoreResult<Vec<(Uuid, Bytes)>> {
         let (mut cursor, mut reports) = (0, Vec::new());
         loop {
-            let (next, page) = self.scan(Lane::Bulk, self.names.reports(period), cursor).await?;
+            let (next, page) = self.scan(Lane::Bulk, self.names.reports(board), cursor).await?;
             reports.extend(page);
             if next == 0 || reports.len() >= MOST_REPORTS {
                 return Ok(reports);

@@ -5,6 +5,7 @@ use bytes::{Buf, Bytes};
 use crate::model::chunk::BodyId;
 use crate::model::ids::{Digest, LogPosition, Stamp};
 use crate::model::log::Stretch;
+use crate::store::Board;
 use crate::store::{Lease, Push, Report};
 
 pub(super) const HEARTBEAT: &str = "beat";
@@ -44,8 +45,11 @@ impl Names {
         format!("{}:{{{tag}}}:probe", self.namespace)
     }
 
-    pub(super) fn reports(&self, period: u64) -> String {
-        format!("{}:{{log}}:reports:{period}", self.namespace)
+    pub(super) fn reports(&self, board: Board) -> String {
+        match board {
+            Board::Period(period) => self.log(&format!("reports:{period}")),
+            Board::PersonalPaths => self.log("personal"),
+        }
     }
 
     pub(super) fn log(&self, part: &str) -> String {

@@ -46,7 +46,7 @@ pub struct Policy {
     #[arg(long, value_name = "DURATION", value_parser = values::duration, default_value = "0")]
     pub heuristic_ttl: Duration,
     /// Shorten --ttl, --max-ttl, --negative-ttl and --redirect-ttl by up to this share, so that entries do not expire together
-    #[arg(long, value_name = "SHARE", value_parser = values::number::<1>)]
+    #[arg(long, value_name = "SHARE", value_parser = values::share)]
     #[arg(default_value = defaults::JITTER.to_string())]
     pub jitter: f64,
     /// How long an expired entry may stand in for a failing upstream [default: as the upstream says]
@@ -94,6 +94,12 @@ pub struct Policy {
     /// Fetch and store files over --max-body in slices of this size, such as 1MiB; 0 turns it off
     #[arg(long, value_name = "SIZE", value_parser = values::slice_size, default_value = "0")]
     pub slice: usize,
+    /// Answer everything from the upstream, and report at /checks what the cache would have said
+    #[arg(long)]
+    pub shadow: bool,
+    /// Ask the upstream again for this share of hits, such as 0.01 or 1%, to find stale and personal pages
+    #[arg(long, value_name = "SHARE", value_parser = values::share, default_value = "0")]
+    pub verify: f64,
     /// Cache nothing
     #[arg(long)]
     pub bypass: bool,
@@ -220,6 +226,8 @@ impl Policy {
             .sort_query(self.sort_query)
             .encodings(&self.encodings)
             .honor_client_no_cache(self.honor_client_no_cache)
+            .shadow(self.shadow)
+            .verify(self.verify)
             .ignore_host(self.ignore_host)
             .ignore_credentials(self.ignore_credentials);
         if let Some(name) = &self.release {

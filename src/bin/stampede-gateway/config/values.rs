@@ -125,6 +125,11 @@ pub fn number<const MOST: u8>(text: &str) -> Result<f64, String> {
     number.ok_or_else(|| format!("{text:?} is not a number from 0 to {MOST}"))
 }
 
+pub fn share(text: &str) -> Result<f64, String> {
+    let percent = text.trim().strip_suffix('%').and_then(|percent| number::<100>(percent).ok());
+    percent.map_or_else(|| number::<1>(text), |percent| Ok(percent / 100.0))
+}
+
 pub fn switch(text: &str) -> Result<bool, String> {
     match text.trim().to_lowercase().as_str() {
         "true" | "yes" | "on" | "1" => Ok(true),

@@ -107,6 +107,11 @@ impl Visit {
         {
             client::warn_of_untrusted_proxy(self.peer.address, &header);
         }
+        // The proxy adds the client's address behind the cache, where a check could not see it.
+        if route.is_checked() {
+            let client = client::address(request.headers(), self.peer, &self.site.trusted);
+            request.extensions_mut().insert(client.unwrap_or(self.peer.address));
+        }
         let tied = self.tie.pool_for(request.version(), findings.signs_in, &route.forwarding.pool);
         let layers = if tied.is_some() { &route.bypassing } else { &route.cached };
         if grpc::is_call(request.method(), request.headers()) {

@@ -34,6 +34,11 @@ pub struct Route {
 }
 
 impl Route {
+    /// Whether its layers compare callers.
+    pub fn is_checked(&self) -> bool {
+        self.policy.shadow || self.policy.verify > 0.0
+    }
+
     pub fn proxy(&self, peer: Peer, tied: Option<Arc<Pool>>) -> Proxy {
         Proxy::new(self.forwarding.clone(), peer, tied)
     }

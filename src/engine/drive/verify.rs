@@ -1,0 +1,148 @@
+//! Asks the origin what a hit has just said, behind the response.
+//!
+//! One answer that differs proves little. So the check asks again, and then stands by with its request for a while. If
+//! another caller's check gets yet another answer meanwhile, the two ask in turns.
+
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tracing::Instrument;
+
+use super::judge::Subject;
+use crate::engine::budget::{CallEnd, Place, Weight};
+use crate::engine::caller::Caller;
+use crate::engine::checks::{Case, Priority, STEADY_FOR, Sample};
+use crate::engine::decide::needs::Needs;
+use crate::engine::source::Context;
+use crate::engine::upstream::{Probe, Upstream};
+use crate::model::entry::Entry;
+use crate::model::fingerprint::Fingerprint;
+use crate::model::key::Key;
+use crate::stats::checks::Verdict;
+use crate::stats::counters::Event;
+
+/// The most calls of one check, and the longest that it keeps its request for the next.
+const MOST_CALLS: u8 = 16;
+const STANDBY: Duration = Duration::from_secs(10);
+
+/// Whether a hit is to be checked, where `verify` is on. `key` is narrowed to its variant.
+pub(crate) fn draws_check(context: &Context<'_>, key: &Key, path: &str, needs: &Needs) -> bool {
+    let Context { node, policy, counters, budget } = context;
+    let priority = || match node.ledger.find(key.bytes()) {
+        Some(case) if case.invites(Instant::now()) => Priority::Doubted,
+        Some(_) => Priority::Known,
+        None if node.figures.verdicts.has_seen(&counters.name, path) => Priority::NewKey,
+        None => Priority::NewPath,
+    };
+    needs.may_be_checked() && budget.allowance.draw(policy.verify, priority)
+}
+
+/// Takes over a caller that has been answered with `entry`. A check that finds no room is dropped.
+pub(super) fn behind<S: Upstream>(caller: Box<Caller<S>>, origin: S::Origin, entry: Arc<Entry<S::Content>>) {
+    let node = caller.node();
+    let route = &*caller.counters().name;
+    if caller.policy().verify == 0.0 {
+        return;
+    }
+    node.figures.verdicts.see(route, caller.source.label());
+    if node.is_origin_sick() || !S::may_probe(&caller, &origin, &entry) {
+        return;
+    }
+    let Ok(permit) = Arc::clone(&node.ledger.checks).try_acquire_owned() else { return };
+    let Some(place) = caller.budget().try_spare_place() else { return };
+    let case = node.ledger.open(caller.key.bytes());
+    let span = tracing::debug_span!("check", route, path = caller.source.label());
+    let check = async move {
+        let check = Check { caller: &caller, entry: &entry, case: &case, id: fastrand::u64(..) };
+        check.run(origin, place).await;
+        drop(permit);
+    };
+    tokio::spawn(Box::pin(check).instrument(span));
+}
+
+struct Check<'a, S: Upstream> {
+    caller: &'a Caller<S>,
+    entry: &'a Arc<Entry<S::Content>>,
+    case: &'a Case,
+    id: u64,
+}
+
+impl<S: Upstream> Check<'_, S> {
+    async fn run(&self, mut origin: S::Origin, mut place: Place) -> Option<()> {
+        let Self { caller, entry, case, .. } = *self;
+        let stored = S::fingerprint(caller, entry).await?;
+        let context = caller.source.context();
+        let subject = Subject { context, path: caller.source.label(), case, entry, answer: Some(stored) };
+        let mut identity = S::identity(caller);
+        let mut last = stored;
+        let mut until = None;
+        // Each round makes one call, and waits until there is a reason for the next.
+        for calls in 0..MOST_CALLS {
+            let before = caller.node().log.mirror.snapshot();
+            let began = Instant::now();
+            let Probe { answer, again } = self.ask(origin, place, calls).await?;
+            // A caller may differ by what no header shows. One who can ask again needs no other name than this check.
+            if again.is_some() {
+                identity.caller = self.id;
+            }
+            let sample = Sample { identity: identity.clone(), answer, began, ended: Instant::now() };
+            let verdict = subject.judge(sample, before).await;
+            origin = again.filter(|_| verdict != Some(Verdict::Personal))?;
+
+            let answer = if case.compares_bodies() { answer } else { answer.without_body() };
+            let differs = !answer.agrees_with(stored);
+            case.attend(self.id, answer, differs).then_some(())?;
+            let until = *until.get_or_insert_with(|| Instant::now() + STANDBY);
+            if std::mem::replace(&mut last, answer).agrees_with(answer) {
+                let may_be_stale = differs && verdict.is_none() && subject.is_in_use();
+                timeout_at(until, self.stand_by(answer, may_be_stale)).await.ok()?;
+            }
+            place = self.next_place().await?;
+        }
+        Some(())
+    }
+
+    async fn ask(&self, origin: S::Origin, place: Place, calls: u8) -> Option<Probe<S>> {
+        let caller = self.caller;
+        // A list of keys takes one place for them all.
+        let place = caller.group.is_none().then(|| place.begun());
+        caller.counters().count(Event::Check);
+        let asking = AssertUnwindSafe(S::probe(caller, origin, calls)).catch_unwind();
+        let asking = caller.node().permits.holding(&caller.held, caller.budget(), asking);
+        let probe = timeout(caller.policy().fill_timeout, asking).await.ok()?.ok()??;
+        if let Some(place) = place {
+            place.end(CallEnd::Answered);
+        }
+        Some(probe)
+    }
+
+    async fn stand_by(&self, answer: Fingerprint, may_be_stale: bool) {
+        tokio::select! {
+            () = self.case.until_contradicted(answer) => {}
+            () = sleep(STEADY_FOR / 2), if may_be_stale => {}
+        }
+    }
+
+    /// It queues behind every fill, as a refresh does.
+    async fn next_place(&self) -> Option<Place> {
+        let caller = self.caller;
+        let budget = caller.budget();
+        let is_settled = caller.node().personal.has(|| caller.source.label());
+        if is_settled || caller.node().fills.is_closed() || !budget.allowance.borrow() {
+            return None;
+        }
+        match budget.try_place() {
+            None => timeout(STEADY_FOR, budget.queue(Weight::new(0, false)).come()).await.ok(),
+            place => place,
+        }
+    }
+}
+
+impl<S: Upstream> Drop for Check<'_, S> {
+    fn drop(&mut self) {
+        self.case.leave(self.id);
+    }
+}
