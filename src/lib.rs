@@ -122,6 +122,7 @@ pub use crate::writing::Writing;
 #[doc = include_str!("../docs/purging.md")]
 #[cfg_attr(feature = "values", doc = include_str!("../docs/deploying.md"))]
 #[doc = include_str!("../docs/monitoring.md")]
+#[doc = include_str!("../docs/rolling-out.md")]
 #[cfg_attr(feature = "values", doc = include_str!("../docs/functions.md"))]
 #[cfg_attr(feature = "values", doc = include_str!("../docs/databases.md"))]
 #[cfg_attr(feature = "tonic", doc = include_str!("../docs/grpc.md"))]

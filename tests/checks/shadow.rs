@@ -69,9 +69,10 @@ async fn a_leak_is_named_and_stays_closed_after_the_switch(store: Store) {
     assert!(answers.iter().enumerate().all(|(turn, it)| it.text() == format!("secret of agent{}", turn % 3)));
     until_verdict(&fleet.caches[0], "/me", Verdict::Personal).await;
     if let Some(redis) = &fleet.redis {
-        let records = redis.keys().into_iter().map(|key| redis.cli(&["--no-raw", "get", &key]));
-        assert!(records.collect::<String>().contains("content-length"));
-        assert!(redis.keys().iter().all(|key| !redis.cli(&["--no-raw", "get", key]).contains("secret")));
+        let read =
+            |key: String| ["get", "hvals"].map(|command| redis.cli(&["--no-raw", command, &key])).concat();
+        let records: String = redis.keys().into_iter().map(read).collect();
+        assert!(records.contains("content-length") && !records.contains("secret"), "{records}");
     }
     let switched = CacheLayer::new(&fleet.caches[0]).layer(fleet.origin.clone());
     assert_eq!(send(switched, as_agent("/me", 7)).await.cache.unwrap().reason(), Some(Reason::Personal));

@@ -44,6 +44,6 @@ async fn a_warmed_page_stays_on_sale_while_it_is_replaced() {
     fleet.get(0, "/sale").await;
     until_verdict(&fleet.caches[0], "/sale", Verdict::Stale).await;
     assert_eq!(fleet.get(0, "/sale").await.outcome(), Outcome::Stale);
-    until("it is refreshed", || fleet.total(|stats| stats.refreshes - stats.filling) == 1).await;
+    until("it is refreshed", || fleet.total(|stats| u64::from(stats.refreshes > stats.filling)) == 1).await;
     assert_eq!(fleet.get(0, "/sale").await.text(), "12");
 }

@@ -61,6 +61,7 @@ async fn a_value_that_changed_with_no_purge_is_named_and_replaced() {
 async fn in_shadow_mode_each_call_loads_once_and_a_purge_is_no_alarm() {
     let (cache, db) = (Cache::in_memory(), Database::default());
     let prices = Prices::new(&cache, "price").shadow(true);
+    cache.ready().await.unwrap();
     for turn in 0..60 {
         if turn == 20 {
             db.price.store(12, SeqCst);

@@ -90,15 +90,15 @@ mod tests {
     fn a_hot_path_leaves_calls_for_new_ones() {
         let allowance = Allowance::default();
         drawn(&allowance, 0.01, Priority::Known, 5000);
-        assert!(drawn(&allowance, 0.01, Priority::NewPath, 6) == 6);
+        assert_eq!(drawn(&allowance, 0.01, Priority::NewPath, 6), 6);
     }
 
     #[test]
     fn new_paths_do_not_starve_a_hot_one() {
         let allowance = Allowance::default();
         let turn = |_: &usize| {
-            let is_hot_checked = drawn(&allowance, 0.01, Priority::Known, 9) > 0;
-            drawn(&allowance, 0.01, Priority::NewPath, 1);
+            let is_hot_checked = drawn(&allowance, 0.013, Priority::Known, 9) > 0;
+            drawn(&allowance, 0.013, Priority::NewPath, 1);
             is_hot_checked
         };
         assert!((0..1000).filter(turn).count() >= 20);

@@ -10,7 +10,8 @@ use std::time::Duration;
 use bytes::{Buf, Bytes};
 use parking_lot::RwLock;
 use percent_encoding::percent_decode_str;
-use tokio::time::{Instant, sleep};
+use tokio::sync::SetOnce;
+use tokio::time::{Instant, sleep, timeout};
 use twox_hash::XxHash3_128;
 use uuid::Uuid;
 
@@ -77,6 +78,8 @@ pub(crate) struct PersonalPaths {
     /// A bit for each path that was ever listed, so that most hits take no lock.
     filter: [AtomicU64; FILTER_WORDS],
     has_unsent: AtomicBool,
+    /// It is set once the first exchange has ended, well or not.
+    first_exchange: SetOnce<()>,
 }
 
 impl PersonalPaths {
@@ -86,6 +89,7 @@ impl PersonalPaths {
             is_empty: true.into(),
             filter: [const { AtomicU64::new(0) }; FILTER_WORDS],
             has_unsent: false.into(),
+            first_exchange: SetOnce::new(),
         }
     }
 
@@ -201,6 +205,13 @@ impl PersonalPaths {
         exchange.await.inspect_err(|_| _ = self.has_unsent.fetch_or(had_unsent, SeqCst))
     }
 
+    /// A new node would otherwise share a personal page among its first callers. It reads the list right after the log.
+    pub(crate) async fn until_read(&self, log: &PurgeLog) {
+        if !self.first_exchange.initialized() && log.was_read() {
+            let _ = Box::pin(timeout(AFTER_FAILURE, self.first_exchange.wait())).await;
+        }
+    }
+
     /// Exchanges the list at the start, and whenever the log says or may hide that it has changed.
     pub(crate) async fn keep_in_step(&self, store: &dyn Store, log: &PurgeLog) {
         let scope = Scope {
@@ -225,6 +236,7 @@ impl PersonalPaths {
                 continue;
             }
             let result = self.exchange(store, log).await;
+            let _ = self.first_exchange.set(());
             exchanged = result.is_ok().then(|| (now, Instant::now()));
             // A store that keeps losing the list would otherwise be given it without pause.
             if result.unwrap_or(true) {

@@ -95,6 +95,7 @@ fn spawn<S: Upstream>(job: Job<S>, fill: Fill<S>) {
 async fn run<S: Upstream>(Job { caller, origin, known, mut warmed, start }: Job<S>, fill: Fill<S>) {
     let node = Arc::clone(caller.node());
     let mut abort = pin!(node.abort.notified());
+    node.personal.until_read(&node.log).await;
     let mut tenure = Tenure::new(&node, &caller);
     let is_answered = matches!(start, Start::Answered);
     let mut place = None;

@@ -71,8 +71,10 @@ impl Reports for RedisStore {
 
     async fn reports(&self, board: Board) -> StoreResult<Vec<(Uuid, Bytes)>> {
         let (mut cursor, mut reports) = (0, Vec::new());
+        // Every node reads the personal paths as it starts, and must not open a second connection for that.
+        let lane = if matches!(board, Board::PersonalPaths) { Lane::Main } else { Lane::Bulk };
         loop {
-            let (next, page) = self.scan(Lane::Bulk, self.names.reports(board), cursor).await?;
+            let (next, page) = self.scan(lane, self.names.reports(board), cursor).await?;
             reports.extend(page);
             if next == 0 || reports.len() >= MOST_REPORTS {
                 return Ok(reports);
