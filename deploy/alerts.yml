@@ -17,6 +17,19 @@ groups:
           summary: "{{ $value | humanizePercentage }} of origin calls fail on route {{ $labels.route }}."
           description: They get a 5xx or no answer. Hits and stale entries may hide it from most visitors.
 
+      # Their heads have counted as answers, so the rule above does not see them.
+      - alert: StampedeBodiesCut
+        expr: |
+          sum by (job, route) (rate(stampede_origin_cut_bodies_total[5m]))
+            / sum by (job, route) (rate(stampede_origin_responses_total[5m])) > 0.05
+          and sum by (job, route) (increase(stampede_origin_cut_bodies_total[5m])) >= 5
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of the origin's bodies are cut on route {{ $labels.route }}."
+          description: The origin sends a head, and then hangs up or stalls.
+
       # Prometheus 3 writes the bound as 1.0.
       - alert: StampedeOriginSlow
         expr: |
@@ -62,6 +75,7 @@ groups:
           description: Other nodes may still serve what it has purged. A restart of this node would lose those purges.
 
       # Against the route's own last day, since no one ratio suits every site. It ends as that day takes in the new ratio.
+      # A route in shadow mode has no hits by design.
       - alert: StampedeHitRatioFell
         expr: |
           sum by (job, route) (rate(stampede_route_requests_total{outcome=~"hit|stale|collapsed"}[10m]))
@@ -69,12 +83,39 @@ groups:
           < 0.5 * sum by (job, route) (rate(stampede_route_requests_total{outcome=~"hit|stale|collapsed"}[1d]))
             / sum by (job, route) (rate(stampede_route_requests_total[1d]))
           and sum by (job, route) (rate(stampede_route_requests_total[10m])) > 1
+          unless sum by (job, route) (rate(stampede_shadow_requests_total[10m])) > 0
         for: 15m
         labels:
           severity: warning
         annotations:
           summary: "The cache answers only {{ $value | humanizePercentage }} of route {{ $labels.route }}, under half its usual share."
           description: A new cookie or header of the app is the usual cause. The status page names it.
+
+      # One verdict is enough, and it comes only once, since no node shares the path after it.
+      - alert: StampedePersonalPage
+        expr: sum by (job, route) (increase(stampede_checks_total{verdict="personal"}[1h])) > 0
+        labels:
+          severity: critical
+        annotations:
+          summary: "A check found a personal page that the cache could share on route {{ $labels.route }}."
+          description: Outside shadow mode, visitors may have got each other's page. No node shares it now. /checks names the path.
+
+      - alert: StampedeStalePage
+        expr: sum by (job, route) (increase(stampede_checks_total{verdict="stale"}[1h])) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: "A page on route {{ $labels.route }} changed with no purge."
+          description: /checks names the path and the entry's age. Have the app purge it, or shorten its lifetime.
+
+      - alert: StampedeReloadFailed
+        expr: stampede_reload_failed > 0
+        for: 2m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.instance }} could not reload its settings."
+          description: The old ones hold, and a restart would fail. Its status page and its log give the cause.
 
       # A job is known by its series, whatever its name. The alert ends a day after the job's last node has gone.
       - alert: StampedeNodeDown

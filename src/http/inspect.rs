@@ -129,7 +129,7 @@ impl CacheLayer {
         let mut head = request.into_parts().0;
         super::tidy::tidy(&route.policy, &mut head);
         let traits = traits(&head.headers, &route.policy.credentials);
-        let bypass = traits.bypass.or_else(|| route.policy.bypasses(&head).then_some(Reason::Predicate));
+        let bypass = bypass(route, &head, traits);
         let mut found = Found::default();
         for depth in 0..=DEEPEST {
             head.extensions.get_or_insert_default::<Nesting>().depth = depth;
@@ -162,6 +162,15 @@ impl CacheLayer {
             filled_by: entry.and_then(|entry| entry.meta.filled_by).map(|node| node.to_string()),
         })
     }
+}
+
+fn bypass(route: &Route, head: &Parts, traits: Traits) -> Option<Reason> {
+    let is_personal = route.node.personal.has(|| key::full_uri(head).path());
+    traits
+        .bypass
+        .or(route.policy.bypasses(head).then_some(Reason::Predicate))
+        .or(is_personal.then_some(Reason::Personal))
+        .or(route.policy.fill.shadow.then_some(Reason::Shadow))
 }
 
 async fn find(route: &Route, head: &Parts, traits: Traits) -> Result<Found, StoreError> {

@@ -72,7 +72,7 @@ pub struct Family {
     pub samples: Vec<(Labels, u64)>,
 }
 
-pub fn counters(stats: &Stats) -> [Family; 20] {
+pub fn counters(stats: &Stats) -> [Family; 21] {
     let tiers = [("near", stats.near_hits), ("store", stats.store_hits)];
     let reasons = from_zero(REQUEST_REASONS.iter().chain(&RESPONSE_REASONS), &stats.bypasses_by_reason);
     [
@@ -120,6 +120,13 @@ pub fn counters(stats: &Stats) -> [Family; 20] {
             stats,
             None,
             |route| vec![("", route.origin.bytes)],
+        ),
+        by_route(
+            "stampede_origin_cut_bodies_total",
+            "Those bodies that ended in an error, or were given up while they stalled.",
+            stats,
+            None,
+            |route| vec![("", route.origin.cut_bodies)],
         ),
         by_route(
             "stampede_not_stored_total",

@@ -132,3 +132,69 @@ tests:
             exp_annotations:
               summary: Prometheus cannot scrape a.
               description: The node is down, its admin port is out of reach, or the token is wrong.
+
+  - name: one personal or stale verdict alerts for an hour, and the others never do
+    interval: 1m
+    input_series:
+      - { series: 'stampede_checks_total{job="shop",route="default",verdict="same"}', values: 0+100x80 }
+      - { series: 'stampede_checks_total{job="shop",route="default",verdict="volatile"}', values: 0+100x80 }
+      - { series: 'stampede_checks_total{job="shop",route="me",verdict="personal"}', values: 0x5 1x74 }
+      - { series: 'stampede_checks_total{job="shop",route="prices",verdict="stale"}', values: 0x5 1x74 }
+    alert_rule_test:
+      - { alertname: StampedePersonalPage, eval_time: 5m }
+      - { alertname: StampedeStalePage, eval_time: 5m }
+      - alertname: StampedePersonalPage
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: { job: shop, route: me, severity: critical }
+            exp_annotations:
+              summary: A check found a personal page that the cache could share on route me.
+              description: Outside shadow mode, visitors may have got each other's page. No node shares it now. /checks names the path.
+      - alertname: StampedeStalePage
+        eval_time: 60m
+        exp_alerts:
+          - exp_labels: { job: shop, route: prices, severity: warning }
+            exp_annotations:
+              summary: A page on route prices changed with no purge.
+              description: /checks names the path and the entry's age. Have the app purge it, or shorten its lifetime.
+      - { alertname: StampedePersonalPage, eval_time: 70m }
+      - { alertname: StampedeStalePage, eval_time: 70m }
+
+  - name: a route that is put in shadow mode has lost no hit ratio
+    interval: 1m
+    input_series:
+      - { series: 'stampede_route_requests_total{job="shop",route="default",outcome="hit"}', values: 0+600x300 180000x60 }
+      - { series: 'stampede_route_requests_total{job="shop",route="default",outcome="bypass"}', values: 0x300 0+600x60 }
+      - { series: 'stampede_shadow_requests_total{job="shop",route="default",outcome="hit"}', values: 0x300 0+600x60 }
+    alert_rule_test:
+      - { alertname: StampedeHitRatioFell, eval_time: 350m }
+
+  - name: cut bodies alert, and a stray one does not
+    interval: 1m
+    input_series:
+      - { series: 'stampede_origin_responses_total{job="shop",route="default",code="2xx"}', values: 0+6000x10 }
+      - { series: 'stampede_origin_cut_bodies_total{job="shop",route="default"}', values: 0+6x10 }
+      - { series: 'stampede_origin_responses_total{job="shop",route="files",code="2xx"}', values: 0+20x10 }
+      - { series: 'stampede_origin_cut_bodies_total{job="shop",route="files"}', values: 0+10x10 }
+    alert_rule_test:
+      - alertname: StampedeBodiesCut
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: { job: shop, route: files, severity: critical }
+            exp_annotations:
+              summary: 50% of the origin's bodies are cut on route files.
+              description: The origin sends a head, and then hangs up or stalls.
+
+  - name: a failed reload alerts until one succeeds
+    interval: 1m
+    input_series:
+      - { series: 'stampede_reload_failed{job="shop",instance="a"}', values: 1x5 0x5 }
+    alert_rule_test:
+      - alertname: StampedeReloadFailed
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: { job: shop, instance: a, severity: warning }
+            exp_annotations:
+              summary: a could not reload its settings.
+              description: The old ones hold, and a restart would fail. Its status page and its log give the cause.
+      - { alertname: StampedeReloadFailed, eval_time: 7m }

@@ -72,6 +72,63 @@ async fn any_node_lists_the_fleet_and_a_dead_one_drops_out() {
 }
 
 #[tokio::test]
+async fn a_report_that_is_too_large_sheds_routes_but_not_a_failing_one() {
+    let origin = Origin::start(async |request| {
+        if request.uri().path() == "/39/fail" { StatusCode::BAD_GATEWAY } else { StatusCode::OK }
+    })
+    .await;
+    let redis = Redis::start();
+    // JSON doubles the length of each quote.
+    let quotes = |count| "\"".repeat(count);
+    let name = |number| format!("{number}{}", quotes(60));
+    let route = |number| format!("[[route]]\nname = '{}'\nprefix = '/{number}/'\n", name(number));
+    let config = file((0..40).map(route).collect::<String>());
+    let flags = format!("--redis {} --redis-timeout 5s", redis.url());
+    let reader = Gateway::start(&origin.url, &flags).await;
+    let large =
+        Gateway::start(&origin.url, &format!("{flags} --shadow --config {}", config.path().display())).await;
+    let cookies: String = (0..6).map(|number| format!("{number}{}=1; ", "n".repeat(60))).collect();
+    for number in 0..39 {
+        let target = format!("/{number}/{}", quotes(200));
+        for headers in [&[("cookie", &*cookies)][..], &[]].repeat(2) {
+            large.get(&target, headers).await;
+        }
+    }
+    large.get("/39/fail", &[]).await;
+    let total = async || reader.admin("/fleet", &[], "").await.json()["total"].take();
+    until(async || total().await["requests"] == 4 * 39 + 1).await;
+    let total = total().await;
+    assert_eq!([&total["routes_left_out"], &total["routes"][name(39)]["pulse"]["60"]["failed"]], [25, 1]);
+}
+
+#[tokio::test]
+async fn checks_name_a_personal_path_until_an_operator_shares_it_again() {
+    let origin = Origin::start(async |request| {
+        ([("cache-control", "max-age=600")], request.headers()["user-agent"].as_bytes().to_vec())
+    })
+    .await;
+    let gateway = Gateway::start(&origin.url, "--verify 1").await;
+    let worst = async || gateway.admin("/checks", &[], "").await.json()["paths"][0].clone();
+    until(async || {
+        for agent in ["a", "b"] {
+            gateway.get("/a+b", &[("user-agent", agent)]).await;
+        }
+        worst().await["verdict"] == "personal"
+    })
+    .await;
+    assert_eq!(worst().await["headers"], json!(["user-agent"]));
+    for (target, site, status) in [
+        ("/checks?path=/a+b", "cross-site", 403),
+        ("/checks", "none", 400),
+        ("/checks?path=/a+b", "none", 200),
+        ("/checks?path=/a+b", "none", 404),
+    ] {
+        let order = request("DELETE", target, &[("host", "localhost"), ("sec-fetch-site", site)], "");
+        assert_eq!(send(gateway.admin, order).await.status, status, "{target}");
+    }
+}
+
+#[tokio::test]
 async fn show_describes_an_entry() {
     let origin = Origin::start(async |_| ([("cache-control", "max-age=600")], "page")).await;
     let gateway = Gateway::start(&origin.url, "").await;
@@ -133,6 +190,9 @@ async fn the_metrics_token_opens_nothing_else() {
         ("/metrics", "", "admin", 200),
         ("/metrics", "", "x", 401),
         ("/top", "", "scraper", 401),
+        ("/checks", "", "scraper", 401),
+        ("/checks", "", "admin", 200),
+        ("/entry", r#"{"url":"http://shop.test/"}"#, "scraper", 401),
         ("/purge", r#"{"all":true}"#, "scraper", 401),
     ] {
         assert_eq!(

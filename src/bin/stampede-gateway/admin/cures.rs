@@ -1,6 +1,6 @@
 //! What an operator could change, for each cause of origin calls.
 
-use tower_stampede::CostlyPath;
+use tower_stampede::{Checks, CostlyPath, Verdict};
 
 use crate::router::Site;
 
@@ -10,7 +10,28 @@ const USUAL_FILLS: u64 = 2;
 /// A failure from longer ago says little of the app now.
 const RECENT_SECONDS: u64 = 60;
 
-pub fn of(path: &CostlyPath, site: &Site) -> Option<&'static str> {
+/// A cure with these words would leak a personal page, so it comes with what checks have found.
+const PROVISO: &str = "the page is the same for all";
+
+pub fn of(path: &CostlyPath, site: &Site, checks: &Checks) -> Option<String> {
+    let cure = by_reason(path, site)?;
+    if !cure.contains(PROVISO) {
+        return Some(cure.into());
+    }
+    let found = checks.unshared.iter().find(|it| it.path == path.path && it.route == path.route);
+    Some(match found.map(|it| (it.verdict, it.checks)) {
+        None => format!("{cure} No check has compared its callers; shadow mode does."),
+        Some((Verdict::Same, 1)) => format!("{cure} One check found it the same for its callers."),
+        Some((Verdict::Same, count)) => format!("{cure} {count} checks found it the same for its callers."),
+        Some((Verdict::Personal, _)) => {
+            "There is none: checks found that its callers get different pages, so it must not be shared."
+                .into()
+        }
+        Some(_) => format!("{cure} Checks could not tell whether it is, since the page keeps changing."),
+    })
+}
+
+fn by_reason(path: &CostlyPath, site: &Site) -> Option<&'static str> {
     let has_no_ttl =
         || site.route_named(&path.route, &path.path).is_some_and(|route| route.stores_only_marked);
     let blames = |wanted: fn(&str) -> bool| path.culprits.iter().any(|name| wanted(name));
@@ -18,7 +39,7 @@ pub fn of(path: &CostlyPath, site: &Site) -> Option<&'static str> {
         "uri-miss" | "query" | "partition" | "vary-miss" | "stale" | "purged" | "request"
             if path.reason_calls <= USUAL_FILLS =>
         {
-            "None is needed. It is stored, and has been filled only once or twice for this reason."
+            "None is needed for one or two fills."
         }
         "origin-failed" | "timeout" if path.seconds_ago >= RECENT_SECONDS => {
             "The app failed over a minute ago, and has not been asked for it since."
@@ -67,6 +88,7 @@ pub fn of(path: &CostlyPath, site: &Site) -> Option<&'static str> {
         "predicate" => {
             "Its route has bypass, a bypass-cookie chose it, or its path could be read as another route's."
         }
+        "personal" => "A check found that its callers get different pages. See Checks.",
         "method" => "There is none: only GET and HEAD are cached.",
         "partial" => "Warm it, since a HEAD with credentials fills nothing.",
         "origin-failed" | "timeout" => {

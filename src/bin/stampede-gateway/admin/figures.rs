@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use tower_stampede::internal::series;
-use tower_stampede::{CostlyPath, OriginStats, Reason, RedisHealth, RouteStats, Stats, Timing};
+use tower_stampede::{Checks, CostlyPath, OriginStats, Reason, RedisHealth, RouteStats, Stats, Timing};
 
 use super::cures;
 use crate::router::Site;
@@ -82,6 +82,9 @@ pub struct RouteFigures {
     refused: u64,
     fill_limit: u64,
     queued: u64,
+    shadowed: u64,
+    would_hit: u64,
+    checks_by_verdict: Counts,
     origin_calls: u64,
     bypasses_by_reason: Counts,
     not_stored_by_reason: Counts,
@@ -106,6 +109,13 @@ impl RouteFigures {
             refused: route.refused,
             fill_limit: route.fill_limit,
             queued: route.queued,
+            shadowed: route.shadowed,
+            would_hit: route.would_hit,
+            checks_by_verdict: route
+                .checks_by_verdict
+                .iter()
+                .map(|(verdict, count)| (verdict.as_str(), *count))
+                .collect(),
             origin_calls: route.origin_calls,
             bypasses_by_reason: by_reason(&route.bypasses_by_reason),
             not_stored_by_reason: by_reason(&route.not_stored_by_reason),
@@ -173,9 +183,9 @@ pub struct PathFigures {
 }
 
 impl PathFigures {
-    pub fn of(path: CostlyPath, site: &Site) -> Self {
+    pub fn of(path: CostlyPath, site: &Site, checks: &Checks) -> Self {
         Self {
-            cure: cures::of(&path, site).map(str::to_owned),
+            cure: cures::of(&path, site, checks),
             path: path.path,
             route: path.route,
             origin_calls: path.origin_calls,

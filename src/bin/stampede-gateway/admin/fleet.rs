@@ -8,6 +8,7 @@ use serde_json::{Map, Value};
 use tower_stampede::FleetReport;
 
 use super::figures::PathFigures;
+use super::findings::{self, Finding};
 use super::roll::Line;
 
 pub const MOST_PATHS: usize = 100;
@@ -27,6 +28,8 @@ pub struct Node {
     uptime_seconds: f64,
     #[serde(default, skip_serializing)]
     paths: Vec<PathFigures>,
+    #[serde(default, skip_serializing)]
+    checked: Vec<Finding>,
     /// The rest of its `/stats`. They stay untyped, so that one rule sums them all.
     #[serde(flatten)]
     figures: Map<String, Value>,
@@ -56,6 +59,7 @@ pub struct Fleet {
     gone: Vec<Line>,
     total: Map<String, Value>,
     paths: Vec<PathFigures>,
+    checked: Vec<Finding>,
     /// Why the other nodes' reports cannot be read.
     problem: Option<String>,
 }
@@ -70,11 +74,20 @@ impl Fleet {
         nodes.sort_by(|one, other| one.node.cmp(&other.node));
         let mut total = Map::new();
         let mut paths = Vec::new();
+        let mut checked = Vec::new();
         for node in &mut nodes {
             add(&mut total, &node.figures);
             paths.append(&mut node.paths);
+            checked.append(&mut node.checked);
         }
-        Self { nodes, gone: roll, total, paths: costliest(paths), problem }
+        Self {
+            nodes,
+            gone: roll,
+            total,
+            paths: costliest(paths),
+            checked: findings::worst(checked, MOST_PATHS),
+            problem,
+        }
     }
 }
 

@@ -19,11 +19,15 @@ pub struct Answers {
     hits: u64,
     stale: u64,
     collapsed: u64,
+    shadowed: u64,
+    would_hit: u64,
 }
 
 impl Answers {
-    pub fn of(&RouteStats { requests, hits, stale, collapsed, .. }: &RouteStats) -> Self {
-        Self { requests, hits, stale, collapsed }
+    pub fn of(
+        &RouteStats { requests, hits, stale, collapsed, shadowed, would_hit, .. }: &RouteStats,
+    ) -> Self {
+        Self { requests, hits, stale, collapsed, shadowed, would_hit }
     }
 
     pub fn plus(self, other: Self) -> Self {
@@ -36,6 +40,8 @@ impl Answers {
             hits: combine(self.hits, other.hits),
             stale: combine(self.stale, other.stale),
             collapsed: combine(self.collapsed, other.collapsed),
+            shadowed: combine(self.shadowed, other.shadowed),
+            would_hit: combine(self.would_hit, other.would_hit),
         }
     }
 }

@@ -4,6 +4,7 @@ mod cures;
 mod entry;
 mod fault;
 mod figures;
+mod findings;
 mod fleet;
 mod guard;
 mod minute;
@@ -30,24 +31,24 @@ use axum::{Json, Router};
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use http::header::{CACHE_CONTROL, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
-use http::{HeaderValue, StatusCode};
+use http::{HeaderValue, StatusCode, Uri};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use hyper::body::Incoming;
+use percent_encoding::percent_decode_str;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tower::ServiceExt;
-use tower_stampede::PurgeError;
 use tower_stampede::internal::redact;
+use tower_stampede::{Checks, PurgeError};
 
 use self::entry::EntryFigures;
 use self::fault::Fault;
-use self::figures::PathFigures;
 use self::fleet::Fleet;
 use self::guard::FromTrustedProxy;
 pub use self::guard::Guard;
 use self::orders::{EntryOrder, PurgeOrder, Purged, WarmOrder, WarmReport};
 pub use self::readiness::Readiness;
-use self::reporter::NodeStats;
+use self::reporter::{NodeStats, Top};
 pub use self::reporter::{Reload, Reporter};
 use self::sitemap::Sitemap;
 use crate::router::{self, Visit};
@@ -97,6 +98,7 @@ pub fn routes(admin: Admin, guard: Guard) -> Router {
         .route("/stats", get(stats))
         .route("/metrics", get(metrics))
         .route("/top", get(top))
+        .route("/checks", get(checks).delete(share_again))
         .route("/fleet", get(fleet))
         .route("/entry", get(entry).post(entry_with_headers))
         .route("/sitemap", get(fetch_sitemap))
@@ -105,11 +107,11 @@ pub fn routes(admin: Admin, guard: Guard) -> Router {
         .fallback(async || {
             Fault(
                 StatusCode::NOT_FOUND,
-                "the routes are /, /healthz, /readyz, /stats, /metrics, /top, /fleet, /entry, /sitemap, /purge and /warm".into(),
+                "the routes are /, /healthz, /readyz, /stats, /metrics, /top, /checks, /fleet, /entry, /sitemap, /purge and /warm".into(),
             )
         })
         .method_not_allowed_fallback(async || {
-            Fault(StatusCode::METHOD_NOT_ALLOWED, "/purge and /warm take POST, /entry takes GET or POST, and the others GET".into())
+            Fault(StatusCode::METHOD_NOT_ALLOWED, "/purge and /warm take POST and the others GET; /entry also takes POST, and /checks DELETE".into())
         })
         .layer(middleware::from_fn_with_state(guard, guarded))
         .with_state(admin)
@@ -158,13 +160,12 @@ async fn metrics(State(admin): State<Admin>) -> impl IntoResponse {
     )
 }
 
-#[derive(Serialize)]
-struct Top {
-    paths: Vec<PathFigures>,
+async fn top(State(admin): State<Admin>) -> Json<Top> {
+    Json(admin.reporter.top(fleet::MOST_PATHS))
 }
 
-async fn top(State(admin): State<Admin>) -> Json<Top> {
-    Json(Top { paths: admin.reporter.costliest_paths(fleet::MOST_PATHS) })
+async fn checks(State(admin): State<Admin>) -> Json<Checks> {
+    Json(admin.router.cache.checks())
 }
 
 async fn fleet(State(admin): State<Admin>) -> Json<Fleet> {
@@ -228,6 +229,28 @@ async fn purge(State(admin): State<Admin>, Order(order): Order<PurgeOrder>) -> R
     );
     outcome.map_err(|error| Fault(StatusCode::SERVICE_UNAVAILABLE, error.to_string()))?;
     Ok(Json(Purged { purged: true }))
+}
+
+#[derive(Serialize)]
+struct Shared {
+    shared: bool,
+}
+
+async fn share_again(State(admin): State<Admin>, uri: Uri) -> Result<Json<Shared>, Fault> {
+    let typed = uri.query().and_then(|query| query.strip_prefix("path="));
+    let typed =
+        typed.ok_or_else(|| Fault::malformed("name the personal path, as in ?path=/account".into()))?;
+    // A plus sign in a path is no space, so this is not read as a form.
+    let decoded = percent_decode_str(typed).decode_utf8_lossy();
+    let path = redact::path(decoded.trim());
+    match admin.router.cache.share_again(path).await {
+        Ok(true) => {
+            tracing::info!(path, "a personal path is shared again");
+            Ok(Json(Shared { shared: true }))
+        }
+        Ok(false) => Err(Fault(StatusCode::NOT_FOUND, format!("{path:?} is not listed as personal"))),
+        Err(error) => Err(Fault(StatusCode::SERVICE_UNAVAILABLE, error.to_string())),
+    }
 }
 
 async fn warm(State(admin): State<Admin>, Order(order): Order<WarmOrder>) -> Result<Json<WarmReport>, Fault> {

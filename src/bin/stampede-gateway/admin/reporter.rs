@@ -16,6 +16,7 @@ use tower_stampede::internal::{read_roll, sign_roll};
 use tower_stampede::{Cache, OriginStats, RedisState, RouteStats, Stats};
 
 use super::figures::{CacheFigures, OriginFigures, PathFigures, RouteFigures};
+use super::findings::Finding;
 use super::fleet::{Fleet, Node};
 use super::minute::{Answers, Minute};
 use super::pulse::{Pulse, PulseFigures};
@@ -77,6 +78,14 @@ struct RouteReport {
     pulse: PulseFigures,
     minute: Answers,
     stores_only_marked: bool,
+    shadow: bool,
+}
+
+/// What `/top` gives.
+#[derive(Serialize)]
+pub struct Top {
+    paths: Vec<PathFigures>,
+    checked: Vec<Finding>,
 }
 
 /// What the other nodes get. Each reads it as a [`Node`].
@@ -84,7 +93,8 @@ struct RouteReport {
 struct Report {
     #[serde(flatten)]
     stats: NodeStats,
-    paths: Vec<PathFigures>,
+    #[serde(flatten)]
+    top: Top,
     routes_left_out: usize,
 }
 
@@ -95,7 +105,8 @@ impl Report {
         routes.sort_by_key(|(_, route)| Reverse((route.pulse.trouble(), route.figures.weight())));
         self.routes_left_out += routes.len().saturating_sub(most_routes);
         self.stats.routes = routes.into_iter().take(most_routes).collect();
-        self.paths.truncate(most_paths);
+        self.top.paths.truncate(most_paths);
+        self.top.checked.truncate(most_paths);
     }
 }
 
@@ -247,16 +258,22 @@ impl Reporter {
             pulse: pulse.report(&route.origin, now),
             minute: minute.report(Answers::of(route), now),
             stores_only_marked: self.router.site().stores_only_marked(&route.name),
+            shadow: self.router.site().is_shadowed(&route.name),
         }
     }
 
     fn report(&self, stats: &Stats) -> Report {
-        Report { stats: self.stats(stats), paths: self.costliest_paths(PATHS_IN_REPORT), routes_left_out: 0 }
+        Report { stats: self.stats(stats), top: self.top(PATHS_IN_REPORT), routes_left_out: 0 }
     }
 
-    pub fn costliest_paths(&self, most: usize) -> Vec<PathFigures> {
+    pub fn top(&self, most: usize) -> Top {
         let site = self.router.site();
-        self.cache.costliest_paths().into_iter().take(most).map(|path| PathFigures::of(path, &site)).collect()
+        let checks = self.cache.checks();
+        let costliest = self.cache.costliest_paths().into_iter().take(most);
+        Top {
+            paths: costliest.map(|path| PathFigures::of(path, &site, &checks)).collect(),
+            checked: checks.paths.into_iter().take(most).map(Finding::of).collect(),
+        }
     }
 
     /// Without Redis it has this node alone, and says why.

@@ -91,6 +91,11 @@ impl Site {
             .any(|route| *route.name == *name && route.stores_only_marked)
     }
 
+    /// Whether any route of this name is in shadow mode.
+    pub fn is_shadowed(&self, name: &str) -> bool {
+        self.routes.iter().chain([&self.general]).any(|route| *route.name == *name && route.policy.shadow)
+    }
+
     pub fn is_trusted(&self, address: IpAddr) -> bool {
         client::is_in(&self.trusted, address.to_canonical())
     }

@@ -38,12 +38,13 @@ export function setToken(typed) {
  * @template T
  * @param {string} route
  * @param {object} [order] Makes it a POST.
+ * @param {string} [method]
  * @returns {Promise<T>}
  */
-export async function call(route, order) {
+export async function call(route, order, method = order ? "POST" : "GET") {
   const sent = token;
   const response = await fetch(route, {
-    method: order ? "POST" : "GET",
+    method,
     body: order && JSON.stringify(order),
     headers: sent ? { authorization: `Bearer ${sent}` } : {},
     signal: AbortSignal.timeout(REQUEST_TIMEOUT_MS),
@@ -57,6 +58,6 @@ export async function call(route, order) {
 
 /** It asks nothing of Redis. @type {() => Promise<Fleet>} */
 export async function readNode() {
-  const [stats, { paths }] = await Promise.all([call("stats"), call("top")]);
-  return { nodes: [{ ...stats, is_self: true }], gone: [], total: stats, paths, problem: null };
+  const [stats, { paths, checked }] = await Promise.all([call("stats"), call("top")]);
+  return { nodes: [{ ...stats, is_self: true }], gone: [], total: stats, paths, checked, problem: null };
 }

@@ -12,7 +12,7 @@ const TELLING_SHARE = 0.05;
 const USUAL_ERROR_SHARE = 0.001;
 
 /** @type {Tone[]} */
-const TONES_BY_URGENCY = ["bad", "warn", "good", "quiet"];
+const TONES_BY_URGENCY = ["bad", "warn", "info", "good", "quiet"];
 
 /** @type {(one: Verdict, other: Verdict) => number} */
 export function byUrgency(one, other) {
@@ -104,4 +104,10 @@ export function judgeRedis({ redis: { state, problem } }) {
 export function absentNodes({ nodes, gone }) {
   const latest = gone.filter(({ node }, index) => gone.findIndex((other) => other.node === node) === index);
   return latest.filter(({ node }) => !nodes.some((live) => live.node === node));
+}
+
+/** The routes that any of these nodes has in shadow mode. @type {(nodes: Member[]) => string[]} */
+export function shadowedRoutes(nodes) {
+  const routes = nodes.flatMap((node) => Object.entries(node.routes));
+  return [...new Set(routes.filter(([, route]) => route.shadow).map(([name]) => name))];
 }

@@ -40,6 +40,7 @@ function parseHeaders(text) {
 
 /** @type {(entry: Entry) => [string, Tone]} */
 function summary({ state, reason, bypassed, purged, variants }) {
+  if (reason === "shadow") return ["Bypassed: its route is in shadow mode, so the origin answers.", "info"];
   if (bypassed) return ["Bypassed: this request goes straight to the origin.", "warn"];
   if (state === "fresh") return ["Fresh: a request with these headers gets it as a hit.", "good"];
   if (state === "purged") return ["Purged: the next request fills it again.", "warn"];

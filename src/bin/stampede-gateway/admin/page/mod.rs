@@ -5,13 +5,14 @@ use http::header::CONTENT_SECURITY_POLICY;
 
 /// Each comes after those that it imports. They become one module, so their top-level names must differ, and an import
 /// must fit on one line.
-const MODULES: [&str; 12] = [
+const MODULES: [&str; 13] = [
     include_str!("format.js"),
     include_str!("dom.js"),
     include_str!("api.js"),
     include_str!("health.js"),
     include_str!("trend.js"),
     include_str!("charts.js"),
+    include_str!("checks.js"),
     include_str!("signals.js"),
     include_str!("tiles.js"),
     include_str!("tables.js"),

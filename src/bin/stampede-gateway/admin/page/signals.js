@@ -1,5 +1,6 @@
 // The two badges, and the notices that explain them.
 
+import { checkNotices } from "./checks.js";
 import { fillList, show, write } from "./dom.js";
 import { brief, counted, duration } from "./format.js";
 import { absentNodes, byUrgency, judgeOrigin, judgeRedis, originTroubles } from "./health.js";
@@ -90,7 +91,7 @@ export function drawSignals(fleet, now) {
   drawBadge("origin-state", nodes.map(judgeOrigin), "Origin");
   drawBadge("state", nodes.map(judgeRedis), "Redis");
   show("origin-state", true);
-  const notices = [...gatherNotices(nodes), ...lostNodes(fleet)];
+  const notices = [...gatherNotices(nodes), ...lostNodes(fleet), ...checkNotices(fleet)];
   if (problem) {
     const isExplained = nodes.some((node) => node.redis.problem);
     const detail = `These figures are this node's alone${isExplained ? "" : ` (${problem})`}`;

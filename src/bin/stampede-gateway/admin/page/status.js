@@ -2,6 +2,7 @@
 
 import { call, Locked, readNode, setToken } from "./api.js";
 import { drawCharts } from "./charts.js";
+import { drawChecks, offerSharing } from "./checks.js";
 import { element, onSubmit, show, write } from "./dom.js";
 import { duration } from "./format.js";
 import { offerLookup } from "./lookup.js";
@@ -49,6 +50,7 @@ function draw(fleet) {
   drawSignals(fleet, now);
   drawTiles(fleet, now);
   drawTables(fleet);
+  drawChecks(fleet);
   drawCharts(points);
 }
 
@@ -80,7 +82,9 @@ onSubmit("sign-in", () => {
 });
 const lookAgain = offerLookup(() => shown?.paths ?? []);
 offerPurge(lookAgain);
+offerSharing();
 element("all-paths", HTMLInputElement).addEventListener("change", () => shown && drawTables(shown));
+element("all-findings", HTMLInputElement).addEventListener("change", () => shown && drawChecks(shown));
 addEventListener("resize", () => drawCharts(trends[scope()].points));
 addEventListener("hashchange", poll);
 poll();

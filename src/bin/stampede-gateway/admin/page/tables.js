@@ -2,7 +2,7 @@
 
 import { element, fillTable, show, write } from "./dom.js";
 import { byteSize, counted, duration, hitRatio, meanTime, NONE, share, whole } from "./format.js";
-import { absentNodes, errorTone, failedCalls, judgeOrigin, judgeRedis } from "./health.js";
+import { absentNodes, errorTone, failedCalls, judgeOrigin, judgeRedis, shadowedRoutes } from "./health.js";
 import { latestLatency } from "./tiles.js";
 
 /** @import { Cell, Counts, Figures, Fleet, Gone, Member, Origin, Route, Traffic, Verdict } from "./types.js" */
@@ -92,10 +92,11 @@ function drawNodes(fleet) {
 
 /** @type {(fleet: Fleet) => void} */
 function drawRoutes({ nodes, total }) {
+  const shadowed = shadowedRoutes(nodes);
   const rows = Object.entries(total.routes).map(([name, route]) => {
     const reasons = [...commonestFirst(route.bypasses_by_reason), ...commonestFirst(route.not_stored_by_reason)];
     return [
-      name,
+      { text: name, note: shadowed.includes(name) ? "in shadow mode" : "" },
       reasons.sort((one, other) => other[1] - one[1])[0]?.[0] ?? NONE,
       ...trafficCells(route),
       errorCell(route.pulse[60].failed, route.pulse[60].calls),

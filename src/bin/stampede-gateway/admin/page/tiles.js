@@ -39,7 +39,9 @@ function drawTile(id, text, note, tone) {
 export function drawTiles({ nodes, total }, now) {
   const { requests, origin_calls, minute } = total;
   drawTile("requests", short(requests), now ? `${brief(now.requests)} a second now` : "since the start");
-  const shared = `${share(minute.collapsed, minute.requests)} shared a fill`;
+  const shared = minute.shadowed
+    ? `${hitRatio({ ...minute, hits: minute.hits + minute.would_hit })} without shadow mode`
+    : `${share(minute.collapsed, minute.requests)} shared a fill`;
   drawTile("hit-ratio", hitRatio(minute), minute.requests ? shared : "no request in 60 s");
   drawTile("waiting", short(total.waiting), now?.wait ? `the latest took ${duration(now.wait)}` : "for a fill");
   drawTile("origin-calls", short(origin_calls), `${share(origin_calls, requests)} of all requests`);

@@ -24,7 +24,9 @@ export interface Pulse extends Record<"10" | "60" | "latest", Tally> {
   overdue: { calls: number; bodies: number; max_seconds: number };
 }
 
-export type Answers = Record<"requests" | "hits" | "stale" | "collapsed", number>;
+export type Answers = Record<"requests" | "hits" | "stale" | "collapsed" | "shadowed" | "would_hit", number>;
+
+export type CheckVerdict = "same" | "volatile" | "stale" | "personal";
 
 export interface Traffic
   extends Record<"requests" | "hits" | "stale" | "misses" | "collapsed" | "bypasses" | "absent" | "refused", number> {
@@ -39,6 +41,11 @@ export interface Route extends Traffic {
   fill_limit: number;
   queued: number;
   pulse: Pulse;
+  shadowed: number;
+  would_hit: number;
+  checks_by_verdict: Record<CheckVerdict, number>;
+  /** It is in shadow mode now. Sums leave this out. */
+  shadow?: boolean;
   /** Its TTL is 0. Sums leave this out. */
   stores_only_marked?: boolean;
 }
@@ -80,12 +87,23 @@ export interface CostlyPath {
   cure: string | null;
 }
 
+export interface Finding {
+  route: string;
+  path: string;
+  verdict: CheckVerdict;
+  checks: number;
+  age_seconds: number | null;
+  headers: string[];
+  seconds_ago: number;
+}
+
 /** One node counts as a fleet of one. */
 export interface Fleet {
   nodes: Member[];
   gone: Gone[];
   total: Figures;
   paths: CostlyPath[];
+  checked: Finding[];
   problem: string | null;
 }
 
@@ -108,7 +126,7 @@ export interface Entry {
   node: string | null;
 }
 
-export type Tone = "quiet" | "good" | "warn" | "bad";
+export type Tone = "quiet" | "info" | "good" | "warn" | "bad";
 
 export interface Verdict {
   tone: Tone;
