@@ -47,11 +47,11 @@ fn pauses_in(response: &HeaderMap) -> Pauses {
     let is_grpc =
         || response.get(CONTENT_TYPE).is_some_and(|it| it.as_bytes().starts_with(b"application/grpc"));
     if response.contains_key(CONTENT_LENGTH) {
-        Pauses::AreFaults
+        Pauses::Faults
     } else if content_type::is_endless(response) || is_grpc() {
-        Pauses::AreUsual
+        Pauses::Usual
     } else {
-        Pauses::AreStalls
+        Pauses::Stalls
     }
 }
 

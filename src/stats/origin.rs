@@ -197,11 +197,11 @@ impl Drop for OriginCall {
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Pauses {
     /// It is an event stream or a gRPC call.
-    AreUsual,
+    Usual,
     /// It has no length, so it may be a feed, whose reader leaves during a pause.
-    AreStalls,
+    Stalls,
     /// It has a length, so a reader that leaves during a long one has been failed.
-    AreFaults,
+    Faults,
 }
 
 /// One body from the origin, until it ends.
@@ -218,7 +218,7 @@ impl OriginBody {
     }
 
     pub(crate) fn pause(&mut self) {
-        if self.wait.is_none() && self.pauses != Pauses::AreUsual {
+        if self.wait.is_none() && self.pauses != Pauses::Usual {
             self.wait = Some(self.counters.origin.bodies.begin(Instant::now()));
         }
     }
@@ -242,7 +242,7 @@ impl OriginBody {
 
 impl Drop for OriginBody {
     fn drop(&mut self) {
-        if self.pauses == Pauses::AreFaults && self.wait.is_some_and(Wait::is_overdue) {
+        if self.pauses == Pauses::Faults && self.wait.is_some_and(Wait::is_overdue) {
             self.cut();
         }
         self.end_pause();
