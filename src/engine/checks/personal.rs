@@ -30,7 +30,8 @@ use crate::store::{Board, Store, StoreResult};
 /// A further path is purged and reported, but shared again.
 pub(crate) const MOST_PERSONAL_PATHS: usize = 4096;
 
-const MOST_HEADERS: usize = 8;
+/// Two browsers differ in a dozen headers, and `user-agent` sorts after most of them.
+const MOST_HEADERS: usize = 32;
 
 /// The store drops the list this long after its last change, unless a node is there to restore it.
 const KEPT_FOR: Duration = Duration::from_secs(30 * 24 * 60 * 60);
