@@ -5,6 +5,7 @@
 mod admin;
 mod budget;
 mod caching;
+mod checks;
 mod commands;
 mod connections;
 mod defaults;

@@ -16,6 +16,8 @@ pub const NO_ERROR_WINDOW: Lint = (
     "soft-timeout",
     "no effect without stale-if-error, unless the upstream sends that directive; set stale-if-error, to 0 if that is meant",
 );
+pub const NOTHING_TO_SHADOW: Lint = ("shadow", "no effect with bypass, which keeps requests from the cache");
+pub const NOTHING_TO_VERIFY: Lint = ("verify", "no effect with bypass, which leaves no hits to check");
 
 /// Those that no route's other settings could make good.
 pub fn of(policy: &Policy) -> impl Iterator<Item = Lint> + use<> {

@@ -158,10 +158,16 @@ impl Config {
         let forces_a_window = |policy: &Policy| policy.force_stale && policy.has_stale_window();
         let mut with_general_soft_timeout =
             self.policies().filter(|policy| policy.soft_timeout == flags.policy.soft_timeout);
+        let cached = || self.policies().filter(|policy| !policy.bypass);
         let idle = [
             (is_set("stale") && !self.policies().any(lints::uses_window), lints::UNUSED_WINDOW),
             (flags.policy.force_stale && !self.policies().any(forces_a_window), lints::NOTHING_TO_FORCE),
             (with_general_soft_timeout.all(lints::lacks_error_window), lints::NO_ERROR_WINDOW),
+            (flags.policy.shadow && !cached().any(|policy| policy.shadow), lints::NOTHING_TO_SHADOW),
+            (
+                flags.policy.verify > 0.0 && !cached().any(|policy| policy.verify > 0.0),
+                lints::NOTHING_TO_VERIFY,
+            ),
             (
                 flags.proxy.upstream_probe.is_some() && flags.admin.is_none() && flags.redis.is_none(),
                 ("upstream-probe", "no effect without --admin, which has /readyz, or --redis"),

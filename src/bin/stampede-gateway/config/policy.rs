@@ -99,6 +99,7 @@ pub struct Policy {
     pub shadow: bool,
     /// Ask the upstream again for this share of hits, such as 0.01 or 1%, to find stale and personal pages
     #[arg(long, value_name = "SHARE", value_parser = values::share, default_value = "0")]
+    #[arg(allow_hyphen_values = true)]
     pub verify: f64,
     /// Cache nothing
     #[arg(long)]

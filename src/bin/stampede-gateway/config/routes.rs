@@ -88,6 +88,8 @@ impl<'a> RouteReader<'a> {
             (!lints::uses_window(policy), lints::UNUSED_WINDOW),
             (policy.force_stale && !policy.has_stale_window(), lints::NOTHING_TO_FORCE),
             (lints::lacks_error_window(policy), lints::NO_ERROR_WINDOW),
+            (policy.bypass && policy.shadow, lints::NOTHING_TO_SHADOW),
+            (policy.bypass && policy.verify > 0.0, lints::NOTHING_TO_VERIFY),
         ];
         let is_set = |key| table.settings.iter().any(|setting| setting.key == key);
         let idle = idle.into_iter().filter_map(|(applies, lint)| (applies && is_set(lint.0)).then_some(lint));

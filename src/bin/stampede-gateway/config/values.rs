@@ -127,7 +127,8 @@ pub fn number<const MOST: u8>(text: &str) -> Result<f64, String> {
 
 pub fn share(text: &str) -> Result<f64, String> {
     let percent = text.trim().strip_suffix('%').and_then(|percent| number::<100>(percent).ok());
-    percent.map_or_else(|| number::<1>(text), |percent| Ok(percent / 100.0))
+    let share = percent.map(|percent| percent / 100.0).or_else(|| number::<1>(text).ok());
+    share.ok_or_else(|| format!("{text:?} is not a share from 0 to 1, or from 0% to 100%"))
 }
 
 pub fn switch(text: &str) -> Result<bool, String> {
