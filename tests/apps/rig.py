@@ -16,6 +16,7 @@ import requests
 HERE = Path(__file__).parent
 DEPLOY = HERE.parent.parent / "deploy"
 TIMEOUT = 120
+NODES = (0, 1)
 
 LANGUAGES = ["en-US,en;q=0.9", "en-GB,en;q=0.5", "de-DE,de;q=0.9,en;q=0.8", "fr-FR,fr;q=0.9", "ja", "pt-BR,pt;q=0.9"]
 NAVIGATION = {"Sec-Fetch-Dest": "document", "Sec-Fetch-Mode": "navigate", "Priority": "u=0, i"}
@@ -112,28 +113,41 @@ class Processes(ExitStack):
         server.wait()
 
 
-@dataclass(frozen=True)
 class Fleet:
     """Two gateways on one Redis. The site goes by the first one's address, and sends its purges only there."""
 
-    app_port: int
-    nodes: list[int]
+    def __init__(self, processes: Processes, sample: str) -> None:
+        self._sample = sample
+        self.app_port, self._redis, *ports = free_ports(6)
+        self.nodes = ports[:2]
+        self._admins = ports[2:]
+        port = str(self._redis)
+        processes.serve("redis", self._redis, "redis-server", "--bind", "127.0.0.1", "--port", port, "--save", "")
+        self._gateways = processes.enter_context(Processes(processes.directory))
+        self.restart()
 
-    @classmethod
-    def start(cls, processes: Processes, sample: str) -> "Fleet":
-        app, redis, *nodes = free_ports(4)
-        processes.serve("redis", redis, "redis-server", "--bind", "127.0.0.1", "--port", str(redis), "--save", "")
-        for node in nodes:
-            processes.serve(
+    def restart(self, *flags: str, keep_cache: bool = False) -> None:
+        """With these flags beside the sample."""
+        self._gateways.close()
+        if not keep_cache:
+            self._gateways.run("redis-cli", "-h", "127.0.0.1", "-p", str(self._redis), "flushall")
+        for node, admin in zip(self.nodes, self._admins, strict=True):
+            self._gateways.serve(
                 f"gateway-{node}",
                 node,
                 os.environ["GATEWAY"],
-                f"--config={DEPLOY / sample}",
+                f"--config={DEPLOY / self._sample}",
                 f"--listen=127.0.0.1:{node}",
-                f"--upstream=http://127.0.0.1:{app}",
-                f"--redis=redis://127.0.0.1:{redis}",
+                f"--admin=127.0.0.1:{admin}",
+                f"--upstream=http://127.0.0.1:{self.app_port}",
+                f"--redis=redis://127.0.0.1:{self._redis}",
+                *flags,
             )
-        return cls(app, nodes)
+
+    def admin(self, target: str, node: int) -> requests.Response:
+        with requests.Session() as session:
+            session.trust_env = False
+            return session.get(f"http://127.0.0.1:{self._admins[node]}{target}", timeout=TIMEOUT)
 
     @property
     def host(self) -> str:
@@ -178,3 +192,17 @@ class Browser:
 
 def is_hit(response: requests.Response) -> bool:
     return "; hit" in response.headers.get("Cache-Status", "")
+
+
+def cache_on_both_nodes(guest: Browser, target: str) -> None:
+    assert guest.get(target).status_code == 200
+    for node in NODES:
+        wait_for_hit(guest, target, node)
+
+
+def wait_for_hit(guest: Browser, target: str, node: int) -> None:
+    wait_until(lambda: is_hit(guest.get(target, node)), f"a hit for {target} on node {node}", seconds=5)
+
+
+def wait_for_text(guest: Browser, target: str, node: int, text: str) -> None:
+    wait_until(lambda: text in guest.get(target, node).text, f"{text!r} at {target} on node {node}", seconds=5)

@@ -5,7 +5,9 @@ import json
 import os
 import shutil
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from pathlib import Path
+from types import MappingProxyType
 
 from rig import HERE, Browser, Fleet, Processes
 
@@ -14,15 +16,19 @@ PASSWORD = "only-for-this-test"
 
 
 class Site(ABC):
-    """Has the public pages /page-0/ to /page-29/, titled "Page 0." and so on, and /private/, titled "Staff only"."""
+    """Has the public pages /page-0/ to /page-39/, titled "Page 0." and so on, and /private/, titled "Staff only"."""
 
     sample: str
     toolbar: str
     """Is in a page only when an editor views it."""
+    targets: Mapping[str, int]
+    """What else visitors ask for, with its status. No edit of a page changes these, unless it also purges them."""
+    with_nonce: str
+    """A public page that has a new nonce each time."""
 
     def __init__(self, processes: Processes) -> None:
         self.processes = processes
-        self.fleet = Fleet.start(processes, self.sample)
+        self.fleet = Fleet(processes, self.sample)
         seeded = json.loads(self.install())
         self.version: str = seeded["version"]
         self.ids: list[int] = seeded["ids"]
@@ -49,12 +55,26 @@ class Site(ABC):
 class Wagtail(Site):
     sample = "wagtail.toml"
     toolbar = "<wagtail-userbar"
+    targets = MappingProxyType(
+        {
+            "/": 200,
+            "/search/?query=page": 200,
+            "/feed/": 200,
+            "/static/css/welcome_page.css": 200,
+            "/contact/": 200,
+            "/page-1": 301,
+            "/private/": 302,
+            "/missing/": 404,
+        }
+    )
+    with_nonce = "/nonce/"
 
     def install(self) -> str:
         processes, port = self.processes, self.fleet.app_port
         processes.run("wagtail", "start", "mysite", ".")
         shutil.copy(HERE / "wagtail_site/local.py", processes.directory / "mysite/settings")
         shutil.copy(HERE / "wagtail_site/seed.py", processes.directory)
+        shutil.copy(HERE / "wagtail_site/additions.py", processes.directory)
         processes.env |= {"DJANGO_SETTINGS_MODULE": "mysite.settings.production", "SITE_HOST": self.fleet.host}
         seeded = processes.run("python", "seed.py", USER, PASSWORD)
         processes.serve(
@@ -82,6 +102,19 @@ class Wagtail(Site):
 class WordPress(Site):
     sample = "wordpress.toml"
     toolbar = 'id="wpadminbar"'
+    targets = MappingProxyType(
+        {
+            "/": 200,
+            "/?s=hello": 200,
+            "/feed/": 200,
+            "/wp-includes/css/classic-themes.min.css": 200,
+            "/page-34/": 200,
+            "/page-1": 301,
+            "/private/": 404,
+            "/missing/": 404,
+        }
+    )
+    with_nonce = "/page-35/"
 
     def install(self) -> str:
         processes, port = self.processes, self.fleet.app_port
@@ -89,6 +122,7 @@ class WordPress(Site):
         shutil.copytree(os.environ["WORDPRESS"], root, ignore=shutil.ignore_patterns(".htaccess", "ca-bundle.crt"))
         shutil.copy(HERE / "wordpress_site/wp-config.php", root)
         self.add_purge_plugin(root / "wp-content")
+        shutil.copy(HERE / "wordpress_site/additions.php", root / "wp-content/mu-plugins")
         processes.env |= {
             "DB_SOCKET": str(self._start_database()),
             "SITE_HOST": self.fleet.host,
@@ -96,7 +130,7 @@ class WordPress(Site):
         }
         php = ("php", "-d", "sendmail_path=true", "-d", "opcache.enable_cli=1")
         seeded = processes.run(*php, HERE / "wordpress_site/seed.php", root, USER, PASSWORD)
-        processes.serve("app", port, *php, "-S", f"127.0.0.1:{port}", "-t", root)
+        processes.serve("app", port, *php, "-d", "zlib.output_compression=1", "-S", f"127.0.0.1:{port}", "-t", root)
         return seeded
 
     def add_purge_plugin(self, content: Path) -> None:
@@ -133,6 +167,11 @@ class WordPress(Site):
         target = f"/wp-json/wp/v2/posts/{self.ids[page]}"
         answer = editor.send("POST", target, node=1, form={"title": title}, headers={"X-WP-Nonce": nonce})
         assert answer.status_code == 200, answer.text
+
+    def import_title(self, editor: Browser, page: int, title: str) -> None:
+        """Writes to the database, so the purge plugin hears nothing."""
+        form = {"action": "import_title", "id": str(self.ids[page]), "title": title}
+        assert editor.send("POST", "/wp-admin/admin-post.php", node=1, form=form).status_code == 200
 
     def empty_cache(self, editor: Browser) -> None:
         assert editor.get("/wp-admin/admin-post.php?action=empty_cache", node=1).status_code == 200

@@ -6,24 +6,8 @@ import subprocess
 
 import pytest
 
-from rig import DEPLOY, Browser, is_hit, wait_until
+from rig import DEPLOY, NODES, cache_on_both_nodes, is_hit, wait_for_text, wait_until
 from sites import Site, WordPress
-
-NODES = (0, 1)
-
-
-def cache_on_both_nodes(guest: Browser, target: str) -> None:
-    assert guest.get(target).status_code == 200
-    for node in NODES:
-        wait_for_hit(guest, target, node)
-
-
-def wait_for_hit(guest: Browser, target: str, node: int) -> None:
-    wait_until(lambda: is_hit(guest.get(target, node)), f"a hit for {target} on node {node}", seconds=5)
-
-
-def wait_for_text(guest: Browser, target: str, node: int, text: str) -> None:
-    wait_until(lambda: text in guest.get(target, node).text, f"{text!r} at {target} on node {node}", seconds=5)
 
 
 @pytest.mark.parametrize("sample", ["wagtail.toml", "wordpress.toml", "drupal.toml"])

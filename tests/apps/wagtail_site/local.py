@@ -8,6 +8,9 @@ _base = import_module("mysite.settings.base")
 SECRET_KEY = "only-for-this-test"
 ALLOWED_HOSTS = ["127.0.0.1"]
 
+ROOT_URLCONF = "additions"
+MIDDLEWARE = ["django.middleware.gzip.GZipMiddleware", "additions.echo_request_id", *_base.MIDDLEWARE]
+
 INSTALLED_APPS = [*_base.INSTALLED_APPS, "wagtail.contrib.frontend_cache"]
 WAGTAILFRONTENDCACHE = {
     "stampede": {

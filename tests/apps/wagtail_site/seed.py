@@ -20,7 +20,7 @@ site.hostname, site.port = os.environ["SITE_HOST"].split(":")
 site.save()
 
 home_page = apps.get_model("home.HomePage")
-ids = [site.root_page.add_child(instance=home_page(title=f"Page {n}.", slug=f"page-{n}")).pk for n in range(30)]
+ids = [site.root_page.add_child(instance=home_page(title=f"Page {n}.", slug=f"page-{n}")).pk for n in range(40)]
 private = site.root_page.add_child(instance=home_page(title="Staff only", slug="private"))
 private.view_restrictions.create(restriction_type="login")
 

@@ -12,11 +12,12 @@ function imitated_purge(string $target, string $method): void
     ]);
 }
 
-// The real plugin also purges the post's archives, feeds and REST URLs.
+// The real plugin also purges the post's archives and REST URLs.
 add_action('post_updated', function (int $id): void {
     add_action('shutdown', function () use ($id): void {
         imitated_purge(wp_make_link_relative(get_permalink($id)), 'default');
         imitated_purge('/', 'default');
+        imitated_purge('/feed/', 'default');
     });
 });
 

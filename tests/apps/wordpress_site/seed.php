@@ -17,8 +17,10 @@ $add = fn (string $slug, string $title, string $status): int => wp_insert_post([
     'post_title' => $title,
     'post_content' => 'Some text.',
     'post_status' => $status,
+    // Posts of one second have no fixed order in a list.
+    'post_date' => date('Y-m-d H:i:s', strtotime('2024-01-01') - 60 * (int) substr($slug, strlen('page-'))),
 ]);
-$ids = array_map(fn (int $n): int => $add("page-$n", "Page $n.", 'publish'), range(0, 29));
+$ids = array_map(fn (int $n): int => $add("page-$n", "Page $n.", 'publish'), range(0, 39));
 $add('private', 'Staff only', 'private');
 
 echo json_encode(['version' => "WordPress $wp_version on PHP " . PHP_VERSION, 'ids' => $ids]);
