@@ -44,4 +44,4 @@ pub(crate) use self::node::{FetchStart, Node};
 #[cfg(feature = "values")]
 pub(crate) use self::read_only::read_only;
 pub(crate) use self::source::{Context, FillPolicy, Source, Stage};
-pub(crate) use self::upstream::{Loaded, Probe, Upstream};
+pub(crate) use self::upstream::{Loaded, Upstream};

@@ -49,20 +49,19 @@ pub(crate) trait Upstream: Source {
         _: &Caller<Self>,
         _: Self::Origin,
         _repeat: u8,
-    ) -> impl Future<Output = Option<Probe<Self>>> + Send {
+    ) -> impl Future<Output = Option<Fingerprint>> + Send {
         ready(None)
+    }
+
+    /// The same request and its call once more, if that is safe to repeat.
+    fn repeat(_: &Caller<Self>, _: &Self::Origin) -> Option<(Self, Self::Origin)> {
+        None
     }
 
     /// By default all callers count as one.
     fn identity(_: &Caller<Self>) -> Identity {
         Identity::default()
     }
-}
-
-pub(crate) struct Probe<S: Source> {
-    pub(crate) answer: Fingerprint,
-    /// The same call once more, if it is safe to repeat.
-    pub(crate) again: Option<S::Origin>,
 }
 
 pub(crate) struct Loaded<S: Source> {

@@ -11,7 +11,7 @@ use tokio::time::Instant;
 use super::rules;
 use crate::body::Payload;
 use crate::common::hop_by_hop;
-use crate::engine::{Caller, Context, Fill, Identity, Loaded, Probe, Source, Upstream};
+use crate::engine::{Caller, Context, Fill, Identity, Loaded, Source, Upstream};
 use crate::http::admit::{self, Verdict};
 use crate::http::arrival::{self, Arrival};
 use crate::http::fetch::{FEED_AFTER, Fetch, Received};
@@ -185,10 +185,14 @@ impl<E: Send + 'static> Upstream for Grpc<E> {
         probe::of_entry(caller, entry).await
     }
 
-    async fn probe(caller: &Caller<Self>, origin: Origin<E>, repeat: u8) -> Option<Probe<Self>> {
+    async fn probe(caller: &Caller<Self>, origin: Origin<E>, repeat: u8) -> Option<Fingerprint> {
         let mut head = caller.source.0.head.clone();
         head.headers.remove(&rules::TIMEOUT);
-        probe::ask(caller, origin, head, repeat, true).await
+        probe::ask(caller, origin, head, repeat).await
+    }
+
+    fn repeat(caller: &Caller<Self>, origin: &Origin<E>) -> Option<(Self, Origin<E>)> {
+        probe::repeat(caller.source.request(), origin).map(|(request, again)| (Self::new(request), again))
     }
 
     fn identity(caller: &Caller<Self>) -> Identity {

@@ -58,7 +58,8 @@ pub(crate) async fn within_max_passes<F: Future>(
     mut request: Parts,
     call: impl FnOnce(Parts) -> F,
 ) -> Result<F::Output, Reason> {
-    if !node.permits.bounds_passes() {
+    // In shadow mode every request goes alone, and the limit would refuse some that the cache would have answered.
+    if !node.permits.bounds_passes() || policy.fill.shadow {
         return Ok(call(request).await);
     }
     let permit = node.permits.for_pass(&Nesting::held_by(&request), None, policy.fill.wait).await;

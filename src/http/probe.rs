@@ -1,6 +1,7 @@
 //! A check's call to the origin, for HTTP and gRPC.
 
 use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
 
 use http::request::Parts;
 use http::{HeaderMap, Method, StatusCode};
@@ -12,7 +13,7 @@ use super::rules::checksum::{self, Checksum};
 use super::rules::{callers, validation};
 use super::{key, respond};
 use crate::body::Payload;
-use crate::engine::{Caller, Identity, Probe};
+use crate::engine::{Caller, Identity};
 use crate::model::entry::Entry;
 use crate::model::fingerprint::Fingerprint;
 use crate::model::response::{StoredBody, StoredResponse};
@@ -42,25 +43,28 @@ pub(crate) async fn of_entry<S: ResponseSource>(
     read::<S>(head.status, &head.headers, body, u64::MAX).await
 }
 
-/// `repeat` counts the calls that this check has made. `can_repeat` says that the origin's spare call has the same body.
+/// The origin's spare call must have the request's own body. A signature may be good for one use.
+pub(crate) fn repeat<E>(request: &CacheRequest, origin: &Origin<E>) -> Option<(CacheRequest, Origin<E>)> {
+    let CacheRequest { route, head, profile } = request;
+    let again = origin.spare().filter(|_| !request::is_signed(head, *profile))?;
+    Some((CacheRequest { route: Arc::clone(route), head: head.clone(), profile: *profile }, again))
+}
+
+/// `repeat` counts the calls that this check has made.
 pub(crate) async fn ask<E, S: ResponseSource<Origin = Origin<E>>>(
     caller: &Caller<S>,
     origin: Origin<E>,
     mut head: Parts,
     repeat: u8,
-    can_repeat: bool,
-) -> Option<Probe<S>> {
-    let CacheRequest { route, profile, .. } = caller.source.request();
-    // A signature may be good for one use.
-    let again = (can_repeat && !request::is_signed(&head, *profile)).then(|| origin.spare()).flatten();
+) -> Option<Fingerprint> {
+    let route = &caller.source.request().route;
     validation::ask_for_whole(&mut head.headers);
     if repeat > 0 {
         callers::renew_ids(&mut head.headers, repeat);
     }
     let reply = origin.call(&caller.source, head, route.node.start_fetch(), OriginCall::fill).await.ok()?;
     let longest = route.policy.largest_body() as u64;
-    let answer = read::<S>(reply.head.status, &reply.head.headers, reply.body, longest).await?;
-    Some(Probe { answer, again })
+    read::<S>(reply.head.status, &reply.head.headers, reply.body, longest).await
 }
 
 /// Of a body that is longer than `longest`, only the status counts.

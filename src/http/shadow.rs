@@ -18,7 +18,7 @@ use super::policy::Route;
 use super::rehearsal::{self, Rehearsal, Seen};
 use super::rules::checksum::{self, Checksum};
 use super::rules::fields;
-use super::{probe, tidy};
+use super::{key, probe, tidy};
 use crate::body::Payload;
 use crate::engine::{Fills, Identity, Observation};
 use crate::model::reason::Reason;
@@ -31,8 +31,8 @@ pub(crate) type AsHttp = fn(response::Parts, Option<&HeaderMap>) -> response::Pa
 /// One request in shadow mode.
 pub(crate) struct Shadow {
     observation: Observation,
-    /// The error is why the cache would have let it through.
-    miss: Result<(Miss, Identity), Reason>,
+    /// The error is why the cache would have let it through. It has no identity if its answer cannot be compared.
+    miss: Result<(Miss, Option<Identity>), Reason>,
 }
 
 impl Shadow {
@@ -46,8 +46,10 @@ impl Shadow {
         let rehearsal = route.rehearsal_for(request)?;
         let mut copy = request.clone();
         tidy::tidy(&rehearsal.policy, &mut copy);
+        // A page may repeat the parameters that the cache would have kept from the origin.
+        let is_comparable = key::full_uri(&copy) == key::full_uri(request);
         let miss = match arrive(rehearsal, copy) {
-            Arrival::Miss(miss) => Ok((miss, probe::identity(request))),
+            Arrival::Miss(miss) => Ok((miss, is_comparable.then(|| probe::identity(request)))),
             Arrival::Bypass(_, reason) => Err(reason),
             Arrival::Hit(_) | Arrival::Absent => Err(Reason::Shadow),
         };
@@ -69,10 +71,12 @@ impl Shadow {
     {
         let Self { observation, miss } = *self;
         let (answer, inherited) = inherit::collect(call).await;
+        // What a layer inside this one has handled is left to that layer.
         let is_own = |response: &Response<B>| {
             response.extensions().get::<CacheStatus>() == Some(&CacheStatus::bypass(Reason::Shadow))
+                && response.extensions().get::<Observed>().is_none()
         };
-        let (miss, identity, head, body) = match (miss, answer) {
+        let (miss, identity, mut head, body) = match (miss, answer) {
             (Ok((miss, identity)), Ok(response)) if is_own(&response) => {
                 let (head, body) = response.into_parts();
                 (miss, identity, head, body)
@@ -85,17 +89,22 @@ impl Shadow {
         let sum = Checksum::default();
         let watch = Watch { observation, miss, identity, head: head.clone(), inherited, as_http, sum };
         let mut body = Watched { watch: Some(Box::new(watch)), body };
-        if body.body.is_end_stream() {
-            body.watch.take().into_iter().for_each(|watch| watch.end(true, None));
+        if let Some(watch) = body.watch.take_if(|_| body.body.is_end_stream()) {
+            watch.end(true, None);
         }
+        head.extensions.insert(Observed);
         Ok(Response::from_parts(head, Payload::arriving(body)))
     }
 }
 
+/// A response extension.
+#[derive(Clone)]
+struct Observed;
+
 struct Watch {
     observation: Observation,
     miss: Miss,
-    identity: Identity,
+    identity: Option<Identity>,
     head: response::Parts,
     inherited: Inherited,
     as_http: AsHttp,
@@ -114,7 +123,7 @@ impl Watch {
         let is_part = matches!(head.status, StatusCode::PARTIAL_CONTENT | StatusCode::NOT_MODIFIED);
         let has_body = !is_part && request.head.method != Method::HEAD;
         let length = fields::content_length(&head.headers).or((is_whole && has_body).then(|| sum.length()));
-        let body = (is_whole && has_body).then(|| sum.finish(&head.headers));
+        let body = (is_whole && has_body && identity.is_some()).then(|| sum.finish(&head.headers));
         // The cache would have asked for the whole, and got this.
         if is_part {
             head.status = StatusCode::OK;
@@ -122,11 +131,14 @@ impl Watch {
         // Any other answer to a HEAD or a range may speak of that, and not of the page.
         let speaks_of_page = head.status == StatusCode::OK || (has_body && !request.profile.range);
         let answer = checksum::fingerprint(head.status, body).filter(|_| speaks_of_page);
+        // A fill would have gone on without its client, but a body of no stated length may be a live feed.
+        let fills =
+            if speaks_of_page && (length.is_some() || !has_body) { Fills::Always } else { Fills::Never };
         let reply = Reply { head, body: Payload::empty(), start: observation.start, inherited };
         let prepare = move || {
             let mut caller = miss.into_caller(Rehearsal);
-            caller.needs.fills = if speaks_of_page { Fills::Always } else { Fills::Never };
-            (caller, Seen { reply, length, body }, answer.map(|answer| (identity, answer)))
+            caller.needs.fills = fills;
+            (caller, Seen { reply, length, body }, identity.zip(answer))
         };
         observation.end(&node, prepare, rehearsal::answer_of);
     }
@@ -177,7 +189,6 @@ impl<B: Body<Data = Bytes>> Body for Watched<B> {
     }
 }
 
-/// A fill would have gone on without its client.
 #[pinned_drop]
 impl<B> PinnedDrop for Watched<B> {
     fn drop(self: Pin<&mut Self>) {

@@ -16,7 +16,7 @@ use super::slices::File;
 use super::{key, load, pass, probe, respond, tally, twin};
 use crate::body::Payload;
 use crate::common::redact;
-use crate::engine::{Caller, Context, Fill, Fills, Identity, Loaded, Probe, Source, Upstream};
+use crate::engine::{Caller, Context, Fill, Fills, Identity, Loaded, Source, Upstream};
 use crate::model::entry::{Entry, Metadata, Vary};
 use crate::model::expiry::Class;
 use crate::model::fingerprint::Fingerprint;
@@ -209,11 +209,14 @@ impl<E: Send + 'static> Upstream for Http<E> {
         probe::of_entry(caller, entry).await
     }
 
-    async fn probe(caller: &Caller<Self>, origin: Origin<E>, repeat: u8) -> Option<Probe<Self>> {
-        let head = caller.source.request.head.clone();
+    async fn probe(caller: &Caller<Self>, origin: Origin<E>, repeat: u8) -> Option<Fingerprint> {
+        probe::ask(caller, origin, caller.source.request.head.clone(), repeat).await
+    }
+
+    fn repeat(caller: &Caller<Self>, origin: &Origin<E>) -> Option<(Self, Origin<E>)> {
         // A spare call has no body, and a POST is sent once whatever it does.
-        let can_repeat = head.method == Method::GET;
-        probe::ask(caller, origin, head, repeat, can_repeat).await
+        let request = Some(&caller.source.request).filter(|request| request.head.method == Method::GET)?;
+        probe::repeat(request, origin).map(|(request, again)| (Self::new(request, origin), again))
     }
 
     fn identity(caller: &Caller<Self>) -> Identity {

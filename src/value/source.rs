@@ -18,8 +18,7 @@ use super::stored::{StoredValue, Unstorable};
 use super::{key, shadow};
 use crate::common::throttle::Throttle;
 use crate::engine::{
-    Caller, Certainty, Context, Ending, Failure, FetchStart, Fill, Loaded, Probe, Source, Unshareable,
-    Upstream,
+    Caller, Certainty, Context, Ending, Failure, FetchStart, Fill, Loaded, Source, Unshareable, Upstream,
 };
 use crate::model::entry::{Entry, Life, Metadata, Scope};
 use crate::model::expiry::Class;
@@ -202,9 +201,9 @@ where
         Some(shadow::fingerprint(entry.content.value.as_deref().map(key::checksum)))
     }
 
-    async fn probe(caller: &Caller<Self>, loader: Loader<V, E>, _: u8) -> Option<Probe<Self>> {
+    async fn probe(caller: &Caller<Self>, loader: Loader<V, E>, _: u8) -> Option<Fingerprint> {
         let loaded = caller.source.run(loader, &caller.key, OriginCall::fill).await?.ok()?;
-        Some(Probe { answer: Self::fingerprint(caller, &loaded).await?, again: None })
+        Self::fingerprint(caller, &loaded).await
     }
 }
 

@@ -107,3 +107,46 @@ async fn a_change_is_explained_by_a_purge_that_comes_late_or_a_replica_that_lags
     };
     in_both_modes(origin, Verdict::Same, visit).await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_answer_without_a_body_does_not_make_a_nonce_look_steady() {
+    let origin = Origin::new(|call| public(format!("nonce {}", call.number)));
+    let fleet = Fleet::new(Store::Memory, origin, |layer| layer.shadow(true).ttl(secs(1))).await;
+    fleet.send(0, as_agent("/", 0).method("HEAD")).await;
+    sleep(secs(700)).await;
+    browse(&fleet, 100, |turn| as_agent("/", turn % 3)).await;
+    assert_eq!((verdict(&fleet.caches[0], "/"), alarms(&fleet)), (Some(Verdict::Volatile), 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_page_may_repeat_a_parameter_that_the_cache_would_strip() {
+    let origin = Origin::new(|call| public(call.head.uri.to_string()));
+    let fleet = Fleet::new(Store::Memory, origin, |it| it.shadow(true).strip_query_params(["ad"])).await;
+    browse(&fleet, 100, |turn| as_agent(["/", "/?ad=1", "/?ad=2"][turn % 3], 0)).await;
+    assert_eq!((verdict(&fleet.caches[0], "/"), alarms(&fleet)), (Some(Verdict::Same), 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn replicas_that_differ_and_take_turns_are_volatile() {
+    for replicas in [2, 3] {
+        let origin = Origin::new(move |call| public(format!("replica {}", call.number % replicas)));
+        let fleet = Fleet::new(Store::Memory, origin, |layer| layer.verify(1.0)).await;
+        browse(&fleet, 200, |turn| as_agent("/", turn % replicas)).await;
+        assert_eq!((verdict(&fleet.caches[0], "/"), alarms(&fleet)), (Some(Verdict::Volatile), 0));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_page_that_goes_back_and_forth_for_everyone_is_not_personal() {
+    for (gap, period) in [(1, 7), (15, 40), (60, 170)] {
+        let start = Instant::now();
+        let origin = Origin::new(move |_| public(format!("{}", start.elapsed().as_secs() / period % 2)));
+        let fleet = Fleet::new(Store::Memory, origin, |layer| layer.verify(1.0)).await;
+        let mut random = fastrand::Rng::with_seed(gap);
+        for _ in 0..300 {
+            fleet.send(0, as_agent("/", random.usize(..5))).await;
+            sleep(secs(gap)).await;
+        }
+        assert_eq!(verdict(&fleet.caches[0], "/"), Some(Verdict::Stale), "{gap} s apart");
+    }
+}

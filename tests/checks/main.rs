@@ -9,5 +9,6 @@ mod rig;
 mod shadow;
 mod share;
 mod stale;
+mod traffic;
 #[cfg(feature = "values")]
 mod values;

@@ -91,7 +91,7 @@ async fn a_new_node_without_checks_learns_of_it_and_a_flush_does_not_lose_it() {
     let fleet = leaking(Store::Redis).await;
     let redis = fleet.redis.as_ref().unwrap();
     redis.cli(&["flushall"]);
-    until("the list is restored", || redis.keys().iter().any(|key| key.ends_with(":personal"))).await;
+    until("the list is restored", || redis.keys().iter().any(|key| key.ends_with(":{log}:personal"))).await;
 
     let cache = Cache::builder().redis(redis.url()).build().unwrap();
     let node = CacheLayer::new(&cache).layer(fleet.origin.clone());
@@ -99,4 +99,28 @@ async fn a_new_node_without_checks_learns_of_it_and_a_flush_does_not_lose_it() {
     for (agent, answer) in futures_util::future::join_all(herd).await.iter().enumerate() {
         assert_eq!(answer.text(), format!("secret of agent{agent}"));
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn no_entry_from_before_the_cure_is_shared_afterwards() {
+    let fleet = Fleet::new(Store::Memory, Origin::new(by_agent), |layer| layer.verify(1.0)).await;
+    let elsewhere =
+        |agent| http::Request::get("/me?tab=2").header("host", "other.test").header("user-agent", agent);
+    fleet.send(0, elsewhere("first")).await;
+    browse(&fleet, 10, |turn| as_agent("/me", turn)).await;
+    until_verdict(&fleet.caches[0], "/me", Verdict::Personal).await;
+    fleet.origin.set(|_| public("mended"));
+    assert!(fleet.caches[0].share_again("/me").await.unwrap());
+    assert_eq!(fleet.send(0, elsewhere("second")).await.text(), "mended");
+}
+
+#[tokio::test]
+async fn it_is_found_with_no_near_cache_and_amid_purges_of_other_pages() {
+    let origin = Origin::new(by_agent);
+    let fleet = Fleet::with(Store::Redis, origin, |it| it.near_cache(0), |it| it.verify(1.0)).await;
+    for turn in 0..20 {
+        fleet.send(turn % 2, as_agent("/me", turn)).await;
+        fleet.purge(Purge::path("/other")).await;
+    }
+    until_verdict(&fleet.caches[2], "/me", Verdict::Personal).await;
 }

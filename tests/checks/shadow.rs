@@ -4,9 +4,9 @@ use bytes::Bytes;
 use http::Request;
 use http_body::Frame;
 use http_body_util::BodyExt;
-use tokio::time::advance;
+use tokio::time::{advance, sleep, timeout};
 use tower::{Layer, ServiceExt};
-use tower_stampede::{CacheLayer, Outcome, Reason, Verdict};
+use tower_stampede::{CacheLayer, Outcome, Reason, Strategy, Verdict};
 
 use crate::rig::{alarms, as_agent, browse, by_agent, public, until_shadowed, until_verdict};
 use crate::support::{Fleet, Origin, Reply, Store, get, on_both_stores, secs, send};
@@ -141,4 +141,73 @@ async fn it_tells_whether_a_page_that_cookies_keep_from_the_cache_is_the_same_fo
     assert_eq!(checks.paths, []);
     let costliest = &fleet.caches[0].costliest_paths()[0];
     assert_eq!((costliest.reason, &*costliest.culprits), ("credentials", &["cookie:id".to_owned()][..]));
+}
+
+#[tokio::test(start_paused = true)]
+async fn no_limit_of_the_cache_holds_up_or_refuses_a_request() {
+    let origin = Origin::new(|_| public("page"));
+    let fleet = Fleet::with(Store::Memory, origin, |it| it.max_passes(2), |it| it.shadow(true)).await;
+    fleet.origin.hold();
+    let herd = fleet.herd(10, |_| get("/"));
+    fleet.origin.called(10).await;
+    fleet.origin.release();
+    herd.all_get(200, "page").await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_feed_that_never_ends_would_not_have_hit() {
+    let mut feeds = Vec::new();
+    let origin = Origin::new(move |_| {
+        let (reply, feed) = Reply::stream();
+        feed.send(Ok(Frame::data(Bytes::from("tick")))).unwrap();
+        feeds.push(feed);
+        reply
+    });
+    let fleet = shadowed(Store::Memory, origin).await;
+    for turn in 1..4 {
+        let response = fleet.nodes[0].clone().oneshot(get("/").body(String::new()).unwrap()).await.unwrap();
+        response.into_body().frame().await;
+        assert_eq!(until_shadowed(&fleet, turn).await, 0);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn of_two_nested_layers_only_the_inner_would_have_hit() {
+    let fleet = shadowed(Store::Memory, Origin::new(|_| public("page"))).await;
+    let outer = CacheLayer::new(&fleet.caches[0]).name("outer").shadow(true).layer(fleet.nodes[0].clone());
+    for turn in 1..4 {
+        send(outer.clone(), get("/")).await;
+        assert_eq!(until_shadowed(&fleet, 2 * turn).await, turn - 1);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_hit_ratio_follows_the_strategy_as_entries_expire() {
+    for strategy in
+        [Strategy::single_flight(), Strategy::stale_while_revalidate(secs(3)), Strategy::logical_expiry()]
+    {
+        let fleet = async |is_shadow| {
+            let policy = |it: CacheLayer| it.strategy(strategy).ttl(secs(10)).shadow(is_shadow);
+            Fleet::new(Store::Memory, Origin::new(|_| Reply::ok(vec![0; 1 << 20])), policy).await
+        };
+        let (real, shadow) = (fleet(false).await, fleet(true).await);
+        let mut hits = 0;
+        for _ in 0..20 {
+            hits += u64::from(real.get(0, "/").await.outcome() != Outcome::Miss);
+            shadow.get(0, "/").await;
+            sleep(secs(7)).await;
+        }
+        assert_eq!(until_shadowed(&shadow, 20).await, hits, "{strategy:?}");
+    }
+}
+
+#[tokio::test]
+async fn no_answer_waits_for_a_frozen_redis() {
+    let fleet = shadowed(Store::Redis, Origin::versions()).await;
+    fleet.redis.as_ref().unwrap().freeze();
+    for call in 1..20 {
+        assert_eq!(timeout(secs(2), fleet.get(0, "/")).await.unwrap().text(), format!("v{call}"));
+    }
+    fleet.redis.as_ref().unwrap().thaw();
+    until_shadowed(&fleet, 19).await;
 }

@@ -3,8 +3,8 @@
 use tokio::time::advance;
 use tower_stampede::{Outcome, Strategy, Verdict, warm};
 
-use crate::rig::{alarms, public, until_verdict};
-use crate::support::{Fleet, Origin, Store, get, on_both_stores, secs, until};
+use crate::rig::{alarms, browse, public, until_verdict};
+use crate::support::{Fleet, Origin, Reply, Store, get, on_both_stores, secs, until};
 
 on_both_stores!(one_checked_hit_names_it_and_replaces_that_entry_alone_on_every_node);
 
@@ -46,4 +46,17 @@ async fn a_warmed_page_stays_on_sale_while_it_is_replaced() {
     assert_eq!(fleet.get(0, "/sale").await.outcome(), Outcome::Stale);
     until("it is refreshed", || fleet.total(|stats| u64::from(stats.refreshes > stats.filling)) == 1).await;
     assert_eq!(fleet.get(0, "/sale").await.text(), "12");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_page_that_was_volatile_for_a_while_is_compared_again() {
+    let origin = Origin::new(|call| Reply::version(call).header("cache-control", "max-age=9000"));
+    let fleet = Fleet::new(Store::Memory, origin, |layer| layer.verify(1.0)).await;
+    fleet.get(0, "/").await;
+    fleet.get(0, "/").await;
+    until_verdict(&fleet.caches[0], "/", Verdict::Volatile).await;
+    fleet.origin.set(|_| public("steady"));
+    advance(secs(3601)).await;
+    browse(&fleet, 5, |_| get("/")).await;
+    until_verdict(&fleet.caches[0], "/", Verdict::Stale).await;
 }

@@ -23,7 +23,7 @@ const MOST_CASES: usize = 4096;
 const MOST_TARGETS: usize = 128;
 
 /// Checks of hits that are under way or standing by, in one process. A further hit goes unchecked.
-const MOST_CHECKS: usize = 64;
+const MOST_CHECKS: usize = 256;
 
 /// Answers in shadow mode that are waiting to be judged. A further one goes uncounted.
 const MOST_REHEARSALS: usize = 4096;
@@ -117,6 +117,8 @@ impl Case {
         let verdict = state.evidence.weigh(sample, entry);
         if verdict.is_none() && is_news && !state.evidence.is_unsettled() {
             state.invitations = INVITATIONS;
+        } else if verdict == Some(Verdict::Volatile) {
+            state.invitations = 0;
         }
         self.sampled.notify_waiters();
         verdict
@@ -131,9 +133,7 @@ impl Case {
 
     /// Returns `false` if this entry has been reported already.
     pub(crate) fn report(&self, entry: Uuid) -> bool {
-        let mut state = self.state.lock();
-        state.invitations = 0;
-        state.reported.replace(entry) != Some(entry)
+        self.state.lock().reported.replace(entry) != Some(entry)
     }
 
     /// The check's own purge explains no change, so the evidence outlasts it.

@@ -10,6 +10,6 @@ mod personal;
 
 pub(super) use self::allowance::{Allowance, Priority};
 pub(crate) use self::evidence::Identity;
-pub(super) use self::evidence::{STEADY_FOR, Sample};
+pub(super) use self::evidence::{STANDBY, STEADY_FOR, Sample};
 pub(super) use self::ledger::{Case, Ledger, Stored};
 pub(crate) use self::personal::PersonalPaths;

@@ -253,3 +253,24 @@ fn id_of(path: &str) -> Uuid {
     let decoded: std::borrow::Cow<'_, [u8]> = percent_decode_str(path).into();
     Uuid::from_u128(XxHash3_128::oneshot(&decoded))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_stored_bytes_of_a_listing_stay() {
+        let bytes = b"\0\0\0\0\0\0\x01\x02\x01/me\ncookie user-agent\nshop\nfront";
+        let listing = Listing::decode(bytes).unwrap();
+        assert_eq!(listing.rank(), (Timestamp(0x102), true));
+        assert_eq!((&*listing.path, &*listing.route), ("/me", "shop\nfront"));
+        assert_eq!(listing.headers, ["cookie", "user-agent"]);
+        assert_eq!(listing.encode(), bytes[..]);
+    }
+
+    #[test]
+    fn the_stored_id_of_a_path_and_the_mark_of_a_change_stay() {
+        assert_eq!(id_of("/%6De;session=1?tab").as_u128(), 0xc7a2c324eb1975ef298ec8b4aa26e786);
+        assert_eq!(PERSONAL_PATHS.0, 0xbbca2a4b55ed6f41);
+    }
+}

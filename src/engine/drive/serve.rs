@@ -226,20 +226,13 @@ fn serve_found<S: Upstream>(
         caller.learn(Lesson::Hit(entry.meta.variant_digest()));
     }
     if !refreshes {
-        if caller.policy().verify > 0.0
-            && caller.found.reuse == Reuse::Fresh
-            && verify::draws_check(
-                &caller.source.context(),
-                &caller.key,
-                caller.source.label(),
-                &caller.needs,
-            )
-        {
+        if verify::is_drawn(&caller) {
             let entry = Arc::clone(entry);
             verify::behind(caller, origin, entry);
         }
         return answer;
     }
+    verify::beside_refresh(&caller, &origin, entry);
     let Round { seat, known, warmed, .. } = round;
     let permit = Arc::clone(&caller.node().permits.refreshes).try_acquire_owned();
     match permit.ok().filter(|_| caller.budget().takes_refreshes()) {

@@ -66,8 +66,13 @@ impl Observation {
         let ended = Instant::now();
         let rehearsal = async move {
             let (caller, origin, answer) = prepare();
-            let sample =
-                answer.map(|(identity, answer)| Sample { identity, answer, began: self.began, ended });
+            let sample = answer.map(|(identity, answer)| Sample {
+                identity,
+                check: None,
+                answer,
+                began: self.began,
+                ended,
+            });
             self.rehearse(caller, origin, sample, answer_of).await;
             drop(permit);
         };

@@ -5,7 +5,6 @@
 
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
-use std::time::Duration;
 
 use futures_util::FutureExt;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
@@ -14,19 +13,19 @@ use tracing::Instrument;
 use super::judge::Subject;
 use crate::engine::budget::{CallEnd, Place, Weight};
 use crate::engine::caller::Caller;
-use crate::engine::checks::{Case, Priority, STEADY_FOR, Sample};
+use crate::engine::checks::{Case, Priority, STANDBY, STEADY_FOR, Sample};
 use crate::engine::decide::needs::Needs;
 use crate::engine::source::Context;
-use crate::engine::upstream::{Probe, Upstream};
+use crate::engine::upstream::Upstream;
 use crate::model::entry::Entry;
+use crate::model::expiry::Reuse;
 use crate::model::fingerprint::Fingerprint;
 use crate::model::key::Key;
 use crate::stats::checks::Verdict;
 use crate::stats::counters::Event;
 
-/// The most calls of one check, and the longest that it keeps its request for the next.
+/// Of one check.
 const MOST_CALLS: u8 = 16;
-const STANDBY: Duration = Duration::from_secs(10);
 
 /// Whether a hit is to be checked, where `verify` is on. `key` is narrowed to its variant.
 pub(crate) fn draws_check(context: &Context<'_>, key: &Key, path: &str, needs: &Needs) -> bool {
@@ -38,6 +37,28 @@ pub(crate) fn draws_check(context: &Context<'_>, key: &Key, path: &str, needs: &
         None => Priority::NewPath,
     };
     needs.may_be_checked() && budget.allowance.draw(policy.verify, priority)
+}
+
+/// The same for a hit that has come by the slow path.
+pub(super) fn is_drawn<S: Upstream>(caller: &Caller<S>) -> bool {
+    caller.policy().verify > 0.0
+        && draws_check(&caller.source.context(), &caller.key, caller.source.label(), &caller.needs)
+}
+
+/// For a caller whose own call goes to a refresh. Where every hit is stale, each visitor gets the last one's page.
+pub(super) fn beside_refresh<S: Upstream>(
+    caller: &Caller<S>,
+    origin: &S::Origin,
+    entry: &Arc<Entry<S::Content>>,
+) {
+    if caller.policy().verify > 0.0
+        && let Some((source, origin)) = S::repeat(caller, origin)
+        && is_drawn(caller)
+    {
+        let double =
+            Caller::new(source, caller.key.clone(), caller.needs, caller.held.clone(), Instant::now());
+        behind(double, origin, Arc::clone(entry));
+    }
 }
 
 /// Takes over a caller that has been answered with `entry`. A check that finds no room is dropped.
@@ -75,20 +96,20 @@ impl<S: Upstream> Check<'_, S> {
         let Self { caller, entry, case, .. } = *self;
         let stored = S::fingerprint(caller, entry).await?;
         let context = caller.source.context();
-        let subject = Subject { context, path: caller.source.label(), case, entry, answer: Some(stored) };
-        let mut identity = S::identity(caller);
+        // An expired entry is expected to differ.
+        let answer = (caller.reuse(entry) == Reuse::Fresh).then_some(stored);
+        let subject = Subject { context, path: caller.source.label(), case, entry, answer };
+        let identity = S::identity(caller);
         let mut last = stored;
         let mut until = None;
         // Each round makes one call, and waits until there is a reason for the next.
         for calls in 0..MOST_CALLS {
             let before = caller.node().log.mirror.snapshot();
             let began = Instant::now();
-            let Probe { answer, again } = self.ask(origin, place, calls).await?;
-            // A caller may differ by what no header shows. One who can ask again needs no other name than this check.
-            if again.is_some() {
-                identity.caller = self.id;
-            }
-            let sample = Sample { identity: identity.clone(), answer, began, ended: Instant::now() };
+            let again = S::repeat(caller, &origin).map(|(_, again)| again);
+            let answer = self.ask(origin, place, calls).await?;
+            let check = again.is_some().then_some(self.id);
+            let sample = Sample { identity: identity.clone(), check, answer, began, ended: Instant::now() };
             let verdict = subject.judge(sample, before).await;
             origin = again.filter(|_| verdict != Some(Verdict::Personal))?;
 
@@ -97,7 +118,8 @@ impl<S: Upstream> Check<'_, S> {
             case.attend(self.id, answer, differs).then_some(())?;
             let until = *until.get_or_insert_with(|| Instant::now() + STANDBY);
             if std::mem::replace(&mut last, answer).agrees_with(answer) {
-                let may_be_stale = differs && verdict.is_none() && subject.is_in_use();
+                let may_be_stale =
+                    differs && verdict.is_none() && subject.answer.is_some() && subject.is_in_use();
                 timeout_at(until, self.stand_by(answer, may_be_stale)).await.ok()?;
             }
             place = self.next_place().await?;
@@ -105,18 +127,18 @@ impl<S: Upstream> Check<'_, S> {
         Some(())
     }
 
-    async fn ask(&self, origin: S::Origin, place: Place, calls: u8) -> Option<Probe<S>> {
+    async fn ask(&self, origin: S::Origin, place: Place, calls: u8) -> Option<Fingerprint> {
         let caller = self.caller;
         // A list of keys takes one place for them all.
         let place = caller.group.is_none().then(|| place.begun());
         caller.counters().count(Event::Check);
         let asking = AssertUnwindSafe(S::probe(caller, origin, calls)).catch_unwind();
         let asking = caller.node().permits.holding(&caller.held, caller.budget(), asking);
-        let probe = timeout(caller.policy().fill_timeout, asking).await.ok()?.ok()??;
+        let answer = timeout(caller.policy().fill_timeout, asking).await.ok()?.ok()??;
         if let Some(place) = place {
             place.end(CallEnd::Answered);
         }
-        Some(probe)
+        Some(answer)
     }
 
     async fn stand_by(&self, answer: Fingerprint, may_be_stale: bool) {

@@ -7,6 +7,9 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::*;
+use crate::http::arrival;
+use crate::http::policy::Policy;
+use crate::http::rules::credentials::Credential;
 
 fn parts(uri: &str, headers: &[(&str, &str)]) -> Parts {
     let request =
@@ -52,6 +55,15 @@ fn the_bytes_of_version_1_stay() {
         b"\x01\0\0\0\x04http\x02\0\0\0\x05https\x03\0\0\0\x01h\x04\0\0\0\x01f\x05\0\0\0\x02/a\
         \x06\0\0\0\x03x=1\x06\0\0\0\x01y\x07\0\0\0\x02\x01u";
     assert_eq!(key_for(&request, &rules).bytes(), expected);
+}
+
+#[test]
+fn the_key_of_a_rehearsal_has_one_more_field() {
+    let mut policy = Policy::default();
+    policy.key.is_rehearsal = true;
+    let (key, ..) = arrival::identify(&policy, &parts("/a", &[("host", "h")]), Credential::None, |_, _| ());
+    let real = self::key(&KeyRules::default(), "/a", &[("host", "h")]);
+    assert_eq!(key.base(), [&real[..], b"\x1b\0\0\0\0"].concat());
 }
 
 /// Path, query, then host, forwarded scheme, forwarded host, tenant and a header that is varied on.

@@ -52,3 +52,24 @@ pub(crate) fn fingerprint(status: StatusCode, body: Option<BodySum>) -> Option<F
     (!is_malformed && verdict::class(status) != Class::Failure)
         .then_some(Fingerprint { status: status.as_u16(), body })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_bytes_that_shadow_mode_stores_for_a_body_stay() {
+        let bytes = |headers: &[(http::HeaderName, &str)]| {
+            let mut sum = Checksum::default();
+            sum.add(b"page");
+            let headers = headers.iter().map(|(name, value)| (name.clone(), value.parse().unwrap()));
+            sum.finish(&headers.collect()).to_bytes()
+        };
+        assert_eq!(bytes(&[]), b"\0\0\0\0\0\0\0\x04\x14\x0a\xb6\x20");
+        assert_eq!(
+            bytes(&[(CONTENT_ENCODING, "br"), (LOCATION, "/")]),
+            b"\xa8\x19\x0b\xca\x00\x00\x00\x04\x6d\xd9\x64\xf4"
+        );
+        assert_eq!(BodySum::from_bytes(&bytes(&[])), Some(BodySum { coding: 0, sum: 0x4_140a_b620 }));
+    }
+}

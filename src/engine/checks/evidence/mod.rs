@@ -27,8 +27,13 @@ const RETURNS_FOR_PERSONAL: usize = 10;
 /// So many of them must be to other answers than the commonest.
 const RETURNS_OF_MINORITY: usize = 3;
 
+/// The longest that a check keeps its request to ask again.
+pub(crate) const STANDBY: Duration = Duration::from_secs(30);
+
 const MOST_WITNESSES: usize = 64;
-const WITNESS_LIFE: Duration = Duration::from_secs(60 * 60);
+
+/// A witness is forgotten after this long, and so is the finding that a body is volatile.
+const MEMORY: Duration = Duration::from_secs(60 * 60);
 
 /// Who asked. It has hashes only.
 #[derive(Clone, Debug, Default)]
@@ -42,6 +47,8 @@ pub(crate) struct Identity {
 #[derive(Clone)]
 pub(crate) struct Sample {
     pub(crate) identity: Identity,
+    /// The check that asked, if it can ask again.
+    pub(crate) check: Option<u64>,
     pub(crate) answer: Fingerprint,
     pub(crate) began: Instant,
     pub(crate) ended: Instant,
@@ -51,6 +58,7 @@ pub(crate) struct Sample {
 #[derive(Clone, Copy)]
 struct Witness {
     caller: u64,
+    check: Option<u64>,
     answer: Fingerprint,
     /// When this caller first had this answer.
     since: Instant,
@@ -81,16 +89,22 @@ pub(super) struct Evidence {
     latest_headers: Vec<(HeaderName, u64)>,
     /// The headers that differed at each turn.
     suspects: Option<Vec<HeaderName>>,
-    is_volatile: bool,
+    volatile_since: Option<Instant>,
 }
 
 impl Evidence {
     /// `stored` is the answer of the entry that is in use. `None` means that it is too early to say.
     pub(super) fn weigh(&mut self, mut sample: Sample, stored: Option<Fingerprint>) -> Option<Verdict> {
-        if self.is_volatile {
+        if self.volatile_since.is_some_and(|since| sample.began >= since + MEMORY) {
+            *self = Self::default();
+        } else if self.is_volatile() {
             sample.answer = sample.answer.without_body();
         }
         let answer = sample.answer;
+        // The answer to a HEAD or a condition would pass for a witness to any body.
+        if self.run.is_some_and(|run| run.answer.body.is_some() && run.answer.without_body() == answer) {
+            return None;
+        }
         let mut run = self.follow_run(&mut sample);
         let has_changed = self.hear(&sample);
         if has_changed && !std::mem::replace(&mut run.is_change, true) {
@@ -104,14 +118,14 @@ impl Evidence {
         }
 
         if self.changes >= CHANGES_FOR_VOLATILE {
-            *self = Self { is_volatile: true, ..Self::default() };
+            *self = Self { volatile_since: Some(sample.ended), ..Self::default() };
             Some(Verdict::Volatile)
         } else if self.is_personal() {
             Some(Verdict::Personal)
         } else if self.is_unsettled() {
             Some(Verdict::Volatile)
         } else if stored?.agrees_with(answer) {
-            Some(if self.is_volatile { Verdict::Volatile } else { Verdict::Same })
+            Some(if self.is_volatile() { Verdict::Volatile } else { Verdict::Same })
         } else {
             (has_lasted && run.samples >= STEADY_SAMPLES).then_some(Verdict::Stale)
         }
@@ -119,14 +133,14 @@ impl Evidence {
 
     /// A purge explains any difference from what came before it.
     pub(super) fn forget_answers(&mut self) {
-        *self = Self { is_volatile: self.is_volatile, ..Self::default() };
+        *self = Self { volatile_since: self.volatile_since, ..Self::default() };
     }
 
     /// Whether all the callers that it remembers got one answer. It takes two to tell.
     pub(super) fn agreement(&self) -> Option<Verdict> {
         let (first, others) = self.witnesses.split_first()?;
         match others {
-            _ if self.is_volatile => Some(Verdict::Volatile),
+            _ if self.is_volatile() => Some(Verdict::Volatile),
             [] => None,
             _ if others.iter().all(|other| other.answer.agrees_with(first.answer)) => Some(Verdict::Same),
             _ => Some(Verdict::Personal),
@@ -144,7 +158,7 @@ impl Evidence {
     }
 
     pub(super) fn is_volatile(&self) -> bool {
-        self.is_volatile
+        self.volatile_since.is_some()
     }
 
     pub(super) fn is_unsettled(&self) -> bool {
@@ -159,10 +173,10 @@ impl Evidence {
         let earlier =
             std::mem::replace(&mut self.latest_headers, std::mem::take(&mut sample.identity.headers));
         match self.run {
-            Some(run) if run.answer.agrees_with(sample.answer) => {
+            Some(run) if run.answer == sample.answer => {
                 return Run { samples: run.samples.saturating_add(1), ..run };
             }
-            Some(_) => {
+            Some(run) if !run.answer.agrees_with(sample.answer) => {
                 self.turns = self.turns.saturating_add(1);
                 let mut names = differing(&earlier, &self.latest_headers);
                 let known = self.suspects.take().unwrap_or_default();
@@ -172,16 +186,17 @@ impl Evidence {
                 }
                 self.suspects = Some(names);
             }
-            None => {}
+            // It is the first, or in another coding than the last, and so shows neither a turn nor a steady answer.
+            _ => {}
         }
         Run { answer: sample.answer, samples: 1, since: sample.ended, is_change: false }
     }
 
     /// Returns whether the caller had another answer before.
-    fn hear(&mut self, &Sample { ref identity, answer, began, ended }: &Sample) -> bool {
-        self.witnesses.retain(|witness| began < witness.ended + WITNESS_LIFE);
-        let own = self.witnesses.iter().position(|witness| witness.caller == identity.caller);
-        let own = own.map(|index| self.witnesses.remove(index));
+    fn hear(&mut self, sample: &Sample) -> bool {
+        let Sample { ref identity, check, answer, began, ended } = *sample;
+        self.witnesses.retain(|witness| began < witness.ended + MEMORY);
+        let own = self.earlier_witness(sample).map(|index| self.witnesses.remove(index));
         let kept = own.filter(|own| own.answer.agrees_with(answer));
         let has_changed = own.is_some() && kept.is_none();
         if has_changed {
@@ -196,8 +211,17 @@ impl Evidence {
             self.witnesses.remove(spare.unwrap_or_default());
         }
         let since = kept.map_or(ended, |own| own.since);
-        self.witnesses.push(Witness { caller: identity.caller, answer, since, began, ended });
+        self.witnesses.push(Witness { caller: identity.caller, check, answer, since, began, ended });
         has_changed
+    }
+
+    /// Callers may differ by what no header shows. So checks that could ask in turns count as callers of their own.
+    fn earlier_witness(&self, sample: &Sample) -> Option<usize> {
+        let mut latest_first = self.witnesses.iter().enumerate().rev();
+        let by_check = latest_first.clone().find(|(_, it)| it.check.is_some() && it.check == sample.check);
+        let by_caller = latest_first.find(|(_, it)| it.caller == sample.identity.caller);
+        let by_caller = by_caller.filter(|(_, it)| it.check.is_none() || sample.began >= it.ended + STANDBY);
+        by_check.or(by_caller).map(|(index, _)| index)
     }
 
     /// Whether another caller has lately had another answer, in an order that no single change could bring about. Calls

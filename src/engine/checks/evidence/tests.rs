@@ -11,7 +11,7 @@ fn body(sum: u64) -> Fingerprint {
 
 fn sample(caller: u64, answer: Fingerprint, began: Instant, takes: Duration) -> Sample {
     let headers = vec![(USER_AGENT, caller), (REFERER, caller / 2)];
-    Sample { identity: Identity { caller, headers }, answer, began, ended: began + takes }
+    Sample { identity: Identity { caller, headers }, check: None, answer, began, ended: began + takes }
 }
 
 /// The verdict after each sample, with this many milliseconds between them.
