@@ -125,11 +125,13 @@ impl PersonalPaths {
     /// `path` may be cut short, as reports show it. Returns `false` if it was not listed.
     pub(crate) fn remove(&self, path: &str, now: Timestamp) -> bool {
         let id = id_of(path);
-        let listings = self.listings.read().clone();
-        let mut chosen =
-            listings.into_iter().filter(|(own, it)| it.is_personal && (*own == id || it.path == path));
-        let lift = |(id, listing)| self.overrule(id, Listing { at: now, is_personal: false, ..listing });
-        chosen.by_ref().map(lift).count() > 0
+        let mut chosen = self.listings.read().clone();
+        chosen.retain(|own, it| it.is_personal && (*own == id || it.path == path));
+        let was_listed = !chosen.is_empty();
+        for (id, listing) in chosen {
+            self.overrule(id, Listing { at: now, is_personal: false, ..listing });
+        }
+        was_listed
     }
 
     /// This node's own word comes after any that it knows, whatever the clocks say.
