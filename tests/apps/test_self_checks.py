@@ -98,7 +98,9 @@ def test_a_sound_site_raises_no_alarm(site: Site, mode: str) -> None:
         assert findings(fleet, "stale") + findings(fleet, "personal") == []
         assert (verdicts["stale"], verdicts["personal"]) == (0, 0)
         assert paths_found(fleet, "volatile") == {site.with_nonce}
-        assert paths_found(fleet, "same") >= {"/", "/feed/", "/page-1/", "/page-2/", edited}
+        assert paths_found(fleet, "same") >= {"/", "/feed/", "/page-1/", edited}
+        # In shadow mode the app sees a parameter that the cache would strip, so its answer is not compared.
+        assert ("/page-2/" in paths_found(fleet, "same")) == (mode == VERIFY)
         assert verdicts["same"] >= 70
         assert min(codings["gzip"], codings["identity"]) >= 30
 
@@ -111,13 +113,13 @@ def test_a_planted_leak_is_named_and_no_node_shares_it(
     fleet = wordpress.fleet
     guests = [visitor(wordpress, number) for number in range(5)]
     with checking(fleet, mode):
-        views = 0
-        while not (found := findings(fleet, "personal")):
-            assert views < 100
+        for views in range(100):
+            if findings(fleet, "personal"):
+                break
             view(guests[views % len(guests)], target, views % 2)
-            views += 1
-            # A verdict takes calls to the app. This keeps the visitors to the app's pace, whatever the machine's.
-            wordpress.guest().get("/wp-json/wp/v2/posts")
+        # Hits come faster than the app answers, so the checks that they began may still be under way.
+        wait_until(lambda: bool(findings(fleet, "personal")), "the leak to be named", seconds=10)
+        found = findings(fleet, "personal")
         print(f"{mode}: {target} was named after {views} views, with {found[0]['headers']}")
         assert found[0]["path"] == target
         assert header.lower() in found[0]["headers"]

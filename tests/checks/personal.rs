@@ -6,7 +6,7 @@ use tower::Layer;
 use tower_stampede::{Cache, CacheLayer, Outcome, Purge, Reason, Verdict};
 
 use crate::rig::{as_agent, browse, by_agent, public, until_verdict, verdict};
-use crate::support::{Fleet, Origin, Store, get, on_both_stores, send, until};
+use crate::support::{Fleet, Origin, Store, get, ms, on_both_stores, send, until};
 
 on_both_stores!(
     it_is_named_though_no_caller_comes_twice_and_then_no_node_shares_it,
@@ -123,4 +123,26 @@ async fn it_is_found_with_no_near_cache_and_amid_purges_of_other_pages() {
         fleet.purge(Purge::path("/other")).await;
     }
     until_verdict(&fleet.caches[2], "/me", Verdict::Personal).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn it_is_found_within_100_hits_that_come_three_times_as_fast_as_the_origin_works() {
+    let cache = Cache::in_memory();
+    let worker = std::sync::Arc::new(tokio::sync::Mutex::new(()));
+    let origin = tower::service_fn(move |request: http::Request<String>| {
+        let worker = worker.clone();
+        async move {
+            let _busy = worker.lock().await;
+            tokio::time::sleep(ms(60)).await;
+            tower::ServiceExt::oneshot(Origin::new(by_agent), request).await
+        }
+    });
+    let node = CacheLayer::new(&cache).verify(1.0).layer(origin);
+    for turn in 0..100 {
+        send(node.clone(), as_agent("/me", turn % 5)).await;
+        tokio::time::sleep(ms(20)).await;
+    }
+    assert_eq!(verdict(&cache, "/me"), Some(Verdict::Personal));
+    let counts = cache.stats().routes.remove(0).checks_by_verdict;
+    assert_eq!(counts[1..], [(Verdict::Volatile, 0), (Verdict::Stale, 0), (Verdict::Personal, 1)]);
 }

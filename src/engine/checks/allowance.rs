@@ -21,6 +21,8 @@ pub(crate) enum Priority {
     NewPath,
     NewKey,
     Known,
+    /// Checks of its key are asking in turns, and need the credit more.
+    Attended,
 }
 
 #[derive(Debug, Default)]
@@ -40,6 +42,7 @@ impl Allowance {
         }
         let needed = match priority() {
             Priority::Doubted => -MOST_DEBT,
+            Priority::Attended => MOST_DEBT,
             Priority::NewPath => CALL,
             _ if self.spent.load(Relaxed) % ANYONE_EVERY == ANYONE_EVERY - 1 => CALL,
             Priority::NewKey => CALL + reserve / 2,

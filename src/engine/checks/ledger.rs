@@ -114,7 +114,14 @@ impl Case {
         let answer = sample.answer;
         let entry = stored.answer.filter(|_| state.reported != Some(stored.meta.id));
         let is_news = state.evidence.contradicts(answer) || entry.is_some_and(|it| !it.agrees_with(answer));
+        // An attendant with another answer is about to ask again, which will tell time from the caller.
+        let is_disputed = state
+            .attendants
+            .iter()
+            .any(|(id, other)| Some(*id) != sample.check && !other.agrees_with(answer));
         let verdict = state.evidence.weigh(sample, entry);
+        let verdict =
+            verdict.filter(|verdict| !is_disputed || matches!(verdict, Verdict::Same | Verdict::Personal));
         if verdict.is_none() && is_news && !state.evidence.is_unsettled() {
             state.invitations = INVITATIONS;
         } else if verdict == Some(Verdict::Volatile) {
@@ -172,6 +179,11 @@ impl Case {
         is_wanted
     }
 
+    /// Whether a further check would only take the origin's time from those that are asking in turns.
+    pub(crate) fn is_full(&self) -> bool {
+        self.state.lock().attendants.len() >= MOST_ATTENDANTS
+    }
+
     pub(crate) fn leave(&self, caller: u64) {
         self.state.lock().attendants.retain(|(other, _)| *other != caller);
     }
@@ -181,11 +193,12 @@ impl Case {
         !self.state.lock().evidence.is_volatile()
     }
 
+    /// It also ends if a purge has left no evidence, since the caller must then be heard again.
     pub(crate) async fn until_contradicted(&self, answer: Fingerprint) {
         // A sample after the look rings the bell that was taken before it.
         loop {
             let sampled = self.sampled.notified();
-            if self.state.lock().evidence.contradicts(answer) {
+            if !self.state.lock().evidence.bears_out(answer) {
                 return;
             }
             sampled.await;

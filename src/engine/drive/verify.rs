@@ -24,13 +24,14 @@ use crate::model::key::Key;
 use crate::stats::checks::Verdict;
 use crate::stats::counters::Event;
 
-/// Of one check.
-const MOST_CALLS: u8 = 16;
+/// Of one check. A purge ends the evidence, so it may have to give its answers more than once.
+const MOST_CALLS: u8 = 48;
 
 /// Whether a hit is to be checked, where `verify` is on. `key` is narrowed to its variant.
 pub(crate) fn draws_check(context: &Context<'_>, key: &Key, path: &str, needs: &Needs) -> bool {
     let Context { node, policy, counters, budget } = context;
     let priority = || match node.ledger.find(key.bytes()) {
+        Some(case) if case.is_full() => Priority::Attended,
         Some(case) if case.invites(Instant::now()) => Priority::Doubted,
         Some(_) => Priority::Known,
         None if node.figures.verdicts.has_seen(&counters.name, path) => Priority::NewKey,
@@ -122,7 +123,7 @@ impl<S: Upstream> Check<'_, S> {
                     differs && verdict.is_none() && subject.answer.is_some() && subject.is_in_use();
                 timeout_at(until, self.stand_by(answer, may_be_stale)).await.ok()?;
             }
-            place = self.next_place().await?;
+            place = timeout_at(until, self.next_place()).await.ok()??;
         }
         Some(())
     }
@@ -157,7 +158,7 @@ impl<S: Upstream> Check<'_, S> {
             return None;
         }
         match budget.try_place() {
-            None => timeout(STEADY_FOR, budget.queue(Weight::new(0, false)).come()).await.ok(),
+            None => Some(budget.queue(Weight::new(0, false)).come().await),
             place => place,
         }
     }

@@ -152,6 +152,10 @@ impl Evidence {
         self.run.is_some_and(|run| !run.answer.agrees_with(answer))
     }
 
+    pub(super) fn bears_out(&self, answer: Fingerprint) -> bool {
+        self.run.is_some_and(|run| run.answer.agrees_with(answer))
+    }
+
     /// Whether the latest answer is new, and further samples could explain it.
     pub(super) fn has_just_turned(&self) -> bool {
         self.turns > 0 && self.run.is_some_and(|run| run.samples < STEADY_SAMPLES)
