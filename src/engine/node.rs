@@ -15,6 +15,7 @@ use super::background::Background;
 use super::budget::Budget;
 use super::checks::{Ledger, PersonalPaths};
 use super::decide::key_memory::KeyMemory;
+use super::decide::streaks::Streaks;
 use super::flight::Flights;
 use super::limits::{Limits, Permits};
 use super::stranded_leases::StrandedLeases;
@@ -59,6 +60,7 @@ pub(crate) struct Node {
     pub(crate) near: Arc<Near>,
     pub(crate) bodies: Arc<Bodies>,
     pub(super) key_memory: KeyMemory,
+    pub(crate) streaks: Streaks,
     pub(super) ledger: Ledger,
     pub(crate) personal: Arc<PersonalPaths>,
     /// Whether the store had the last key of which this node knew nothing.
@@ -105,6 +107,7 @@ impl Node {
             near,
             bodies,
             key_memory: KeyMemory::new(),
+            streaks: Streaks::new(),
             ledger: Ledger::new(),
             personal: Arc::new(PersonalPaths::new()),
             cold_key_was_stored: false.into(),

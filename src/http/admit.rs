@@ -10,13 +10,14 @@ use tokio::time::Instant;
 use super::extensions::Lifetime;
 use super::fetch::{Fetch, Received};
 use super::nesting::Nesting;
-use super::request::{self, CacheRequest, ResponseSource};
+use super::policy::Route;
+use super::request::{self, CacheRequest, Profile, ResponseSource};
 use super::rules::provenance::{self, Circumstances};
 use super::rules::roles::{self, Role};
 use super::rules::terms::Audience;
 use super::rules::verdict::{self, Admission, Basis, Exchange};
 use super::rules::{failure, fields, max_ttl, unmarked, vary};
-use super::{groups, key, refresh};
+use super::{groups, key, refresh, streak};
 use crate::engine::{Blame, Caller, Certainty, Ending, Failure, Loaded, Unshareable};
 use crate::model::entry::{Entry, Metadata, Provenance, Scope, Variant, Vary};
 use crate::model::expiry::{Class, Reuse};
@@ -90,32 +91,15 @@ pub(super) fn admit<S: ResponseSource>(
     length: Option<u64>,
     requested_at: Timestamp,
 ) -> Result<Admission, Reason> {
-    if head.extensions.get::<CacheStatus>().is_some() {
-        return Err(Reason::InnerLayer);
-    }
     let CacheRequest { route, head: request, profile } = caller.source.request();
+    let admission = by_head(route, *profile, head, requested_at, route.node.clock.now());
+    let sign = streak::sign_of(route, head, admission.as_ref().err().copied());
+    streak::learn(caller.source.request(), &caller.key, sign);
+    let mut admission = admission?;
     // The node may have learnt this while the call was under way.
     if route.node.personal.has(|| key::full_uri(request).path()) {
         return Err(Reason::Personal);
     }
-    let exchange = Exchange {
-        rules: &route.policy.responses,
-        redirect_ttl: route.policy.redirect_ttl,
-        forces_stale: route.policy.force_stale,
-        credentials: profile.credentials,
-        audience: if route.policy.store_private && profile.per_user {
-            Audience::OneUser
-        } else {
-            Audience::Everyone
-        },
-        lifetime: head.extensions.get().map(|Lifetime(ttl)| ttl.ok_or(Reason::NoStore)).transpose()?,
-        heuristic_ttl: route.policy.heuristic_ttl,
-        requested_at,
-        received_at: route.node.clock.now(),
-        draw: fastrand::f64(),
-    };
-    let mut admission = verdict::admit(head.status, &head.headers, exchange, caller.lifetimes())?;
-    admission.life = max_ttl::cap(admission.life, route.policy.max_ttl, caller.lifetimes(), exchange.draw);
     if vary::redirects_by_query(
         head.status,
         &head.headers,
@@ -144,6 +128,39 @@ pub(super) fn admit<S: ResponseSource>(
         }
         _ => Ok(admission),
     }
+}
+
+/// The part of it that needs no more of the request than its profile.
+pub(super) fn by_head(
+    Route { policy, .. }: &Route,
+    profile: Profile,
+    head: &Parts,
+    requested_at: Timestamp,
+    received_at: Timestamp,
+) -> Result<Admission, Reason> {
+    if head.extensions.get::<CacheStatus>().is_some() {
+        return Err(Reason::InnerLayer);
+    }
+    let exchange = Exchange {
+        rules: &policy.responses,
+        redirect_ttl: policy.redirect_ttl,
+        forces_stale: policy.force_stale,
+        credentials: profile.credentials,
+        audience: if policy.store_private && profile.per_user {
+            Audience::OneUser
+        } else {
+            Audience::Everyone
+        },
+        lifetime: head.extensions.get().map(|Lifetime(ttl)| ttl.ok_or(Reason::NoStore)).transpose()?,
+        heuristic_ttl: policy.heuristic_ttl,
+        requested_at,
+        received_at,
+        draw: fastrand::f64(),
+    };
+    let lifetimes = &policy.fill.lifetimes;
+    let mut admission = verdict::admit(head.status, &head.headers, exchange, lifetimes)?;
+    admission.life = max_ttl::cap(admission.life, policy.max_ttl, lifetimes, exchange.draw);
+    Ok(admission)
 }
 
 /// Adds what the response may depend on without saying so.

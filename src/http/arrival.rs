@@ -42,17 +42,13 @@ pub(crate) enum Arrival {
 
 /// A request that the near cache could not answer.
 pub(crate) struct Miss {
-    request: CacheRequest,
-    key: Key,
+    pub(super) request: CacheRequest,
+    pub(super) key: Key,
     pub(super) needs: Needs,
-    arrived: Instant,
+    pub(super) arrived: Instant,
 }
 
 impl Miss {
-    pub(super) fn request(&self) -> &CacheRequest {
-        &self.request
-    }
-
     pub(crate) fn into_caller<S: Source>(self, source: impl FnOnce(CacheRequest) -> S) -> Box<Caller<S>> {
         let held = Nesting::held_by(&self.request.head);
         Caller::new(source(self.request), self.key, self.needs, held, self.arrived)

@@ -14,7 +14,7 @@ use super::rules::response::ResponseRules;
 use super::rules::rewrite::Rewrites;
 use super::rules::{cookies, max_ttl};
 use crate::common::{defaults, redact};
-use crate::engine::{Budget, Context, FillPolicy, Node, Stage};
+use crate::engine::{Budget, Context, FillPolicy, Node, RouteStreak, Stage};
 use crate::model::entry::Life;
 use crate::model::reason::Reason;
 use crate::release::Release;
@@ -28,6 +28,7 @@ pub(crate) struct Route {
     pub(crate) policy: Policy,
     pub(crate) counters: Arc<Counters>,
     pub(crate) budget: Arc<Budget>,
+    pub(crate) streak: Arc<RouteStreak>,
     /// In shadow mode, the route that each request takes after it has been answered.
     pub(crate) rehearsal: Option<Arc<Route>>,
 }
@@ -39,7 +40,7 @@ impl Route {
             let mut policy = Policy { fill, ..self.policy.clone() };
             policy.key.is_rehearsal = true;
             policy.take_new_id();
-            Arc::new(Self { node, policy, counters, budget, rehearsal: None })
+            Arc::new(Self { node, policy, counters, budget, streak: Arc::default(), rehearsal: None })
         });
     }
 

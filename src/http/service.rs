@@ -19,7 +19,7 @@ use super::policy::Route;
 use super::rules::upgrade;
 use super::shadow::Shadow;
 use super::source::Http;
-use super::{download, encodings, key, pass, respond, tidy};
+use super::{download, encodings, key, pass, respond, shortcut, tidy};
 use crate::body::CacheBody;
 use crate::model::reason::Reason;
 use crate::stats::origin::OriginCall;
@@ -100,11 +100,27 @@ where
                 return ResponseFuture::ready(response);
             }
             Arrival::Absent => ResponseFuture::ready(respond::refusal(Reason::Absent, None)),
-            Arrival::Miss(miss) => {
-                let origin = origin(self.inner.clone(), body);
-                let answer = download::serve(Http::caller(miss, &origin), origin);
-                ResponseFuture::slow(tidy::completing_redirect(sent, &self.route, answer))
-            }
+            Arrival::Miss(miss) => match shortcut::find(&miss) {
+                Some(shortcut) => {
+                    let (route, mut head, profile) = shortcut::begin(&shortcut, miss);
+                    if let Some(sent) = sent {
+                        sent.restore(&mut head);
+                    }
+                    let request = Request::from_parts(head, body);
+                    ResponseFuture::slow(shortcut::call(
+                        shortcut,
+                        route,
+                        profile,
+                        self.inner.clone(),
+                        request,
+                    ))
+                }
+                None => {
+                    let origin = origin(self.inner.clone(), body);
+                    let answer = download::serve(Http::caller(miss, &origin), origin);
+                    ResponseFuture::slow(tidy::completing_redirect(sent, &self.route, answer))
+                }
+            },
             Arrival::Bypass(head, reason) if self.route.node.permits.bounds_passes() => {
                 let origin = origin(self.inner.clone(), body);
                 ResponseFuture::slow(pass::bypass(Arc::clone(&self.route), head, origin, reason))

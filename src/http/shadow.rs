@@ -114,7 +114,7 @@ struct Watch {
 impl Watch {
     fn end(self, is_whole: bool, trailers: Option<&HeaderMap>) {
         let Self { observation, miss, identity, mut head, inherited, as_http, sum } = self;
-        let request = miss.request();
+        let request = &miss.request;
         let node = Arc::clone(&request.route.node);
         head.extensions.remove::<CacheStatus>();
         let mut head = as_http(head, trailers);

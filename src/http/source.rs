@@ -141,6 +141,7 @@ impl<E: Send + 'static> Source for Http<E> {
     }
 
     fn answer(&self, entry: &Arc<Entry<StoredResponse>>, status: CacheStatus) -> Answer<E> {
+        self.request.route.streak.note_shared();
         Ok(self
             .with_slices(respond::from_entry(&self.request, entry, status, respond::present_with_age), entry))
     }

@@ -19,4 +19,5 @@ mod settings;
 mod single_flight;
 mod soft_timeout;
 mod strategies;
+mod streaks;
 mod warm_up;

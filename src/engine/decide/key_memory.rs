@@ -159,11 +159,11 @@ impl Weighter<Digest, Memory> for Kibibytes {
     }
 }
 
-pub(crate) struct KeyMemory(Cache<Digest, Memory, Kibibytes>);
+pub(crate) struct KeyMemory(Cache<Digest, Memory, Kibibytes, foldhash::fast::RandomState>);
 
 impl KeyMemory {
     pub(crate) fn new() -> Self {
-        Self(Cache::with_weighter(MOST_KEYS, MOST_KEYS as u64, Kibibytes))
+        Self(Cache::with(MOST_KEYS, MOST_KEYS as u64, Kibibytes, Default::default(), Default::default()))
     }
 
     pub(crate) fn advise(&self, lane: Lane, now: Instant) -> Advice {

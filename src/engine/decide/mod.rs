@@ -5,6 +5,7 @@ pub(crate) mod ending;
 pub(super) mod key_memory;
 pub(crate) mod needs;
 pub(super) mod reuse;
+pub(super) mod streaks;
 #[cfg(test)]
 mod tests;
 pub(super) mod waiter;

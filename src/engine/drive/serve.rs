@@ -42,12 +42,13 @@ impl<C: Content> Round<C> {
     }
 }
 
+/// Its rarer steps are boxed, or each hit from the store would allocate and copy room for them.
 pub(crate) async fn serve<S: Upstream>(mut caller: Box<Caller<S>>, mut origin: S::Origin) -> S::Answer {
     caller.node().start();
     // A warm-up often follows a purge on another node, and would be void if it were stamped before that. A sync can
     // take a second, so it comes before any flight, where others would read in its place and send it round again.
     if caller.needs.warm {
-        let _ = caller.node().log.confirm().await;
+        let _ = Box::pin(caller.node().log.confirm()).await;
     }
     if let Some(entry) = observed_hit(&mut caller) {
         let answer = caller.answer_from_near(&entry);
@@ -58,7 +59,7 @@ pub(crate) async fn serve<S: Upstream>(mut caller: Box<Caller<S>>, mut origin: S
     // The caller is in no flight here. Its state machine bounds the rounds by their number and by its deadline.
     loop {
         if let Some(reason) = choose_lane(&mut caller) {
-            return pass_unread(caller, origin, reason).await;
+            return Box::pin(pass_unread(caller, origin, reason)).await;
         }
         let flights = &caller.node().flights;
         let name = flight_name(&caller);
@@ -86,7 +87,7 @@ pub(crate) async fn serve<S: Upstream>(mut caller: Box<Caller<S>>, mut origin: S
                         route = &*caller.counters().name,
                         path = caller.source.label()
                     );
-                    watch::wait(&mut caller, &round.seat, &mut round.heard).instrument(span).await
+                    Box::pin(watch::wait(&mut caller, &round.seat, &mut round.heard).instrument(span)).await
                 }
                 Action::RecallPause => watch::recall_pause(&mut caller, &mut round.heard),
                 Action::Fill { has_read } => match fill(caller, origin, &mut round, has_read).await {
@@ -109,7 +110,7 @@ pub(crate) async fn serve<S: Upstream>(mut caller: Box<Caller<S>>, mut origin: S
                         caller.learn(Lesson::WentAlone(answer));
                     }
                     drop(round);
-                    return S::pass(caller, origin, reason).await;
+                    return Box::pin(S::pass(caller, origin, reason)).await;
                 }
             };
         }
@@ -185,7 +186,7 @@ async fn read<S: Upstream>(caller: &mut Caller<S>, round: &mut Round<S::Content>
     let found = caller.found.entry.as_deref();
     if let Some(entry) = found.filter(|_| caller.found.reuse >= Reuse::WhileRefreshing) {
         // A warm-up lists the entry again, in case the store has lost the list.
-        if !caller.needs.warm || commit::list_warmed(caller, entry).await {
+        if !caller.needs.warm || Box::pin(commit::list_warmed(caller, entry)).await {
             round.warmed = entry.meta.warmed;
             return Event::Read { is_due_early: upkeep::is_due_for(caller, entry) };
         }

@@ -55,7 +55,16 @@ impl CacheLayer {
         let node = Arc::clone(&cache.node);
         let counters = Arc::clone(&node.figures.unnamed);
         let budget = node.budget(None, &counters);
-        Self { route: Arc::new(Route { node, policy: Policy::default(), counters, budget, rehearsal: None }) }
+        Self {
+            route: Arc::new(Route {
+                node,
+                policy: Policy::default(),
+                counters,
+                budget,
+                streak: Arc::default(),
+                rehearsal: None,
+            }),
+        }
     }
 
     /// Labels this layer's figures and spans, in place of `default`. Layers with one name share their figures, and a
@@ -71,6 +80,7 @@ impl CacheLayer {
         change(&mut route.policy);
         route.policy.take_new_id();
         route.budget = route.node.budget(route.policy.fill.max_fills, &route.counters);
+        route.streak = Arc::default();
         route.renew_rehearsal();
         self
     }
