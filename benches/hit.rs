@@ -1,7 +1,7 @@
 //! What one request costs on the paths that most take: time, allocations and bytes allocated.
 //!
 //! `cargo bench --bench hit`. It fails if a path allocates more often than its budget allows, or
-//! as much as a body. With `--features values` it also sets a cached function's hit beside moka's,
+//! as much as a body, or if pages take other memory than is counted for them. With `--features values` it also sets a cached function's hit beside moka's,
 //! and measures the memory of a full near cache.
 
 use std::convert::Infallible;
@@ -114,6 +114,7 @@ async fn main() {
     measure("hit answered 304", 7.0, &mut cached, |_| get("/small").header(IF_NONE_MATCH, "\"1\"")).await;
     measure("bypass", 5.0, &mut cached, |_| get("/small").method(Method::OPTIONS)).await;
     measure("the handler alone", 2.0, &mut handler, |_| get("/small")).await;
+    std::thread::spawn(pages::measure_all).join().expect("pages that take what is counted");
     #[cfg(feature = "values")]
     {
         values::compare("integer", 7_u64).await;
@@ -122,6 +123,9 @@ async fn main() {
         std::thread::spawn(memory::measure_all).join().expect("a near cache within its bounds");
     }
 }
+
+#[path = "hit/pages.rs"]
+mod pages;
 
 #[cfg(feature = "values")]
 #[path = "hit/memory.rs"]

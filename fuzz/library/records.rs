@@ -84,7 +84,7 @@ fn check_lengths(chunks: &Chunks) {
 
 fn check_times(life: &Life) {
     let now = Timestamp(1_700_000_000_000_000);
-    assert!(expiry::age(life, now) >= life.initial_age);
+    assert!(expiry::age(life, now) >= life.initial_age.get());
     assert_eq!(expiry::seconds_left(life, now) < 0, life.fresh_until < now);
     assert!(expiry::next_tick(life, now) > now);
 }

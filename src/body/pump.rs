@@ -338,7 +338,7 @@ impl Pump {
         if is_small || !is_whole || self.report.is_none() {
             self.transit.bodies.chunks.forget(&chunks);
         }
-        let body = small.map_or(StoredBody::Chunked(chunks), StoredBody::Whole);
+        let body = small.map_or_else(|| StoredBody::Chunked(chunks.into()), StoredBody::Whole);
         self.tell(trailers.map_or(Written::Cut, |trailers| Written::Whole { body, trailers }));
         while self.released.changed().await.is_ok() {}
         self.transit.change(|spool| {

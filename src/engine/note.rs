@@ -95,7 +95,7 @@ mod tests {
     fn an_unshareable_answer_survives_its_note() {
         let answer = Unshareable {
             certainty: Certainty::Occasional,
-            variant: variant().meta.variant,
+            variant: variant().meta.variant.map(|it| *it),
             ..sets_cookie()
         };
         let note = encode(&Ending::<StoredResponse>::Unshareable(answer.clone()));

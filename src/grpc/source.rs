@@ -86,8 +86,9 @@ impl<E: Send + 'static> Source for Grpc<E> {
         self.0.head.uri.path()
     }
 
-    fn class(StoredResponse { status, headers, body, trailers }: &StoredResponse) -> Class {
-        verdict::class(rules::meaning(*status, headers, body.bytes(), trailers.as_ref()))
+    fn class(StoredResponse { status, headers, body, trailers, .. }: &StoredResponse) -> Class {
+        let headers = if trailers.is_some() { Default::default() } else { headers.to_map() };
+        verdict::class(rules::meaning(*status, &headers, body.bytes(), trailers.as_deref()))
     }
 
     fn answer(&self, entry: &Arc<Entry<StoredResponse>>, status: CacheStatus) -> Answer<E> {

@@ -23,7 +23,7 @@ use crate::model::entry::{Entry, Metadata, Provenance, Scope, Variant, Vary};
 use crate::model::expiry::{Class, Reuse};
 use crate::model::ids::Target;
 use crate::model::reason::Reason;
-use crate::model::response::{StoredBody, StoredResponse, detached};
+use crate::model::response::{StoredBody, StoredResponse};
 use crate::model::status::CacheStatus;
 use crate::model::time::Timestamp;
 use crate::purge::inherit::Inherited;
@@ -260,14 +260,15 @@ pub(super) fn entry<S: ResponseSource>(
     body: StoredBody,
     trailers: Option<&HeaderMap>,
 ) -> Entry<StoredResponse> {
-    let (status, mut headers) = (fetch.head.status, detached(&fetch.head.headers));
+    let status = fetch.head.status;
+    let mut headers = fetch.head.headers.clone();
     caller.source.request().route.policy.responses.drop_hidden_tags(&mut headers);
     // gRPC's clients would see any added field as metadata.
     if S::IS_JUDGED_BY_HEAD {
         let length = body.length().filter(|_| trailers.is_none() && status != StatusCode::NO_CONTENT);
         fields::complete(&mut headers, length, admission.life.received_at.to_system_time());
     }
-    let response = StoredResponse { status, headers, trailers: trailers.map(detached), body };
+    let response = StoredResponse::new(status, &headers, body, trailers);
     let mut meta = metadata(caller, fetch, verdict, admission);
     caller.node().log.mirror.apply_holds(&mut meta);
     Entry::filled(meta, response, fetch.start.known_purges.version)
@@ -287,7 +288,7 @@ fn metadata(
         writes_are_soft: caller.lifetimes().strategy.is_warmed_only(),
     };
     Metadata {
-        variant: variant(caller, Arc::from(&*admission.vary)),
+        variant: variant(caller, Arc::from(&*admission.vary)).map(Box::new),
         public: admission.public,
         provenance: provenance_of(caller, &fetch.head, admission, verdict.provenance.as_ref()),
         filled_by: Some(caller.node().figures.node_id),

@@ -142,7 +142,7 @@ impl CacheLayer {
         let now = route.node.clock.now();
         let validity = entry.map(|entry| route.node.log.mirror.judge(entry, now));
         let life = entry.map(|entry| route.policy.capped(entry.meta.life));
-        let mut headers = entry.map(|entry| entry.content.headers.clone()).unwrap_or_default();
+        let mut headers = entry.map(|entry| entry.content.headers.to_map()).unwrap_or_default();
         headers.remove(SET_COOKIE);
         Ok(EntryInfo {
             state: entry.map_or(EntryState::Absent, |entry| state(route, entry)),
@@ -153,7 +153,7 @@ impl CacheLayer {
             is_warmed: entry.is_some_and(|entry| entry.meta.warmed),
             status: entry.map(|entry| entry.content.status),
             age: life.map(|life| expiry::age(&life, now)),
-            lifetime: life.map(|life| (life.fresh_until + life.initial_age).since(life.received_at)),
+            lifetime: life.map(|life| (life.fresh_until + life.initial_age.get()).since(life.received_at)),
             size: entry.and_then(|entry| entry.content.body.length()),
             variants: found.variants,
             vary: unmarked::plain_names(&found.vary),

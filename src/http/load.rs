@@ -140,7 +140,7 @@ async fn fetch_head<E: Send + 'static>(
     let whole = |reply| Ok(Head { fetch: Fetch::new(reply), confirmed: None, first_slice: None });
     let speaks_of = if asked_about.is_some() { validation::confirms } else { validation::names };
     let is_useless = match (reply.head.status.as_u16(), stale, slice) {
-        (304, Some(stale), _) if speaks_of(&stale.content.headers, &reply.head.headers) => {
+        (304, Some(stale), _) if speaks_of(&stale.content.headers.to_map(), &reply.head.headers) => {
             return Ok(Head {
                 fetch: revalidated(caller, reply, &stale.content),
                 confirmed: Some(stale),
@@ -187,7 +187,7 @@ fn fill_request<E: Send + 'static>(caller: &Caller<Http<E>>, stale: Option<&Entr
         request.method = Method::GET;
     }
     match stale {
-        Some(stale) => validation::ask_if_changed(&mut request.headers, &stale.content.headers),
+        Some(stale) => validation::ask_if_changed(&mut request.headers, &stale.content.headers.to_map()),
         None => validation::ask_for_whole(&mut request.headers),
     }
     request
@@ -199,11 +199,11 @@ fn revalidated(caller: &Caller<impl ResponseSource>, mut reply: Reply, stale: &S
     head.status = stale.status;
     head.headers = if caller.needs.credentials {
         let now = caller.node().clock.now().to_system_time();
-        validation::renewed_with_credentials(&stale.headers, &head.headers, now)
+        validation::renewed_with_credentials(&stale.headers.to_map(), &head.headers, now)
     } else {
-        validation::renewed(&stale.headers, &head.headers)
+        validation::renewed(&stale.headers.to_map(), &head.headers)
     };
-    let mut fetch = Fetch::with_body(reply, stale.body.clone(), stale.trailers.clone());
+    let mut fetch = Fetch::with_body(reply, stale.body.clone(), stale.trailers.as_deref().cloned());
     fetch.was_confirmed = true;
     fetch
 }

@@ -51,8 +51,14 @@ pub(super) fn fits(entry: &Entry<StoredResponse>, policy: &Policy, request: &Par
 
 fn is_unmarked(Entry { meta, content, .. }: &Entry<StoredResponse>, policy: &Policy) -> bool {
     let at = meta.life.received_at.to_system_time();
-    let terms =
-        terms::read_as(Audience::OneUser, &policy.responses, content.status, &content.headers, at, at);
+    let terms = terms::read_as(
+        Audience::OneUser,
+        &policy.responses,
+        content.status,
+        &content.headers.to_map(),
+        at,
+        at,
+    );
     !meta.public && !terms.is_ok_and(|terms| terms.lifetime.is_some())
 }
 
@@ -63,6 +69,7 @@ mod tests {
 
     use crate::http::request::{Profile, may_use};
     use crate::model::entry::Provenance;
+    use crate::model::headers::PackedHeaders;
     use crate::model::tests::plain;
 
     #[test]
@@ -78,10 +85,11 @@ mod tests {
             ("hx-forwarded-user\n", Some("max-age=60"), browser, false),
         ] {
             let mut entry = plain();
-            entry.meta.provenance = Provenance(provenance.into());
+            entry.meta.provenance = Provenance(provenance.as_bytes().into());
             entry.meta.public = false;
             entry.meta.warmed = false;
-            entry.content.headers = lifetime.iter().map(|it| (CACHE_CONTROL, it.parse().unwrap())).collect();
+            let stored = lifetime.iter().map(|it| (CACHE_CONTROL, it.parse().unwrap())).collect();
+            entry.content.headers = PackedHeaders::of(&stored);
             let request =
                 headers.iter().fold(Request::get("/"), |it, (name, value)| it.header(*name, *value));
             let request = request.body(()).unwrap().into_parts().0;

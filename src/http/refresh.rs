@@ -10,6 +10,7 @@ use super::request::ResponseSource;
 use super::rules::{forwarded, provenance, roles, unmarked};
 use crate::engine::Caller;
 use crate::model::entry::Metadata;
+use crate::model::time::Span;
 
 /// The warmed entry that this caller's fill replaces. Where nothing is refreshed behind the visitors, a warm-up's
 /// word ends with its entry.
@@ -18,7 +19,7 @@ pub(super) fn warmed_entry<S: ResponseSource>(caller: &Caller<S>) -> Option<&Met
     let stale = &caller.stale()?.meta;
     let layers_window =
         if stale.life.strict { Duration::ZERO } else { caller.lifetimes().strategy.stale_window() };
-    let refreshes_behind = !stale.life.stale_while_revalidate.unwrap_or(layers_window).is_zero();
+    let refreshes_behind = !stale.life.stale_while_revalidate.map_or(layers_window, Span::get).is_zero();
     (refreshes_behind && !caller.needs.warm && provenance::is_from_warm_up(&stale.provenance))
         .then_some(stale)
 }

@@ -74,7 +74,8 @@ impl CacheRequest {
         if meta.provenance.0.is_empty() {
             targets::complete(&mut meta.scope, &self.head, &self.route.policy);
         }
-        groups::complete(meta, &stored.headers, &self.head, &self.route.policy);
+        let tagging = self.route.policy.responses.tagging_headers(&stored.headers);
+        groups::complete(meta, &tagging, &self.head, &self.route.policy);
     }
 
     /// A range can be cut only from a body of known length. The whole body answers `bytes=0-` just as well.

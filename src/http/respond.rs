@@ -65,9 +65,9 @@ pub(crate) fn present(
     profile: Profile,
 ) -> Response<Payload> {
     let (mut response, wanted) =
-        select(stored.status, stored.headers.clone(), stored.body.length(), request, profile);
+        select(stored.status, stored.headers.to_map(), stored.body.length(), request, profile);
     if let Some(range) = wanted {
-        *response.body_mut() = open(route, &stored.body, stored.trailers.as_ref(), range);
+        *response.body_mut() = open(route, &stored.body, stored.trailers.as_deref(), range);
         if stored.body.id().is_some_and(|id| !route.node.bodies.is_all_in_memory(id)) {
             response.extensions_mut().insert(Resumable::new(route, request, profile, Feed::OthersFill));
         }
@@ -118,7 +118,7 @@ fn open(
             Payload::whole(bytes.slice(range.start as usize..range.end as usize), None)
         }
         (StoredBody::Chunked(chunks), range) => route.node.bodies.read(chunks, trailers, range),
-        (StoredBody::Arriving { id, length }, range) => route.node.bodies.read_arriving(*id, *length, range),
+        (StoredBody::Arriving { id, length }, range) => route.node.bodies.read_arriving(**id, *length, range),
         (StoredBody::Sliced { .. }, _) => Payload::cut("a sliced file cannot be read without the origin"),
     }
 }

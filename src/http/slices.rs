@@ -78,7 +78,7 @@ impl File {
         Some(Arc::new(Self {
             request,
             meta: meta.clone(),
-            headers: content.headers.clone(),
+            headers: content.headers.to_map(),
             length,
             slice,
             policy,
@@ -197,16 +197,18 @@ impl<E: Send + 'static> Slice<E> {
         let (Self { request, file, bytes, .. }, node) = (&caller.source, caller.node());
         let (start, stale, mut head) =
             (node.start_fetch(), caller.stale_to_revalidate(), request.head.clone());
-        stale.iter().for_each(|stale| validation::ask_if_changed(&mut head.headers, &stale.content.headers));
+        stale
+            .iter()
+            .for_each(|stale| validation::ask_if_changed(&mut head.headers, &stale.content.headers.to_map()));
         slices::ask_for(&mut head.headers, bytes);
         let mut reply = origin.call_within(deadline, &caller.source, head, start).await?;
 
         let Reply { head, .. } = &mut reply;
         if let Some(StoredResponse { status, headers, body, .. }) = stale.map(|stale| &stale.content)
             && head.status == StatusCode::NOT_MODIFIED
-            && validation::confirms(headers, &head.headers)
+            && validation::confirms(&headers.to_map(), &head.headers)
         {
-            (head.status, head.headers) = (*status, headers.clone());
+            (head.status, head.headers) = (*status, headers.to_map());
             return Ok(Fetch::with_body(reply, body.clone(), None));
         }
         if slices::part(head.status, &head.headers) == Some((bytes.clone(), file.length))

@@ -107,7 +107,7 @@ impl<E: Send + 'static> Http<E> {
         let (CacheRequest { head, profile, .. }, stored) = (&self.request, &entry.content);
         if let Some(file) = File::of(&self.request, entry)
             && let (_, Some(range)) =
-                respond::select(stored.status, stored.headers.clone(), stored.body.length(), head, *profile)
+                respond::select(stored.status, stored.headers.to_map(), stored.body.length(), head, *profile)
             && let Some(origin) = self.spare.as_ref().and_then(|spare| spare.lock().spare())
         {
             *response.body_mut() = file.read(origin, range);

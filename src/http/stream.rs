@@ -55,8 +55,14 @@ pub(super) async fn read_body<E, S: ResponseSource<Answer = Answer<E>>>(
         id,
         Terms { length, max_body: max_body as u64, is_announced, patience },
     );
-    let head =
-        Arc::new(admit::entry(caller, fetch, verdict, admission, StoredBody::Arriving { id, length }, None));
+    let head = Arc::new(admit::entry(
+        caller,
+        fetch,
+        verdict,
+        admission,
+        StoredBody::Arriving { id: id.into(), length },
+        None,
+    ));
     if streams && (length.is_some() || !caller.source.request().needs_length()) {
         let reason = (!admission.storable).then(|| verdict.class().reason_not_stored());
         let kept = if admission.storable { Kept::InStore } else { Kept::Nowhere };

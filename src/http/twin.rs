@@ -35,7 +35,7 @@ pub(crate) async fn store<S: ResponseSource>(caller: &Caller<S>, entry: &Entry<S
     let place = Place::of(&key);
     let meta = Metadata {
         key: place.key,
-        variant: place.variant.map(|digest| Variant { vary, digest }),
+        variant: place.variant.map(|digest| Box::new(Variant { vary, digest })),
         ..entry.meta.clone()
     };
     let twin = Arc::new(Entry::filled(meta, entry.content.clone(), entry.local.born));

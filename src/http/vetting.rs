@@ -15,6 +15,7 @@ use super::rules::{cookies, unmarked};
 use super::{old_entries, targets};
 use crate::model::entry::{Entry, Life, MANY_TARGETS, Metadata};
 use crate::model::expiry::{self, Reuse};
+use crate::model::headers::Fields;
 use crate::model::response::StoredResponse;
 use crate::model::time::Timestamp;
 use crate::purge::targets::tag_target;
@@ -90,13 +91,12 @@ fn exceptions_hold(meta: &Metadata, policy: &Policy, request: &Parts) -> bool {
 fn was_read_alike(Entry { meta, content, .. }: &Entry<StoredResponse>, policy: &Policy) -> bool {
     let rules = &policy.responses;
     // The cache adds these two after it has stripped the response.
-    let is_left =
-        |name: &HeaderName| content.headers.contains_key(name) && name != DATE && name != CONTENT_LENGTH;
+    let is_left = |name: &HeaderName| content.headers.has(name) && name != DATE && name != CONTENT_LENGTH;
     let was_unread = |name: HeaderName| {
         let is_this = |it| matches!(it, Allowance::LifetimeHeader(read) if read == name.as_str().as_bytes());
-        content.headers.contains_key(&name) && !provenance::allowances(&meta.provenance).any(is_this)
+        content.headers.has(&name) && !provenance::allowances(&meta.provenance).any(is_this)
     };
-    let is_target = |tag| {
+    let is_target = |tag: &[u8]| {
         let (all, target) = (&meta.scope.targets, tag_target(tag));
         if all.len() > MANY_TARGETS {
             all.binary_search_by_key(&target.0, |it| it.0).is_ok()
@@ -104,10 +104,13 @@ fn was_read_alike(Entry { meta, content, .. }: &Entry<StoredResponse>, policy: &
             all.contains(&target)
         }
     };
-    let mut tags = [&content.headers].into_iter().chain(&content.trailers).flat_map(|it| rules.tags(it));
+    let are_all_targets = || {
+        let headers = rules.tagging_headers(&content.headers);
+        [&headers].into_iter().chain(content.trailers.as_deref()).flat_map(|it| rules.tags(it)).all(is_target)
+    };
     !rules.stripped.iter().any(is_left)
         && !rules.lifetime_headers.iter().map(|header| header.name()).any(was_unread)
-        && (rules.tag_headers.is_empty() || tags.all(is_target))
+        && (rules.tag_headers.is_empty() || are_all_targets())
 }
 
 /// What a TTL that has been shortened since an entry was stored makes of it.

@@ -7,12 +7,13 @@ use std::time::Duration;
 
 use bytes::{Buf, BufMut, Bytes};
 use http::{HeaderMap, HeaderName, HeaderValue};
+use smallvec::SmallVec;
 use uuid::Uuid;
 
 use super::chunk::{BodyId, Chunks};
 use super::entry::{Entry, Life, Metadata, Provenance, Scope, Variant, Vary};
 use super::ids::{Digest, NodeId, Stamp, Target};
-use super::time::{Timestamp, micros};
+use super::time::{Span, Timestamp, micros};
 
 const MAGIC: [u8; 2] = *b"TS";
 
@@ -38,6 +39,15 @@ pub(crate) trait Content: Sized + Send + Sync + 'static {
     /// About how many bytes it takes in its record.
     fn encoded_len(&self) -> usize {
         self.weight()
+    }
+
+    /// Lets go of the record that it was decoded from.
+    fn detach(&mut self) {}
+
+    /// Uses the record's bytes in place of its own, where they are the same. Its encoded form ends at `end`. Returns
+    /// whether it has.
+    fn share(&mut self, _record: &Bytes, _end: usize) -> bool {
+        false
     }
 
     /// The part of it that lies outside its record.
@@ -101,7 +111,7 @@ impl<C: Content> Record<C> {
 impl<C: Content> Entry<C> {
     /// All that it has in a store beside its record.
     pub(crate) fn chunks(&self) -> Option<&Chunks> {
-        self.content.chunks().or(self.local.spilled.get())
+        self.content.chunks().or(self.local.spilled())
     }
 }
 
@@ -111,6 +121,14 @@ pub(crate) fn encode_entry<C: Content>(entry: &Entry<C>) -> Bytes {
 
 pub(crate) fn encode_with<C: Content>(meta: &Metadata, content: &C) -> Bytes {
     seal(C::KIND, |out| put_entry(out, (meta, content)))
+}
+
+/// Makes the content point into the entry's own record, so that its bytes are in memory once. Returns whether it has.
+pub(crate) fn share_record<C: Content>(meta: &Metadata, content: &mut C, record: &Bytes) -> bool {
+    // The provenance's length, the node if there is one, and the checksum.
+    let numbers = 2 + usize::from(meta.filled_by.is_some());
+    let after_content = meta.provenance.0.len() + numbers * size_of::<u32>();
+    content.share(record, record.len().saturating_sub(after_content))
 }
 
 /// It has the entry's id, so that a store orders it as it would the entry.
@@ -170,7 +188,7 @@ pub(crate) fn unseal(mut bytes: Bytes) -> Option<(u8, Reader)> {
 pub(crate) fn put_entry<C: Content>(out: &mut Vec<u8>, (meta, content): (&Metadata, &C)) {
     out.put_slice(meta.id.as_bytes());
     out.put_slice(&meta.key.0);
-    put_option(out, meta.variant.as_ref(), put_variant);
+    put_option(out, meta.variant.as_deref(), put_variant);
     put_life(out, &meta.life);
     put_scope(out, &meta.scope);
     out.put_slice(&[meta.public.into(), meta.warmed.into()]);
@@ -190,9 +208,9 @@ fn put_life(out: &mut Vec<u8>, life: &Life) {
     for moment in [life.requested_at, life.received_at, life.fresh_until] {
         out.put_u64(moment.0);
     }
-    out.put_u64(micros(life.initial_age));
+    out.put_u64(micros(life.initial_age.get()));
     for window in [life.stale_while_revalidate, life.stale_if_error] {
-        put_option(out, window, |out, window| out.put_u64(micros(window)));
+        put_option(out, window, |out, window| out.put_u64(micros(window.get())));
     }
     out.put_u8(life.strict.into());
 }
@@ -246,7 +264,7 @@ impl Reader {
         let mut meta = Metadata {
             id: Uuid::from_bytes(self.array()?),
             key: self.digest()?,
-            variant: self.option(Self::variant)?,
+            variant: self.option(Self::variant)?.map(Box::new),
             life: self.life()?,
             scope: self.scope()?,
             public: self.flag()?,
@@ -257,7 +275,7 @@ impl Reader {
         let content = C::decode(self)?;
         // Before version 3, it may be left out.
         if !self.is_empty() {
-            meta.provenance = Provenance(self.bytes()?);
+            meta.provenance = Provenance(self.borrowing(SmallVec::from_slice)?);
         }
         meta.filled_by = self.unread.try_get_u32().ok().and_then(NonZeroU32::new).map(NodeId);
         Some((meta, content))
@@ -276,16 +294,19 @@ impl Reader {
             requested_at: Timestamp(self.number()?),
             received_at: Timestamp(self.number()?),
             fresh_until: Timestamp(self.number()?),
-            initial_age: self.duration()?,
-            stale_while_revalidate: self.option(Self::duration)?,
-            stale_if_error: self.option(Self::duration)?,
+            initial_age: self.span()?,
+            stale_while_revalidate: self.option(Self::span)?,
+            stale_if_error: self.option(Self::span)?,
             strict: self.flag()?,
         })
     }
 
     fn scope(&mut self) -> Option<Scope> {
         let stamp = Stamp { epoch: self.number()?, sequence: self.number()? };
-        let targets = (0..self.length()?).map(|_| self.number().map(Target)).collect::<Option<_>>()?;
+        let length = self.length()?.checked_mul(size_of::<Target>())?;
+        let (targets, _) = self.unread.get(..length)?.as_chunks();
+        let targets = targets.iter().map(|target| Target(u64::from_be_bytes(*target))).collect();
+        self.unread.advance(length);
         Some(Scope { stamp, targets, written: Target(self.number()?), writes_are_soft: self.flag()? })
     }
 
@@ -306,12 +327,16 @@ impl Reader {
         self.unread
     }
 
-    /// It borrows the bytes, since [`Self::bytes`] would count a reference for each header.
     fn name(&mut self) -> Option<HeaderName> {
+        self.borrowing(HeaderName::from_bytes)?.ok()
+    }
+
+    /// As [`Self::bytes`], without counting a reference to the record.
+    pub(crate) fn borrowing<T>(&mut self, read: impl FnOnce(&[u8]) -> T) -> Option<T> {
         let length = self.length()?;
-        let name = HeaderName::from_bytes(self.unread.get(..length)?).ok();
+        let value = read(self.unread.get(..length)?);
         self.unread.advance(length);
-        name
+        Some(value)
     }
 
     pub(crate) fn option<T>(&mut self, read: impl FnOnce(&mut Self) -> Option<T>) -> Option<Option<T>> {
@@ -331,8 +356,8 @@ impl Reader {
         self.array().map(Digest)
     }
 
-    fn duration(&mut self) -> Option<Duration> {
-        self.number().map(Duration::from_micros)
+    fn span(&mut self) -> Option<Span> {
+        self.number().map(Duration::from_micros).map(Span::of)
     }
 
     pub(crate) fn number(&mut self) -> Option<u64> {

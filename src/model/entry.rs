@@ -3,15 +3,15 @@
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
 
-use bytes::Bytes;
 use http::HeaderName;
+use smallvec::SmallVec;
 use uuid::Uuid;
 
 use super::chunk::Chunks;
 use super::ids::{Digest, NodeId, Stamp, Target};
-use super::time::{CLOCK_SLACK, Timestamp};
+use super::memory::{allocated, allocated_in_arc};
+use super::time::{CLOCK_SLACK, Span, Timestamp};
 
 /// An entry with more purge targets keeps them sorted.
 pub(crate) const MANY_TARGETS: usize = 64;
@@ -38,8 +38,9 @@ impl<C> Entry<C> {
         if meta.scope.targets.len() > MANY_TARGETS {
             meta.scope.targets.sort_unstable_by_key(|target| target.0);
         }
+        meta.scope.targets.shrink_to_fit();
         let stored_sequence = meta.scope.stamp.sequence.into();
-        let local = LocalState { born, stored_sequence, draw: fastrand::f64(), ..LocalState::default() };
+        let local = LocalState { born, stored_sequence, draw: fastrand::f32(), ..LocalState::default() };
         Self { meta, content, local }
     }
 }
@@ -51,7 +52,7 @@ pub(crate) struct Metadata {
     pub(crate) id: Uuid,
     /// Of its key, without a variant.
     pub(crate) key: Digest,
-    pub(crate) variant: Option<Variant>,
+    pub(crate) variant: Option<Box<Variant>>,
     pub(crate) life: Life,
     pub(crate) scope: Scope,
     /// Requests with credentials may have it too.
@@ -75,6 +76,17 @@ impl Metadata {
             provenance: Provenance::default(),
             filled_by: None,
         }
+    }
+
+    /// The bytes of memory that it points to.
+    pub(crate) fn weight(&self) -> usize {
+        let Provenance(provenance) = &self.provenance;
+        let of_variant = |variant: &Variant| {
+            allocated(size_of::<Variant>()) + allocated_in_arc(size_of_val(&*variant.vary))
+        };
+        allocated(self.scope.targets.capacity() * size_of::<Target>())
+            + if provenance.spilled() { allocated(provenance.capacity()) } else { 0 }
+            + self.variant.as_deref().map_or(0, of_variant)
     }
 
     pub(crate) fn vary(&self) -> Vary {
@@ -106,18 +118,22 @@ pub(crate) struct LocalState {
     pub(crate) sequence: AtomicU64,
     /// The mirror's version when it last passed.
     pub(crate) passed: AtomicU64,
-    /// If the log of its epoch is lost: from when that was last confirmed to when it was found gone.
-    pub(crate) log_lost: OnceLock<Range<Timestamp>>,
     /// A random number in `0.0..1.0`, which keeps what is done for it out of step with other entries.
-    pub(crate) draw: f64,
+    pub(crate) draw: f32,
     /// When a hit should next show the store that it is in use. It is 0 before the first.
     pub(crate) touch_at: AtomicU64,
     /// The sequence number that its record was last known to have.
     pub(crate) stored_sequence: AtomicU64,
     /// The id of the policy that last found nothing against its provenance.
     pub(crate) vetted_by: AtomicU64,
-    /// Where its record lies, if that was too large for its place.
-    pub(crate) spilled: OnceLock<Chunks>,
+    rare: OnceLock<Box<RareState>>,
+}
+
+/// It lies apart, so that most entries take no room for it.
+#[derive(Debug, Default)]
+struct RareState {
+    log_lost: OnceLock<Range<Timestamp>>,
+    spilled: OnceLock<Chunks>,
 }
 
 impl LocalState {
@@ -128,11 +144,32 @@ impl LocalState {
     pub(crate) fn was_dropped(&self) -> bool {
         self.dropped.load(SeqCst) && !self.is_in_store()
     }
+
+    /// If the log of its epoch is lost: from when that was last confirmed to when it was found gone.
+    #[inline]
+    pub(crate) fn log_lost(&self) -> Option<&Range<Timestamp>> {
+        self.rare.get()?.log_lost.get()
+    }
+
+    /// Only the first call counts.
+    pub(crate) fn set_log_lost(&self, during: Range<Timestamp>) {
+        self.rare.get_or_init(Box::default).log_lost.get_or_init(|| during);
+    }
+
+    /// Where its record lies, if that was too large for its place.
+    pub(crate) fn spilled(&self) -> Option<&Chunks> {
+        self.rare.get()?.spilled.get()
+    }
+
+    /// Returns those of the first call.
+    pub(crate) fn set_spilled(&self, chunks: Chunks) -> &Chunks {
+        self.rare.get_or_init(Box::default).spilled.get_or_init(|| chunks)
+    }
 }
 
 /// The names of what an entry's request had and its key left out. `rules::provenance` writes and reads it.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct Provenance(pub(crate) Bytes);
+pub(crate) struct Provenance(pub(crate) SmallVec<[u8; 8]>);
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Variant {
@@ -146,10 +183,10 @@ pub(crate) struct Life {
     pub(crate) requested_at: Timestamp,
     pub(crate) received_at: Timestamp,
     pub(crate) fresh_until: Timestamp,
-    pub(crate) initial_age: Duration,
+    pub(crate) initial_age: Span,
     /// The origin's own windows, which outrank the layer's.
-    pub(crate) stale_while_revalidate: Option<Duration>,
-    pub(crate) stale_if_error: Option<Duration>,
+    pub(crate) stale_while_revalidate: Option<Span>,
+    pub(crate) stale_if_error: Option<Span>,
     /// The layer's windows do not apply.
     pub(crate) strict: bool,
 }

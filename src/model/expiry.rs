@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::entry::{Life, Metadata};
 use super::reason::Reason;
 use super::strategy::Strategy;
-use super::time::Timestamp;
+use super::time::{Span, Timestamp};
 use crate::common::defaults;
 
 /// An expired entry stays this long, so that a 304 can renew it and its `Vary` is still known.
@@ -138,7 +138,7 @@ pub(crate) fn is_due_early(
 
 /// RFC 9111 §4.2.3.
 pub(crate) fn age(life: &Life, now: Timestamp) -> Duration {
-    life.initial_age.saturating_add(now.since(life.received_at))
+    life.initial_age.get().saturating_add(now.since(life.received_at))
 }
 
 /// Rounded down, so that it is negative as soon as the entry has expired.
@@ -201,6 +201,6 @@ fn error_window(life: &Life, lifetimes: &Lifetimes) -> Duration {
     window(life, life.stale_if_error, lifetimes.stale_if_error)
 }
 
-fn window(life: &Life, origins: Option<Duration>, layers: Duration) -> Duration {
-    origins.unwrap_or(if life.strict { Duration::ZERO } else { layers })
+fn window(life: &Life, origins: Option<Span>, layers: Duration) -> Duration {
+    origins.map_or(if life.strict { Duration::ZERO } else { layers }, Span::get)
 }

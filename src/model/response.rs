@@ -6,9 +6,11 @@ use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 
 use super::chunk::{BodyId, Chunks};
 use super::codec::{Content, Reader, put_bytes, put_headers, put_option};
+use super::headers::{Fields, PackedHeaders};
+use super::memory::{allocated, allocated_with_count};
 
-/// What a header costs in memory beyond its text.
-const HEADER_OVERHEAD: usize = 160;
+/// What a trailer costs in memory beyond its text.
+const TRAILER_OVERHEAD: usize = 160;
 
 // The kinds of body. They are part of the stored format.
 const WHOLE: u8 = b'w';
@@ -19,18 +21,38 @@ const SLICED: u8 = b's';
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct StoredResponse {
     pub(crate) status: StatusCode,
-    pub(crate) headers: HeaderMap,
-    pub(crate) trailers: Option<HeaderMap>,
+    pub(crate) headers: PackedHeaders,
+    pub(crate) trailers: Option<Box<HeaderMap>>,
     pub(crate) body: StoredBody,
+    /// If the body lies in a record that is shared with the store, the bytes of the rest of that.
+    pub(super) rest_of_record: u32,
 }
 
+impl StoredResponse {
+    pub(crate) fn new(
+        status: StatusCode,
+        headers: &HeaderMap,
+        body: StoredBody,
+        trailers: Option<&HeaderMap>,
+    ) -> Self {
+        let trailers = trailers.map(|trailers| Box::new(detached(trailers)));
+        Self { status, headers: PackedHeaders::of(headers), trailers, body, rest_of_record: 0 }
+    }
+
+    fn trailers_weight(&self) -> usize {
+        let fields = self.trailers.as_deref().into_iter().flatten();
+        fields.map(|(name, value)| name.as_str().len() + value.len() + TRAILER_OVERHEAD).sum()
+    }
+}
+
+/// What only a large body needs is boxed, so that every entry is smaller.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum StoredBody {
     Whole(Bytes),
-    Chunked(Chunks),
+    Chunked(Box<Chunks>),
     /// Its fill is under way. Such an entry goes to the fill's waiters, and is never stored.
     Arriving {
-        id: BodyId,
+        id: Box<BodyId>,
         length: Option<u64>,
     },
     /// Each slice is an entry of its own.
@@ -54,7 +76,8 @@ impl StoredBody {
     #[inline]
     pub(crate) fn id(&self) -> Option<&BodyId> {
         match self {
-            Self::Chunked(Chunks { body: id, .. }) | Self::Arriving { id, .. } => Some(id),
+            Self::Chunked(chunks) => Some(&chunks.body),
+            Self::Arriving { id, .. } => Some(id),
             Self::Whole(_) | Self::Sliced { .. } => None,
         }
     }
@@ -94,10 +117,11 @@ impl StoredBody {
         }
         match reader.array()? {
             [WHOLE] => reader.bytes().map(Self::Whole),
-            [CHUNKED] => Chunks::decode(reader).map(Self::Chunked),
-            [ARRIVING] => {
-                Some(Self::Arriving { id: BodyId::decode(reader)?, length: reader.option(Reader::number)? })
-            }
+            [CHUNKED] => Chunks::decode(reader).map(Box::new).map(Self::Chunked),
+            [ARRIVING] => Some(Self::Arriving {
+                id: BodyId::decode(reader)?.into(),
+                length: reader.option(Reader::number)?,
+            }),
             [SLICED] => Some(Self::Sliced {
                 length: reader.number()?,
                 slice: reader.number().filter(|slice| *slice > 0)?,
@@ -111,26 +135,51 @@ impl Content for StoredResponse {
     const KIND: u8 = b'e';
 
     fn encode(&self, out: &mut Vec<u8>) {
-        out.reserve(self.body.bytes().len() + 1024);
+        out.reserve(self.encoded_len() + 256);
         out.put_u16(self.status.as_u16());
-        put_headers(out, &self.headers);
-        put_option(out, self.trailers.as_ref(), put_headers);
+        self.headers.encode(out);
+        put_option(out, self.trailers.as_deref(), put_headers);
         self.body.encode(out);
     }
 
     fn decode(reader: &mut Reader) -> Option<Self> {
         Some(Self {
             status: StatusCode::from_u16(u16::from_be_bytes(reader.array()?)).ok()?,
-            headers: reader.headers()?,
-            trailers: reader.option(Reader::headers)?,
+            headers: PackedHeaders::decode(reader)?,
+            trailers: reader.option(Reader::headers)?.as_ref().map(detached).map(Box::new),
             body: StoredBody::decode(reader)?,
+            rest_of_record: 0,
         })
     }
 
     fn weight(&self) -> usize {
-        let fields = self.headers.iter().chain(self.trailers.iter().flatten());
-        let fields = fields.map(|(name, value)| name.as_str().len() + value.len() + HEADER_OVERHEAD);
-        self.body.bytes().len() + fields.sum::<usize>()
+        let body = match &self.body {
+            StoredBody::Whole(bytes) => allocated_with_count(bytes.len() + self.rest_of_record as usize),
+            StoredBody::Chunked(chunks) => allocated(size_of::<Chunks>() + size_of_val(&*chunks.lengths)),
+            StoredBody::Arriving { .. } | StoredBody::Sliced { .. } => 0,
+        };
+        allocated_with_count(self.headers.packed_len()) + body + self.trailers_weight()
+    }
+
+    fn encoded_len(&self) -> usize {
+        self.headers.encoded_len() + self.body.bytes().len() + self.trailers_weight()
+    }
+
+    fn detach(&mut self) {
+        if let StoredBody::Whole(body) = &mut self.body {
+            *body = Bytes::copy_from_slice(body);
+        }
+    }
+
+    fn share(&mut self, record: &Bytes, end: usize) -> bool {
+        let StoredBody::Whole(body) = &mut self.body else { return false };
+        let place = end.saturating_sub(body.len())..end;
+        let is_same = !body.is_empty() && record.get(place.clone()) == Some(body);
+        if is_same {
+            *body = record.slice(place);
+            self.rest_of_record = u32::try_from(record.len() - body.len()).unwrap_or(u32::MAX);
+        }
+        is_same
     }
 
     fn chunks(&self) -> Option<&Chunks> {
@@ -155,8 +204,8 @@ impl Content for StoredResponse {
 }
 
 /// Whether a 304 could renew the response (RFC 9110 §8.8).
-pub(crate) fn has_validator(headers: &HeaderMap) -> bool {
-    headers.contains_key(ETAG) || headers.contains_key(LAST_MODIFIED)
+pub(crate) fn has_validator(headers: &impl Fields) -> bool {
+    headers.has(&ETAG) || headers.has(&LAST_MODIFIED)
 }
 
 /// A copy that shares no memory with the original. Parsed values are slices of the connection's read

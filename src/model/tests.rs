@@ -11,11 +11,11 @@ use proptest::test_runner::RngSeed;
 use uuid::Uuid;
 
 use super::chunk::{BodyId, Chunk, Chunks};
-use super::codec::{encode_entry, encode_index, encode_spilled};
+use super::codec::{encode_entry, encode_index, encode_spilled, share_record};
 use super::entry::{Life, Metadata, Provenance, Scope, Variant, Vary};
 use super::ids::{Digest, NodeId, Stamp, Target};
 use super::response::{StoredBody, StoredResponse};
-use super::time::Timestamp;
+use super::time::{Span, Timestamp};
 use crate::store::RECORD_ID_LEN;
 
 fn headers(lines: &[(&'static str, &[u8])]) -> HeaderMap {
@@ -51,26 +51,23 @@ pub(crate) fn plain() -> Entry {
         provenance: Provenance::default(),
         filled_by: None,
     };
-    let response = StoredResponse {
-        status: StatusCode::OK,
-        headers: headers(&[("link", b"a"), ("link", b"b"), ("x-name", b"caf\xe9")]),
-        trailers: None,
-        body: StoredBody::Whole(Bytes::from_static(b"\0\xffshop")),
-    };
+    let headers = headers(&[("link", b"a"), ("link", b"b"), ("x-name", b"caf\xe9")]);
+    let body = StoredBody::Whole(Bytes::from_static(b"\0\xffshop"));
+    let response = StoredResponse::new(StatusCode::OK, &headers, body, None);
     Entry::from_store(meta, response)
 }
 
 pub(crate) fn variant() -> Entry {
     let (seconds, Entry { meta, content, .. }) = (Duration::from_secs, plain());
     let life = Life {
-        initial_age: seconds(5),
-        stale_while_revalidate: Some(seconds(30)),
-        stale_if_error: Some(seconds(600)),
+        initial_age: Span::of(seconds(5)),
+        stale_while_revalidate: Some(Span::of(seconds(30))),
+        stale_if_error: Some(Span::of(seconds(600))),
         strict: true,
         ..meta.life
     };
-    let variant = Some(Variant { vary: vary(), digest: Digest([4; 32]) });
-    let trailers = Some(headers(&[("grpc-status", b"0")]));
+    let variant = Some(Box::new(Variant { vary: vary(), digest: Digest([4; 32]) }));
+    let trailers = Some(Box::new(headers(&[("grpc-status", b"0")])));
     Entry::from_store(
         Metadata { variant, life, public: true, warmed: false, ..meta },
         StoredResponse { status: StatusCode::NOT_FOUND, trailers, ..content },
@@ -118,8 +115,8 @@ fn chunks() -> Chunks {
 /// In chunks, arriving and in slices.
 fn large_entries() -> [Entry; 3] {
     let bodies = [
-        StoredBody::Chunked(chunks()),
-        StoredBody::Arriving { id: body_id(), length: Some(262_150) },
+        StoredBody::Chunked(chunks().into()),
+        StoredBody::Arriving { id: body_id().into(), length: Some(262_150) },
         StoredBody::Sliced { length: 200_000_000, slice: 1 << 20 },
     ];
     bodies.map(|body| Entry::from_store(plain().meta, StoredResponse { body, ..plain().content }))
@@ -129,7 +126,7 @@ fn large_entries() -> [Entry; 3] {
 fn chunk_kinds() -> [Chunk; 3] {
     [
         Chunk::Data(plain().content.body.bytes().clone()),
-        Chunk::End { trailers: variant().content.trailers },
+        Chunk::End { trailers: variant().content.trailers.map(|it| *it) },
         Chunk::Cut,
     ]
 }
@@ -146,7 +143,7 @@ fn the_records_of_version_2_open() {
 #[test]
 fn the_records_of_version_3_are_written_and_opened() {
     let mut with_provenance = plain();
-    with_provenance.meta.provenance = Provenance("cga\nhcookie\n".into());
+    with_provenance.meta.provenance = Provenance("cga\nhcookie\n".as_bytes().into());
     let entries = [
         fixture!(3, "entry"),
         fixture!(3, "variant"),
@@ -235,6 +232,21 @@ fn any_headers() -> impl Strategy<Value = HeaderMap> {
     })
 }
 
+#[test]
+fn a_body_is_shared_only_with_a_record_that_has_it() {
+    for filled_by in [None, Some(super::ids::NodeId::random())] {
+        let mut entry = variant();
+        entry.meta.filled_by = filled_by;
+        entry.meta.provenance = Provenance(b"hhost\n"[..].into());
+        let record = encode_entry(&entry);
+        let other = resealed(&record, |bytes| bytes.push(0));
+        assert!(!share_record(&entry.meta, &mut entry.content, &other));
+        assert!(share_record(&entry.meta, &mut entry.content, &record));
+        assert!(record.as_ptr_range().contains(&entry.content.body.bytes().as_ptr()));
+        assert_eq!(encode_entry(&entry), record);
+    }
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
 
@@ -247,7 +259,7 @@ proptest! {
         fresh_until: u64,
         targets: Vec<u64>,
     ) {
-        let mut entry = Entry::from_store(variant().meta, StoredResponse { headers, trailers, body: StoredBody::Whole(body.into()), status: status.try_into().unwrap() });
+        let mut entry = Entry::from_store(variant().meta, StoredResponse::new(status.try_into().unwrap(), &headers, StoredBody::Whole(body.into()), trailers.as_ref()));
         entry.meta.life.fresh_until = Timestamp(fresh_until);
         entry.meta.scope.targets = targets.into_iter().map(Target).collect();
         prop_assert_eq!(Record::decode(encode_entry(&entry)), record(entry));

@@ -1,5 +1,6 @@
 //! A moment on the fleet's shared clock.
 
+use std::num::NonZeroU64;
 use std::ops::Add;
 use std::time::{Duration, SystemTime};
 
@@ -27,6 +28,30 @@ impl Add<Duration> for Timestamp {
 
     fn add(self, later: Duration) -> Self {
         Self(self.0.saturating_add(micros(later)))
+    }
+}
+
+/// A length of time in whole microseconds. It takes half the room of a `Duration`, in an `Option` too.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Span {
+    micros_plus_one: NonZeroU64,
+}
+
+impl Span {
+    pub(crate) const ZERO: Self = Self { micros_plus_one: NonZeroU64::MIN };
+
+    pub(crate) fn of(duration: Duration) -> Self {
+        Self { micros_plus_one: NonZeroU64::MIN.saturating_add(micros(duration)) }
+    }
+
+    pub(crate) fn get(self) -> Duration {
+        Duration::from_micros(self.micros_plus_one.get() - 1)
+    }
+}
+
+impl Default for Span {
+    fn default() -> Self {
+        Self::ZERO
     }
 }
 

@@ -133,7 +133,7 @@ impl Shelf<'_> {
         let copies = &mut self.slot.copies;
         copies.retain(|copy| copy.valid.contains(&valid.start));
         let is_whole = matches!(entry.content.body, StoredBody::Whole(_));
-        if is_whole && copies.len() < COPIES_IN_SLOT && key.bytes().len() + super::weight(entry) <= HEAVIEST {
+        if is_whole && copies.len() < COPIES_IN_SLOT && super::weight(key.bytes(), &**entry) <= HEAVIEST {
             let mut head = head.clone();
             head.headers = detached(&head.headers);
             copies.push(ReadyMade {
@@ -143,7 +143,7 @@ impl Shelf<'_> {
                 head,
                 // The same bytes, behind a reference count of this thread's own.
                 body: Bytes::from_owner(entry.content.body.bytes().clone()),
-                trailers: entry.content.trailers.as_ref().map(detached),
+                trailers: entry.content.trailers.as_deref().map(detached),
             });
         }
     }

@@ -8,8 +8,8 @@ use std::any::Any;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use quick_cache::Weighter;
 use quick_cache::sync::{Cache, DefaultLifecycle};
-use quick_cache::{OptionsBuilder, Weighter};
 use uuid::Uuid;
 
 use self::hot::{Hot, Shelf};
@@ -17,46 +17,62 @@ use crate::model::chunk::BodyId;
 use crate::model::codec::Content;
 use crate::model::entry::{Entry, Vary};
 use crate::model::key::{Field, Key};
+use crate::model::memory::{allocated, allocated_in_arc, allocated_with_count, table_options};
 
 /// An item must fit its shard, so shards are at least twice the default for the largest body.
 const SHARD_BYTES: u64 = 16 << 20;
 const MAX_SHARDS: u64 = 64;
 
-/// What an item costs beyond its key and its content.
-const ITEM_OVERHEAD: usize = 640;
+/// An item's slot in the table, and its share of the table's index.
+const SLOT_BYTES: usize = 56;
 
-#[derive(Clone)]
-enum Item {
-    Entry { entry: Arc<dyn Any + Send + Sync>, weight: usize },
-    Index(Vary),
-    Chunk(Bytes),
+/// An entry, the names that a URL varies by, or a chunk.
+trait Item: Any + Send + Sync {
+    /// The bytes of memory that it points to. They must stay the same while the table has it.
+    fn weight(&self) -> usize;
 }
 
-impl Item {
-    fn into_entry<C: Content>(self) -> Option<Arc<Entry<C>>> {
-        if let Self::Entry { entry, .. } = self { entry.downcast().ok() } else { None }
+impl<C: Content> Item for Entry<C> {
+    fn weight(&self) -> usize {
+        self.meta.weight() + self.content.weight()
     }
+}
+
+impl Item for Vary {
+    /// Its entries count the names.
+    fn weight(&self) -> usize {
+        0
+    }
+}
+
+impl Item for Bytes {
+    fn weight(&self) -> usize {
+        allocated_with_count(self.len())
+    }
+}
+
+fn downcast<T: Item>(item: Arc<dyn Item>) -> Option<Arc<T>> {
+    (item as Arc<dyn Any + Send + Sync>).downcast().ok()
+}
+
+fn downcast_ref<T: Item>(item: &dyn Item) -> Option<&T> {
+    (item as &dyn Any).downcast_ref()
+}
+
+fn weight(key: &[u8], item: &dyn Item) -> usize {
+    SLOT_BYTES + allocated(key.len()) + allocated_in_arc(size_of_val(item)) + item.weight()
 }
 
 #[derive(Clone)]
 struct ByBytes;
 
-impl Weighter<Box<[u8]>, Item> for ByBytes {
-    fn weight(&self, key: &Box<[u8]>, item: &Item) -> u64 {
-        let content = match item {
-            Item::Index(vary) => size_of_val(&**vary),
-            Item::Entry { weight, .. } => *weight,
-            Item::Chunk(data) => data.len(),
-        };
-        (ITEM_OVERHEAD + key.len() + content) as u64
+impl Weighter<Box<[u8]>, Arc<dyn Item>> for ByBytes {
+    fn weight(&self, key: &Box<[u8]>, item: &Arc<dyn Item>) -> u64 {
+        weight(key, &**item) as u64
     }
 }
 
-fn weight<C: Content>(Entry { meta, content, .. }: &Entry<C>) -> usize {
-    content.weight() + meta.provenance.0.len() + 2 * size_of_val(meta.scope.targets.as_slice())
-}
-
-type Items = Cache<Box<[u8]>, Item, ByBytes, foldhash::fast::RandomState>;
+type Items = Cache<Box<[u8]>, Arc<dyn Item>, ByBytes, foldhash::fast::RandomState>;
 
 pub(crate) struct Near {
     /// `None` when the capacity is 0.
@@ -68,11 +84,7 @@ impl Near {
     pub(crate) fn new(capacity: u64) -> Self {
         // The count is rounded up to a power of two, which would make the shards too small.
         let shards = 1 << (capacity / SHARD_BYTES).clamp(1, MAX_SHARDS).ilog2();
-        let options = OptionsBuilder::new()
-            .shards(shards)
-            .weight_capacity(capacity)
-            .estimated_items_capacity((capacity / 2048).clamp(64, 1 << 22) as usize)
-            .build();
+        let options = table_options(capacity).shards(shards).build();
         let items = options.ok().filter(|_| capacity > 0).map(|options| {
             Cache::with_options(options, ByBytes, Default::default(), DefaultLifecycle::default())
         });
@@ -98,17 +110,18 @@ impl Near {
         key: &mut Key,
         vary_by: impl FnOnce(&mut Key, &Vary),
     ) -> Option<Arc<Entry<C>>> {
-        match self.items.as_ref()?.get(key.bytes())? {
-            Item::Index(vary) => {
-                vary_by(key, &vary);
-                self.get(key)
-            }
-            item => item.into_entry(),
-        }
+        let item = self.item(key)?;
+        let Some(vary) = downcast_ref(&*item) else { return downcast(item) };
+        vary_by(key, vary);
+        self.get(key)
     }
 
     pub(crate) fn get<C: Content>(&self, key: &Key) -> Option<Arc<Entry<C>>> {
-        self.items.as_ref()?.get(key.bytes())?.into_entry()
+        downcast(self.item(key)?)
+    }
+
+    fn item(&self, key: &Key) -> Option<Arc<dyn Item>> {
+        self.items.as_ref()?.get(key.bytes())
     }
 
     pub(crate) fn has(&self, key: &Key) -> bool {
@@ -116,17 +129,16 @@ impl Near {
     }
 
     pub(crate) fn index(&self, key: &Key) -> Option<Vary> {
-        if let Item::Index(vary) = self.items.as_ref()?.get(key.bytes())? { Some(vary) } else { None }
+        downcast_ref(&*self.item(key)?).cloned()
     }
 
     /// `key` must be narrowed to the entry's variant.
     pub(crate) fn insert<C: Content>(&self, key: &Key, entry: &Arc<Entry<C>>) {
         let Some(items) = &self.items else { return };
         if let Some(variant) = &entry.meta.variant {
-            items.insert(key.base().into(), Item::Index(Arc::clone(&variant.vary)));
+            items.insert(key.base().into(), Arc::new(Arc::clone(&variant.vary)));
         }
-        items
-            .insert(key.bytes().into(), Item::Entry { entry: Arc::clone(entry) as _, weight: weight(entry) });
+        items.insert(key.bytes().into(), Arc::clone(entry) as _);
         self.hot.forget(key);
     }
 
@@ -134,7 +146,7 @@ impl Near {
     pub(crate) fn remove<C: Content>(&self, key: &Key, id: Uuid) {
         if let Some(items) = &self.items {
             items.remove_if(key.bytes(), |item| {
-                item.clone().into_entry::<C>().is_some_and(|it| it.meta.id == id)
+                downcast_ref::<Entry<C>>(&**item).is_some_and(|it| it.meta.id == id)
             });
             self.hot.forget(key);
         }
@@ -144,11 +156,7 @@ impl Near {
 /// Each chunk is an item of its own, so a stalled reader keeps no whole body alive.
 impl Near {
     pub(crate) fn chunk(&self, body: &BodyId, index: u32) -> Option<Bytes> {
-        if let Item::Chunk(data) = self.items.as_ref()?.get(chunk_key(body, index).bytes())? {
-            Some(data)
-        } else {
-            None
-        }
+        downcast_ref(&*self.item(&chunk_key(body, index))?).cloned()
     }
 
     pub(crate) fn has_chunk(&self, body: &BodyId, index: u32) -> bool {
@@ -157,7 +165,7 @@ impl Near {
 
     pub(crate) fn insert_chunk(&self, body: &BodyId, index: u32, data: Bytes) {
         if let Some(items) = &self.items {
-            items.insert(chunk_key(body, index).bytes().into(), Item::Chunk(data));
+            items.insert(chunk_key(body, index).bytes().into(), Arc::new(data));
         }
     }
 

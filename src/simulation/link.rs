@@ -103,7 +103,7 @@ impl Link {
     /// The call whose response the store holds at this place.
     async fn call_in(&self, place: &Place) -> StoreResult<Option<usize>> {
         Ok(match self.world.store.read(place).await?.and_then(Record::<StoredResponse>::decode) {
-            Some(Record::Entry(_, response)) => site::call_of(&response.headers),
+            Some(Record::Entry(_, response)) => site::call_of(&response.headers.to_map()),
             _ => None,
         })
     }

@@ -23,6 +23,12 @@ pub(crate) trait Records: Send + Sync {
     /// Reads exactly that place. Anything unreadable counts as absent.
     async fn read(&self, place: &Place) -> StoreResult<Option<Bytes>>;
 
+    /// The record at that place, if the store has it in this process's memory. It leaves the counting of those bytes to
+    /// whoever holds the result.
+    fn lend(&self, _place: &Place) -> Option<Bytes> {
+        None
+    }
+
     /// The variants that a URL has records of.
     async fn variants(&self, url: &Digest) -> StoreResult<Vec<Digest>>;
 

@@ -48,7 +48,7 @@ pub(crate) fn reuse<C>(
     if (needs.reload && !was_fetched_for_it) || (needs.warm && !(reuse == Reuse::Fresh && counts_as_warmed()))
     {
         Reuse::AfterRevalidation
-    } else if needs.proof && entry.local.log_lost.get().is_some() {
+    } else if needs.proof && entry.local.log_lost().is_some() {
         reuse.min(expiry::reuse_when_unconfirmed(life, lifetimes, now))
     } else if reuse < Reuse::Fresh && entry.local.was_dropped() {
         // The store drops an entry when a refresh finds its page gone.

@@ -50,7 +50,7 @@ pub(super) async fn commit<S: Upstream>(
         }
         _ => {}
     }
-    let kept = match &loaded.ending {
+    let kept = match &mut loaded.ending {
         Ending::Entry(entry) => store(caller, tenure, entry).await,
         ending => {
             Box::pin(end_without_entry(caller, tenure, ending, loaded.supersedes_stale, is_refresh)).await;
@@ -85,7 +85,7 @@ pub(super) async fn list_warmed<S: Upstream>(caller: &Caller<S>, entry: &Entry<S
 async fn store<S: Upstream>(
     caller: &Caller<S>,
     mut tenure: Tenure<'_>,
-    entry: &Arc<Entry<S::Content>>,
+    entry: &mut Arc<Entry<S::Content>>,
 ) -> Kept {
     let node = caller.node();
     let is_listed = !caller.needs.warm || list_warmed(caller, entry).await;
@@ -99,6 +99,9 @@ async fn store<S: Upstream>(
             None
         }
     };
+    if let Some(Entry { meta, content, .. }) = Arc::get_mut(entry).filter(|_| node.near.is_on()) {
+        put::share_with_store(node, meta, content);
+    }
     let kept = put::keep_nearby(node, &caller.key_by(&entry.meta.vary()), entry, stored, is_listed);
     caller.learn(Lesson::Shared(entry.meta.variant_digest()));
 

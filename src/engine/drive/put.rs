@@ -49,7 +49,7 @@ pub(super) async fn prepare<C: Content>(
     let mut record = entry.content.fits_store().then(|| codec::encode_entry(entry))?;
     if record.len() > LARGEST_INLINE_RECORD && entry.content.chunks().is_none() {
         let chunks = Box::pin(node.bodies.chunks.write_all(entry.meta.key, &record, TIME_TO_SPILL)).await?;
-        record = codec::encode_spilled(entry.meta.id, entry.local.spilled.get_or_init(|| chunks));
+        record = codec::encode_spilled(entry.meta.id, entry.local.set_spilled(chunks));
     }
     match entry.chunks() {
         Some(chunks) if !node.bodies.chunks.keep_with_entry(chunks, keep_for).await => None,
@@ -60,6 +60,13 @@ pub(super) async fn prepare<C: Content>(
 pub(super) fn put_of(meta: &Metadata, record: Bytes, keep_for: Option<Duration>) -> Put {
     let index = meta.variant.as_ref().map(|variant| codec::encode_index(&variant.vary)).unwrap_or_default();
     Put { place: Place::of_entry(meta), record, index, keep_for }
+}
+
+/// Where the store is in this process, makes an entry that is bound for the near cache use the bytes of its record.
+/// Returns whether it has.
+pub(super) fn share_with_store<C: Content>(node: &Node, meta: &Metadata, content: &mut C) -> bool {
+    let record = node.store.lend(&Place::of_entry(meta));
+    record.is_some_and(|record| codec::share_record(meta, content, &record))
 }
 
 /// `stored` is the store's reply, if it was asked. `key` must be narrowed to the entry's variant.

@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use bytes::Bytes;
 
+use super::put;
 use crate::engine::caller::Caller;
 use crate::engine::node::Node;
 use crate::engine::source::Source;
@@ -112,7 +113,7 @@ impl<'a, S: Source> Search<'a, S> {
         match &own {
             // A store that has lost its log has lost its records for the same reason.
             Some(own) if own.local.in_store.swap(false, SeqCst) => {
-                own.local.dropped.store(own.local.log_lost.get().is_none(), SeqCst);
+                own.local.dropped.store(own.local.log_lost().is_none(), SeqCst);
             }
             None if self.key.is_varied() && !self.caller.variant.is_confirmed => {
                 return Lookup::Elsewhere(None);
@@ -150,7 +151,7 @@ impl<'a, S: Source> Search<'a, S> {
     async fn read_spilled(&self, spilled: Chunks) -> Option<Meaning<S::Content>> {
         let meaning = self.decode(self.node.bodies.chunks.read_all(&spilled).await?).ok()?;
         if let Meaning::Entry(entry) = &meaning {
-            entry.local.spilled.get_or_init(|| spilled);
+            entry.local.set_spilled(spilled);
         }
         Some(meaning)
     }
@@ -158,8 +159,6 @@ impl<'a, S: Source> Search<'a, S> {
     /// It is not async, so that no future holds a whole entry, to be copied with every request. The error says where
     /// the record itself lies.
     fn decode(&self, record: Bytes) -> Result<Meaning<S::Content>, Chunks> {
-        // A reply is a slice of the socket's buffer, all of which the near cache would keep alive.
-        let record = if self.node.near.is_on() { Bytes::copy_from_slice(&record) } else { record };
         Ok(match Record::decode(record) {
             Some(Record::Spilled(chunks)) => return Err(chunks),
             Some(Record::Index(vary)) if self.caller.key_by(&vary).bytes() == self.key.bytes() => {
@@ -169,6 +168,10 @@ impl<'a, S: Source> Search<'a, S> {
             Some(Record::Entry(mut meta, mut content)) if Place::of_entry(&meta) == self.place => {
                 self.caller.source.complete(&mut meta, &content);
                 self.caller.source.weigh(&mut content);
+                // A reply is a slice of the socket's buffer, all of which the near cache would keep alive.
+                if self.node.near.is_on() && !put::share_with_store(self.node, &meta, &mut content) {
+                    content.detach();
+                }
                 Meaning::Entry(Arc::new(Entry::from_store(meta, content)))
             }
             Some(Record::Entry(meta, _)) if meta.key == self.place.key && meta.variant.is_none() => {

@@ -51,7 +51,7 @@ pub(crate) fn is_hit<C: Content>(
     }
     let local = &entry.local;
     let lag = local.sequence.load(Relaxed).saturating_sub(local.stored_sequence.load(Relaxed));
-    let restamps = lag > RESTAMP_AFTER && lag as f64 > RESTAMP_AFTER as f64 * (1.0 + local.draw);
+    let restamps = lag > RESTAMP_AFTER && lag as f32 > RESTAMP_AFTER as f32 * (1.0 + local.draw);
     if restamps || now.0 >= local.touch_at.load(Relaxed) {
         begin_upkeep(node, entry, lifetimes, restamps, now);
     }
@@ -82,7 +82,7 @@ fn begin_upkeep<C: Content>(
 ) {
     let local = &entry.local;
     let Ok(permit) = Arc::clone(&node.permits.upkeep).try_acquire_owned() else { return };
-    let due = local.touch_at.swap((now + TOUCH_PERIOD.mul_f64(1.0 + local.draw)).0, Relaxed);
+    let due = local.touch_at.swap((now + TOUCH_PERIOD.mul_f32(1.0 + local.draw)).0, Relaxed);
     if restamps {
         local.stored_sequence.store(local.sequence.load(Relaxed), Relaxed);
     } else if !(1..=now.0).contains(&due) || !node.permits.may_touch(now) {
@@ -123,7 +123,7 @@ async fn write_back<C: Content>(node: &Node, entry: &Entry<C>, lifetimes: &Lifet
     let Entry { content, local, .. } = entry;
     let mirror = &node.log.mirror;
     let now = node.clock.now();
-    let is_proven = mirror.judge(entry, now) == Validity::Current && local.log_lost.get().is_none();
+    let is_proven = mirror.judge(entry, now) == Validity::Current && local.log_lost().is_none();
     if !is_proven || !content.fits_store() || content.encoded_len() > LARGEST_INLINE_RECORD {
         return;
     }

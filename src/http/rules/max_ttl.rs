@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use crate::model::entry::Life;
 use crate::model::expiry::Lifetimes;
+use crate::model::time::Span;
 
 /// It counts from the response's arrival. `draw` is a random number in `0.0..1.0` for the jitter, since the pages of a
 /// new release are filled together.
@@ -19,7 +20,8 @@ pub(crate) fn cap(life: Life, max_ttl: Option<Duration>, lifetimes: &Lifetimes, 
         life.fresh_until
     };
     let longest_window = end.since(fresh_until).max(lifetimes.strategy.stale_window());
-    let stale_while_revalidate = life.stale_while_revalidate.map(|window| window.min(longest_window));
+    let stale_while_revalidate =
+        life.stale_while_revalidate.map(|window| window.min(Span::of(longest_window)));
     Life { fresh_until, stale_while_revalidate, ..life }
 }
 
@@ -45,8 +47,8 @@ mod tests {
             let life = |(ttl, window): (u64, Option<u64>)| Life {
                 received_at,
                 fresh_until: received_at + secs(ttl),
-                stale_while_revalidate: window.map(secs),
-                stale_if_error: Some(secs(900)),
+                stale_while_revalidate: window.map(secs).map(Span::of),
+                stale_if_error: Some(Span::of(secs(900))),
                 ..Life::default()
             };
             let strategy = Strategy::stale_while_revalidate(secs(layers_window));

@@ -6,6 +6,7 @@
 
 use http::header::{COOKIE, HeaderMap, HeaderName, VARY};
 use http::response::Parts;
+use smallvec::SmallVec;
 
 use super::cookies;
 use super::credentials::Credentials;
@@ -117,13 +118,13 @@ pub(crate) fn of<'a>(
 
     lines.sort_unstable();
     lines.dedup();
-    let mut text = Vec::with_capacity(lines.iter().map(|(_, name)| name.len() + 2).sum());
+    let mut text = SmallVec::with_capacity(lines.iter().map(|(_, name)| name.len() + 2).sum());
     for (kind, name) in lines {
         text.push(kind);
         text.extend_from_slice(name);
         text.push(b'\n');
     }
-    Provenance(text.into_boxed_slice().into())
+    Provenance(text)
 }
 
 /// One thing that was let pass, by its name.
@@ -147,13 +148,13 @@ pub(crate) enum Allowance<'a> {
 /// `None` for an entry that does not record it.
 #[inline]
 pub(crate) fn basis(provenance: &Provenance) -> Option<Basis> {
-    let [BASIS, own, ..] = *provenance.0 else { return None };
+    let [BASIS, own, ..] = provenance.0[..] else { return None };
     BASES.iter().find(|(_, [letter])| *letter == own).map(|(basis, _)| *basis)
 }
 
 #[inline]
 pub(crate) fn is_from_warm_up(provenance: &Provenance) -> bool {
-    matches!(*provenance.0, [BASIS, _, b'\n', WARM_UP, ..])
+    matches!(provenance.0[..], [BASIS, _, b'\n', WARM_UP, ..])
 }
 
 pub(crate) fn headers_of_warm_up(provenance: &Provenance) -> impl Iterator<Item = &[u8]> {

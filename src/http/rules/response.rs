@@ -4,6 +4,7 @@ use http::header::{HeaderMap, HeaderName};
 
 use super::groups::CACHE_GROUPS;
 use super::surrogate::LifetimeHeader;
+use crate::model::headers::PackedHeaders;
 
 static SURROGATE_KEY: HeaderName = HeaderName::from_static("surrogate-key");
 
@@ -42,6 +43,12 @@ impl ResponseRules {
         lines
             .flat_map(|line| line.as_bytes().split(|byte| b", \t".contains(byte)))
             .filter(|tag| !tag.is_empty())
+    }
+
+    /// Those of an entry's headers that name its tags and groups.
+    pub(crate) fn tagging_headers(&self, stored: &PackedHeaders) -> HeaderMap {
+        let names = || self.all_tag_headers().chain([&CACHE_GROUPS]);
+        stored.select(|name| names().any(|listed| listed.as_str().as_bytes() == name))
     }
 
     /// An entry has its tags as purge targets, so their text would only take room.

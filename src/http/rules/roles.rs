@@ -69,13 +69,14 @@ pub(crate) fn is_of_one_request(name: &[u8]) -> bool {
     is_of_transport(name) || is_of_tracing(name) || name.starts_with(b"sec-fetch-")
 }
 
+/// What browsers send comes first, since every hit asks this of each header.
 fn is_harmless(name: &[u8]) -> bool {
     is_of_transport(name)
         || is_of_browser(name)
+        || HARMLESS_STARTS.iter().any(|start| name.starts_with(start.as_bytes()))
         || forwarded::is_x_forwarded(name)
         || is_of_proxy(name)
         || is_of_tracing(name)
-        || HARMLESS_STARTS.iter().any(|start| name.starts_with(start.as_bytes()))
         || HARMLESS_ENDS.iter().any(|end| name.ends_with(end.as_bytes()))
 }
 

@@ -13,6 +13,7 @@ use super::roles::{self, Role};
 use super::{identity, syntax, vary};
 use crate::common::header_names::read_alike;
 use crate::common::lists;
+use crate::model::headers::Fields;
 
 // These are not headers. They stand among the names that a response varies by, and are part of the stored format.
 /// Every unknown header that is no credential, and whether there is an `Origin`.
@@ -64,7 +65,7 @@ impl Lifted<'_> {
 }
 
 /// Whether a response that varies by these names accounts for every header that could have chosen another.
-pub(crate) fn fits(vary: &[HeaderName], request: &Parts, response: &HeaderMap, lifted: Lifted<'_>) -> bool {
+pub(crate) fn fits(vary: &[HeaderName], request: &Parts, response: &impl Fields, lifted: Lifted<'_>) -> bool {
     let accounts_for_all =
         [&OTHER_HEADERS, &FIRST_TYPE, &FIRST_LANGUAGE].iter().all(|name| vary.contains(name));
     accounts_for_all || unaccounted(vary, request, response, lifted).next().is_none()
@@ -74,7 +75,7 @@ pub(crate) fn fits(vary: &[HeaderName], request: &Parts, response: &HeaderMap, l
 pub(crate) fn unaccounted<'a>(
     vary: &'a [HeaderName],
     request: &'a Parts,
-    response: &'a HeaderMap,
+    response: &'a impl Fields,
     lifted: Lifted<'a>,
 ) -> impl Iterator<Item = (&'a HeaderName, Role)> {
     choosers(request).filter(move |(name, role)| {
@@ -223,8 +224,9 @@ fn first_choice<'a>(request: &'a HeaderMap, name: &HeaderName) -> Option<&'a [u8
     if is_plain { Some(start.trim_ascii()) } else { lists::list(request, name.clone()).next() }
 }
 
-fn may_be_translated(response: &HeaderMap) -> bool {
-    let media_type = syntax::single(response, CONTENT_TYPE).unwrap_or_default();
+fn may_be_translated(response: &impl Fields) -> bool {
+    let media_type =
+        syntax::agreed(response.lines(&CONTENT_TYPE).map(<[u8]>::trim_ascii)).unwrap_or_default();
     !UNTRANSLATED.iter().any(|start| {
         media_type.get(..start.len()).is_some_and(|own| own.eq_ignore_ascii_case(start.as_bytes()))
     })

@@ -12,7 +12,7 @@ use crate::model::entry::Life;
 use crate::model::expiry::{Class, Lifetimes};
 use crate::model::reason::Reason;
 use crate::model::response::has_validator;
-use crate::model::time::{Timestamp, micros};
+use crate::model::time::{Span, Timestamp, micros};
 
 pub(crate) fn class(status: StatusCode) -> Class {
     match status.as_u16() {
@@ -130,13 +130,16 @@ pub(crate) fn admit(
         requested_at,
         received_at,
         fresh_until: born_at + lifetime,
-        initial_age: terms.age,
-        stale_while_revalidate: terms.stale_while_revalidate.filter(|_| class != Class::Failure),
-        stale_if_error: terms.stale_if_error.filter(|_| class != Class::Failure),
+        initial_age: Span::of(terms.age),
+        stale_while_revalidate: terms
+            .stale_while_revalidate
+            .filter(|_| class != Class::Failure)
+            .map(Span::of),
+        stale_if_error: terms.stale_if_error.filter(|_| class != Class::Failure).map(Span::of),
         strict: terms.revalidate || matches!(class, Class::Missing | Class::Failure),
     };
 
-    let stated_window = life.stale_while_revalidate.max(life.stale_if_error).unwrap_or_default();
+    let stated_window = life.stale_while_revalidate.max(life.stale_if_error).unwrap_or_default().get();
     let renewable = status.is_success() && has_validator(headers);
     let is_spent = life.fresh_until + stated_window <= received_at;
     let storable = !is_spent || renewable;
@@ -148,7 +151,7 @@ pub(crate) fn admit(
     if is_spent && !lifetime.is_zero() {
         life.fresh_until = received_at;
         for window in [&mut life.stale_while_revalidate, &mut life.stale_if_error].into_iter().flatten() {
-            *window = Duration::ZERO;
+            *window = Span::ZERO;
         }
     }
     Ok(Admission {

@@ -47,7 +47,7 @@ impl Snapshot {
 
 /// When the node last knew that no purge had passed the entry.
 fn last_proof<C>(entry: &Entry<C>, log_confirmed_at: Timestamp, now: Timestamp) -> Timestamp {
-    let confirmed_at = entry.local.log_lost.get().map_or(log_confirmed_at, |lost| lost.start);
+    let confirmed_at = entry.local.log_lost().map_or(log_confirmed_at, |lost| lost.start);
     let life = &entry.meta.life;
     if life.is_well_timed(now) { confirmed_at.max(life.requested_at) } else { confirmed_at }
 }
@@ -158,7 +158,7 @@ impl Mirror {
         let local = &entry.local;
         let stamp = self.stamp_of(entry);
         if let Some(lost) = known.lost_since(stamp.epoch).next() {
-            local.log_lost.get_or_init(|| lost.during.clone());
+            local.set_log_lost(lost.during.clone());
         }
         let scope = &entry.meta.scope;
         let is_spared = known.unsent.len() == 0 && known.present.has_lately_spared(scope, stamp);
@@ -186,9 +186,13 @@ impl Mirror {
         self.trust > USUAL_TRUST && {
             let proof = last_proof(entry, self.confirmed_at(), now);
             let last_quarter = proof + USUAL_TRUST.max(self.trust - self.trust / 4);
-            let from = entry.local.log_lost.get().map_or(last_quarter, |lost| lost.end);
+            let from = entry.local.log_lost().map_or(last_quarter, |lost| lost.end);
             now >= from
-                && now >= from + (proof + self.trust).since(from).mul_f64(RENEWING_SHARE * entry.local.draw)
+                && now
+                    >= from
+                        + (proof + self.trust)
+                            .since(from)
+                            .mul_f64(RENEWING_SHARE * f64::from(entry.local.draw))
         }
     }
 

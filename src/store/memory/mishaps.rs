@@ -24,7 +24,7 @@ fn choose(rng: &mut Rng, names: impl Iterator<Item = Digest>) -> Option<Digest> 
 impl MemoryStore {
     /// Evicts all the records of one URL.
     pub(crate) fn evict_record(&self, rng: &mut Rng) {
-        let mut records = self.records.0.write();
+        let mut records = self.records.groups.write();
         let urls = records.iter().filter_map(|(key, _)| match key {
             Key::Url(url) => Some(*url),
             Key::Chunk(..) => None,
@@ -36,7 +36,7 @@ impl MemoryStore {
 
     /// Evicts one of `chunks`, and returns whether any was there.
     pub(crate) fn evict_chunk(&self, rng: &mut Rng, chunks: &[(BodyId, u32)]) -> bool {
-        let mut records = self.records.0.write();
+        let mut records = self.records.groups.write();
         let keys = chunks.iter().map(|(body, index)| Key::Chunk(body.fetch, *index));
         let present: Vec<_> = keys.filter(|key| records.contains_key(key)).collect();
         rng.choice(present).and_then(|key| records.remove(&key)).is_some()
@@ -59,7 +59,7 @@ impl MemoryStore {
         let now = self.now();
         self.leases.lock().drop_expired(now);
         self.attendance.lock().drop_expired(now);
-        self.records.0.write().retain(|_, group| group.until > now);
+        self.records.groups.write().retain(|_, group| group.until > now);
         self.created_at.fetch_sub(micros(step), Relaxed);
     }
 
@@ -69,7 +69,7 @@ impl MemoryStore {
     }
 
     pub(crate) fn flush(&self) {
-        self.records.0.write().clear();
+        self.records.groups.write().clear();
         self.evict_log();
     }
 

@@ -2,6 +2,7 @@
 
 mod attendance;
 mod leases;
+mod loans;
 mod log;
 #[cfg(test)]
 mod mishaps;
@@ -123,6 +124,10 @@ impl Reports for MemoryStore {}
 impl Records for MemoryStore {
     async fn read(&self, place: &Place) -> StoreResult<Option<Bytes>> {
         Ok(self.records.read(place, self.now()))
+    }
+
+    fn lend(&self, place: &Place) -> Option<Bytes> {
+        self.records.lend(place)
     }
 
     async fn variants(&self, url: &Digest) -> StoreResult<Vec<Digest>> {

@@ -9,10 +9,12 @@ use quick_cache::unsync::Cache;
 use quick_cache::{DefaultHashBuilder, Lifecycle, Weighter};
 use uuid::Uuid;
 
+use super::loans::{Lendable, Returns};
 use super::pins::Pins;
 use crate::error::StoreError;
 use crate::model::codec::is_record_of;
 use crate::model::ids::Digest;
+use crate::model::memory::table_options;
 use crate::model::time::CLOCK_SLACK;
 use crate::store::{Keep, MAX_VARIANTS, Place, Put, StoreResult};
 
@@ -28,9 +30,26 @@ pub(super) enum Key {
 /// The records of one URL, which expire together as the fields of a Redis hash do.
 #[derive(Clone, Default)]
 pub(super) struct Group {
-    main: Option<Bytes>,
-    variants: Vec<(Digest, Bytes)>,
+    main: Option<Arc<Lendable>>,
+    variants: Vec<(Digest, Arc<Lendable>)>,
     pub(super) until: Duration,
+    /// As of its last weighing, since it must not change without the table's knowledge.
+    weight: u64,
+}
+
+impl Group {
+    fn record(&self, variant: Option<Digest>) -> Option<&Arc<Lendable>> {
+        match variant {
+            None => self.main.as_ref(),
+            Some(wanted) => self.variants.iter().find(|(name, _)| *name == wanted).map(|(_, record)| record),
+        }
+    }
+
+    fn weigh(&mut self) {
+        let records = self.main.iter().chain(self.variants.iter().map(|(_, record)| record));
+        self.weight =
+            records.fold(OVERHEAD, |sum, record| sum.saturating_add(record.unlent_len() + OVERHEAD)) as u64;
+    }
 }
 
 #[derive(Clone)]
@@ -38,8 +57,7 @@ pub(super) struct BySize;
 
 impl Weighter<Key, Arc<Group>> for BySize {
     fn weight(&self, _: &Key, group: &Arc<Group>) -> u64 {
-        let records = group.main.iter().chain(group.variants.iter().map(|(_, record)| record));
-        records.fold(OVERHEAD, |sum, record| sum.saturating_add(record.len()).saturating_add(OVERHEAD)) as u64
+        group.weight
     }
 }
 
@@ -52,23 +70,55 @@ impl Lifecycle<Key, Arc<Group>> for Pins {
 }
 
 /// Not sharded: an item must fit in its shard, and a body may be nearly as large as the store.
-pub(super) struct RecordTable(pub(super) RwLock<Cache<Key, Arc<Group>, BySize, DefaultHashBuilder, Pins>>);
+type Groups = Cache<Key, Arc<Group>, BySize, DefaultHashBuilder, Pins>;
+
+pub(super) struct RecordTable {
+    pub(super) groups: RwLock<Groups>,
+    returns: Returns,
+}
 
 fn time_of(record: &[u8]) -> Option<Duration> {
     Some(Duration::from_micros(u64::from_be_bytes(*record.get(4..)?.first_chunk()?)))
 }
 
+fn insert(groups: &mut Groups, key: Key, mut group: Group) {
+    group.weigh();
+    groups.insert(key, Arc::new(group));
+}
+
+fn weigh_again(groups: &mut Groups, url: Digest) {
+    if let Some(mut group) = groups.peek_mut(&Key::Url(url)) {
+        Arc::make_mut(&mut group).weigh();
+    }
+}
+
 impl RecordTable {
     pub(super) fn new(capacity: u64, pins: Pins) -> Self {
-        let expected_items = (capacity / 2048).clamp(64, 1 << 22) as usize;
-        Self(RwLock::new(Cache::with(expected_items, capacity, BySize, DefaultHashBuilder::default(), pins)))
+        let hasher = DefaultHashBuilder::default();
+        let groups = match table_options(capacity).build() {
+            Ok(options) => Cache::with_options(options, BySize, hasher, pins),
+            Err(_) => Cache::with(0, capacity, BySize, hasher, pins),
+        };
+        Self { groups: RwLock::new(groups), returns: Returns::default() }
     }
 
     pub(super) fn read(&self, place: &Place, now: Duration) -> Option<Bytes> {
-        let group = self.live(Key::Url(place.key), now)?;
-        match place.variant {
-            None => group.main.clone(),
-            Some(wanted) => group.variants.iter().find(|(name, _)| *name == wanted).map(|(_, it)| it.clone()),
+        Some(self.live(Key::Url(place.key), now)?.record(place.variant)?.bytes.clone())
+    }
+
+    /// It does not count as a use.
+    pub(super) fn lend(&self, place: &Place) -> Option<Bytes> {
+        let mut groups = self.groups.write();
+        let loan = self.returns.lend(place.key, groups.peek(&Key::Url(place.key))?.record(place.variant)?);
+        weigh_again(&mut groups, place.key);
+        self.count_returns(&mut groups);
+        Some(loan)
+    }
+
+    /// The next insertion makes room for them.
+    fn count_returns(&self, groups: &mut Groups) {
+        while let Some(url) = self.returns.take() {
+            weigh_again(groups, url);
         }
     }
 
@@ -100,8 +150,9 @@ impl RecordTable {
         if variants.len() >= MAX_VARIANTS {
             variants.swap_remove(fastrand::usize(..variants.len()));
         }
-        variants.push((variant, put.record.clone()));
-        self.put(key, Group { main: Some(put.index.clone()), variants, until }).map(|()| true)
+        variants.push((variant, Lendable::new(put.record.clone())));
+        self.put(key, Group { main: Some(Lendable::new(put.index.clone())), variants, until, weight: 0 })
+            .map(|()| true)
     }
 
     pub(super) fn remove(&self, place: &Place, id: Uuid, now: Duration) -> StoreResult<()> {
@@ -114,20 +165,20 @@ impl RecordTable {
             group.variants.retain(|(name, _)| *name != variant);
             return self.put(key, group);
         }
-        self.0.write().remove(&key);
+        self.groups.write().remove(&key);
         Ok(())
     }
 
     pub(super) fn remove_lasting(&self, url: &Digest) {
-        self.0.write().remove_if(&Key::Url(*url), |group| group.until == Duration::MAX);
+        self.groups.write().remove_if(&Key::Url(*url), |group| group.until == Duration::MAX);
     }
 
     pub(super) fn put_one(&self, key: Key, record: Bytes, until: Duration) -> StoreResult<()> {
-        self.put(key, Group { main: Some(record), variants: Vec::new(), until })
+        self.put(key, Group { main: Some(Lendable::new(record)), until, ..Group::default() })
     }
 
     pub(super) fn one(&self, key: Key, now: Duration) -> Option<Bytes> {
-        self.live(key, now)?.main.clone()
+        Some(self.live(key, now)?.main.as_ref()?.bytes.clone())
     }
 
     /// Returns whether it was there.
@@ -138,20 +189,21 @@ impl RecordTable {
             Keep::Exactly(stay) => now.saturating_add(stay),
         };
         if until <= now {
-            self.0.write().remove(&key);
+            self.groups.write().remove(&key);
         } else if until != group.until {
-            self.0.write().insert(key, Arc::new(Group { until, ..Arc::unwrap_or_clone(group) }));
+            insert(&mut self.groups.write(), key, Group { until, ..Arc::unwrap_or_clone(group) });
         }
         true
     }
 
     fn live(&self, key: Key, now: Duration) -> Option<Arc<Group>> {
-        self.0.read().get(&key).filter(|group| group.until > now).cloned()
+        self.groups.read().get(&key).filter(|group| group.until > now).cloned()
     }
 
     fn put(&self, key: Key, group: Group) -> StoreResult<()> {
-        let mut groups = self.0.write();
-        groups.insert(key, Arc::new(group));
+        let mut groups = self.groups.write();
+        self.count_returns(&mut groups);
+        insert(&mut groups, key, group);
         // All the rest is pinned.
         if groups.weight() > groups.capacity() {
             groups.remove(&key);

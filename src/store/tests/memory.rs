@@ -24,6 +24,29 @@ async fn records_stay_within_the_capacity() {
 }
 
 #[tokio::test]
+async fn a_record_takes_none_of_the_capacity_while_it_is_lent() {
+    let (store, node) = node(100_000).await;
+    let places = || (0..12).map(|n| Place { key: digest(n), variant: None });
+    let kept = async || {
+        let mut kept = 0;
+        for place in places() {
+            kept += usize::from(node.record(place).await.is_some());
+        }
+        kept
+    };
+    let mut loans = Vec::new();
+    for place in places() {
+        node.write(Put { place, ..sized(20_000) }).await;
+        loans.push(store.lend(&place).unwrap().slice(1..2));
+    }
+    assert_eq!(kept().await, 12);
+
+    drop(loans);
+    node.write(Put { place: Place { key: digest(99), variant: None }, ..sized(10) }).await;
+    assert_eq!(kept().await, 4);
+}
+
+#[tokio::test]
 async fn a_record_that_cannot_fit_is_refused_and_frees_its_lease() {
     let (_, node) = node(100_000).await;
     let lease = node.lead(main_place()).await;
