@@ -122,6 +122,13 @@ pub async fn check_all(address: SocketAddr, paths: &[String]) -> Result<()> {
     try_join_all(shares).await.map(drop)
 }
 
+/// How many pages a server has made.
+pub async fn origin_calls(origin: SocketAddr) -> Result<f64> {
+    // Some origins are inside their cache, which must not have seen the path before.
+    let path = format!("{}/{}", page::CALLS, fastrand::u64(..));
+    Ok(str::from_utf8(&Connection::open(origin).await?.get(&path).await?)?.parse()?)
+}
+
 type Answer = Response<CacheBody<Full<Bytes>>>;
 
 /// A cache layer around a handler that cannot fail.

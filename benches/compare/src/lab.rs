@@ -18,12 +18,18 @@ use crate::serve::Stack;
 pub struct Lab {
     pub rounds: usize,
     pub pictures: Option<PathBuf>,
+    pub trace: Option<PathBuf>,
     gateway: OnceCell<PathBuf>,
 }
 
 impl Lab {
-    pub fn new(rounds: usize, gateway: Option<PathBuf>, pictures: Option<PathBuf>) -> Self {
-        Self { rounds, pictures, gateway: gateway.map(OnceCell::from).unwrap_or_default() }
+    pub fn new(
+        rounds: usize,
+        gateway: Option<PathBuf>,
+        pictures: Option<PathBuf>,
+        trace: Option<PathBuf>,
+    ) -> Self {
+        Self { rounds, pictures, trace, gateway: gateway.map(OnceCell::from).unwrap_or_default() }
     }
 
     pub async fn gateway(
@@ -136,9 +142,18 @@ async fn serve(cores: Cores, stack: Stack, backend: &str) -> Result<Server> {
 
 /// `sendfile` slows a small body and speeds a large one.
 pub async fn nginx(origin: SocketAddr, sendfile: bool) -> Result<Server> {
+    nginx_with(origin, sendfile, "").await
+}
+
+/// Without TLS, a port of nginx speaks either HTTP/1 or HTTP/2.
+pub async fn nginx_on_http2(origin: SocketAddr) -> Result<Server> {
+    nginx_with(origin, false, "http2").await
+}
+
+async fn nginx_with(origin: SocketAddr, sendfile: bool, protocol: &str) -> Result<Server> {
     Server::start(|address, home| {
         let config = include_str!("../conf/nginx.conf")
-            .replace("@LISTEN@", &address.to_string())
+            .replace("@LISTEN@", &format!("{address} {protocol}"))
             .replace("@ORIGIN@", &origin.to_string())
             .replace("@SENDFILE@", if sendfile { "on" } else { "off" });
         fs::write(home.join("nginx.conf"), config)?;
@@ -150,13 +165,13 @@ pub async fn nginx(origin: SocketAddr, sendfile: bool) -> Result<Server> {
 }
 
 pub async fn varnish(origin: SocketAddr) -> Result<Server> {
-    varnish_with(origin, &["thread_pools=1"]).await
+    varnish_with(origin, 256, &["thread_pools=1"]).await
 }
 
-pub async fn varnish_with(origin: SocketAddr, parameters: &[&str]) -> Result<Server> {
+pub async fn varnish_with(origin: SocketAddr, mebibytes: usize, parameters: &[&str]) -> Result<Server> {
     Server::start(|address, home| {
         let mut command = Cores::Server.command("varnishd");
-        command.args(["-j", "none", "-F", "-T", "none", "-s", "malloc,256m"]);
+        command.args(["-j", "none", "-F", "-T", "none", "-s", &format!("malloc,{mebibytes}m")]);
         command.args(parameters.iter().flat_map(|parameter| ["-p", parameter]));
         command.args(["-a", &address.to_string(), "-b", &origin.to_string(), "-n"]).arg(home);
         Ok(command)

@@ -24,6 +24,8 @@ static NOISE: LazyLock<Vec<u8>> = LazyLock::new(|| {
     (0..1 << 20).map(|_| random.u8(b'a'..=b'z')).collect()
 });
 
+static CALLS_SO_FAR: AtomicU64 = AtomicU64::new(0);
+
 pub type Page = Response<Full<Bytes>>;
 
 pub fn path(size: usize, key: usize) -> String {
@@ -32,6 +34,11 @@ pub fn path(size: usize, key: usize) -> String {
 
 pub fn paths(size: usize, keys: usize) -> Vec<String> {
     (0..keys).map(|key| path(size, key)).collect()
+}
+
+/// URLs that nobody has asked for.
+pub fn new_paths(size: usize, keys: usize) -> Vec<String> {
+    (0..keys).map(|key| format!("{}/{}", path(size, key), fastrand::u64(..))).collect()
 }
 
 /// Segments after the key make another URL for the same bytes.
@@ -63,12 +70,20 @@ pub fn handle<B>(request: Request<B>) -> Ready<Result<Page, Infallible>> {
     ready(Ok(lasting(request.uri().path())))
 }
 
+/// Every origin and loader in this process counts here.
+pub fn count_call() {
+    CALLS_SO_FAR.fetch_add(1, Relaxed);
+}
+
+pub fn calls() -> u64 {
+    CALLS_SO_FAR.load(Relaxed)
+}
+
 /// As [`handle`], and answers any path below [`CALLS`] with the number of pages made so far.
 pub fn handle_and_count<B>(request: Request<B>) -> Ready<Result<Page, Infallible>> {
-    static MADE: AtomicU64 = AtomicU64::new(0);
     if request.uri().path().starts_with(CALLS) {
-        return ready(Ok(Response::new(MADE.load(Relaxed).to_string().into())));
+        return ready(Ok(Response::new(calls().to_string().into())));
     }
-    MADE.fetch_add(1, Relaxed);
+    count_call();
     handle(request)
 }

@@ -1,32 +1,27 @@
 //! The contestants that are written in Rust: one handler on one hyper thread, inside one layer or none.
 
 use std::net::SocketAddr;
-use std::time::Duration;
 
 use anyhow::Result;
 use bytes::Bytes;
 use clap::{Args, ValueEnum};
-use hitbox::policy::PolicyConfig;
-use hitbox_http::extractors::Path;
-use hitbox_http::predicates::{NeutralRequestPredicate, NeutralResponsePredicate};
-use hitbox_redis::ConnectionMode;
 use http::{Request, Response};
 use http_body::Body;
 use hyper::body::Incoming;
-use hyper::server::conn::http1;
-use hyper_util::rt::TokioIo;
+use hyper::server::conn::{http1, http2};
+use hyper_util::rt::{TokioExecutor, TokioIo};
 use tokio::net::TcpListener;
 use tower::{BoxError, Layer, Service, service_fn};
 use tower_stampede::{Cache, CacheLayer};
 
 use crate::page::handle_and_count;
+use crate::peers::{self, hitbox};
 use crate::proxy;
-
-const TTL: Duration = Duration::from_secs(3600);
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
 pub enum Stack {
     Bare,
+    BareHttp2,
     Bypass,
     Hitbox,
     Proxy,
@@ -46,32 +41,19 @@ pub async fn run(Order { stack, listen, backend }: Order) -> Result<()> {
     let listener = TcpListener::bind(listen).await?;
     match stack {
         Stack::Bare => accept(listener, service_fn(handle_and_count)).await,
+        Stack::BareHttp2 => accept_http2(listener).await,
         Stack::Bypass => {
             let cache = Cache::builder().redis(backend).build()?;
             let layer = CacheLayer::new(&cache).bypass_if(|request| request.uri.path().starts_with('/'));
             accept(listener, layer.layer(service_fn(handle_and_count))).await
         }
-        // The least work that is correct here: no predicates, no lock, and only the path in the key.
-        Stack::Hitbox => {
-            let config = hitbox::Config::builder()
-                .request_predicate(NeutralRequestPredicate::new())
-                .response_predicate(NeutralResponsePredicate::new())
-                .extractor(Path::new("/{size}/{key}"))
-                .policy(PolicyConfig::builder().ttl(TTL).build())
-                .build();
-            let backend = hitbox_redis::RedisBackend::builder().connection(ConnectionMode::single(backend));
-            let layer = hitbox_tower::Cache::builder().backend(backend.build()?).config(config).build();
-            accept(listener, layer.layer(service_fn(handle_and_count))).await
-        }
+        Stack::Hitbox => accept(listener, hitbox!(peers::hitbox_on_redis(&backend)?)).await,
         Stack::Proxy => {
             let origin = backend.parse()?;
             accept(listener, service_fn(move |request| proxy::forward(request, origin))).await
         }
         Stack::TowerHttpCache => {
-            let connection = redis::Client::open(backend)?.get_connection_manager().await?;
-            let backend = tower_http_cache::backend::redis::RedisBackend::new(connection);
-            let layer = tower_http_cache::CacheLayer::builder(backend).ttl(TTL).build();
-            accept(listener, layer.layer(service_fn(handle_and_count))).await
+            accept(listener, peers::tower_http_cache(peers::http_cache_on_redis(&backend).await?)).await
         }
     }
 }
@@ -91,5 +73,16 @@ where
         let service = hyper::service::service_fn(move |request| service.borrow_mut().call(request));
         let connection = http1::Builder::new().serve_connection(TokioIo::new(stream), service);
         tokio::spawn(async move { connection.await.is_ok() });
+    }
+}
+
+async fn accept_http2(listener: TcpListener) -> Result<()> {
+    loop {
+        let (stream, _) = listener.accept().await?;
+        stream.set_nodelay(true)?;
+        let service = hyper::service::service_fn(handle_and_count);
+        tokio::spawn(
+            http2::Builder::new(TokioExecutor::new()).serve_connection(TokioIo::new(stream), service),
+        );
     }
 }

@@ -5,7 +5,7 @@ use std::io::Write;
 use anyhow::{Context, Result, ensure};
 use tempfile::NamedTempFile;
 
-use crate::client::{self, BROWSER_HEADERS, Connection, SITE};
+use crate::client::{self, BROWSER_HEADERS, SITE};
 use crate::process::{Cores, Server};
 use crate::{page, report};
 
@@ -15,10 +15,21 @@ pub enum Traffic {
     Hits(usize),
     /// The same over pages that say `no-store`.
     Private(usize),
+    /// The same, and before each turn the cache stores some new pages of the same route.
+    PrivateAmongShared(usize),
     /// No URL comes twice.
     New,
     /// A small form is posted, and no URL comes twice.
     Posts,
+}
+
+/// Which requests are meant to reach the origin.
+#[derive(Clone, Copy)]
+pub enum Calls {
+    None,
+    /// Some, and at most one in fifty.
+    Samples,
+    All,
 }
 
 pub struct Contestant<'a> {
@@ -27,11 +38,12 @@ pub struct Contestant<'a> {
     /// For a cache, the server that makes its pages.
     pub origin: Option<&'a Server>,
     pub traffic: Traffic,
+    pub calls: Calls,
 }
 
 impl<'a> Contestant<'a> {
     pub fn uncached(name: &'a str, server: &'a Server) -> Self {
-        Self { name, server, origin: None, traffic: Traffic::Hits(1) }
+        Self { name, server, origin: None, traffic: Traffic::Hits(1), calls: Calls::None }
     }
 
     pub fn cache(name: &'a str, server: &'a Server, origin: &'a Server) -> Self {
@@ -39,19 +51,22 @@ impl<'a> Contestant<'a> {
     }
 
     pub fn under(self, traffic: Traffic) -> Self {
-        Self { traffic, ..self }
+        let calls = if matches!(traffic, Traffic::Hits(_)) { Calls::None } else { Calls::All };
+        Self { traffic, calls, ..self }
+    }
+
+    pub fn making(self, calls: Calls) -> Self {
+        Self { calls, ..self }
     }
 
     /// Checks the bodies, and that a new page is stored.
     async fn check(&self, size: usize) -> Result<()> {
         let paths: Vec<_> = match self.traffic {
             Traffic::Hits(keys) => page::paths(size, keys),
-            Traffic::Private(keys) => {
+            Traffic::Private(keys) | Traffic::PrivateAmongShared(keys) => {
                 page::paths(size, keys).iter().map(|path| [page::PRIVATE, path].concat()).collect()
             }
-            Traffic::New | Traffic::Posts => {
-                (0..100).map(|key| format!("{}/{}", page::path(size, key), fastrand::u64(..))).collect()
-            }
+            Traffic::New | Traffic::Posts => page::new_paths(size, 100),
         };
         let check =
             async || client::check_all(self.server.address, &paths).await.context(self.name.to_owned());
@@ -66,9 +81,7 @@ impl<'a> Contestant<'a> {
 
     async fn origin_calls(&self) -> Result<f64> {
         let Some(origin) = self.origin else { return Ok(0.0) };
-        // Some origins are inside their cache, which must not have seen the path before.
-        let path = format!("{}/{}", page::CALLS, fastrand::u64(..));
-        Ok(str::from_utf8(&Connection::open(origin.address).await?.get(&path).await?)?.parse()?)
+        client::origin_calls(origin.address).await
     }
 
     /// Returns the requests that were answered, and their rate.
@@ -113,7 +126,7 @@ impl Traffic {
         match self {
             Self::Hits(1) => None,
             Self::Hits(keys) => Some(at_random("", keys)),
-            Self::Private(keys) => Some(at_random(page::PRIVATE, keys)),
+            Self::Private(keys) | Self::PrivateAmongShared(keys) => Some(at_random(page::PRIVATE, keys)),
             Self::New => Some(each_new("GET", "nil")),
             Self::Posts => Some(each_new("POST", "'name=value'")),
         }
@@ -121,7 +134,7 @@ impl Traffic {
 }
 
 /// Each contestant's requests a second, round by round. Every body is checked before and after. During the race,
-/// hits must never call the origin, and any other request must.
+/// each must call its origin as often as it is meant to.
 pub async fn race<const N: usize>(
     rounds: usize,
     size: usize,
@@ -132,11 +145,18 @@ pub async fn race<const N: usize>(
     }
     let mut rates = [const { Vec::new() }; N];
     for turn in report::turns(rounds, N) {
-        let contestant @ Contestant { name, traffic, .. } = &contestants[turn];
+        let contestant @ Contestant { name, traffic, server, .. } = &contestants[turn];
+        if let Traffic::PrivateAmongShared(_) = traffic {
+            client::check_all(server.address, &page::new_paths(size, 100)).await?;
+        }
         let before = contestant.origin_calls().await?;
         let (requests, rate) = contestant.run(size).context(name.to_string())?;
         let calls = contestant.origin_calls().await? - before;
-        let is_as_meant = if matches!(traffic, Traffic::Hits(_)) { calls == 0.0 } else { calls >= requests };
+        let is_as_meant = match contestant.calls {
+            Calls::None => calls == 0.0,
+            Calls::Samples => (1.0..=requests / 50.0).contains(&calls),
+            Calls::All => calls >= requests,
+        };
         ensure!(is_as_meant, "{name} called its origin {calls} times for {requests} requests");
         rates[turn].push(rate);
     }

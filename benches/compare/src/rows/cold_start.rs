@@ -153,7 +153,7 @@ async fn run(lab: &Lab, name: &'static str, contestant: Contestant) -> Result<Ro
     let redis = Redis::start(Cores::Server).await?;
     let servers: Vec<Server> = match contestant {
         Contestant::NoCache => Vec::new(),
-        Contestant::Varnish => vec![lab::varnish_with(address, &VARNISH_THREADS).await?],
+        Contestant::Varnish => vec![lab::varnish_with(address, 256, &VARNISH_THREADS).await?],
         Contestant::Gateways(nodes) => {
             try_join_all((0..nodes).map(|_| lab.gateway(Cores::Server, address, &redis, &[]))).await?
         }

@@ -32,14 +32,13 @@ enum Contestant {
     Nginx,
 }
 
-struct Work {
-    name: &'static str,
+pub struct Work {
     clients: usize,
     range: Option<Range<u64>>,
 }
 
-const CROWD: Work = Work { name: "20 clients of the whole file", clients: 20, range: None };
-const SEEK: Work = Work { name: "1 MB, from 150 MB on", clients: 1, range: Some(150_000_000..151_000_000) };
+pub const CROWD: Work = Work { clients: 20, range: None };
+pub const SEEK: Work = Work { clients: 1, range: Some(150_000_000..151_000_000) };
 
 /// One figure for each round.
 #[derive(Default)]
@@ -48,23 +47,21 @@ struct Costs {
     seconds: Vec<f64>,
 }
 
-pub async fn measure(lab: &Lab) -> Result<()> {
+pub async fn measure(lab: &Lab, work: Work) -> Result<()> {
     let origin = FileServer::start().await?;
-    for work in [CROWD, SEEK] {
-        let mut costs = CONTESTANTS.map(|_| Costs::default());
-        for round in 0..lab.rounds.min(MOST_ROUNDS) {
-            let file = File { folder: Folder::Large, key: round as u64 };
-            for turn in (0..CONTESTANTS.len()).map(|turn| (round + turn) % CONTESTANTS.len()) {
-                // New servers each time, so that none spends a round on evicting the last one's file.
-                let ((name, contestant), redis) = (CONTESTANTS[turn], Redis::start(Cores::Server).await?);
-                let nodes = contestant.start(lab, &origin, &redis).await?;
-                warm_up(&origin, &nodes).await.context(name)?;
-                costs[turn].seconds.push(work.seconds(&nodes, file).await.context(name)?);
-                costs[turn].origin_megabytes.push(origin.take_traffic().await.bytes as f64 / 1e6);
-            }
+    let mut costs = CONTESTANTS.map(|_| Costs::default());
+    for round in 0..lab.rounds.min(MOST_ROUNDS) {
+        let file = File { folder: Folder::Large, key: round as u64 };
+        for turn in (0..CONTESTANTS.len()).map(|turn| (round + turn) % CONTESTANTS.len()) {
+            // New servers each time, so that none spends a round on evicting the last one's file.
+            let ((name, contestant), redis) = (CONTESTANTS[turn], Redis::start(Cores::Server).await?);
+            let nodes = contestant.start(lab, &origin, &redis).await?;
+            warm_up(&origin, &nodes).await.context(name)?;
+            costs[turn].seconds.push(work.seconds(&nodes, file).await.context(name)?);
+            costs[turn].origin_megabytes.push(origin.take_traffic().await.bytes as f64 / 1e6);
         }
-        print(work.name, &costs);
     }
+    print(&costs);
     Ok(())
 }
 
@@ -98,17 +95,16 @@ impl Work {
     }
 }
 
-fn print(work: &str, costs: &[Costs; 4]) {
-    report::line(work, "");
+fn print(costs: &[Costs; 4]) {
     for ((name, _), Costs { origin_megabytes, seconds }) in CONTESTANTS.iter().zip(costs) {
-        let (usual, most, seconds) =
-            (median(origin_megabytes), quantile(origin_megabytes, 1.0), median(seconds));
-        let figures = format!("{usual:.1} MB from the origin (at most {most:.1}), {seconds:.3} s");
-        report::line(&format!("  {name}"), figures);
+        let (usual, most, millis) =
+            (median(origin_megabytes), quantile(origin_megabytes, 1.0), median(seconds) * 1e3);
+        let figures = format!("{usual:.1} MB from the origin (at most {most:.1}), {millis:.1} ms");
+        report::line(name, figures);
     }
     let [one, three, varnish, nginx] = costs;
     for (name, ours) in [("one gateway", one), ("three gateways", three)] {
-        report::ratio(&format!("  time of {name} / Varnish"), &ours.seconds, &varnish.seconds);
-        report::ratio(&format!("  time of {name} / nginx"), &ours.seconds, &nginx.seconds);
+        report::ratio(&format!("time of {name} / Varnish"), &ours.seconds, &varnish.seconds);
+        report::ratio(&format!("time of {name} / nginx"), &ours.seconds, &nginx.seconds);
     }
 }

@@ -5,18 +5,19 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use tower_stampede::{Cache, Purge};
 
 use super::in_process::{load, rate, site};
-use crate::client::{self, Connection};
+use super::memory;
+use crate::client;
 use crate::lab::{self, Lab, Redis};
 use crate::page::{self, SMALL};
-use crate::process::{Cores, Server, free_address};
+use crate::process::{Cores, free_address};
 use crate::report;
 use crate::serve::Stack;
 use crate::wrk::{Contestant, Traffic, race};
 
 const FEW: usize = 1000;
 const MANY: usize = 10 * FEW;
-/// About twice what the near cache holds.
-const TOO_MANY: usize = 60_000;
+/// More than twice what the near cache holds.
+const TOO_MANY: usize = 100_000;
 const PURGES: usize = 100_000;
 
 pub async fn measure(lab: &Lab) -> Result<()> {
@@ -26,24 +27,15 @@ pub async fn measure(lab: &Lab) -> Result<()> {
     let flags = ["--namespace", "many", "--admin", &admin.to_string()];
     let few = lab.gateway(Cores::Server, origin.address, &redis, &["--namespace", "few"]).await?;
     let many = lab.gateway(Cores::Server, origin.address, &redis, &flags).await?;
-    let memory = async |label: &str, gateway: &Server| {
-        let stats = Connection::open(admin).await?.get_from("localhost", "/stats").await?;
-        let near = report::number_after(str::from_utf8(&stats)?, "\"near_bytes\":")? / f64::from(1 << 20);
-        let resident = gateway.resident_mebibytes()?;
-        report::line(label, format_args!("{resident:.0} MiB resident, {near:.1} MiB in the near cache"));
-        anyhow::Ok(())
-    };
 
-    memory("an idle gateway", &many).await?;
     client::check_all(many.address, &page::paths(SMALL, MANY)).await?;
-    memory("10,000 keys", &many).await?;
     let small_node = redis.node(Cache::builder().namespace("few")).await?;
     let large_node = redis.node(Cache::builder().namespace("many")).await?;
     let mut sites = [site(&small_node), site(&large_node)];
     let uris = [load(&mut sites[0], FEW).await?, load(&mut sites[1], MANY).await?];
     let purges = stream::iter(0..PURGES).map(|key| large_node.purge(Purge::path(format!("/other/{key}"))));
     purges.buffer_unordered(256).try_collect::<()>().await?;
-    memory("and 100,000 purges", &many).await?;
+    memory::print("10,000 keys and 100,000 purges", &many, admin).await?;
 
     let contestants = [
         Contestant::cache("1,000 keys", &few, &origin).under(Traffic::Hits(FEW)),
@@ -59,5 +51,5 @@ pub async fn measure(lab: &Lab) -> Result<()> {
 
     drop((sites, small_node, large_node));
     client::check_all(many.address, &page::paths(SMALL, TOO_MANY)).await?;
-    memory("60,000 keys, which do not fit", &many).await
+    memory::print("100,000 keys, which do not fit", &many, admin).await
 }

@@ -5,22 +5,24 @@ use anyhow::Result;
 use crate::lab::{self, Lab, Redis};
 use crate::page::SMALL;
 use crate::process::Cores;
-use crate::report::{self, ratio};
+use crate::report::ratio;
 use crate::wrk::{Contestant, Traffic, race};
 
-pub async fn private(lab: &Lab) -> Result<()> {
+pub async fn private(lab: &Lab, traffic: Traffic) -> Result<()> {
     let redis = Redis::start(Cores::Server).await?;
     let origin = lab::origin(&redis).await?;
     let gateway = lab.gateway(Cores::Server, origin.address, &redis, &[]).await?;
-    let (nginx, varnish) = (lab::nginx(origin.address, false).await?, lab::varnish(origin.address).await?);
-    for keys in [1, 10_000] {
-        report::line("keys", keys);
-        let contestants = [("gateway", &gateway), ("nginx", &nginx), ("Varnish", &varnish)]
-            .map(|(name, server)| Contestant::cache(name, server, &origin).under(Traffic::Private(keys)));
-        let [gateway, nginx, varnish] = race(lab.rounds, SMALL, contestants).await?;
-        ratio("gateway / nginx", &gateway, &nginx);
-        ratio("gateway / Varnish", &gateway, &varnish);
-    }
+    let bare = lab::bare_proxy(origin.address).await?;
+    let nginx = lab::nginx(origin.address, false).await?;
+    let varnish = lab::varnish(origin.address).await?;
+    let contestants =
+        [("gateway", &gateway), ("bare hyper", &bare), ("nginx", &nginx), ("Varnish", &varnish)]
+            .map(|(name, server)| Contestant::cache(name, server, &origin).under(traffic));
+    let [gateway, bare, nginx, varnish] = race(lab.rounds, SMALL, contestants).await?;
+    ratio("gateway / bare hyper", &gateway, &bare);
+    ratio("gateway / nginx", &gateway, &nginx);
+    ratio("gateway / Varnish", &gateway, &varnish);
+    ratio("bare hyper / nginx", &bare, &nginx);
     Ok(())
 }
 
