@@ -113,17 +113,13 @@ pub use crate::writing::Writing;
 
 /// Compiles the manual's code.
 #[cfg(doctest)]
-#[cfg_attr(feature = "values", doc = include_str!("../README.md"))]
-#[cfg_attr(feature = "values", doc = include_str!("../docs/recipes.md"))]
-#[doc = include_str!("../docs/strategies.md")]
-#[doc = include_str!("../docs/what-is-cached.md")]
-#[doc = include_str!("../docs/bodies.md")]
-#[doc = include_str!("../docs/budget.md")]
-#[doc = include_str!("../docs/purging.md")]
-#[cfg_attr(feature = "values", doc = include_str!("../docs/deploying.md"))]
-#[doc = include_str!("../docs/monitoring.md")]
+#[doc = include_str!("../README.md")]
+#[cfg_attr(feature = "values", doc = include_str!("../docs/library.md"))]
 #[doc = include_str!("../docs/rolling-out.md")]
+#[doc = include_str!("../docs/what-is-cached.md")]
+#[doc = include_str!("../docs/purging.md")]
+#[doc = include_str!("../docs/budget.md")]
+#[doc = include_str!("../docs/monitoring.md")]
 #[cfg_attr(feature = "values", doc = include_str!("../docs/functions.md"))]
-#[cfg_attr(feature = "values", doc = include_str!("../docs/databases.md"))]
 #[cfg_attr(feature = "tonic", doc = include_str!("../docs/grpc.md"))]
 struct Manual;

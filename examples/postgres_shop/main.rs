@@ -1,4 +1,4 @@
-//! A shop on PostgreSQL, which docs/databases.md explains. Every process with the same `REDIS_URL` shares one cache.
+//! A shop on PostgreSQL, which docs/library.md explains. Every process with the same `REDIS_URL` shares one cache.
 //!
 //! ```sh
 //! scripts/with-postgres cargo run --features values --example postgres_shop

@@ -300,7 +300,7 @@ async fn a_failover_of_the_logs_shard_that_loses_a_purge_revives_nothing() {
     fleet.works_as_one("/after").await;
 }
 
-/// Prints the figures of `docs/failures.md`.
+/// Prints how long the fleet takes to notice the loss, and to come back.
 async fn lose_the_primary_in_the_url(how: &str, lose: fn(&mut Redis)) {
     let mut cluster = Cluster::start(1).await;
     let fleet = Fleet::healthy(&cluster.url()).await;

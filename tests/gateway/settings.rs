@@ -208,7 +208,7 @@ fn a_repeated_flag_is_an_error_that_shows_no_value() {
 
 #[test]
 fn the_manual_lists_every_flag() {
-    let manual = concat!(include_str!("../../docs/gateway.md"), include_str!("../../docs/operating.md"));
+    let manual = include_str!("../../docs/gateway-reference.md");
     let helps =
         ["--help", "purge --help", "warm --help"].map(|flags| program(flags).output().unwrap().stdout);
     let help = String::from_utf8(helps.concat()).unwrap();
@@ -217,6 +217,24 @@ fn the_manual_lists_every_flag() {
     let is_listed = |flag: &&str| [' ', '`'].iter().any(|end| manual.contains(&format!("`{flag}{end}")));
     let (listed, missing): (Vec<_>, Vec<_>) = flags.partition(is_listed);
     assert!(listed.len() > 40 && missing.is_empty(), "{missing:?}");
+}
+
+#[test]
+fn the_short_help_fits_one_screen_and_names_real_flags() {
+    let [short, long, purge] = ["-h", "--help", "purge -h"].map(|flags| {
+        let output = program(flags).output().unwrap();
+        assert!(output.status.success(), "{flags}");
+        String::from_utf8(output.stdout).unwrap()
+    });
+    assert!(short.lines().count() <= 24, "{short}");
+    assert!(short.lines().all(|line| line.chars().count() <= 80), "{short}");
+    let flags: Vec<_> = short.split_whitespace().filter(|word| word.starts_with("--")).collect();
+    assert!(flags.contains(&"--upstream") && flags.contains(&"--help"), "{short}");
+    for flag in flags {
+        assert!(long.split([' ', '[', '\n']).any(|word| word == flag), "{flag}");
+    }
+    assert!(long.contains("--max-connections") && !short.contains("--max-connections"));
+    assert!(purge.contains("--prefix"), "{purge}");
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! The store on Redis, and the only module that knows fred. `docs/redis.md` describes the protocol.
+//! The store on Redis, and the only module that knows fred. `docs/stored-format.md` describes the protocol.
 
 mod breaker;
 mod bulk;

@@ -29,6 +29,30 @@ pub const COMMON: [&str; 8] = [
     "purge_from",
 ];
 
+/// What `-h` prints. It fits a terminal of 80 columns and 24 lines, with the next prompt.
+pub const SHORT_HELP: &str = "\
+A caching reverse proxy whose nodes share one upstream call for each page.
+
+Usage: stampede-gateway --upstream URL [OPTIONS]
+       stampede-gateway purge|warm|show --admin ADDR ...
+
+  --upstream URL             The app, such as http://127.0.0.1:3000
+  --listen ADDR              The address that clients call [127.0.0.1:8080]
+  --redis URL                The Redis that all nodes share [in memory]
+  --admin ADDR               The address for the status page and purges [off]
+  --ttl DURATION             How long to keep a page that states no lifetime [0]
+  --strategy NAME            stale-while-revalidate lets nobody wait at expiry
+  --stale-if-error DURATION  How long an old page covers for a failing app
+  --keep-cookie NAME         A cookie that the app reads; the rest are removed
+  --trusted-proxy RANGE      The addresses of your load balancers
+  --release NAME             The version of the app, to keep deploys apart
+  --shadow                   Serve nothing cached, and report what would hit
+  --verify SHARE             Compare this share of hits with the app, such as 1%
+  --config FILE              A TOML file of settings and routes
+  --check                    Check the settings and exit
+
+Use --help for every setting, and purge --help for a subcommand's.";
+
 const GUIDE: &str = "\
 Examples:
   One node, in memory, which stores what the app marks with a lifetime:
@@ -48,8 +72,8 @@ file outranks them all for its paths. Turn a switch off with =false.
 Durations read like 250ms and 5m, and sizes like 1MiB. Each response's Cache-Status header says
 whether it was cached, and if not, why.";
 
-/// A caching reverse proxy. However many requests for a page reach however many nodes, the
-/// upstream is called once. Most people need only the flags under Options.
+/// A caching reverse proxy. Requests for a page that may be shared wait for one call to the
+/// upstream, on all nodes together. Most people need only the flags under Options.
 #[derive(Debug, Parser)]
 #[command(name = "stampede-gateway", version, after_help = GUIDE, max_term_width = 110)]
 // `repeats` refuses a repeated flag. clap could not let a subcommand have several `--admin`.

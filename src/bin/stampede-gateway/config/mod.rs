@@ -191,6 +191,9 @@ impl Config {
 
 fn parse(command: clap::Command) -> Result<ArgMatches, String> {
     let words = arguments(&command);
+    // clap would make `-h` as long as `--help`. A subcommand keeps its own help.
+    let is_brief = words.iter().any(|word| word == "-h");
+    let command = if is_brief { command.override_help(flags::SHORT_HELP) } else { command };
     command
         .try_get_matches_from(words)
         .map_err(|error| if error.use_stderr() { complaint(&error) } else { error.exit() })

@@ -1,4 +1,4 @@
-//! The promises of docs/bodies.md, for streams, chunks and slices.
+//! The promises of docs/failures.md, for streams, chunks and slices.
 
 mod bodies;
 mod fills;
