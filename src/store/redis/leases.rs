@@ -10,22 +10,22 @@ use uuid::Uuid;
 use super::fault::Fault;
 use super::records::put_args;
 use super::reply::Items;
-use super::script::{self, Script};
 use super::word::{Word, words};
-use super::{RedisStore, names};
+use super::{RedisStore, names, script};
 use crate::store::{Claim, Known, Lease, Leases, Parting, Put, Renewal, Stance, StoreResult, Suspect};
 
 #[async_trait]
 impl Leases for RedisStore {
     async fn acquire(&self, lease: &Lease, known: &Known) -> StoreResult<Claim> {
         let keys = vec![self.names.records(&lease.place.key), self.names.lease(lease)];
-        Ok(read_claim(self.eval(&script::ACQUIRE, keys, acquire_args(lease, known)).await?)?)
+        Ok(read_claim(self.acquires.eval(&self.router, keys, acquire_args(lease, known)).await?)?)
     }
 
     async fn renew(&self, lease: &Lease, head: Option<Bytes>) -> StoreResult<Renewal> {
         let mut args = words![lease.token, lease.length];
         args.extend(head.map(Word::into_word));
-        Ok(match self.eval_and_wake(&script::RENEW, lease, vec![self.names.lease(lease)], args).await? {
+        let reply = self.eval(&script::RENEW, vec![self.names.lease(lease)], args).await;
+        Ok(match self.wake_after(reply, lease).await? {
             0 => Renewal::Lost,
             1 => Renewal::Unawaited,
             _ => Renewal::Awaited,
@@ -34,7 +34,8 @@ impl Leases for RedisStore {
 
     async fn commit(&self, lease: &Lease, put: &Put) -> StoreResult<bool> {
         let keys = vec![self.names.records(&put.place.key), self.names.lease(lease)];
-        Ok(self.eval_and_wake(&script::COMMIT, lease, keys, put_args(Some(lease.token), put)).await? == 1)
+        let reply = self.commits.eval(&self.router, keys, put_args(Some(lease.token), put)).await;
+        Ok(self.wake_after(reply, lease).await? == 1)
     }
 
     async fn release(&self, lease: &Lease, parting: &Parting) -> StoreResult<()> {
@@ -45,21 +46,15 @@ impl Leases for RedisStore {
             Parting::Note { note, pause: None } => words![lease.token, "note", lease.length, note.clone()],
             Parting::Note { note, pause: Some(pause) } => words![lease.token, "pause", *pause, note.clone()],
         };
-        self.eval_and_wake(&script::RELEASE, lease, vec![self.names.lease(lease)], args).await?;
+        let reply = self.eval(&script::RELEASE, vec![self.names.lease(lease)], args).await;
+        self.wake_after(reply, lease).await?;
         Ok(())
     }
 }
 
 impl RedisStore {
-    /// Runs a script that returns a number, and then whether it woke the lease's waiters.
-    async fn eval_and_wake(
-        &self,
-        script: &'static Script,
-        lease: &Lease,
-        keys: Vec<String>,
-        args: Vec<Value>,
-    ) -> Result<u64, Fault> {
-        let reply = self.eval(script, keys, args).await;
+    /// For the reply of a script that returns a number, and then whether it woke the lease's waiters.
+    async fn wake_after(&self, reply: Result<Items, Fault>, lease: &Lease) -> Result<u64, Fault> {
         let reply = reply.and_then(|mut reply| Ok((reply.number()?, reply.number()? == 1)));
         // A refused write has freed the lease too.
         if !matches!(reply, Ok((_, false))) {

@@ -1,5 +1,6 @@
 //! The store on Redis, and the only module that knows fred. `docs/stored-format.md` describes the protocol.
 
+mod batch;
 mod breaker;
 mod bulk;
 mod chunks;
@@ -40,6 +41,7 @@ use bytes::Bytes;
 use fred::types::Value;
 use parking_lot::Mutex;
 
+use self::batch::Batcher;
 use self::dialer::Dialer;
 use self::fault::Fault;
 use self::link::{Call, Link};
@@ -79,6 +81,8 @@ impl Certificates {
 pub(crate) struct RedisStore {
     router: Router,
     names: Names,
+    acquires: Batcher,
+    commits: Batcher,
     /// Outlives a flush of Redis, so that a lost warmed list is not taken for an empty one.
     knew_list: AtomicBool,
     /// The connection of the last sync. Any other may lead to a server that has restarted.
@@ -98,7 +102,16 @@ impl RedisStore {
         let timeout = settings.timeout.max(Duration::from_millis(1));
         let names = Names::new(settings.namespace);
         let router = Router::new(Dialer::new(config, settings.login, timeout), &names);
-        Ok(Self { router, names, knew_list: AtomicBool::new(false), synced_over: Mutex::default() })
+        let acquires = Batcher::new(&script::ACQUIRE, &script::ACQUIRE_MANY, router.is_cluster());
+        let commits = Batcher::new(&script::COMMIT, &script::COMMIT_MANY, router.is_cluster());
+        Ok(Self {
+            router,
+            names,
+            acquires,
+            commits,
+            knew_list: AtomicBool::new(false),
+            synced_over: Mutex::default(),
+        })
     }
 
     async fn eval(

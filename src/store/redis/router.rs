@@ -44,6 +44,10 @@ impl Router {
         Self { layout, health }
     }
 
+    pub(super) fn is_cluster(&self) -> bool {
+        matches!(self.layout, Layout::Cluster(_))
+    }
+
     pub(super) async fn run(&self, names: &Names, signals: &Signals) -> Infallible {
         self.health.start();
         let _stop = StopOnDrop(&self.health);

@@ -289,3 +289,55 @@ async fn a_waiter_whose_mark_a_full_redis_refuses_soon_looks_again() {
         "{claim:?}"
     );
 }
+
+/// Each fills a key of its own. The lease of the seventh is held by another.
+async fn fill_together(node: &Node, count: u8) -> Vec<StoreResult<bool>> {
+    let place = |id| Place { key: Digest([id; 32]), variant: None };
+    let _ = node.acquire(&lease(place(7), LONG), &Known::default()).await;
+    let fill = async |id| {
+        let own = lease(place(id), LONG);
+        if node.acquire(&own, &Known::default()).await? != WON {
+            return Ok(false);
+        }
+        node.commit(&own, &Put { place: place(id), record: vec![id; 30].into(), ..put("", Some(LONG)) })
+            .await?;
+        Ok(node.record(place(id)).await.is_some_and(|record| record == vec![id; 30]))
+    };
+    futures_util::future::join_all((0..count).map(fill)).await
+}
+
+fn assert_all_but_the_seventh_filled(filled: Vec<StoreResult<bool>>) {
+    for (id, result) in filled.into_iter().enumerate() {
+        assert_eq!(result.unwrap(), id != 7, "fill {id}");
+    }
+}
+
+#[tokio::test]
+async fn fills_that_come_together_share_commands_and_get_their_own_replies() {
+    let (redis, node) = setup().await;
+    assert_all_but_the_seventh_filled(fill_together(&node, 200).await);
+    assert!(calls(&redis, "evalsha") < 100, "{}", calls(&redis, "evalsha"));
+    assert_eq!(redis.keys().iter().filter(|key| key.contains(":lease:")).count(), 1);
+}
+
+#[tokio::test]
+async fn a_full_redis_refuses_each_fill_of_a_batch() {
+    let (redis, node) = setup().await;
+    redis.cli(&["config", "set", "maxmemory", "1"]);
+    assert!(fill_together(&node, 20).await.iter().all(Result::is_err));
+    assert_eq!(redis.keys(), [""; 0]);
+}
+
+/// One server of a cluster refuses keys of several slots, as a proxy before a cluster does.
+#[tokio::test]
+async fn fills_go_one_by_one_where_a_script_may_not_span_slots() {
+    let redis =
+        Redis::start_with(&["--cluster-enabled", "yes", "--cluster-port", &server::free_port().to_string()]);
+    redis.cli(&["cluster", "addslotsrange", "0", "16383"]);
+    while !redis.cli(&["cluster", "info"]).contains("cluster_state:ok") {
+        sleep(BRIEF).await;
+    }
+    let node = Node::on(&redis).await;
+    assert_all_but_the_seventh_filled(fill_together(&node, 20).await);
+    assert_eq!(node.health().state, RedisState::Healthy);
+}

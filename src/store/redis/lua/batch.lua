@@ -1,0 +1,18 @@
+-- Calls `run`, which is another script, several times. Each call has a count of keys, a count of arguments, and those.
+-- The last argument is that of every call, if the script reads the clock.
+local replies, key, at = { 1 }, 1, 1
+while at < #ARGV do
+  local keys, count = tonumber(ARGV[at]), tonumber(ARGV[at + 1])
+  local args = { unpack(ARGV, at + 2, at + 1 + count) }
+  if READS_CLOCK then
+    args[count + 1] = ARGV[#ARGV]
+  end
+  local has_run, reply = pcall(run, { unpack(KEYS, key, key + keys - 1) }, args)
+  -- Redis checks maxmemory only until a script's first write, so the calls after a refused one must be sent again.
+  if not has_run or reply.err then
+    break
+  end
+  replies[#replies + 1] = reply
+  key, at = key + keys, at + 2 + count
+end
+return replies
