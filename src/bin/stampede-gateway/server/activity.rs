@@ -56,12 +56,16 @@ impl Activity {
         self.may_be_uploading.store(false, Relaxed);
     }
 
+    pub fn is_multiplexed(&self) -> bool {
+        self.multiplexed.load(Relaxed)
+    }
+
     pub fn phase(&self) -> Phase {
         if self.blocked.load(Relaxed) {
             Phase::Blocked
         } else if Arc::strong_count(&self.requests) > 1 {
             Phase::Serving
-        } else if self.wrote_last.load(Relaxed) || self.multiplexed.load(Relaxed) {
+        } else if self.wrote_last.load(Relaxed) || self.is_multiplexed() {
             Phase::Idle
         } else {
             Phase::Head

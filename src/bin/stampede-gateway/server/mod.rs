@@ -2,6 +2,7 @@
 
 mod activity;
 mod backlog;
+mod cork;
 pub mod descriptors;
 mod linger;
 mod log_queue;
@@ -37,6 +38,7 @@ use tower_stampede::internal::throttle::Throttle;
 use self::activity::{Activity, BusyBody, Phase, Socket};
 use self::backlog::Backlog;
 pub use self::backlog::Excess;
+use self::cork::Cork;
 use self::place::MAX_STREAMS;
 pub use self::place::Place;
 use self::window::{StreamExecutor, WatchedBody};
@@ -177,16 +179,17 @@ async fn converse<H, F, B>(
             })
         }
     });
-    let mut connection = pin!(http.serve_connection_with_upgrades(TokioIo::new(socket), service));
+    let cork = Cork::new(socket);
+    let mut connection = pin!(http.serve_connection_with_upgrades(TokioIo::new(cork.clone()), service));
     let ended = tokio::select! {
         biased;
-        ended = &mut connection => ended,
+        ended = cork.flush_after(connection.as_mut()) => ended,
         _ = closing => {
             if activity.phase() == Phase::Idle {
                 activity.expect_no_upload();
             }
             connection.as_mut().graceful_shutdown();
-            connection.await
+            cork.flush_after(connection).await
         }
     };
     if let Err(error) = ended {

@@ -5,12 +5,14 @@
 //! stream's task ends if that is too long ago. A stream that never waits touches no timer.
 
 use std::cell::Cell;
+use std::panic::AssertUnwindSafe;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::{Buf, Bytes};
+use futures_util::FutureExt;
 use http_body::{Body, Frame, SizeHint};
 use pin_project::pin_project;
 use tokio::time::{Instant, Sleep, sleep_until};
@@ -27,7 +29,7 @@ tokio::task_local! {
     static HELD_SINCE: Cell<Option<Instant>>;
 }
 
-/// Runs each stream of a connection in a task.
+/// Runs each stream of a connection. One that has to wait gets a task, which a small hit never needs.
 #[derive(Clone, Copy)]
 pub struct StreamExecutor {
     pub client_timeout: Duration,
@@ -35,15 +37,19 @@ pub struct StreamExecutor {
 
 impl<F: Future + Send + 'static> hyper::rt::Executor<F> for StreamExecutor {
     fn execute(&self, stream: F) {
-        let watched = Watched { stream, limit: self.client_timeout, timer: None };
-        tokio::spawn(HELD_SINCE.scope(Cell::new(None), watched));
+        let mut watched =
+            Watched { stream: Box::pin(stream), held_since: None, limit: self.client_timeout, timer: None };
+        // As in a task, a panic ends this stream and not its connection.
+        if AssertUnwindSafe(&mut watched).catch_unwind().now_or_never().is_none() {
+            tokio::spawn(watched);
+        }
     }
 }
 
-#[pin_project]
 struct Watched<F> {
-    #[pin]
-    stream: F,
+    stream: Pin<Box<F>>,
+    /// The value of [`HELD_SINCE`] between two polls.
+    held_since: Option<Instant>,
     limit: Duration,
     timer: Option<Pin<Box<Sleep>>>,
 }
@@ -52,12 +58,17 @@ impl<F: Future> Future for Watched<F> {
     type Output = ();
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
-        let this = self.project();
-        if this.stream.poll(cx).is_ready() {
+        let this = self.get_mut();
+        let has_ended = HELD_SINCE.sync_scope(Cell::new(this.held_since), || {
+            let outcome = this.stream.as_mut().poll(cx);
+            this.held_since = HELD_SINCE.with(Cell::get);
+            outcome.is_ready()
+        });
+        if has_ended {
             return Poll::Ready(());
         }
-        let Ok(Some(since)) = HELD_SINCE.try_with(Cell::get) else { return Poll::Pending };
-        let deadline = since + *this.limit;
+        let Some(since) = this.held_since else { return Poll::Pending };
+        let deadline = since + this.limit;
         let timer = this.timer.get_or_insert_with(|| Box::pin(sleep_until(deadline)));
         timer.as_mut().reset(deadline);
         ready!(timer.as_mut().poll(cx));

@@ -1,0 +1,117 @@
+//! Sends all that an HTTP/2 connection writes in one turn of its task with one system call.
+//!
+//! h2 flushes after each frame of data, so every small response would cost a call and a packet of its own. Here its
+//! flushes do nothing, and [`Cork::flush_after`] sends the frames once the connection has nothing more to say.
+
+use std::future::poll_fn;
+use std::io::{self, IoSlice};
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+
+use bytes::{Buf, BytesMut};
+use parking_lot::Mutex;
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::task::coop::unconstrained;
+use tower::BoxError;
+
+use super::activity::Socket;
+
+/// With this much held, a further frame waits until all of it has been sent.
+const MAX_HELD: usize = 32 << 10;
+
+type Connection<'a> = Pin<&'a mut (dyn Future<Output = Result<(), BoxError>> + Send)>;
+
+/// A client's socket, shared by hyper and the task that polls hyper. HTTP/1 passes straight through.
+#[derive(Clone)]
+pub struct Cork(Arc<Mutex<Corked>>);
+
+struct Corked {
+    socket: Socket,
+    held: BytesMut,
+}
+
+impl Cork {
+    pub fn new(socket: Socket) -> Self {
+        Self(Arc::new(Mutex::new(Corked { socket, held: BytesMut::new() })))
+    }
+
+    /// Drives a connection that writes to this socket, and sends what is held after each poll.
+    pub async fn flush_after(&self, mut connection: Connection<'_>) -> Result<(), BoxError> {
+        poll_fn(|cx| {
+            let ended = connection.as_mut().poll(cx);
+            // A connection that has spent its task's budget on reads must still be heard.
+            let sent = pin!(unconstrained(poll_fn(|cx| self.0.lock().poll_send(cx)))).poll(cx);
+            match sent {
+                Poll::Ready(Err(error)) => Poll::Ready(Err(error.into())),
+                _ => ended,
+            }
+        })
+        .await
+    }
+}
+
+impl Corked {
+    fn poll_send(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        while !self.held.is_empty() {
+            match ready!(Pin::new(&mut self.socket).poll_write(cx, &self.held))? {
+                0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
+                // An idle connection keeps no buffer.
+                sent if sent == self.held.len() => self.held = BytesMut::new(),
+                sent => self.held.advance(sent),
+            }
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_hold(&mut self, cx: &mut Context<'_>, pieces: &[IoSlice<'_>]) -> Poll<io::Result<usize>> {
+        if self.held.len() >= MAX_HELD {
+            ready!(self.poll_send(cx))?;
+        }
+        let before = self.held.len();
+        self.held.reserve(MAX_HELD.saturating_sub(before));
+        for piece in pieces {
+            self.held.extend_from_slice(piece);
+        }
+        Poll::Ready(Ok(self.held.len() - before))
+    }
+}
+
+impl AsyncRead for Cork {
+    fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.0.lock().socket).poll_read(cx, buf)
+    }
+}
+
+impl AsyncWrite for Cork {
+    fn poll_write(self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &[u8]) -> Poll<io::Result<usize>> {
+        self.poll_write_vectored(cx, &[IoSlice::new(buf)])
+    }
+
+    fn poll_write_vectored(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bufs: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        let mut corked = self.0.lock();
+        if corked.socket.activity.is_multiplexed() {
+            return corked.poll_hold(cx, bufs);
+        }
+        Pin::new(&mut corked.socket).poll_write_vectored(cx, bufs)
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        true
+    }
+
+    /// A TCP socket has nothing of its own to flush.
+    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        let mut corked = self.0.lock();
+        ready!(corked.poll_send(cx))?;
+        Pin::new(&mut corked.socket).poll_shutdown(cx)
+    }
+}
