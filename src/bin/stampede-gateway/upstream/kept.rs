@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::{HeaderMap, Response};
+use http::{HeaderMap, HeaderName, Response};
 use http_body::Body;
 use hyper::body::Incoming;
 use hyper::client::conn::http1::SendRequest;
@@ -19,6 +19,8 @@ const MAX_IDLE: usize = 1024;
 const SHORT_BODY: u64 = 16 << 10;
 /// Time for a request to reach the app before the end that it announced.
 const MARGIN: Duration = Duration::from_secs(1);
+
+static KEEP_ALIVE: HeaderName = HeaderName::from_static("keep-alive");
 
 type Sender = SendRequest<Upload>;
 
@@ -66,7 +68,11 @@ impl Kept {
                     return idle.expect(connection);
                 }
                 let idle = idle.clone();
-                tokio::spawn(async move { connection.sender.ready().await.map(|()| idle.push(connection)) });
+                tokio::spawn(async move {
+                    if connection.sender.ready().await.is_ok() && !connection.has_expired(Instant::now()) {
+                        idle.push(connection);
+                    }
+                });
             }
             Self::Tied(slot) => *slot.lock() = Some(Connection::new(sender, announced)),
         }
@@ -96,7 +102,7 @@ impl Kept {
 
 /// How long a connection is safe to reuse, by `Keep-Alive: timeout=SECONDS`.
 fn announced_limit(response: &HeaderMap) -> Option<Duration> {
-    let seconds = lists::tokens(response, "keep-alive").filter_map(|parameter| {
+    let seconds = lists::tokens(response, &KEEP_ALIVE).filter_map(|parameter| {
         let (name, value) = str::from_utf8(parameter).ok()?.split_once('=')?;
         let seconds = value.trim().trim_matches('"').parse().ok()?;
         name.trim().eq_ignore_ascii_case("timeout").then_some(seconds)
@@ -118,9 +124,7 @@ struct Queues {
 
 impl Idle {
     fn push(&self, connection: Connection) {
-        if connection.is_usable(Instant::now()) {
-            enqueue(&mut self.0.lock().ready, connection);
-        }
+        enqueue(&mut self.0.lock().ready, connection);
     }
 
     fn expect(&self, connection: Connection) {

@@ -21,7 +21,7 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use http::header::{CONTENT_LENGTH, TRANSFER_ENCODING, UPGRADE};
-use http::{Request, Response, StatusCode, Version};
+use http::{Method, Request, Response, StatusCode, Uri, Version};
 use http_body::Body;
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
@@ -38,7 +38,7 @@ use self::failure::Failure;
 use self::headers::Client;
 pub use self::headers::Peer;
 pub use self::pool::Pool;
-use self::pool::UpstreamBody;
+use self::pool::{Outgoing, UpstreamBody};
 pub use self::tie::Tie;
 use self::upload::{Progress, Upload};
 use crate::message::BoxBody;
@@ -83,76 +83,116 @@ impl Service<Request<BoxBody>> for Proxy {
 
     fn call(&mut self, request: Request<BoxBody>) -> Self::Future {
         let way = self.0.clone();
-        let progress = Progress::start();
-        let request = request.map(|body| Upload::new(body, &progress));
-        Box::pin(async move { Ok(way.answer(request, progress).await) })
+        let (exchange, request) = way.prepare(request);
+        Box::pin(async move { Ok(way.answer(&exchange, request).await) })
     }
 }
 
+/// What is still needed of a request once it has been sent.
+struct Exchange {
+    method: Method,
+    uri: Uri,
+    is_grpc: bool,
+    is_upload: bool,
+    may_stay_silent: bool,
+    /// The client's side of a switch of protocols that it has asked for.
+    upgrade: Option<OnUpgrade>,
+    /// See [`headers::forward`].
+    aliases: Vec<String>,
+    progress: Progress,
+}
+
 impl Way {
-    async fn answer(&self, request: Request<Upload>, progress: Progress) -> Response<BoxBody> {
-        let grpc = grpc::is_call(request.method(), request.headers());
-        let method = request.method().clone();
-        let uri = request.uri().clone();
-        // A gRPC client may stream its messages at any pace.
-        let client_timeout = (!grpc).then_some(self.forwarding.client_timeout);
+    /// Makes a client's request the one for the upstream.
+    fn prepare(&self, request: Request<BoxBody>) -> (Exchange, Outgoing) {
+        let Forwarding { pool, keyed, .. } = &*self.forwarding;
+        let (mut head, body) = request.into_parts();
+        let is_grpc = grpc::is_call(&head.method, &head.headers);
+        let protocol = head.headers.get(UPGRADE).cloned();
         // A stream may say nothing for long, not even its headers, and it looks like any other call. So
         // unless the method is known to be unary, the deadline is the client's to set.
-        let may_stay_silent =
-            grpc && !request.headers().contains_key(UPGRADE) && !self.forwarding.pool.is_unary(uri.path());
-        let stalled = progress.stalled(self.forwarding.upstream_timeout, client_timeout);
-        let failure = tokio::select! {
-            biased;
-            outcome = self.exchange(request, grpc) => match outcome {
-                Ok(response) => return response,
-                Err(_) if progress.client_failed() => Failure::Request,
-                Err(failure) => failure,
-            },
-            failure = stalled, if !may_stay_silent => failure,
-        };
-        static WARNINGS: Throttle = Throttle::new();
-        if let Some(failures) = WARNINGS.admit() {
-            // The query is left out, since it may hold a token.
-            tracing::warn!(%method, path = redact::path(uri.path()), cause = causes(&failure), failures, "a request got no response");
+        let may_stay_silent = is_grpc && protocol.is_none() && !pool.is_unary(head.uri.path());
+        let upgrade = protocol.as_ref().and_then(|_| head.extensions.remove::<OnUpgrade>());
+        let aliases = headers::forward(&mut head, &self.client, &keyed.headers);
+        if let Some(protocol) = protocol.filter(|_| upgrade.is_some()) {
+            headers::upgrade_to(&mut head.headers, protocol);
         }
-        if grpc { failure.grpc_response() } else { failure.response() }
+        let is_upload = !head.method.is_safe() && !body.is_end_stream();
+        let (body, progress) = Upload::start(body);
+        let exchange = Exchange {
+            method: head.method.clone(),
+            uri: head.uri.clone(),
+            is_grpc,
+            is_upload,
+            may_stay_silent,
+            upgrade,
+            aliases,
+            progress,
+        };
+        (exchange, Box::new(Request::from_parts(head, body)))
     }
 
-    async fn exchange(&self, request: Request<Upload>, grpc: bool) -> Result<Response<BoxBody>, Failure> {
-        let Forwarding { pool, always_http2, upstream_timeout, keyed, .. } = &*self.forwarding;
+    async fn answer(&self, exchange: &Exchange, request: Outgoing) -> Response<BoxBody> {
+        let Forwarding { pool, always_http2, upstream_timeout, client_timeout, .. } = &*self.forwarding;
         let pool = self.tied.as_ref().unwrap_or(pool);
-        let (mut head, body) = request.into_parts();
-        let upgrade = head.headers.get(UPGRADE).cloned().zip(head.extensions.remove::<OnUpgrade>());
-        let aliases = headers::forward(&mut head, &self.client, &keyed.headers);
-        if let Some((protocol, _)) = &upgrade {
-            headers::upgrade_to(&mut head.headers, protocol.clone());
-        }
-
-        let is_upload = !head.method.is_safe() && !body.is_end_stream();
-        let request = Request::from_parts(head, body);
-        let mut response = if upgrade.is_none() && (grpc || *always_http2) {
-            Box::pin(pool.send_http2(request, *upstream_timeout)).await?
-        } else {
-            pool.send_http1(request).await?
+        let sent = async {
+            if exchange.upgrade.is_none() && (exchange.is_grpc || *always_http2) {
+                Box::pin(pool.send_http2(request, *upstream_timeout)).await
+            } else {
+                pool.send_http1(request).await
+            }
         };
-        let is_refusal = is_upload && response.status().is_client_error() && ends_at_close(&response);
+        // A gRPC client may stream its messages at any pace.
+        let client_timeout = (!exchange.is_grpc).then_some(*client_timeout);
+        let failure = tokio::select! {
+            biased;
+            outcome = sent => match outcome.and_then(|response| exchange.relay(response, *upstream_timeout)) {
+                Ok(response) => return response,
+                Err(_) if exchange.progress.client_failed() => Failure::Request,
+                Err(failure) => failure,
+            },
+            failure = exchange.progress.stalled(*upstream_timeout, client_timeout), if !exchange.may_stay_silent => failure,
+        };
+        exchange.report(&failure)
+    }
+}
+
+impl Exchange {
+    /// Makes the upstream's response the one for the cache and the client.
+    fn relay(
+        &self,
+        mut response: Response<UpstreamBody>,
+        upstream_timeout: Duration,
+    ) -> Result<Response<BoxBody>, Failure> {
+        let is_refusal = self.is_upload && response.status().is_client_error() && ends_at_close(&response);
         *response.version_mut() = Version::HTTP_11;
         if response.status() == StatusCode::SWITCHING_PROTOCOLS {
-            return switch_protocols(response, upgrade.map(|(_, client)| client));
+            return switch_protocols(response, self.upgrade.clone());
         }
 
         headers::relay(response.headers_mut());
-        headers::distrust_aliases(response.headers_mut(), &aliases);
-        let kind = if grpc {
+        headers::distrust_aliases(response.headers_mut(), &self.aliases);
+        let kind = if self.is_grpc {
             Kind::Grpc
         } else if content_type::is_endless(response.headers()) {
             Kind::Endless
         } else if is_refusal {
-            Kind::Refusal(*upstream_timeout)
+            Kind::Refusal(upstream_timeout)
         } else {
-            Kind::Document(*upstream_timeout)
+            Kind::Document(upstream_timeout)
         };
         Ok(response.map(|body| BoxBody::new(Download::new(body, kind))))
+    }
+
+    /// Tells the log and the client.
+    fn report(&self, failure: &Failure) -> Response<BoxBody> {
+        static WARNINGS: Throttle = Throttle::new();
+        if let Some(failures) = WARNINGS.admit() {
+            // The query is left out, since it may hold a token.
+            let path = redact::path(self.uri.path());
+            tracing::warn!(method = %self.method, path, cause = causes(failure), failures, "a request got no response");
+        }
+        if self.is_grpc { failure.grpc_response() } else { failure.response() }
     }
 }
 

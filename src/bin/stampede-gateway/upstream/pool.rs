@@ -25,6 +25,8 @@ use super::upload::Upload;
 const SWEEP_PERIOD: Duration = Duration::from_secs(1);
 
 pub type UpstreamBody = Either<Incoming, Received>;
+/// It is boxed, since each async function that it passes through would otherwise keep a copy.
+pub type Outgoing = Box<Request<Upload>>;
 type Sent = Result<Response<UpstreamBody>, TrySendError<Request<Upload>>>;
 
 pub struct Pool {
@@ -61,7 +63,7 @@ impl Pool {
         self.unary_methods.iter().any(|method| method == path)
     }
 
-    pub async fn send_http1(&self, mut request: Request<Upload>) -> Result<Response<UpstreamBody>, Failure> {
+    pub async fn send_http1(&self, mut request: Outgoing) -> Result<Response<UpstreamBody>, Failure> {
         self.address_http1(&mut request)?;
         if let Some(sender) = self.kept.take().await {
             let spare = spare(&request);
@@ -77,23 +79,24 @@ impl Pool {
     /// `patience` is as for [`http2::send`].
     pub async fn send_http2(
         &self,
-        mut request: Request<Upload>,
+        mut request: Outgoing,
         patience: Duration,
     ) -> Result<Response<UpstreamBody>, Failure> {
         self.address_http2(&mut request)?;
-        let response = http2::send(&self.multiplexed, &self.connector, request, patience).await?;
+        let response = http2::send(&self.multiplexed, &self.connector, *request, patience).await?;
         Ok(response.map(Either::Right))
     }
 
-    async fn exchange(&self, mut sender: http1::SendRequest<Upload>, request: Request<Upload>) -> Sent {
-        let response = sender.try_send_request(request).await?;
+    async fn exchange(&self, mut sender: http1::SendRequest<Upload>, request: Outgoing) -> Sent {
+        let response = sender.try_send_request(*request).await?;
         self.kept.put(sender, &response);
         Ok(response.map(Either::Left))
     }
 
     fn address_http1(&self, request: &mut Request<Upload>) -> Result<(), Failure> {
         *request.version_mut() = Version::HTTP_11;
-        *request.uri_mut() = request.uri().path_and_query().cloned().ok_or(Failure::Request)?.into();
+        let target = std::mem::take(request.uri_mut()).into_parts().path_and_query;
+        *request.uri_mut() = target.ok_or(Failure::Request)?.into();
         let has_body = !request.body().is_end_stream();
         let headers = request.headers_mut();
         if !headers.contains_key(HOST) {
@@ -134,9 +137,9 @@ async fn sweep(pool: Weak<Pool>, idle_timeout: Duration) {
 }
 
 /// A copy of a request that does no harm if the upstream gets it twice (RFC 9110 §9.2.2).
-fn spare(request: &Request<Upload>) -> Option<Request<Upload>> {
+fn spare(request: &Request<Upload>) -> Option<Outgoing> {
     (request.method().is_idempotent() && request.body().is_end_stream()).then(|| {
-        let mut copy = Request::new(Upload::default());
+        let mut copy = Box::new(Request::new(Upload::default()));
         *copy.method_mut() = request.method().clone();
         *copy.uri_mut() = request.uri().clone();
         *copy.version_mut() = request.version();
@@ -149,8 +152,8 @@ fn spare(request: &Request<Upload>) -> Option<Request<Upload>> {
 /// again: itself if it was never written, or else its spare.
 fn second_try(
     mut error: TrySendError<Request<Upload>>,
-    spare: Option<Request<Upload>>,
-) -> Result<Request<Upload>, Failure> {
+    spare: Option<Outgoing>,
+) -> Result<Outgoing, Failure> {
     let spare = spare.filter(|_| !error.error().is_parse());
-    error.take_message().or(spare).ok_or_else(|| Failure::upstream(error.into_error()))
+    error.take_message().map(Box::new).or(spare).ok_or_else(|| Failure::upstream(error.into_error()))
 }

@@ -16,7 +16,7 @@ impl Pool {
     /// One GET, which passes with a 2xx or 3xx. Its host is the upstream's own.
     pub async fn probe(&self, path: &PathAndQuery, http2: bool, limit: Duration) -> Result<(), String> {
         let request = Request::get(path.clone()).header(USER_AGENT, "stampede-gateway");
-        let request = request.body(Upload::default()).map_err(|error| error.to_string())?;
+        let request = request.body(Upload::default()).map(Box::new).map_err(|error| error.to_string())?;
         let deadline = Instant::now() + limit;
         let sent = async {
             if http2 { self.send_http2(request, limit).await } else { self.send_http1(request).await }

@@ -22,26 +22,28 @@ enum Turn {
     ClientFailed,
 }
 
-#[derive(Clone)]
-pub struct Progress(Arc<Mutex<Turn>>);
+/// Without a body to send, it is the upstream's turn from the start.
+pub struct Progress {
+    started: Instant,
+    turn: Option<Arc<Mutex<Turn>>>,
+}
 
 impl Progress {
-    pub fn start() -> Self {
-        Self(Arc::new(Mutex::new(Turn::Upstream(Instant::now()))))
+    fn turn(&self) -> Turn {
+        self.turn.as_ref().map_or(Turn::Upstream(self.started), |turn| *turn.lock())
     }
 
     pub fn client_failed(&self) -> bool {
-        matches!(*self.0.lock(), Turn::ClientFailed)
+        matches!(self.turn(), Turn::ClientFailed)
     }
 
     /// Ends when either side has kept the other waiting for its limit. A slow upload that keeps
     /// moving counts against neither.
     pub async fn stalled(&self, upstream: Duration, client: Option<Duration>) -> Failure {
         let period = client.map_or(upstream, |client| client.min(upstream));
+        let mut now = self.started;
         loop {
-            let now = Instant::now();
-            let turn = *self.0.lock();
-            let (deadline, failure) = match (turn, client) {
+            let (deadline, failure) = match (self.turn(), client) {
                 (Turn::Upstream(since), _) => (since + upstream, Failure::UpstreamTimeout),
                 (Turn::Client(since), Some(client)) => (since + client, Failure::RequestTimeout),
                 (Turn::Client(_), None) => (now + period, Failure::RequestTimeout),
@@ -51,6 +53,7 @@ impl Progress {
                 return failure;
             }
             sleep_until(deadline.min(now + period)).await;
+            now = Instant::now();
         }
     }
 }
@@ -59,13 +62,14 @@ impl Progress {
 #[derive(Default)]
 pub struct Upload {
     body: BoxBody,
-    progress: Option<Progress>,
+    turn: Option<Arc<Mutex<Turn>>>,
 }
 
 impl Upload {
-    pub fn new(body: BoxBody, progress: &Progress) -> Self {
-        let progress = (!body.is_end_stream()).then(|| progress.clone());
-        Self { body, progress }
+    pub fn start(body: BoxBody) -> (Self, Progress) {
+        let started = Instant::now();
+        let turn = (!body.is_end_stream()).then(|| Arc::new(Mutex::new(Turn::Upstream(started))));
+        (Self { body, turn: turn.clone() }, Progress { started, turn })
     }
 }
 
@@ -78,8 +82,8 @@ impl Body for Upload {
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
         let frame = Pin::new(&mut self.body).poll_frame(cx);
-        let Some(progress) = &self.progress else { return frame };
-        let mut turn = progress.0.lock();
+        let Some(turn) = &self.turn else { return frame };
+        let mut turn = turn.lock();
         *turn = match (&frame, *turn) {
             (Poll::Pending, Turn::Client(since)) => Turn::Client(since),
             (Poll::Pending, _) => Turn::Client(Instant::now()),
