@@ -140,6 +140,15 @@ impl Bucket {
         }
     }
 
+    /// Adds later purges, which are written as a bucket's are. If they are damaged, it has forgotten everything.
+    pub(crate) fn with_inbox(mut self, inbox: &[u8], depth: usize) -> Self {
+        let (purges, []) = inbox.as_chunks() else { return Self::empty_above(u64::MAX) };
+        for purge in purges {
+            self.push(*purge, depth);
+        }
+        self
+    }
+
     /// The sequence number of the mark's last purge, or 0.
     pub(crate) fn last(&self, mark: Mark) -> u64 {
         let fingerprint = fingerprint(mark);
@@ -147,13 +156,16 @@ impl Bucket {
     }
 
     pub(crate) fn insert(&mut self, mark: Mark, sequence: u64, depth: usize) {
-        let fingerprint = fingerprint(mark);
-        self.marks.retain(|it| !it.starts_with(&fingerprint));
-        let [a, b, c, d, e, soft] = fingerprint;
+        let [a, b, c, d, e, soft] = fingerprint(mark);
         let [.., v, w, x, y, z] = sequence.to_be_bytes();
-        self.marks.push([a, b, c, d, e, soft, v, w, x, y, z]);
+        self.push([a, b, c, d, e, soft, v, w, x, y, z], depth);
+    }
+
+    fn push(&mut self, purge: [u8; FINGERPRINT_LEN + SEQUENCE_LEN], depth: usize) {
+        self.marks.retain(|it| it.first_chunk::<FINGERPRINT_LEN>() != purge.first_chunk());
+        self.marks.push(purge);
         if let Some(dropped) = self.marks.drain(..self.marks.len().saturating_sub(depth)).next_back() {
-            self.floor = sequence_in(&dropped);
+            self.floor = self.floor.max(sequence_in(&dropped));
         }
     }
 }

@@ -12,7 +12,7 @@ use super::reply::Items;
 use super::word::{Word, words};
 use super::{RedisStore, names, script};
 use crate::model::ids::Stamp;
-use crate::model::log::{Append, Bucket, BucketId};
+use crate::model::log::{Append, BUCKET_DEPTH, Bucket, BucketId};
 use crate::store::{Purges, StoreResult, SyncReply, SyncRequest};
 
 enum Answer {
@@ -37,8 +37,11 @@ impl Purges for RedisStore {
     }
 
     async fn read_buckets(&self, ids: &[BucketId]) -> StoreResult<(Stamp, Vec<Bucket>)> {
-        let mut args = words!["epoch", "sequence", "floor", "first"];
-        args.extend(ids.iter().map(|id| Bytes::copy_from_slice(&id.0.to_be_bytes()).into_word()));
+        let mut args = words!["epoch", "sequence", "floor", "first", "depth"];
+        for [high, low] in ids.iter().map(|id| id.0.to_be_bytes()) {
+            let bucket_and_inbox = [vec![high, low], vec![high, low, b'+']];
+            args.extend(bucket_and_inbox.map(|field| Bytes::from(field).into_word()));
+        }
         let call = Call::Command { name: "HMGET", key: self.names.log("head"), args };
         match self.router.call(&call).await {
             Err(fault) if fault.kind == Kind::WrongType => Ok(Default::default()),
@@ -119,7 +122,10 @@ fn read_buckets(mut reply: Items, count: usize) -> Option<(Stamp, Vec<Bucket>)> 
     let end = Stamp { epoch: number()?, sequence: number()? };
     let floor = number()?;
     number()?;
-    let buckets =
-        (0..count).map(|_| reply.bytes().map_or(Bucket::empty_above(floor), |it| Bucket::decode(&it)));
+    let depth = number().map_or(BUCKET_DEPTH, |depth| depth.max(1) as usize);
+    let buckets = (0..count).map(|_| {
+        let filed = reply.bytes().map_or(Bucket::empty_above(floor), |it| Bucket::decode(&it));
+        filed.with_inbox(&reply.bytes().unwrap_or_default(), depth)
+    });
     Some((end, buckets.collect()))
 }

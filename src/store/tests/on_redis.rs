@@ -1,6 +1,7 @@
 //! Eviction, damage and refusals, as the scripts meet them.
 
 use super::*;
+use crate::model::log::Bucket;
 use crate::stats::RedisState;
 
 const LOG: &str = "ns:{log}:head";
@@ -78,6 +79,34 @@ async fn a_damaged_bucket_vouches_for_nothing_even_once_it_is_written_again() {
     assert_eq!(node.last_purge(mark).await.1, u64::MAX);
     node.append(start(), &[hard((0x0141 << 48) + 1)]).await;
     assert!(node.last_purge(mark).await.1 >= 1);
+}
+
+#[tokio::test]
+async fn a_damaged_inbox_vouches_for_nothing_even_once_it_is_written_again() {
+    let (redis, node) = setup().await;
+    let mark = hard(0x0141 << 48);
+    node.append(start(), &[mark]).await;
+    redis.cli(&["hset", LOG, "\u{1}A+", "garbage"]);
+    assert_eq!(node.last_purge(mark).await.1, u64::MAX);
+    node.append(start(), &[hard((0x0141 << 48) + 1)]).await;
+    assert_eq!(node.last_purge(mark).await, (0, 2));
+}
+
+#[tokio::test]
+async fn a_bucket_reads_the_same_whether_its_purges_are_filed_or_in_its_inbox() {
+    let (_redis, node) = setup().await;
+    let mut expected = Bucket::default();
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut end = start();
+    while end.stamp.sequence < 1500 {
+        let marks: Vec<_> = (0..random.usize(1..8)).map(|_| hard(random.u64(..300))).collect();
+        for (mark, sequence) in marks.iter().zip(end.stamp.sequence + 1..) {
+            expected.insert(*mark, sequence, BUCKET_DEPTH);
+        }
+        end = node.append(end, &marks).await.end();
+        assert_eq!(node.read_buckets(&[BucketId(0)]).await.unwrap().1, [expected.clone()]);
+    }
+    assert!(expected.floor > 0);
 }
 
 #[tokio::test]

@@ -2,7 +2,7 @@
 --
 -- The log is one hash, so Redis cannot lose a part of it. A mark is a target's 8 bytes, and a byte that makes it soft.
 -- A bucket is a field with a name of two bytes. It holds its floor, and then the last purge of each mark, oldest first.
-local SEQUENCE_LEN, PURGE_LEN, PAGE = 5, 11, 64
+local FINGERPRINT_LEN, SEQUENCE_LEN, PURGE_LEN, PAGE = 6, 5, 11, 64
 
 -- Lua's own conversion keeps only 14 digits, and an epoch has 16.
 ---@param number number
@@ -18,28 +18,39 @@ local function bucket_of(mark)
   return string.char(high % (BUCKETS / 256), low)
 end
 
----@param bucket string
 ---@param mark string
 ---@param sequence number
+---@return string
+local function purge_of(mark, sequence)
+  return struct.pack('>c6I5', mark:sub(4, 9), sequence)
+end
+
+-- Takes out the purge that has the same mark as `purge`. The list's purges begin after `offset` bytes.
+---@param list string
+---@param offset integer
+---@param purge string
+---@return string
+local function without(list, offset, purge)
+  local fingerprint = purge:sub(1, FINGERPRINT_LEN)
+  local at = list:find(fingerprint, offset + 1, true)
+  while at and (at - offset - 1) % PURGE_LEN ~= 0 do
+    at = list:find(fingerprint, at + 1, true)
+  end
+  return at and list:sub(1, at - 1) .. list:sub(at + PURGE_LEN) or list
+end
+
+---@param bucket string
+---@param purges string At least one, oldest first, and each of another mark
 ---@param depth number
 ---@return string
-local function with_purge(bucket, mark, sequence, depth)
+local function with_purges(bucket, purges, depth)
   -- A damaged one has forgotten all that came before.
   if #bucket % PURGE_LEN ~= SEQUENCE_LEN then
-    bucket = struct.pack('>I5', sequence)
+    bucket = purges:sub(-SEQUENCE_LEN)
   end
-  local fingerprint = mark:sub(4, 9)
-  local at = bucket:find(fingerprint, SEQUENCE_LEN + 1, true)
-  while at and (at - SEQUENCE_LEN - 1) % PURGE_LEN ~= 0 do
-    at = bucket:find(fingerprint, at + 1, true)
-  end
-  if at then
-    bucket = bucket:sub(1, at - 1) .. bucket:sub(at + PURGE_LEN)
+  for at = 1, #purges, PURGE_LEN do
+    bucket = without(bucket, SEQUENCE_LEN, purges:sub(at, at + PURGE_LEN - 1))
   end
   -- The sequence number of the last purge that is dropped stays, as the new floor.
-  local surplus = #bucket - SEQUENCE_LEN - (depth - 1) * PURGE_LEN
-  if surplus > 0 then
-    bucket = bucket:sub(surplus + 1)
-  end
-  return bucket .. fingerprint .. struct.pack('>I5', sequence)
+  return (bucket .. purges):sub(-SEQUENCE_LEN - depth * PURGE_LEN)
 end

@@ -17,7 +17,8 @@ for i = 1, #old, 2 do
   if kind then
     local mark = struct.pack('>I4I4B', tonumber(high, 16), tonumber(low, 16), kind == 'soft' and 1 or 0)
     local name = bucket_of(mark)
-    buckets[name] = with_purge(buckets[name] or struct.pack('>I5', floor), mark, tonumber(old[i + 1]), BUCKET_DEPTH)
+    local purge = purge_of(mark, tonumber(old[i + 1]))
+    buckets[name] = with_purges(buckets[name] or struct.pack('>I5', floor), purge, BUCKET_DEPTH)
   else
     is_whole = false
   end

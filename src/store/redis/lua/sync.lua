@@ -9,13 +9,16 @@ local MIGRATE, SYNCED, APPEND_LEN, LOGGED_LEN, PAGES, LAST_SEQUENCE = 0, 1, 12, 
 local time = ARGV[#ARGV] == '' and redis.call('TIME') or { 0, ARGV[#ARGV] }
 local now = time[1] * 1000000 + time[2]
 
-local marks, names = {}, {}
+-- Lua hashes every byte of each string that it makes, so a full bucket is slow to change. Its latest purges gather in a
+-- short field beside it, its inbox, and are filed together.
+local INBOX_DEPTH = 16
+local marks, inbox_names = {}, {}
 for i = 1, #appends / APPEND_LEN do
   marks[i] = appends:sub((i - 1) * APPEND_LEN + 1, i * APPEND_LEN)
-  names[i] = bucket_of(marks[i])
+  inbox_names[i] = bucket_of(marks[i]) .. '+'
 end
 local found = redis.pcall('HMGET', log, 'count', 'epoch', 'sequence', 'id', 'first', 'floor', 'tail', 'longest_hold',
-  'pushed', 'push_at', 'listeners', 'depth', 'server', 'warmed', unpack(names))
+  'pushed', 'push_at', 'listeners', 'depth', 'server', 'warmed', unpack(inbox_names))
 local FIXED_FIELDS = 14
 if found[1] then
   return { MIGRATE }
@@ -113,20 +116,32 @@ if starts or has_list or knew_list then
   end
 end
 
-local buckets, appended_at = {}, struct.pack('>I8', now)
+local inboxes, appended_at = {}, struct.pack('>I8', now)
 local unwritten = { tail }
 for i, mark in ipairs(marks) do
   unwritten[#unwritten + 1] = mark .. id .. appended_at
   sequence, id = sequence + 1, append_id
-  local bucket = buckets[names[i]] or found[FIXED_FIELDS + i] or struct.pack('>I5', floor)
-  buckets[names[i]] = with_purge(bucket, mark, sequence, math.max(depth, 1))
+  local name, purge = inbox_names[i], purge_of(mark, sequence)
+  inboxes[name] = without(inboxes[name] or found[FIXED_FIELDS + i] or '', 0, purge) .. purge
   if sequence % PAGE == 0 then
     set('page:' .. (sequence / PAGE - 1) % PAGES, table.concat(unwritten))
     unwritten = {}
   end
 end
-for name, bucket in pairs(buckets) do
-  set(name, bucket)
+
+-- A small server has no room for inboxes. A damaged one damages its bucket.
+local full_inbox = (depth < BUCKET_DEPTH and 1 or INBOX_DEPTH) * PURGE_LEN
+local filed = {}
+for name, inbox in pairs(inboxes) do
+  local is_damaged = #inbox % PURGE_LEN ~= 0
+  if is_damaged or #inbox >= full_inbox then
+    local bucket_name = name:sub(1, 2)
+    local bucket = is_damaged and '' or redis.call('HGET', log, bucket_name) or struct.pack('>I5', floor)
+    set(bucket_name, with_purges(bucket, is_damaged and inbox:sub(-PURGE_LEN) or inbox, math.max(depth, 1)))
+    filed[#filed + 1] = name
+  else
+    set(name, inbox)
+  end
 end
 if starts or #marks > 0 then
   tail = table.concat(unwritten)
@@ -152,6 +167,9 @@ if #changes > 0 and type(redis.pcall('HSET', log, unpack(changes))) == 'table' t
   local call = #marks > 0 and redis.call or redis.pcall
   call('HDEL', log, '')
   call('HSET', log, unpack(changes))
+end
+if #filed > 0 then
+  redis.call('HDEL', log, unpack(filed))
 end
 
 local after = at_epoch == epoch and at_sequence or 0
