@@ -6,7 +6,7 @@ use http::header::{AsHeaderName, HeaderMap};
 ///
 /// A quote that is never closed is an ordinary byte, so that it cannot hide a later `private`.
 pub fn split<'a>(line: &'a [u8], separators: &'static [u8]) -> impl Iterator<Item = &'a [u8]> {
-    let last_closing_quote = closing_quotes(line).last().unwrap_or(0);
+    let last_closing_quote = if line.contains(&b'"') { closing_quotes(line).last().unwrap_or(0) } else { 0 };
     let mut quotes = Quotes::default();
     let mut position = 0;
     line.split(move |byte| {

@@ -2,5 +2,6 @@
 
 /// A session's id may follow a semicolon, and a token a question mark.
 pub fn path(target: &str) -> &str {
-    target.split([';', '?']).next().unwrap_or_default()
+    let end = target.bytes().position(|byte| matches!(byte, b';' | b'?'));
+    end.and_then(|end| target.get(..end)).unwrap_or(target)
 }

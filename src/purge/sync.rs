@@ -7,6 +7,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
+use smallvec::SmallVec;
 use tokio::sync::mpsc::error::TrySendError;
 use tokio::sync::{Mutex, Notify, mpsc, oneshot, watch};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
@@ -61,7 +62,7 @@ impl Synced {
 }
 
 struct PendingSync {
-    appends: Vec<Append>,
+    appends: SmallVec<[Append; 2]>,
     seen: Stamp,
     done: oneshot::Sender<StoreResult<Synced>>,
 }
@@ -156,7 +157,7 @@ impl PurgeLog {
     async fn submit(&self, appends: Vec<Append>, seen: Stamp) -> StoreResult<Synced> {
         let refusal = loop {
             let (done, result) = oneshot::channel();
-            match self.pending.try_send(PendingSync { appends: appends.clone(), seen, done }) {
+            match self.pending.try_send(PendingSync { appends: SmallVec::from_slice(&appends), seen, done }) {
                 Ok(()) => {}
                 Err(TrySendError::Full(_)) => break "too many purges are queued",
                 Err(TrySendError::Closed(_)) => break "the cache has shut down",

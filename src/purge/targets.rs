@@ -113,7 +113,8 @@ fn decode(path: &str) -> Cow<'_, [u8]> {
 }
 
 fn target(kind: u8, name: &[u8]) -> Target {
-    let mut text = SmallVec::<[u8; 256]>::from_slice(&[kind]);
+    let mut text = SmallVec::<[u8; 256]>::new();
+    text.push(kind);
     text.extend_from_slice(name);
     let [a, b, c, d, e, f, g, h, ..] = Digest::of(&text).0;
     Target(u64::from_be_bytes([a, b, c, d, e, f, g, h]))

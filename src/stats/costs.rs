@@ -11,8 +11,9 @@ use tokio::time::Instant;
 use crate::common::redact;
 use crate::model::reason::Reason;
 
-const SHARDS: usize = 16;
-const PATHS_IN_SHARD: usize = 64;
+const SHARDS: usize = 64;
+/// Few, since each call searches them all.
+const PATHS_IN_SHARD: usize = 16;
 const LONGEST_PATH: usize = 200;
 const MOST_NAMES: usize = 6;
 const LONGEST_NAME: usize = 64;
@@ -45,10 +46,15 @@ pub struct CostlyPath {
     pub culprits: Vec<String>,
 }
 
-#[derive(Default)]
 pub(crate) struct Costs {
     hasher: foldhash::fast::RandomState,
     shards: [Mutex<Shard>; SHARDS],
+}
+
+impl Default for Costs {
+    fn default() -> Self {
+        Self { hasher: Default::default(), shards: std::array::from_fn(|_| Mutex::default()) }
+    }
 }
 
 #[derive(Default)]
