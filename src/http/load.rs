@@ -1,7 +1,9 @@
-//! A fill's call to the origin: for the whole resource, for a change to the stale entry, or for a first slice.
+//! A fill's call to the origin: for the whole resource, for a change to the stale entry, or for its client's first slice.
 //!
 //! Each of these may differ from what the client asked. If the answer then cannot be shared, the client's own
 //! request is sent after it.
+
+use std::ops::Range;
 
 use http::request::Parts;
 use http::{Method, StatusCode};
@@ -67,8 +69,8 @@ pub(super) async fn load<E: Send + 'static>(
         return loaded;
     };
     if let Some(file) = File::of(request, entry) {
-        if let Some(reply) = first_slice {
-            Box::pin(file.clone().keep_first_slice::<E>(reply)).await;
+        if let Some((offset, reply)) = first_slice {
+            Box::pin(file.clone().keep_slice::<E>(offset, reply)).await;
         }
         if let Some(origin) = spare.filter(|_| caller.needs.warm)
             && !is_whole(file.read(origin, None)).await
@@ -109,7 +111,8 @@ struct Head<'a> {
     fetch: Fetch,
     /// The stale entry, if a 304 has confirmed it.
     confirmed: Option<&'a Entry<StoredResponse>>,
-    first_slice: Option<Reply>,
+    /// With the offset where it starts.
+    first_slice: Option<(u64, Reply)>,
 }
 
 /// Validators and a slice's range are added only with a `spare` call, since their answer may be of no use.
@@ -132,11 +135,24 @@ async fn fetch_head<E: Send + 'static>(
     });
     let slice = Some(policy.slice as u64).filter(|slice| *slice > 0 && spare.is_some() && !was_in_one_piece);
 
-    let mut head = fill_request(caller, asked_about);
-    if let Some(slice) = slice {
-        slices::ask_for(&mut head.headers, &(0..slice));
+    let mut wanted = slice.map(|slice| slices::first_wanted(&source.request().head.headers, slice));
+    let request_for = |wanted: &Option<Range<u64>>| {
+        let mut head = fill_request(caller, asked_about);
+        if let Some(bytes) = wanted {
+            slices::ask_for(&mut head.headers, bytes);
+        }
+        head
+    };
+    let mut reply = origin.call_within(deadline, source, request_for(&wanted), start).await?;
+    // One client's seek past the end must not decide how the file is kept for all.
+    if wanted.as_ref().is_some_and(|bytes| bytes.start > 0)
+        && matches!(reply.head.status, StatusCode::RANGE_NOT_SATISFIABLE | StatusCode::BAD_REQUEST)
+        && let Some(again) = spare.as_ref().and_then(Origin::spare)
+    {
+        drop(reply);
+        wanted = slice.map(|slice| 0..slice);
+        reply = again.call_within(deadline, source, request_for(&wanted), start).await?;
     }
-    let mut reply = origin.call_within(deadline, source, head, start).await?;
     let whole = |reply| Ok(Head { fetch: Fetch::new(reply), confirmed: None, first_slice: None });
     let speaks_of = if asked_about.is_some() { validation::confirms } else { validation::names };
     let is_useless = match (reply.head.status.as_u16(), stale, slice) {
@@ -156,14 +172,14 @@ async fn fetch_head<E: Send + 'static>(
                     false
                 }
                 Some((bytes, length))
-                    if bytes == (0..slice)
+                    if wanted.is_some_and(|wanted| bytes == (wanted.start..wanted.end.min(length)))
                         && length > policy.max_body as u64
                         && slices::strong_validator(&reply.head.headers).is_some() =>
                 {
                     return Ok(Head {
                         fetch: sliced(&reply, length, slice),
                         confirmed: None,
-                        first_slice: Some(reply),
+                        first_slice: Some((bytes.start, reply)),
                     });
                 }
                 _ => true,

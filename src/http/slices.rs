@@ -109,9 +109,10 @@ impl File {
         Payload::streamed(parts.map_ok(BodyStream::new).try_flatten(), Some(length))
     }
 
-    /// The answer that showed the file to be large is its first slice.
-    pub(super) async fn keep_first_slice<E: Send + 'static>(self: Arc<Self>, reply: Reply) {
-        self.serve_slice::<E>(0, 0..1, Origin::answered(reply), Fills::Always).await;
+    /// The answer that showed the file to be large is its slice from `offset` on.
+    pub(super) async fn keep_slice<E: Send + 'static>(self: Arc<Self>, offset: u64, reply: Reply) {
+        let index = offset / self.slice;
+        self.serve_slice::<E>(index, offset..offset + 1, Origin::answered(reply), Fills::Always).await;
     }
 
     async fn read_slice<E: Send + 'static>(
@@ -197,9 +198,9 @@ impl<E: Send + 'static> Slice<E> {
         let (Self { request, file, bytes, .. }, node) = (&caller.source, caller.node());
         let (start, stale, mut head) =
             (node.start_fetch(), caller.stale_to_revalidate(), request.head.clone());
-        stale
-            .iter()
-            .for_each(|stale| validation::ask_if_changed(&mut head.headers, &stale.content.headers.to_map()));
+        if let Some(stale) = stale {
+            validation::ask_if_changed(&mut head.headers, &stale.content.headers.to_map());
+        }
         slices::ask_for(&mut head.headers, bytes);
         let mut reply = origin.call_within(deadline, &caller.source, head, start).await?;
 

@@ -32,6 +32,9 @@ pub fn range(wanted: &str) -> Builder {
 pub fn serve(call: &Call, file: &Bytes, etag: &str) -> Reply {
     let reply = match call.header("range").strip_prefix("bytes=").and_then(|range| range.split_once('-')) {
         _ if call.header("if-none-match") == etag => Reply::ok("").status(304),
+        Some((first, _)) if first.parse().is_ok_and(|first: usize| first >= file.len()) => {
+            Reply::ok("").status(416).header("content-range", format!("bytes */{}", file.len()))
+        }
         Some((first, last)) => {
             let (first, last) =
                 (first.parse().unwrap(), last.parse().unwrap_or(usize::MAX).min(file.len() - 1));

@@ -12,6 +12,7 @@ use crate::support::{Call, Fleet, Origin, Reply, Store, get, ms, on_both_stores,
 on_both_stores!(
     each_slice_is_fetched_once,
     a_seek_fetches_only_its_slices,
+    a_cold_file_is_sliced_wherever_its_first_client_seeks,
     slices_of_two_versions_are_never_joined,
     a_purge_reaches_every_slice,
     a_changed_file_costs_its_neighbours_nothing,
@@ -78,7 +79,24 @@ async fn a_seek_fetches_only_its_slices(store: Store) {
     assert_eq!(fleet.send(2, get("/file").method("HEAD")).await.header("content-length"), "9500");
     assert_eq!(fleet.send(2, get("/file").header("if-none-match", "\"a\"")).await.status, 304);
     assert_eq!(fleet.send(2, range("9500-")).await.status, 416);
-    assert_eq!(ranges_asked(&fleet.origin).await, ["0-999", "4000-4999", "5000-5999", "9000-9499"]);
+    assert_eq!(ranges_asked(&fleet.origin).await, ["4000-4999", "5000-5999", "9000-9499"]);
+}
+
+async fn a_cold_file_is_sliced_wherever_its_first_client_seeks(store: Store) {
+    for (wanted, status, bytes, asked) in [
+        ("9200-", 206, 9200..9500, &["9000-9999"][..]),
+        ("-10", 206, 9490..9500, &["0-999", "9000-9499"]),
+        ("9700-", 416, 0..0, &["9000-9999"]),
+        ("12000-", 416, 0..0, &["12000-12999", "0-999"]),
+        ("99999999999999999999-", 416, 0..0, &["0-999"]),
+    ] {
+        let fleet = Fleet::new(store, serving(&video()), sliced).await;
+        let answer = fleet.send(0, range(wanted)).await;
+        assert!(answer.status == status && answer.body == video()[bytes], "{wanted}");
+        assert_eq!(ranges_asked(&fleet.origin).await, asked);
+        assert!(fleet.get(1, "/file").await.body == video());
+        assert_eq!(fleet.origin.calls(), 10 + usize::from(wanted == "12000-"), "{wanted}");
+    }
 }
 
 async fn slices_of_two_versions_are_never_joined(store: Store) {

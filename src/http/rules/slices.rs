@@ -9,6 +9,18 @@ use http::header::{
 
 use super::{date, fields, syntax};
 
+/// No file is this long, and some servers fail on a larger number.
+const FURTHEST_SEEK: u64 = 1 << 50;
+
+/// The bytes of the slice in which a request's range begins. Without a range, or with one that counts from the end, it is the
+/// first. `slice` is not zero.
+pub(crate) fn first_wanted(request: &HeaderMap, slice: u64) -> Range<u64> {
+    let range = syntax::single(request, RANGE).and_then(|line| syntax::cut(line, b'=').1);
+    let first = range.and_then(|range| syntax::number(syntax::cut(range, b'-').0.trim_ascii()));
+    let start = first.filter(|first| *first < FURTHEST_SEEK).map_or(0, |first| first - first % slice);
+    start..start + slice
+}
+
 /// `bytes` is not empty.
 pub(crate) fn ask_for(request: &mut HeaderMap, bytes: &Range<u64>) {
     if let Ok(range) = HeaderValue::try_from(format!("bytes={}-{}", bytes.start, bytes.end.saturating_sub(1)))

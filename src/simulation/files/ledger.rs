@@ -33,6 +33,8 @@ pub(in crate::simulation) struct Fetch {
     pub(in crate::simulation) download: usize,
     pub(in crate::simulation) file: File,
     pub(in crate::simulation) part: Part,
+    /// The slice in which its bytes begin. A fetch of a sliced file's entry brings that slice too.
+    pub(in crate::simulation) slice: usize,
     pub(in crate::simulation) version: usize,
     pub(in crate::simulation) under: Under,
     pub(in crate::simulation) sent: Sent,

@@ -49,8 +49,19 @@ pub(super) async fn serve(
         let (id, changes) = (ledger.fetches.len(), ledger.changes.iter().filter(|it| it.0 == file).count());
         let version = if file == File::Bare { id } else { changes };
         let part = ledger.part_for(download, key, range.as_ref().filter(|_| if_range.is_none()));
+        let slice = range.as_ref().map_or(0, |range| range.start / super::SLICE);
         let sent = Sent::Unfinished;
-        ledger.fetches.push(Fetch { pid, download, file, part, version, under, sent, during: now..now });
+        ledger.fetches.push(Fetch {
+            pid,
+            download,
+            file,
+            part,
+            slice,
+            version,
+            under,
+            sent,
+            during: now..now,
+        });
         (id, version)
     });
     let sender = Sender { world, pid, fetch: id };

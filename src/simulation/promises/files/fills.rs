@@ -23,7 +23,9 @@ fn is_needless(run: &Run, first: &Fetch, second: &Fetch) -> bool {
     let is_same_version = first.version == second.version && !run.history.files.found_a_change(second);
     let brought_it = match (first.part, second.part) {
         (Part::Entry, Part::Entry) => began + MOMENTARY < first.during.start + run.settings.ttl,
-        (Part::Entry, Part::Slice(index)) => is_same_version && index == 0 && first.sent == Sent::Whole,
+        (Part::Entry, Part::Slice(index)) => {
+            is_same_version && index == first.slice && first.sent == Sent::Whole
+        }
         // No run lasts until a slice is stale.
         (Part::Slice(_), part) => is_same_version && part == first.part,
     };

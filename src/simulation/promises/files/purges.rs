@@ -32,7 +32,7 @@ pub(super) fn purged_slice(run: &Run) -> Option<String> {
         let since = purge.during.start..download.during.end;
         let was_fetched = |index: &usize| {
             let mut fetches = ledger.fetches_of(File::Sliced).filter(|it| since.contains(&it.during.start));
-            fetches.any(|it| it.part == Part::Slice(*index) || (it.part == Part::Entry && *index == 0))
+            fetches.any(|it| it.part == Part::Slice(*index) || (it.part == Part::Entry && *index == it.slice))
         };
         let index = (head.bytes.start / SLICE..head.bytes.end.div_ceil(SLICE)).find(|it| !was_fetched(it))?;
         Some(format!("{download:?} got an old slice {index} despite {purge:?}"))
