@@ -7,19 +7,27 @@ use serde::Serialize;
 
 use super::walk::{Observer, walk};
 
-/// The same for any order of fields, and of the items of a map or a set.
-pub(super) fn fingerprint(value: &impl Serialize) -> u32 {
-    // A value that cannot be serialized is never stored, so its fingerprint does not matter.
-    walk(value, FieldNames(0)).map_or(0, |names| names.0)
+/// Gives a value's CBOR to `write`, piece by piece, and returns its fingerprint. That is the same for any order of fields, and of
+/// the items of a map or a set.
+pub(super) fn write_and_fingerprint(value: &impl Serialize, write: impl FnMut(&[u8])) -> Result<u32, String> {
+    Ok(walk(value, Writing { write, fingerprint: 0 })?.fingerprint)
 }
 
-/// The sum of the names' checksums.
-struct FieldNames(u32);
+struct Writing<W> {
+    write: W,
+    /// The sum of the names' checksums.
+    fingerprint: u32,
+}
 
-impl Observer for FieldNames {
+impl<W: FnMut(&[u8])> Observer for Writing<W> {
     type Open = ();
 
+    #[inline]
+    fn write(&mut self, cbor: &[u8]) {
+        (self.write)(cbor);
+    }
+
     fn field(&mut self, name: &str) {
-        self.0 = self.0.wrapping_add(crc32fast::hash(name.as_bytes()));
+        self.fingerprint = self.fingerprint.wrapping_add(crc32fast::hash(name.as_bytes()));
     }
 }

@@ -13,6 +13,7 @@ use super::error::{LoadError, Loaded};
 use super::settings::Settings;
 use super::source::{Call, Loader, ValueEntry};
 use crate::engine::{self, Caller, Held, Needs};
+use crate::model::key::Key;
 use crate::model::reason::Reason;
 use crate::model::status::{CacheStatus, Outcome};
 use crate::model::time::Timestamp;
@@ -21,21 +22,36 @@ use crate::release;
 use crate::stats::counters::Event;
 use crate::stats::trace;
 
+type ValueCaller<K, V, E> = Caller<Call<K, V, E>>;
+
 pub(super) enum Lookup<K, V, E>
 where
     Call<K, V, E>: engine::Source,
 {
     Hit(Option<Arc<V>>),
-    Miss(Box<Caller<Call<K, V, E>>>),
+    Miss(Box<ValueCaller<K, V, E>>),
     /// The cache is disabled, or in shadow mode.
     Uncached,
 }
 
+/// What the near cache has for a key.
+#[expect(clippy::large_enum_variant, reason = "it is taken apart at once")]
+pub(super) enum Nearby<V> {
+    Hit(Option<Arc<V>>),
+    Miss(Miss),
+}
+
+pub(super) struct Miss {
+    key: Key,
+    needs: Needs,
+    arrived: Instant,
+}
+
 #[inline]
-pub(super) fn try_nearby<K, V, E, Q>(
+pub(super) fn look_up<K, V, E, Q>(
     settings: &Arc<Settings<K, V>>,
     id: &Q,
-    mut needs: Needs,
+    needs: Needs,
 ) -> Result<Lookup<K, V, E>, LoadError<E>>
 where
     K: Send + Sync + 'static,
@@ -43,13 +59,30 @@ where
     E: Debug + Send + Sync + 'static,
     Q: Serialize + ToOwned<Owned = K> + ?Sized,
 {
-    let Settings { node, policy, counters, .. } = &**settings;
-    if policy.shadow && !needs.warm {
+    if settings.policy.shadow && !needs.warm {
         return Ok(Lookup::Uncached);
     }
+    Ok(match try_nearby(settings, id, needs)? {
+        Nearby::Hit(value) => Lookup::Hit(value),
+        Nearby::Miss(_) if settings.node.is_disabled() => Lookup::Uncached,
+        Nearby::Miss(miss) => Lookup::Miss(miss.into_caller(settings, id.to_owned())?),
+    })
+}
+
+#[inline]
+pub(super) fn try_nearby<K, V, E, Q>(
+    settings: &Settings<K, V>,
+    id: &Q,
+    mut needs: Needs,
+) -> Result<Nearby<V>, LoadError<E>>
+where
+    V: Serialize + DeserializeOwned + Send + Sync + 'static,
+    Q: Serialize + ToOwned<Owned = K> + ?Sized,
+{
+    let Settings { node, policy, counters, .. } = settings;
     if !settings.absent_if.is_empty() && settings.is_absent(&id.to_owned()) {
         counters.count_refusal(Reason::Absent);
-        return Ok(Lookup::Hit(None));
+        return Ok(Nearby::Hit(None));
     }
     let key = settings.key(id).map_err(LoadError::InvalidKey)?;
     let arrived = Instant::now();
@@ -64,22 +97,34 @@ where
         if !needs.is_observed {
             counters.count(Event::NearHit);
             trace::near_hit(&counters.name, || &settings.name);
-            return Ok(Lookup::Hit(value_of(settings, &entry, false)));
+            return Ok(Nearby::Hit(value_of(settings, &entry, false)));
         }
     }
-    if node.is_disabled() {
-        return Ok(Lookup::Uncached);
-    }
-    needs.put_target = Some(settings.target(&key));
-    let call = Call::new(Arc::clone(settings), id.to_owned(), Ancestry::now());
-    let caller = Caller::new(call, key, needs, Held::now(None), arrived);
-    if !needs.only_reads && caller.source.ancestry.has(&caller.place.key) {
-        return Err(LoadError::Cycle);
-    }
-    Ok(Lookup::Miss(caller))
+    Ok(Nearby::Miss(Miss { key, needs, arrived }))
 }
 
-pub(super) async fn serve<K, V, E>(caller: Box<Caller<Call<K, V, E>>>, loader: Loader<V, E>) -> Loaded<V, E>
+impl Miss {
+    pub(super) fn into_caller<K, V, E>(
+        self,
+        settings: &Arc<Settings<K, V>>,
+        id: K,
+    ) -> Result<Box<ValueCaller<K, V, E>>, LoadError<E>>
+    where
+        Call<K, V, E>: engine::Source,
+    {
+        let Self { key, mut needs, arrived } = self;
+        let written = settings.target(&key);
+        needs.put_target = Some(written);
+        let call = Call::new(Arc::clone(settings), id, written, Ancestry::now());
+        let caller = Caller::new(call, key, needs, Held::now(None), arrived);
+        if !needs.only_reads && caller.source.ancestry.has(&caller.place.key) {
+            return Err(LoadError::Cycle);
+        }
+        Ok(caller)
+    }
+}
+
+pub(super) async fn serve<K, V, E>(caller: Box<ValueCaller<K, V, E>>, loader: Loader<V, E>) -> Loaded<V, E>
 where
     K: Send + Sync + 'static,
     V: Serialize + DeserializeOwned + Send + Sync + 'static,
@@ -93,7 +138,7 @@ where
 }
 
 /// Reads the store, and calls no loader.
-pub(super) async fn read<K, V>(caller: Box<Caller<Call<K, V, Infallible>>>) -> Option<Arc<V>>
+pub(super) async fn read<K, V>(caller: Box<ValueCaller<K, V, Infallible>>) -> Option<Arc<V>>
 where
     K: Send + Sync + 'static,
     V: Serialize + DeserializeOwned + Send + Sync + 'static,
@@ -103,7 +148,7 @@ where
 }
 
 /// What is made without the value, after an error say, is out of date too once the key is written.
-fn begin<K, V, E>(caller: &Caller<Call<K, V, E>>) -> Arc<Settings<K, V>>
+fn begin<K, V, E>(caller: &ValueCaller<K, V, E>) -> Arc<Settings<K, V>>
 where
     Call<K, V, E>: engine::Source,
 {

@@ -18,11 +18,11 @@ use super::batch::Batch;
 use super::cache::ValueCache;
 use super::error::{LoadError, Loaded};
 use super::in_caller;
-use super::lookup::{self, Lookup};
+use super::lookup::{self, Lookup, Nearby};
 use super::shadow::Uncached;
 use super::source::Loader;
 use crate::common::throttle::Throttle;
-use crate::engine::{self, Needs};
+use crate::engine::{self, Caller, Needs};
 use crate::purge::inherit;
 use crate::warm::{self, WarmOutcome};
 
@@ -57,7 +57,7 @@ where
         F: Future<Output = Result<Option<V>, E>> + Send + 'static,
     {
         async move {
-            match lookup::try_nearby(&self.0, key, Needs::default())? {
+            match lookup::look_up(&self.0, key, Needs::default())? {
                 Lookup::Hit(value) => Ok(value),
                 Lookup::Miss(caller) => Box::pin(lookup::serve(caller, loader(load))).await,
                 Lookup::Uncached => {
@@ -86,7 +86,7 @@ where
         E: fmt::Debug + Send + Sync + 'static,
     {
         async move {
-            match lookup::try_nearby(&self.0, key, Needs::default())? {
+            match lookup::look_up(&self.0, key, Needs::default())? {
                 Lookup::Hit(value) => Ok(value),
                 Lookup::Miss(caller) => Box::pin(in_caller::serve(caller, load.map(shared))).await,
                 Lookup::Uncached => Box::pin(self.load_uncached(key.to_owned(), load)).await,
@@ -103,7 +103,7 @@ where
         async move {
             static BAD_KEYS: Throttle = Throttle::new();
             let needs = Needs { only_reads: true, ..Needs::default() };
-            match lookup::try_nearby::<K, V, Infallible, Q>(&self.0, key, needs) {
+            match lookup::look_up::<K, V, Infallible, Q>(&self.0, key, needs) {
                 Ok(Lookup::Hit(value)) => value,
                 Ok(Lookup::Miss(caller)) => Box::pin(lookup::read(caller)).await,
                 Ok(Lookup::Uncached) => None,
@@ -166,17 +166,21 @@ where
                 let mut misses = Vec::new();
                 for id in part {
                     let index = values.len();
-                    values.push(match lookup::try_nearby(&self.0, id, Needs::default()) {
-                        Ok(Lookup::Hit(value)) => Ok(value),
-                        Ok(Lookup::Uncached) => Ok(None),
-                        Ok(Lookup::Miss(mut caller)) => {
-                            let (member, loader) = batch.join(id.clone(), caller.place.key);
-                            caller.group = Some(member);
-                            misses.push(lookup::serve(caller, loader).map(move |value| (index, value)));
-                            Ok(None)
+                    let mut join = |mut caller: Box<Caller<_>>| {
+                        let (member, loader) = batch.join(id.clone(), caller.place.key);
+                        caller.group = Some(member);
+                        // Each is large, and would be copied as the list grows and again as it is joined.
+                        misses.push(Box::pin(lookup::serve(caller, loader).map(move |value| (index, value))));
+                    };
+                    values.push(lookup::try_nearby(&self.0, id, Needs::default()).and_then(|nearby| {
+                        match nearby {
+                            Nearby::Hit(value) => Ok(value),
+                            Nearby::Miss(miss) => {
+                                join(miss.into_caller(&self.0, id.clone())?);
+                                Ok(None)
+                            }
                         }
-                        Err(error) => Err(error),
-                    });
+                    }));
                 }
                 for (index, value) in join_all(misses).await {
                     if let Some(place) = values.get_mut(index) {
@@ -240,7 +244,7 @@ where
     where
         E: fmt::Debug + Send + Sync + 'static,
     {
-        let caller = match lookup::try_nearby(&self.0, &id, Needs { warm: true, ..Needs::default() })? {
+        let caller = match lookup::look_up(&self.0, &id, Needs { warm: true, ..Needs::default() })? {
             Lookup::Miss(caller) => caller,
             Lookup::Hit(_) if self.0.is_absent(&id) => {
                 return Ok(WarmOutcome::Failed("absent_if chose it".into()));

@@ -17,6 +17,7 @@ use crate::engine::{
 use crate::model::entry::Entry;
 use crate::model::expiry::Class;
 use crate::model::fingerprint::{BodySum, Fingerprint};
+use crate::model::ids::Digest;
 use crate::model::key::Field;
 use crate::model::reason::Reason;
 use crate::model::status::CacheStatus;
@@ -65,9 +66,10 @@ impl Uncached {
         let settings = Arc::clone(settings);
         let inherited = Arc::clone(inherited);
         let prepare = move || {
-            let Entry { mut meta, content, .. } = settings.entry(&id, &key, value, start, &inherited);
+            let new =
+                settings.entry(&id, Digest::of(key.base()), settings.target(&key), value, start, &inherited);
+            let Entry { mut meta, content, .. } = new.entry;
             settings.node.log.mirror.apply_holds(&mut meta);
-            let is_stored = !settings.is_never_stored(&id, &content);
             let sum = Sum::new(content.value.as_deref().map(|value| key::checksum(value).into()), usize::MAX);
             let answer = answer_of(&sum);
             key.put(Field::Shadow, &[]);
@@ -76,7 +78,7 @@ impl Uncached {
             let caller = Caller::new(source, key, Needs::default(), Held::default(), Instant::now());
             meta.key = caller.place.key;
             let entry = Arc::new(Entry::filled(meta, sum, start.known_purges.version));
-            let ending = if is_stored { Ending::Entry(entry) } else { Ending::Unstored(entry) };
+            let ending = if new.has_ttl { Ending::Entry(entry) } else { Ending::Unstored(entry) };
             (caller, ending, Some((Identity::default(), answer)))
         };
         observation.end(&node, prepare, answer_of);

@@ -24,7 +24,6 @@ use crate::model::entry::{Entry, Life, Metadata, Scope};
 use crate::model::expiry::Class;
 use crate::model::fingerprint::Fingerprint;
 use crate::model::ids::{Digest, Target};
-use crate::model::key::Key;
 use crate::model::reason::Reason;
 use crate::model::status::CacheStatus;
 use crate::model::time::Timestamp;
@@ -45,17 +44,26 @@ const LONGEST_CAUSE: usize = 500;
 /// It has no entry if `warmed_only` has refused the call.
 pub(super) type Answer<V, E> = Result<(Option<ValueEntry<V>>, CacheStatus), LoadError<E>>;
 
+/// The entry for a value that has just been loaded or put.
+pub(super) struct NewEntry<V> {
+    pub(super) entry: Entry<StoredValue<V>>,
+    /// Without one, it is never stored.
+    pub(super) has_ttl: bool,
+}
+
 /// `E` is the loader's error.
 pub(super) struct Call<K, V, E> {
     pub(super) settings: Arc<Settings<K, V>>,
     id: K,
+    /// What a put or a purge of its key reaches.
+    written: Target,
     pub(super) ancestry: Ancestry,
     error: PhantomData<fn() -> E>,
 }
 
 impl<K, V, E> Call<K, V, E> {
-    pub(super) fn new(settings: Arc<Settings<K, V>>, id: K, ancestry: Ancestry) -> Self {
-        Self { settings, id, ancestry, error: PhantomData }
+    pub(super) fn new(settings: Arc<Settings<K, V>>, id: K, written: Target, ancestry: Ancestry) -> Self {
+        Self { settings, id, written, ancestry, error: PhantomData }
     }
 
     pub(super) fn releases(&self) -> &[Release] {
@@ -143,11 +151,11 @@ where
     E: Debug + Send + Sync + 'static,
 {
     async fn load(caller: &Caller<Self>, loader: Loader<V, E>, _: &Fill<Self>) -> Loaded<Self> {
-        let Some(loaded) = caller.source.run(loader, &caller.key, OriginCall::fill).await else {
+        let Some(loaded) = caller.source.run(loader, caller.place.key, OriginCall::fill).await else {
             return Loaded::new(Ending::Abandoned, None);
         };
-        let entry = match loaded {
-            Ok(entry) => Arc::new(entry),
+        let NewEntry { entry, has_ttl } = match loaded {
+            Ok(new) => new,
             Err(LoadError::TimedOut) => return Loaded::new(Ending::failed(Reason::Timeout), None),
             Err(error) => {
                 let shared =
@@ -156,6 +164,7 @@ where
                 return Loaded::new(Ending::Failed(failure), Some(Err(error)));
             }
         };
+        let entry = Arc::new(entry);
         if let Err(cause) = &entry.content.size {
             caller.source.report(cause);
         }
@@ -163,9 +172,7 @@ where
             let answer =
                 Unshareable { reason: Reason::TooManyTags, certainty: Certainty::Stated, variant: None };
             (Ending::Unshareable(answer), Some(Ok(Some(entry))))
-        } else if entry.content.size.is_ok()
-            && caller.source.settings.is_never_stored(&caller.source.id, &entry.content)
-        {
+        } else if entry.content.size.is_ok() && !has_ttl {
             (Ending::Unstored(Arc::clone(&entry)), Some(Ok(Some(entry))))
         } else {
             (Ending::Entry(entry), Some(Ok(None)))
@@ -179,12 +186,16 @@ where
             Err(answer) => return answer,
         };
         let load = async || {
-            caller.source.run(loader, &caller.key, OriginCall::alone).await.unwrap_or(Err(LoadError::Failed))
+            caller
+                .source
+                .run(loader, caller.place.key, OriginCall::alone)
+                .await
+                .unwrap_or(Err(LoadError::Failed))
         };
         let loaded = permit.run(load).await;
         caller.count_pass(if loaded.is_ok() { reason } else { Reason::OriginFailed }, Vec::new);
         match loaded {
-            Ok(entry) => Ok((Some(Arc::new(entry)), CacheStatus::bypass(reason))),
+            Ok(new) => Ok((Some(Arc::new(new.entry)), CacheStatus::bypass(reason))),
             Err(error) => caller.pass_failed(None, None).unwrap_or(Err(error)),
         }
     }
@@ -202,8 +213,8 @@ where
     }
 
     async fn probe(caller: &Caller<Self>, loader: Loader<V, E>, _: u8) -> Option<Fingerprint> {
-        let loaded = caller.source.run(loader, &caller.key, OriginCall::fill).await?.ok()?;
-        Self::fingerprint(caller, &loaded).await
+        let loaded = caller.source.run(loader, caller.place.key, OriginCall::fill).await?.ok()?;
+        Self::fingerprint(caller, &loaded.entry).await
     }
 }
 
@@ -224,14 +235,13 @@ impl<K, V: Serialize + DeserializeOwned, E: Debug> Call<K, V, E> {
     async fn run(
         &self,
         loader: Loader<V, E>,
-        key: &Key,
+        key: Digest,
         tally: fn(&Arc<Counters>) -> OriginCall,
-    ) -> Option<Result<Entry<StoredValue<V>>, LoadError<E>>> {
+    ) -> Option<Result<NewEntry<V>, LoadError<E>>> {
         let settings = &self.settings;
         let start = settings.node.start_fetch();
         let mut call = tally(&settings.counters);
-        let loading =
-            self.ancestry.and([Digest::of(key.base())]).during(inherit::collect(async { loader().await }));
+        let loading = self.ancestry.and([key]).during(inherit::collect(async { loader().await }));
         let timed_out = |_| (Some(Err(LoadError::TimedOut)), Inherited::default());
         let (loaded, inherited) =
             timeout(settings.policy.fill_timeout, loading).await.unwrap_or_else(timed_out);
@@ -247,10 +257,10 @@ impl<K, V: Serialize + DeserializeOwned, E: Debug> Call<K, V, E> {
             }
         };
         call.end(Some(if value.is_some() { 200 } else { 404 }));
-        let mut entry = settings.entry(&self.id, key, value, start, &inherited);
-        settings.node.log.mirror.apply_holds(&mut entry.meta);
-        settings.counters.count_bytes(entry.content.size.as_ref().copied().unwrap_or_default());
-        Some(Ok(entry))
+        let mut new = settings.entry(&self.id, key, self.written, value, start, &inherited);
+        settings.node.log.mirror.apply_holds(&mut new.entry.meta);
+        settings.counters.count_bytes(new.entry.content.size.as_ref().copied().unwrap_or_default());
+        Some(Ok(new))
     }
 }
 
@@ -263,13 +273,13 @@ impl<K, V: Serialize + DeserializeOwned> Settings<K, V> {
     pub(super) fn entry(
         &self,
         id: &K,
-        key: &Key,
+        key: Digest,
+        written: Target,
         value: Option<Arc<V>>,
         start: FetchStart,
         inherited: &Inherited,
-    ) -> Entry<StoredValue<V>> {
+    ) -> NewEntry<V> {
         let targets = inherited.targets().chain(self.tag_targets(id, value.as_deref())).collect();
-        let written = self.target(key);
         let scope = Scope { stamp: start.known_purges.stamp, targets, written, writes_are_soft: false };
 
         let mut stored = StoredValue::new(value, self.max_size);
@@ -287,7 +297,8 @@ impl<K, V: Serialize + DeserializeOwned> Settings<K, V> {
             ..Life::default()
         };
         inherited.shorten(&mut life);
-        Entry::filled(Metadata::new(Digest::of(key.base()), life, scope), stored, start.known_purges.version)
+        let entry = Entry::filled(Metadata::new(key, life, scope), stored, start.known_purges.version);
+        NewEntry { entry, has_ttl: !ttl.is_zero() }
     }
 
     pub(super) fn tag_targets(&self, id: &K, value: Option<&V>) -> Vec<Target> {
@@ -309,10 +320,6 @@ impl<K, V: Serialize + DeserializeOwned> Settings<K, V> {
         let latest = life.received_at + self.usual_ttl(&entry.content);
         let has_own_ttl = || self.ttl_of.is_some() && entry.content.value.is_some();
         latest < life.fresh_until && !has_own_ttl() && latest <= now()
-    }
-
-    pub(super) fn is_never_stored(&self, id: &K, stored: &StoredValue<V>) -> bool {
-        self.own_ttl(id, stored).unwrap_or_else(|| self.usual_ttl(stored)).is_zero()
     }
 
     fn own_ttl(&self, id: &K, stored: &StoredValue<V>) -> Option<Duration> {

@@ -81,7 +81,7 @@ fn weight_of<V>(heap: usize) -> usize {
 /// The copy, and its size when serialized.
 fn round_trip<V: Serialize + DeserializeOwned>(value: &V) -> Result<(Weighed<V>, usize), Unstorable> {
     let bytes = serialize(value)?;
-    Ok((deserialize(&bytes)?, bytes.len()))
+    Ok((deserialize(&bytes)?.0, bytes.len()))
 }
 
 fn serialize(value: &impl Serialize) -> Result<Vec<u8>, Unstorable> {
@@ -91,13 +91,16 @@ fn serialize(value: &impl Serialize) -> Result<Vec<u8>, Unstorable> {
 }
 
 /// CBOR names its fields and types, so most changes to `V` fail to decode. serde passes over a field that has gone
-/// and makes up an `Option` that is new, but either changes the size.
-fn deserialize<V: Serialize + DeserializeOwned>(bytes: &[u8]) -> Result<Weighed<V>, Unstorable> {
+/// and makes up an `Option` that is new, but either changes the size. The copy comes with its fingerprint.
+fn deserialize<V: Serialize + DeserializeOwned>(bytes: &[u8]) -> Result<(Weighed<V>, u32), Unstorable> {
     // A type that borrows its text, as a URL does, needs all of it in this buffer.
     let copy: Weighed<V> = ciborium::de::from_reader_with_buffer(bytes, &mut vec![0; bytes.len()])
         .map_err(|error| Unstorable::Unreadable(error.to_string()))?;
-    if serialize(&copy.value)?.len() == bytes.len() {
-        Ok(copy)
+    let mut size = 0;
+    let fingerprint = fields::write_and_fingerprint(&copy.value, |cbor| size += cbor.len())
+        .map_err(Unstorable::Unwritable)?;
+    if size == bytes.len() {
+        Ok((copy, fingerprint))
     } else {
         Err(Unstorable::Unreadable("it comes back with other fields or contents".into()))
     }
@@ -108,8 +111,11 @@ impl<V: Serialize + DeserializeOwned + Send + Sync + 'static> Content for Stored
 
     fn encode(&self, out: &mut Vec<u8>) {
         put_option(out, self.value.as_deref(), |out, value| {
-            put_bytes(out, &serialize(value).unwrap_or_default());
-            out.put_u32(fields::fingerprint(value));
+            let mut bytes = Vec::with_capacity(self.size.as_ref().copied().unwrap_or_default());
+            let written = fields::write_and_fingerprint(value, |cbor| bytes.extend_from_slice(cbor));
+            // No reader takes empty bytes for a value.
+            put_bytes(out, if written.is_ok() { &bytes } else { &[] });
+            out.put_u32(written.unwrap_or_default());
         });
     }
 
@@ -120,9 +126,8 @@ impl<V: Serialize + DeserializeOwned + Send + Sync + 'static> Content for Stored
             reader.flag()?;
         }
         let Some(bytes) = reader.option(Reader::bytes)? else { return Some(Self::missing()) };
-        let copy = deserialize(&bytes).ok()?;
-        let is_same_type =
-            !has_fingerprint || u32::from_be_bytes(reader.array()?) == fields::fingerprint(&copy.value);
+        let (copy, fingerprint) = deserialize(&bytes).ok()?;
+        let is_same_type = !has_fingerprint || u32::from_be_bytes(reader.array()?) == fingerprint;
         is_same_type.then(|| Self::found(copy, bytes.len()))
     }
 

@@ -8,10 +8,11 @@ use serde::de::DeserializeOwned;
 
 use super::cache::ValueCache;
 use super::error::PutError;
+use super::source::NewEntry;
 use crate::engine::put_without_fill;
 use crate::error::{PurgeError, StoreError};
 use crate::model::expiry::Class;
-use crate::model::ids::Mark;
+use crate::model::ids::{Digest, Mark};
 use crate::model::status::Kept;
 use crate::purge::Purge;
 use crate::purge::inherit::Inherited;
@@ -50,17 +51,25 @@ where
         if node.is_disabled() {
             return Ok(());
         }
-        let purged = node.purge_for_put(Mark { target: self.0.target(&key), soft: false }).await;
+        let target = self.0.target(&key);
+        let purged = node.purge_for_put(Mark { target, soft: false }).await;
         let mut start = node.start_fetch();
         // Its own place in the log, so that of two puts at once the later outranks the earlier on every node.
         if let Ok(synced) = purged {
             (start.known_purges.stamp, start.at) = (synced.stamp, synced.at);
         }
-        let mut entry = self.0.entry(id, &key, Some(Arc::new(value)), start, &Inherited::default());
+        let NewEntry { mut entry, has_ttl } = self.0.entry(
+            id,
+            Digest::of(key.base()),
+            target,
+            Some(Arc::new(value)),
+            start,
+            &Inherited::default(),
+        );
         if let Err(cause) = &entry.content.size {
             return Err(PutError::Invalid(cause.to_string()));
         }
-        if self.0.is_never_stored(id, &entry.content) {
+        if !has_ttl {
             return purged.map(drop).map_err(PutError::Unconfirmed);
         }
         let life = &mut entry.meta.life;

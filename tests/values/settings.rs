@@ -100,3 +100,17 @@ async fn the_warning_for_a_failing_origin_gives_the_loaders_error() {
     let logged = std::fs::read_to_string(log.path()).unwrap();
     assert!(logged.contains("the origin is failing") && logged.contains("the pool is closed"), "{logged}");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_load_and_a_put_each_ask_for_the_ttl_once() {
+    let asked = Arc::new(AtomicU64::new(0));
+    let counter = Arc::clone(&asked);
+    let numbers = ValueCache::<u8, u8>::new(&Cache::in_memory(), "number").ttl_of(move |_, _| {
+        counter.fetch_add(1, SeqCst);
+        secs(60)
+    });
+    numbers.get_or_run(&1, async { Ok::<_, String>(Some(1)) }).await.unwrap();
+    assert_eq!(asked.load(SeqCst), 1);
+    numbers.put(&2, 2).await.unwrap();
+    assert_eq!(asked.load(SeqCst), 2);
+}
