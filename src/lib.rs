@@ -90,7 +90,7 @@ pub use crate::engine::FleetReport;
 pub use crate::error::{BodyError, BuildError, PurgeError, StoreError};
 #[cfg(feature = "tonic")]
 pub use crate::grpc::{GrpcCacheLayer, GrpcCacheService, GrpcResponseFuture};
-pub use crate::http::by_body::{BodyCacheLayer, BodyCacheService};
+pub use crate::http::by_body::{BodyCacheLayer, BodyCacheService, BodyResponseFuture};
 pub use crate::http::extensions::{FullUri, Lifetime, Purges};
 pub use crate::http::future::ResponseFuture;
 pub use crate::http::inspect::{EntryInfo, EntryState};

@@ -11,7 +11,7 @@ use http_body_util::BodyExt;
 /// The request body that a [`BodyCacheService`](crate::BodyCacheService) gives its inner service: the client's
 /// body `B`, from its first byte.
 pub struct ReplayBody<B: Body> {
-    read: BytesMut,
+    read: Bytes,
     /// The trailers or the error that ended the reading.
     last: Option<Box<Result<Frame<Bytes>, B::Error>>>,
     rest: Option<Pin<Box<B>>>,
@@ -19,14 +19,14 @@ pub struct ReplayBody<B: Body> {
 
 impl<B: Body<Data = Bytes>> ReplayBody<B> {
     pub(crate) fn new(body: B) -> Self {
-        Self { read: BytesMut::new(), last: None, rest: (!body.is_end_stream()).then(|| Box::pin(body)) }
+        Self { read: Bytes::new(), last: None, rest: (!body.is_end_stream()).then(|| Box::pin(body)) }
     }
 
     /// Reads to the end, or until `is_enough` says so of the bytes so far. Dropping the future loses nothing.
     pub(crate) async fn read_ahead(&mut self, is_enough: impl Fn(&[u8]) -> bool) {
         while let Some(rest) = self.rest.as_mut().filter(|_| !is_enough(&self.read)) {
             match rest.frame().await.map(|frame| frame.map(Frame::into_data)) {
-                Some(Ok(Ok(chunk))) => self.read.extend_from_slice(&chunk),
+                Some(Ok(Ok(chunk))) => append(&mut self.read, chunk),
                 Some(Ok(Err(trailers))) => (self.last, self.rest) = (Some(Box::new(Ok(trailers))), None),
                 Some(Err(error)) => (self.last, self.rest) = (Some(Box::new(Err(error))), None),
                 None => self.rest = None,
@@ -37,13 +37,19 @@ impl<B: Body<Data = Bytes>> ReplayBody<B> {
     }
 
     /// All of it, if it has been read to a plain end.
-    pub(crate) fn whole(&self) -> Option<&[u8]> {
+    pub(crate) fn whole(&self) -> Option<&Bytes> {
         (self.rest.is_none() && self.last.is_none()).then_some(&self.read)
     }
+}
 
-    #[cfg(feature = "tonic")]
-    pub(crate) fn into_read(self) -> Bytes {
-        self.read.freeze()
+/// Most bodies come in one piece, which needs no copy.
+fn append(read: &mut Bytes, chunk: Bytes) {
+    if read.is_empty() {
+        *read = chunk;
+    } else {
+        let mut joined = BytesMut::from(std::mem::take(read));
+        joined.extend_from_slice(&chunk);
+        *read = joined.freeze();
     }
 }
 
@@ -57,7 +63,7 @@ impl<B: Body<Data = Bytes>> Body for ReplayBody<B> {
     ) -> Poll<Option<Result<Frame<Bytes>, B::Error>>> {
         let Self { read, last, rest } = self.get_mut();
         match rest {
-            _ if !read.is_empty() => Poll::Ready(Some(Ok(Frame::data(read.split().freeze())))),
+            _ if !read.is_empty() => Poll::Ready(Some(Ok(Frame::data(std::mem::take(read))))),
             Some(rest) => rest.as_mut().poll_frame(cx),
             None => Poll::Ready(last.take().map(|last| *last)),
         }

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::FutureExt;
 use http_body_util::{BodyStream, Full, StreamBody};
 use tonic::body::Body;
 use tower::BoxError;
@@ -13,16 +14,39 @@ use crate::body::ReplayBody;
 /// A streaming client may wait for a reply before it sends more, so its end is not awaited for long.
 const PATIENCE: Duration = Duration::from_secs(1);
 
-/// The error is a request that is not one message within `limit`, from its first byte.
-pub(super) async fn read(body: Body, limit: usize) -> Result<Bytes, Body> {
-    let mut body = ReplayBody::new(body);
-    let is_other =
-        |data: &[u8]| end_of_message(data).is_some_and(|end| end - PREFIX_LEN > limit || data.len() > end);
-    let _ = tokio::time::timeout(PATIENCE, body.read_ahead(is_other)).await;
-    if body.whole().is_some_and(|data| end_of_message(data) == Some(data.len())) {
-        Ok(body.into_read())
-    } else {
-        Err(without_size(body))
+/// A call's body, which should be one message of up to `limit` bytes.
+pub(super) struct Unread {
+    body: ReplayBody<Body>,
+    limit: usize,
+}
+
+impl Unread {
+    pub(super) fn new(body: Body, limit: usize) -> Self {
+        Self { body: ReplayBody::new(body), limit }
+    }
+
+    /// The message, if all of it is here. It mostly comes with the head.
+    pub(super) fn read_now(&mut self) -> Option<Bytes> {
+        self.read_ahead().now_or_never()?;
+        self.message()
+    }
+
+    /// The error is a request that is not one message within the limit, from its first byte.
+    pub(super) async fn read(mut self) -> Result<Bytes, Body> {
+        let _ = tokio::time::timeout(PATIENCE, self.read_ahead()).await;
+        self.message().ok_or_else(|| without_size(self.body))
+    }
+
+    async fn read_ahead(&mut self) {
+        let limit = self.limit;
+        let is_other = |data: &[u8]| {
+            end_of_message(data).is_some_and(|end| end - PREFIX_LEN > limit || data.len() > end)
+        };
+        self.body.read_ahead(is_other).await;
+    }
+
+    fn message(&self) -> Option<Bytes> {
+        self.body.whole().filter(|data| end_of_message(data) == Some(data.len())).cloned()
     }
 }
 

@@ -16,6 +16,7 @@ use tower_service::Service;
 
 use super::future::GrpcResponseFuture;
 use super::layer::GrpcCacheLayer;
+use super::message::Unread;
 use super::source::{self, Grpc, refusal};
 use super::{call, message, rules};
 use crate::body::{CacheBody, Payload};
@@ -87,9 +88,9 @@ where
 
     fn call(&mut self, request: Request<ReqB>) -> Self::Future {
         let (mut head, body) = request.map(TonicBody::new).into_parts();
-        let (inner, route) = (self.inner.clone(), Arc::clone(&self.layer.route));
+        let route = &self.layer.route;
         let sent = route.rehearsal_for(&head).is_none().then(|| tidy(&route.policy, &mut head)).flatten();
-        let hiding = (!route.policy.responses.hidden.is_empty()).then(|| Arc::clone(&route));
+        let hiding = (!route.policy.responses.hidden.is_empty()).then(|| Arc::clone(route));
         let hide = move |mut response: Self::Response| {
             hiding.inspect(|route| route.policy.responses.hide(response.headers_mut()));
             response
@@ -98,24 +99,62 @@ where
             if let Some(sent) = sent {
                 sent.restore(&mut head);
             }
-            Nesting::hand_down(&route, &mut head);
-            return GrpcResponseFuture(
-                pass_unlisted(inner, route, Request::from_parts(head, body)).map_ok(hide).boxed(),
-            );
+            Nesting::hand_down(route, &mut head);
+            let answer =
+                pass_unlisted(self.inner.clone(), Arc::clone(route), Request::from_parts(head, body));
+            return GrpcResponseFuture::slow(answer.map_ok(hide));
         }
-        let deadline = call::timeout(&head.headers).and_then(|timeout| Instant::now().checked_add(timeout));
-        GrpcResponseFuture(
-            answer(inner, route, head, body, self.layer.max_request, deadline).map_ok(hide).boxed(),
-        )
+
+        let timeout = call::timeout(&head.headers);
+        let deadline = || timeout.and_then(|timeout| Instant::now().checked_add(timeout));
+        let mut body = Unread::new(body, self.layer.max_request);
+        let Some(message) = body.read_now() else {
+            let answer = read_and_answer(self.inner.clone(), Arc::clone(route), head, body, deadline());
+            return GrpcResponseFuture::slow(answer.map_ok(hide));
+        };
+        match Call::arrive(route, head, message) {
+            Call { way: Way::Cache(Arrival::Hit(mut response)), is_warming: false, .. } => {
+                route.policy.responses.hide(response.headers_mut());
+                GrpcResponseFuture::ready(response)
+            }
+            call => {
+                let answer = answer(self.inner.clone(), Arc::clone(route), call, deadline());
+                GrpcResponseFuture::slow(answer.map_ok(hide))
+            }
+        }
     }
 }
 
-async fn answer<S, B>(
+/// A listed call whose message has been read.
+struct Call {
+    way: Way,
+    message: Bytes,
+    is_warming: bool,
+}
+
+#[expect(clippy::large_enum_variant, reason = "a box would cost each hit an allocation")]
+enum Way {
+    Cache(Arrival),
+    Shadow(Box<Shadow>, Parts),
+}
+
+impl Call {
+    fn arrive(route: &Arc<Route>, head: Parts, message: Bytes) -> Self {
+        let is_warming = head.extensions.get::<Warming>().is_some();
+        let arrive = |route: &Arc<Route>, head| source::arrive(route, head, Digest::of(&message));
+        let way = match Shadow::begin(route, &head, arrive) {
+            Some(shadow) => Way::Shadow(shadow, head),
+            None => Way::Cache(arrive(route, head)),
+        };
+        Self { way, message, is_warming }
+    }
+}
+
+async fn read_and_answer<S, B>(
     inner: S,
     route: Arc<Route>,
     head: Parts,
-    body: TonicBody,
-    max_request: usize,
+    body: Unread,
     deadline: Option<Instant>,
 ) -> Result<Response<CacheBody<B>>, S::Error>
 where
@@ -125,37 +164,53 @@ where
     B: Body<Data = Bytes> + Send + 'static,
     B::Error: Into<BoxError>,
 {
-    let is_warming = head.extensions.get::<Warming>().is_some();
-    let inner = inner.map_response(without_unlisted_mark);
-    let too_late = || {
-        route.counters.count_refusal(Reason::Timeout);
-        refusal(Reason::Timeout)
-    };
-    let message = match within(deadline, message::read(body, max_request)).await {
-        Some(Ok(message)) => message,
-        Some(Err(body)) => return pass_listed(inner, &route, head, body, Reason::RequestBody).await,
-        None => return Ok(too_late().map(CacheBody::handled)),
-    };
-    let arrive = |route: &Arc<Route>, head| source::arrive(route, head, Digest::of(&message));
-    if let Some(shadow) = Shadow::begin(&route, &head, arrive) {
-        let call = Box::pin(pass_listed(inner, &route, head, message::body_of(&message), shadow.reason()));
-        return Ok(Box::pin(shadow.observe(call, rules::passed_as_http)).await?.map(CacheBody::handled));
+    match within(deadline, body.read()).await {
+        Some(Ok(message)) => {
+            let call = Call::arrive(&route, head, message);
+            answer(inner, route, call, deadline).await
+        }
+        Some(Err(body)) => {
+            pass_listed(inner.map_response(without_unlisted_mark), &route, head, body, Reason::RequestBody)
+                .await
+        }
+        None => Ok(too_late(&route).map(CacheBody::handled)),
     }
-    let mut response = match arrive(&route, head) {
-        Arrival::Hit(response) => response,
-        Arrival::Absent => refusal(Reason::Absent),
+}
+
+async fn answer<S, B>(
+    inner: S,
+    route: Arc<Route>,
+    Call { way, message, is_warming }: Call,
+    deadline: Option<Instant>,
+) -> Result<Response<CacheBody<B>>, S::Error>
+where
+    S: Service<Request<TonicBody>, Response = Response<B>> + Clone + Send + 'static,
+    S::Future: Send,
+    S::Error: Send,
+    B: Body<Data = Bytes> + Send + 'static,
+    B::Error: Into<BoxError>,
+{
+    let inner = inner.map_response(without_unlisted_mark);
+    let mut response = match way {
+        Way::Shadow(shadow, head) => {
+            let call =
+                Box::pin(pass_listed(inner, &route, head, message::body_of(&message), shadow.reason()));
+            return Ok(Box::pin(shadow.observe(call, rules::passed_as_http)).await?.map(CacheBody::handled));
+        }
+        Way::Cache(Arrival::Hit(response)) => response,
+        Way::Cache(Arrival::Absent) => refusal(Reason::Absent),
         // A fill runs in a task of its own, so even its leader can leave without harm to the rest.
-        Arrival::Miss(miss) => {
+        Way::Cache(Arrival::Miss(miss)) => {
             let answer = download::serve_unprotected(
                 miss.into_caller(Grpc::new),
                 repeatable(inner, message, message::body_of),
             );
             match within(deadline, answer).await {
                 Some(answer) => answer?,
-                None => too_late(),
+                None => too_late(&route),
             }
         }
-        Arrival::Bypass(head, reason) => {
+        Way::Cache(Arrival::Bypass(head, reason)) => {
             return pass_listed(inner, &route, head, message::body_of(&message), reason).await;
         }
     };
@@ -164,6 +219,11 @@ where
         response.extensions_mut().insert(Meaning(meaning));
     }
     Ok(response.map(CacheBody::handled))
+}
+
+fn too_late(route: &Route) -> Response<Payload> {
+    route.counters.count_refusal(Reason::Timeout);
+    refusal(Reason::Timeout)
 }
 
 /// A listed method only reads, so it purges nothing.

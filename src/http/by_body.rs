@@ -1,19 +1,22 @@
 //! A layer that also caches POST and QUERY requests, by their bodies.
 
 use std::fmt;
+use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::FutureExt;
-use futures_util::future::BoxFuture;
+use futures_util::future::{BoxFuture, Either};
 use http::request::Parts;
 use http::{Method, Request, Response};
 use http_body::Body;
+use pin_project::pin_project;
 use tower::{BoxError, Layer};
 use tower_service::Service;
 
+use super::future::ResponseFuture;
 use super::invalidate::IsHarmless;
 use super::layer::CacheLayer;
 use super::request::BodyDigest;
@@ -67,15 +70,16 @@ impl<S> Layer<S> for BodyCacheLayer {
     type Service = BodyCacheService<S>;
 
     fn layer(&self, inner: S) -> BodyCacheService<S> {
-        BodyCacheService { cached: self.layer.layer(inner), settings: self.clone() }
+        BodyCacheService { cached: self.layer.layer(inner), settings: Arc::new(self.clone()) }
     }
 }
 
 impl BodyCacheLayer {
     /// A POST that stands for another method, or has a precondition, may write whatever its body says.
-    fn may_be_read(&self, head: &Parts) -> bool {
+    fn may_be_read(&self, head: &Parts, length: Option<u64>) -> bool {
         let bypass = || traits(&head.headers, &self.layer.route.policy.credentials).bypass;
         matches!(head.method, Method::POST | Method::QUERY)
+            && length.is_none_or(|length| length <= self.max_request as u64)
             && matches!(bypass(), None | Some(Reason::RequestBody))
     }
 
@@ -83,17 +87,14 @@ impl BodyCacheLayer {
         &self,
         head: &Parts,
         body: &mut ReplayBody<B>,
+        length: Option<u64>,
     ) -> Option<Digest> {
-        let length = fields::content_length(&head.headers).or(body.size_hint().exact());
-        if !self.may_be_read(head) || length.is_some_and(|length| length > self.max_request as u64) {
-            return None;
-        }
         let reading = body.read_ahead(|read| read.len() > self.max_request);
         match length {
             Some(_) => reading.await,
             None => tokio::time::timeout(PATIENCE, reading).await.ok()?,
         }
-        body.whole().filter(|body| (self.is_read)(head, body)).map(Digest::of)
+        body.whole().filter(|body| (self.is_read)(head, body)).map(|body| Digest::of(body))
     }
 }
 
@@ -110,7 +111,7 @@ impl fmt::Debug for BodyCacheLayer {
 #[derive(Clone, Debug)]
 pub struct BodyCacheService<S> {
     cached: CacheService<S>,
-    settings: BodyCacheLayer,
+    settings: Arc<BodyCacheLayer>,
 }
 
 impl<S> BodyCacheService<S> {
@@ -142,26 +143,62 @@ where
 {
     type Response = Response<CacheBody<ResB>>;
     type Error = S::Error;
-    type Future = BoxFuture<'static, Result<Self::Response, S::Error>>;
+    type Future = BodyResponseFuture<S, ReqB, ResB>;
 
     fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
         Poll::Ready(Ok(()))
     }
 
     fn call(&mut self, request: Request<ReqB>) -> Self::Future {
-        let Self { mut cached, settings } = self.clone();
         let (mut head, mut body) = request.map(ReplayBody::new).into_parts();
-        async move {
+        // The innermost layer caches, so an outer one's verdict does not count here.
+        head.extensions.remove::<BodyDigest>();
+        let length = fields::content_length(&head.headers).or(body.size_hint().exact());
+        if !self.settings.may_be_read(&head, length) {
+            IsHarmless::set(&head, false);
+            return BodyResponseFuture(Either::Left(self.cached.call(Request::from_parts(head, body))));
+        }
+        let Self { mut cached, settings } = self.clone();
+        let answer = async move {
             // Nothing has been written while the body is read, so a client that hangs up purges nothing.
             IsHarmless::set(&head, true);
-            // The innermost layer caches, so an outer one's verdict does not count here.
-            head.extensions.remove::<BodyDigest>();
-            if let Some(digest) = settings.digest_of_read(&head, &mut body).await {
+            let digest = settings.digest_of_read(&head, &mut body, length).await;
+            IsHarmless::set(&head, digest.is_some());
+            if let Some(digest) = digest {
                 head.extensions.insert(BodyDigest(digest));
             }
-            IsHarmless::set(&head, head.extensions.get::<BodyDigest>().is_some());
             cached.call(Request::from_parts(head, body)).await
-        }
-        .boxed()
+        };
+        BodyResponseFuture(Either::Right(answer.boxed()))
+    }
+}
+
+type AfterReading<B, E> = BoxFuture<'static, Result<Response<CacheBody<B>>, E>>;
+type AtOnceOrAfterReading<S, ReqB, ResB> =
+    Either<ResponseFuture<S, ReqB>, AfterReading<ResB, <S as Service<Request<ReqB>>>::Error>>;
+
+/// The response future of a [`BodyCacheService`] around `S`, for the request body `ReqB` and the response body `ResB`.
+#[pin_project]
+#[must_use = "a future does nothing unless it is polled"]
+pub struct BodyResponseFuture<S: Service<Request<ReplayBody<ReqB>>>, ReqB: Body, ResB>(
+    #[pin] AtOnceOrAfterReading<S, ReplayBody<ReqB>, ResB>,
+);
+
+impl<S, ReqB: Body, ResB> Future for BodyResponseFuture<S, ReqB, ResB>
+where
+    S: Service<Request<ReplayBody<ReqB>>, Response = Response<ResB>>,
+{
+    type Output = Result<Response<CacheBody<ResB>>, S::Error>;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        self.project().0.poll(cx)
+    }
+}
+
+impl<S: Service<Request<ReplayBody<ReqB>>>, ReqB: Body, ResB> fmt::Debug
+    for BodyResponseFuture<S, ReqB, ResB>
+{
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("BodyResponseFuture").finish_non_exhaustive()
     }
 }
