@@ -2,13 +2,14 @@
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
+use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use bytes::Bytes;
 use futures_util::FutureExt;
 use futures_util::future::{LocalBoxFuture, try_join_all};
-use http::{Request, Response};
+use http::{HeaderMap, HeaderName, HeaderValue, Request, Response};
 use http_body::Body;
 use http_body_util::{BodyExt, Full};
 use tower::Service;
@@ -20,6 +21,13 @@ const SPELL: Duration = Duration::from_millis(40);
 
 /// Calls that are under way at once wherever Redis is asked, as in a busy server.
 pub const CROWD: usize = 32;
+
+/// The values are static, so that a copy of a request costs little beside the call that is timed.
+static HEADERS: LazyLock<HeaderMap> = LazyLock::new(|| {
+    let lines = BROWSER_HEADERS.iter().filter_map(|line| line.split_once(": ")).chain([("Host", SITE)]);
+    let name_of = |name: &str| HeaderName::from_static(name.to_lowercase().leak());
+    lines.map(|(name, value)| (name_of(name), HeaderValue::from_static(value))).collect()
+});
 
 pub type Ask = Request<Full<Bytes>>;
 
@@ -61,7 +69,7 @@ impl<'a> Work<'a> {
         Ok(Self::new(name, 0, async move |number| measure(&site, asks[number % asks.len()].clone()).await))
     }
 
-    /// No request comes twice, so each reaches the origin.
+    /// Each request must reach the origin, so a cache gets none twice.
     pub fn misses(
         name: &'a str,
         site: impl Site + 'a,
@@ -110,7 +118,10 @@ pub async fn race<const N: usize>(
     }
     println!("{title}");
     for (work, rates) in works.iter().zip(&rates) {
-        report::line(&format!("  {}", work.name), format_args!("{:.2} µs", 1e6 / report::median(rates)));
+        report::line(
+            &format!("  {}", work.name),
+            format_args!("{:.2?}", Duration::from_secs_f64(1.0 / report::median(rates))),
+        );
     }
     for (work, theirs) in works.iter().zip(&rates).skip(1) {
         report::ratio(&format!("  rate / that of {}", work.name), &rates[0], theirs);
@@ -130,11 +141,9 @@ impl<S: Service<Ask, Response = Response<B>>, B: Body<Data = Bytes>> Site for S 
 /// A browser's request for the page with this key, and that page.
 pub fn get(size: usize, key: usize) -> Result<(Ask, Bytes)> {
     let path = page::path(size, key);
-    let mut request = Request::get(&path).header("host", SITE);
-    for (name, value) in BROWSER_HEADERS.iter().filter_map(|header| header.split_once(": ")) {
-        request = request.header(name, value);
-    }
-    Ok((request.body(Full::default())?, page::body(&path).context("the site has too few pages")?))
+    let mut request = Request::get(&path).body(Full::default())?;
+    *request.headers_mut() = HEADERS.clone();
+    Ok((request, page::body(&path).context("the site has too few pages")?))
 }
 
 /// A timed answer is only checked for its length.

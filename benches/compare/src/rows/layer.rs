@@ -30,6 +30,9 @@ pub async fn in_memory(lab: &Lab) -> Result<()> {
             Work::hits("the layer", ours(), &asks).await?,
             Work::hits("hitbox", hitbox(), &asks).await?,
             Work::hits("tower-http-cache", http_cache(), &asks).await?,
+            Work::misses("the handler alone", service_fn(handle_and_count), |key| {
+                Ok(asks[key % keys].clone())
+            }),
         ];
         race(&format!("a hit of {name}"), lab.rounds, 1, works).await?;
     }
