@@ -108,9 +108,9 @@ async fn main() {
     let mut handler = service_fn(|request| ready(Ok(page(&request))));
     let mut cached = CacheLayer::new(&Cache::in_memory()).layer(handler);
     measure("hot hit, 1 KiB", 5.0, &mut cached, |_| get("/small")).await;
-    measure("hot hit, 100 KiB", 8.0, &mut cached, |_| get("/large")).await;
+    measure("hot hit, 100 KiB", 7.0, &mut cached, |_| get("/large")).await;
     measure("hot hit, for a browser", 5.0, &mut cached, |_| browse("/page")).await;
-    measure("hit among 1,000 keys", 8.0, &mut cached, |number| get(&format!("/{}", number % KEYS))).await;
+    measure("hit among 1,000 keys", 7.0, &mut cached, |number| get(&format!("/{}", number % KEYS))).await;
     measure("hit answered 304", 7.0, &mut cached, |_| get("/small").header(IF_NONE_MATCH, "\"1\"")).await;
     measure("bypass", 5.0, &mut cached, |_| get("/small").method(Method::OPTIONS)).await;
     measure("the handler alone", 2.0, &mut handler, |_| get("/small")).await;

@@ -12,6 +12,9 @@ use super::memory::{allocated, allocated_with_count};
 /// What a trailer costs in memory beyond its text.
 const TRAILER_OVERHEAD: usize = 160;
 
+/// What it costs in memory to keep track of a record that the store has lent.
+const LOAN_OVERHEAD: usize = 128;
+
 // The kinds of body. They are part of the stored format.
 const WHOLE: u8 = b'w';
 const CHUNKED: u8 = b'c';
@@ -24,8 +27,8 @@ pub(crate) struct StoredResponse {
     pub(crate) headers: PackedHeaders,
     pub(crate) trailers: Option<Box<HeaderMap>>,
     pub(crate) body: StoredBody,
-    /// If the body lies in a record that is shared with the store, the bytes of the rest of that.
-    pub(super) rest_of_record: u32,
+    /// If the body lies in a record that is shared with the store, the bytes that this keeps alive beside it.
+    pub(super) beside_body: u32,
 }
 
 impl StoredResponse {
@@ -36,7 +39,7 @@ impl StoredResponse {
         trailers: Option<&HeaderMap>,
     ) -> Self {
         let trailers = trailers.map(|trailers| Box::new(detached(trailers)));
-        Self { status, headers: PackedHeaders::of(headers), trailers, body, rest_of_record: 0 }
+        Self { status, headers: PackedHeaders::of(headers), trailers, body, beside_body: 0 }
     }
 
     fn trailers_weight(&self) -> usize {
@@ -148,13 +151,13 @@ impl Content for StoredResponse {
             headers: PackedHeaders::decode(reader)?,
             trailers: reader.option(Reader::headers)?.as_ref().map(detached).map(Box::new),
             body: StoredBody::decode(reader)?,
-            rest_of_record: 0,
+            beside_body: 0,
         })
     }
 
     fn weight(&self) -> usize {
         let body = match &self.body {
-            StoredBody::Whole(bytes) => allocated_with_count(bytes.len() + self.rest_of_record as usize),
+            StoredBody::Whole(bytes) => allocated_with_count(bytes.len() + self.beside_body as usize),
             StoredBody::Chunked(chunks) => allocated(size_of::<Chunks>() + size_of_val(&*chunks.lengths)),
             StoredBody::Arriving { .. } | StoredBody::Sliced { .. } => 0,
         };
@@ -177,7 +180,7 @@ impl Content for StoredResponse {
         let is_same = !body.is_empty() && record.get(place.clone()) == Some(body);
         if is_same {
             *body = record.slice(place);
-            self.rest_of_record = u32::try_from(record.len() - body.len()).unwrap_or(u32::MAX);
+            self.beside_body = u32::try_from(record.len() - body.len() + LOAN_OVERHEAD).unwrap_or(u32::MAX);
         }
         is_same
     }
