@@ -115,7 +115,8 @@ impl CacheBuilder {
         Self { namespace: namespace.into(), ..self }
     }
 
-    /// The size in bytes of the store that is used without Redis. The default is 256 MiB.
+    /// The size in bytes of the store that is used without Redis. The default is 256 MiB. A response that the near
+    /// cache has too is in memory once, and counts only there.
     pub fn memory_store(self, bytes: u64) -> Self {
         Self { memory_store: bytes, ..self }
     }
