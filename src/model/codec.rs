@@ -83,7 +83,6 @@ pub(crate) trait Content: Sized + Send + Sync + 'static {
 
 /// What a place in the store holds.
 #[derive(Debug, PartialEq)]
-#[expect(clippy::large_enum_variant, reason = "it is unpacked as soon as it is read")]
 pub(crate) enum Record<C> {
     Entry(Metadata, C),
     /// The URL has variants, chosen by these headers.
