@@ -24,11 +24,6 @@ fn frame(kind: u8, flags: u8, stream: u32, payload: &[u8]) -> Vec<u8> {
     [&length[1..], &[kind, flags], &stream.to_be_bytes(), payload].concat()
 }
 
-/// In HPACK, this is GET http://a/.
-fn get(stream: u32) -> Vec<u8> {
-    frame(HEADERS, END_HEADERS | END_STREAM, stream, b"\x82\x86\x84\x01\x01a")
-}
-
 /// Reads up to the next frame of this kind, and gives its stream.
 async fn next_of(wanted: u8, socket: &mut TcpStream) -> u32 {
     loop {
@@ -47,6 +42,8 @@ async fn next_of(wanted: u8, socket: &mut TcpStream) -> u32 {
 async fn a_client_may_cancel_all_its_streams_at_once() {
     let origin = Origin::plain().await;
     let gateway = Gateway::start(&origin.url, "").await;
+    // In HPACK, this is GET http://a/.
+    let get = |stream| frame(HEADERS, END_HEADERS | END_STREAM, stream, b"\x82\x86\x84\x01\x01a");
     let cancel = |stream| frame(RST_STREAM, 0, stream, &u32::from(h2::Reason::CANCEL).to_be_bytes());
     let streams = (1..512).step_by(2);
     let mut burst = [PREFACE, &frame(SETTINGS, 0, 0, &[])].concat();
@@ -54,24 +51,6 @@ async fn a_client_may_cancel_all_its_streams_at_once() {
     let mut socket = TcpStream::connect(gateway.address).await.unwrap();
     socket.write_all(&burst).await.unwrap();
     while next_of(DATA, &mut socket).await != 513 {}
-}
-
-#[tokio::test]
-async fn hits_that_are_asked_for_together_arrive_together() {
-    const PAGE: [u8; 1024] = [b'x'; 1024];
-    let origin = Origin::start(async |_| ([("cache-control", "max-age=600")], PAGE.to_vec())).await;
-    let gateway = Gateway::start(&origin.url, "").await;
-    let mut socket = TcpStream::connect(gateway.address).await.unwrap();
-    socket.write_all(&[PREFACE, &frame(SETTINGS, 0, 0, &[]), &get(1)].concat()).await.unwrap();
-    next_of(DATA, &mut socket).await;
-    until(async || gateway.get("/", &[("host", "a")]).await.is_hit()).await;
-
-    let streams = (3..35).step_by(4);
-    socket.write_all(&streams.clone().flat_map(get).collect::<Vec<_>>()).await.unwrap();
-    let mut received = vec![0; 64 << 10];
-    let length = soon(socket.read(&mut received)).await.unwrap();
-    let pages = received[..length].windows(PAGE.len()).filter(|window| *window == PAGE).count();
-    assert_eq!(pages, streams.count());
 }
 
 /// A call whose client grants next to no window.

@@ -115,3 +115,46 @@ impl AsyncWrite for Cork {
         Pin::new(&mut corked.socket).poll_shutdown(cx)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use http::Version;
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+    use tokio::net::{TcpListener, TcpStream};
+    use tokio::sync::Semaphore;
+    use tokio_util::task::TaskTracker;
+
+    use super::*;
+    use crate::server::Place;
+    use crate::server::activity::Activity;
+
+    #[tokio::test]
+    async fn only_http2_is_held_until_the_end_of_its_turn() {
+        for (version, is_held) in [(Version::HTTP_2, true), (Version::HTTP_11, false)] {
+            let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+            let mut client = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
+            let (stream, _) = listener.accept().await.unwrap();
+            stream.writable().await.unwrap();
+            let activity = Arc::new(Activity::default());
+            let _busy = activity.busy(version, false);
+            let permit = Arc::new(Semaphore::new(1)).try_acquire_owned().unwrap();
+            let cork =
+                Cork::new(Socket::new(stream, activity.clone(), Place::new(permit, TaskTracker::new())));
+
+            let mut socket = cork.clone();
+            let connection = async move {
+                for frame in [b"one", b"two"] {
+                    socket.write_all(frame).await?;
+                    socket.flush().await?;
+                    assert_eq!(activity.take_progress(), !is_held, "{version:?}");
+                }
+                Ok::<_, BoxError>(())
+            };
+            cork.flush_after(pin!(connection)).await.unwrap();
+            drop(cork);
+            let mut received = String::new();
+            client.read_to_string(&mut received).await.unwrap();
+            assert_eq!(received, "onetwo");
+        }
+    }
+}
