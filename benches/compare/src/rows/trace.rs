@@ -6,7 +6,7 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
-use futures_util::future::try_join;
+use futures_util::future::try_join_all;
 
 use crate::client::{self, Connection};
 use crate::lab::{self, Lab, Redis};
@@ -33,19 +33,27 @@ pub async fn measure(lab: &Lab) -> Result<()> {
     ensure!(!paths.is_empty(), "the trace {} has no keys", file.display());
 
     let redis = Redis::start(Cores::Server).await?;
-    let origins = [lab::origin(&redis).await?, lab::origin(&redis).await?];
+    let origins = try_join_all([(); 3].map(|()| lab::origin(&redis))).await?;
     // With no near cache beside it, the store has all the memory that the gateway may use.
     let flags = ["--memory-store", &format!("{MEBIBYTES}MiB"), "--near-cache", "0"];
-    let gateway = lab.lone_gateway(Cores::Server, origins[0].address, &flags).await?;
-    let varnish = lab::varnish_with(origins[1].address, MEBIBYTES, &["thread_pools=1"]).await?;
-    let (ours, theirs) =
-        try_join(replay(&paths, &gateway, &origins[0]), replay(&paths, &varnish, &origins[1])).await?;
+    // By default Varnish notes a page's use only every 2 s, so its calls depend on the speed of the replay.
+    let exact = ["thread_pools=1", "lru_interval=0"];
+    let caches = [
+        ("gateway", lab.lone_gateway(Cores::Server, origins[0].address, &flags).await?),
+        ("Varnish", lab::varnish_with(origins[1].address, MEBIBYTES, &["thread_pools=1"]).await?),
+        ("Varnish with lru_interval=0", lab::varnish_with(origins[2].address, MEBIBYTES, &exact).await?),
+    ];
+    let replays = caches.iter().zip(&origins).map(|((_, cache), origin)| replay(&paths, cache, origin));
+    let calls = try_join_all(replays).await?;
 
     report::line("requests", grouped(paths.len()));
-    for (name, calls) in [("endless memory", numbers.len()), ("gateway", ours), ("Varnish", theirs)] {
-        report::line(name, format_args!("{} origin calls", grouped(calls)));
+    report::line("endless memory", format_args!("{} origin calls", grouped(numbers.len())));
+    for ((name, _), calls) in caches.iter().zip(&calls) {
+        report::line(name, format_args!("{} origin calls", grouped(*calls)));
     }
-    report::line("gateway / Varnish", format_args!("{:.3}", ours as f64 / theirs as f64));
+    for ((name, _), theirs) in caches.iter().zip(&calls).skip(1) {
+        report::line(&format!("gateway / {name}"), format_args!("{:.3}", calls[0] as f64 / *theirs as f64));
+    }
     Ok(())
 }
 
