@@ -84,6 +84,8 @@ pub(super) async fn serve(
             return Ok(head.status(StatusCode::NOT_MODIFIED).body(Body::empty())?);
         }
         if let Some(range) = range.filter(|_| if_range.is_none_or(|known| *known == etag)) {
+            // A range may end past the file (RFC 9110 14.1.2).
+            let range = range.start..range.end.min(content.len());
             let bytes = format!("bytes {}-{}/{}", range.start, range.end - 1, content.len());
             head = head.status(StatusCode::PARTIAL_CONTENT).header(CONTENT_RANGE, bytes);
             content = content.slice(range);
