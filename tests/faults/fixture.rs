@@ -1,5 +1,6 @@
 //! Redis's keys as a release wrote them. A later release must go on serving and honouring them.
 
+use std::fmt::Display;
 use std::fs;
 use std::io::Write;
 
@@ -10,7 +11,7 @@ use tower_stampede::{Cache, CacheLayer, CacheService, Outcome, Purge, Strategy, 
 use crate::fleet::builder;
 use crate::support::{Answer, Call, Origin, Redis, Reply, get, secs, send};
 
-fn fixture(version: u8) -> String {
+fn fixture(version: impl Display) -> String {
     format!("{}/tests/fixtures/redis-v{version}.txt", env!("CARGO_MANIFEST_DIR"))
 }
 
@@ -71,7 +72,7 @@ impl Shop {
     }
 }
 
-pub fn restored(version: u8) -> Redis {
+pub fn restored(version: impl Display) -> Redis {
     let redis = Redis::start();
     let loaded = redis.cli_with_input(&[], &fs::read(fixture(version)).unwrap());
     assert!(loaded.lines().all(|reply| reply == "OK" || reply.parse::<u32>().is_ok()), "{loaded}");
@@ -110,7 +111,7 @@ async fn serves_chunks_and_slices(redis: &Redis) {
 
 #[tokio::test]
 async fn keys_written_by_each_release_are_served_and_its_purges_hold() {
-    for version in [1, 3, 4] {
+    for version in ["1", "3", "4", "4-inboxes"] {
         serves_and_keeps_purges(&restored(version)).await;
     }
 }
@@ -187,7 +188,7 @@ async fn write_the_fixture() {
     let count = keys.len().to_string();
     let export: Vec<_> =
         ["eval", EXPORT, &count].into_iter().chain(keys.iter().map(String::as_str)).collect();
-    let mut file = fs::File::create_new(fixture(4)).unwrap();
+    let mut file = fs::File::create_new(fixture("4-inboxes")).unwrap();
     writeln!(file, "{}", redis.cli(&export)).unwrap();
 }
 
