@@ -17,9 +17,10 @@ use super::router::Router;
 use super::script::Script;
 use super::word::Word;
 
-/// Together these keep a batch from holding Redis up for more than about a millisecond.
+/// Together these keep a batch from holding Redis up for more than about a millisecond, or a slow link for longer than one
+/// large record would. The script bounds its own reply.
 const MOST_CALLS: usize = 32;
-const LONGEST_ARGUMENT: usize = 16 << 10;
+const LONGEST_ARGUMENT: usize = 8 << 10;
 
 pub(super) struct Batcher {
     single: &'static Script,
