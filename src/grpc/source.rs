@@ -114,8 +114,7 @@ impl<E: Send + 'static> Source for Grpc<E> {
         reason: Option<Reason>,
         fetched: Option<&Self::Fetched>,
     ) -> Vec<String> {
-        let response = fetched.and_then(|fetched| fetched.as_ref().ok()).map(|fetch| &fetch.head.headers);
-        tally::names_at_fault(&self.0, key, reason, response)
+        tally::names_at_fault_after(&self.0, key, reason, fetched)
     }
 
     fn may_use(&self, entry: &Entry<StoredResponse>) -> bool {

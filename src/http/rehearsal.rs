@@ -88,8 +88,7 @@ impl Source for Rehearsal {
         reason: Option<Reason>,
         fetched: Option<&Self::Fetched>,
     ) -> Vec<String> {
-        let response = fetched.and_then(|fetched| fetched.as_ref().ok()).map(|fetch| &fetch.head.headers);
-        tally::names_at_fault(&self.0, key, reason, response)
+        tally::names_at_fault_after(&self.0, key, reason, fetched)
     }
 }
 

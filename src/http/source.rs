@@ -167,8 +167,7 @@ impl<E: Send + 'static> Source for Http<E> {
         reason: Option<Reason>,
         fetched: Option<&Self::Fetched>,
     ) -> Vec<String> {
-        let response = fetched.and_then(|fetched| fetched.as_ref().ok()).map(|fetch| &fetch.head.headers);
-        tally::names_at_fault(&self.request, key, reason, response)
+        tally::names_at_fault_after(&self.request, key, reason, fetched)
     }
 
     fn may_use(&self, entry: &Entry<StoredResponse>) -> bool {

@@ -89,6 +89,17 @@ fn unknown_headers(CacheRequest { route, head, .. }: &CacheRequest) -> impl Iter
     all.filter(|name| !Nesting::lifted(&route.policy, head).covers(name.as_ref())).take(MOST_NAMED)
 }
 
+/// [`names_at_fault`] after a fetch, which may have failed or been another caller's.
+pub(crate) fn names_at_fault_after<E>(
+    request: &CacheRequest,
+    key: &Key,
+    reason: Option<Reason>,
+    fetched: Option<&Result<Fetch, E>>,
+) -> Vec<String> {
+    let response = fetched.and_then(|fetched| fetched.as_ref().ok()).map(|fetch| &fetch.head.headers);
+    names_at_fault(request, key, reason, response)
+}
+
 /// Names, and never values. Without a reason, the response was stored as one more variant or partition.
 pub(crate) fn names_at_fault(
     request: &CacheRequest,
