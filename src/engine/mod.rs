@@ -31,7 +31,7 @@ pub(crate) use self::caller::Caller;
 pub(crate) use self::checks::Identity;
 pub(crate) use self::decide::ending::{Blame, Certainty, Ending, Failure, Unshareable};
 pub(crate) use self::decide::needs::{Fills, Needs};
-pub(crate) use self::decide::streaks::{RouteStreak, Shortcut, Sign};
+pub(crate) use self::decide::streaks::{PageId, RouteStreak, Shortcut, Sign};
 pub(crate) use self::drive::{
     KeepTurn, Observation, Rehearsed, draws_check, is_hit, put_without_fill, serve,
 };

@@ -33,7 +33,7 @@ pub(super) fn find(miss: &Miss) -> Option<Shortcut> {
     let is_plain = streak::is_whole_get(request)
         && !(needs.warm || needs.is_observed || policy.fill.lifetimes.strategy.is_warmed_only())
         && !node.permits.bounds_passes();
-    let page = || node.streaks.id_of(policy.id, key, request.profile.credentials);
+    let page = || streak::page_of(request, key);
     is_plain.then(|| node.streaks.shortcut(streak, page, node.clock.at(*arrived))).flatten()
 }
 

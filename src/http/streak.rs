@@ -6,7 +6,7 @@ use http::{Method, response};
 use super::policy::Route;
 use super::request::CacheRequest;
 use super::rules::{vary, verdict};
-use crate::engine::Sign;
+use crate::engine::{PageId, Sign};
 use crate::model::expiry::Class;
 use crate::model::key::Key;
 use crate::model::reason::Reason;
@@ -16,12 +16,15 @@ pub(super) fn is_whole_get(CacheRequest { head, profile, .. }: &CacheRequest) ->
     head.method == Method::GET && !profile.range && !profile.conditional
 }
 
+pub(super) fn page_of(CacheRequest { route, profile, .. }: &CacheRequest, key: &Key) -> PageId {
+    route.node.streaks.id_of(route.policy.id, key, profile.credentials)
+}
+
 /// Tells the streaks of an answer that came the usual way.
 pub(super) fn learn(request: &CacheRequest, key: &Key, sign: Sign) {
-    let Route { node, policy, streak, .. } = &*request.route;
+    let Route { node, streak, .. } = &*request.route;
     if is_whole_get(request) || sign == Sign::Shareable {
-        let page = || node.streaks.id_of(policy.id, key, request.profile.credentials);
-        node.streaks.learn(streak, page, sign, || node.clock.now());
+        node.streaks.learn(streak, || page_of(request, key), sign, || node.clock.now());
     }
 }
 
