@@ -10,5 +10,4 @@ read_globals = {
 }
 files['src/store/redis/lua/lease.lua'] = { ignore = { '211/release' } }
 files['src/store/redis/lua/buckets.lua'] = { ignore = { '211' } }
-files['src/store/redis/lua/batch.lua'] = { read_globals = { 'run', 'READS_CLOCK' } }
 max_line_length = 120

@@ -1,9 +1,9 @@
 //! Redis URLs. They are only parsed: nothing here connects.
 
-use fred::types::config::{Config, ServerConfig};
 use percent_encoding::{NON_ALPHANUMERIC, percent_encode};
 
 use super::input::mentions;
+use crate::store::redis::config::{Config, Server};
 use crate::store::redis::{Certificates, url};
 
 /// In lower case, as a host would be.
@@ -23,26 +23,22 @@ pub fn check(input: &[u8]) {
         // This build has no TLS, so it must refuse whatever asks for it.
         let scheme = text.split(':').next().unwrap_or_default().as_bytes();
         assert!(!mentions(scheme, "rediss") && !mentions(scheme, "valkeys"));
-        assert!(config.username.is_none() || config.password.is_some());
-        if let ServerConfig::Centralized { server } = &config.server {
-            assert!(!server.host.is_empty() && server.port != 0);
+        for server in config.servers.all() {
+            assert!(!server.host().is_empty() && !matches!(server, Server::Tcp { port: 0, .. }));
         }
     }
     for (before, after) in FORMS {
         let password = format!("{text}{SECRET}");
         let escaped = percent_encode(password.as_bytes(), NON_ALPHANUMERIC);
         let config = parse(&format!("{before}{escaped}{after}")).expect("an escaped password is accepted");
-        assert_eq!(config.password.as_ref(), Some(&password));
+        assert_eq!(config.login.map(|login| login.password), Some(password.clone()));
 
         // Servers are named in logs and errors, so a password that is not escaped must not become one.
         if let Some(config) =
             parse(&format!("{before}{password}{after}")).filter(|_| !mentions(input, SECRET))
         {
-            assert!(
-                config.server.hosts().iter().all(|server| !server.host.contains(SECRET)),
-                "{:?}",
-                config.server
-            );
+            let servers = config.servers.all();
+            assert!(servers.iter().all(|server| !server.host().contains(SECRET)), "{servers:?}");
         }
     }
 }

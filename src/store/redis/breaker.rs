@@ -6,13 +6,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use fred::types::Resp3Frame as Frame;
 use tokio::sync::{Semaphore, watch};
 
 use super::fault::{Fault, Kind};
 use super::health::{Address, Health};
-use super::link::{Call, Link, MAX_IN_FLIGHT};
+use super::link::{Call, Link};
 use super::names;
+use super::pipeline::MAX_IN_FLIGHT;
+use super::reply::Frame;
 
 #[derive(Clone)]
 pub(super) enum Circuit {
@@ -111,7 +112,7 @@ impl Breaker {
             Kind::WrongType if !matches!(call, Call::Script { .. }) => return Err(fault),
             // The cluster tries again, and counts it if that fails.
             Kind::Moved => {}
-            Kind::WrongType | Kind::Moving | Kind::NoScript | Kind::NoSentinel | Kind::Other => {
+            Kind::WrongType | Kind::Moving | Kind::NoScript | Kind::Other => {
                 self.health.count_error();
             }
             Kind::Lost | Kind::Unavailable | Kind::Rejected | Kind::ReadOnly | Kind::WriteRefused => {

@@ -6,7 +6,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use fred::types::Resp3Frame as Frame;
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
@@ -14,6 +13,7 @@ use super::breaker::Breaker;
 use super::dialer::Dialer;
 use super::fault::{Fault, Kind};
 use super::link::{Call, Connection, Link};
+use super::reply::Frame;
 
 const CHUNKS_IN_FLIGHT: usize = 8;
 
@@ -79,7 +79,7 @@ impl Line {
     async fn link(&self, dead: Option<&Link>) -> Result<Link, Fault> {
         let (mut slot, timeout) = (self.connection.lock().await, self.dialer.patience().max(LEAST_TIMEOUT));
         slot.take_if(|connection| {
-            connection.router.is_finished() || dead.is_some_and(|dead| connection.link(timeout).is(dead))
+            connection.has_ended() || dead.is_some_and(|dead| connection.link(timeout).is(dead))
         });
         let connection = match slot.take() {
             Some(connection) => connection,

@@ -41,7 +41,7 @@ impl ChunkRecords for RedisStore {
     }
 
     async fn read_chunk(&self, body: &BodyId, index: u32) -> StoreResult<Option<Bytes>> {
-        let call = Call::Command { name: "GET", key: self.names.chunk(body, index), args: Vec::new() };
+        let call = Call::Command { name: "GET", key: self.names.chunk(body, index), args: words![] };
         match self.router.call_on(Lane::Bulk, &call).await {
             // It counts as damage, so that it is deleted.
             Err(fault) if fault.kind == Kind::WrongType => Ok(Some(Bytes::new())),

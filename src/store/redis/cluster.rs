@@ -1,26 +1,25 @@
 //! Keeps a shard for each primary of a cluster, and follows its slots when they move.
-//!
-//! fred's cluster client is not used: its one router stalls on a dead primary, and cannot read an IPv6 `MOVED`.
 
 use std::convert::Infallible;
 use std::future::pending;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use fred::types::Resp3Frame as Frame;
-use fred::types::config::Server;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
+use super::config::Server;
 use super::dialer::Dialer;
 use super::fault::{Fault, Kind};
 use super::health::Health;
 use super::link::{Call, Link};
+use super::reply::Frame;
 use super::shard::{Lane, Shard};
 use super::slots::Slots;
 use super::supervisor::{Common, RECHECK, RETRY, Supervisor};
+use super::word::words;
 use crate::stats::RedisState;
 
 /// The least time between two readings of the slots.
@@ -230,5 +229,5 @@ async fn supervise(shard: Arc<Shard>, common: &Common<'_>) {
 }
 
 async fn ask(link: &Link, dialer: &Dialer) -> Result<Slots, Fault> {
-    Slots::read(link.send("CLUSTER", vec!["SLOTS".into()]).await?, &dialer.host())
+    Slots::read(link.send(words!["CLUSTER", "SLOTS"]).await?, dialer.host())
 }

@@ -34,7 +34,7 @@ impl Dialect {
 
 /// Each server words its refusal differently. A plain command works everywhere, so any error counts as one.
 async fn is_refused(link: &Link, key: &str, command: &[&str]) -> Result<bool, Fault> {
-    let args = command.iter().map(|&word| word.into()).collect();
+    let args = command.iter().collect();
     match link.call(&Call::Script { script: &ATTEMPT, keys: vec![key.into()], args }).await {
         Err(fault) if matches!(fault.kind, Kind::Lost | Kind::Unavailable) => Err(fault),
         reply => Ok(reply.is_err()),

@@ -1,8 +1,7 @@
 //! Sorts what can go wrong by what is to be done about it.
 
-use fred::error::{Error, ErrorKind};
+use redis_protocol::resp2::types::BytesFrame as Frame;
 
-use super::transport;
 use crate::error::StoreError;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,7 +21,6 @@ pub(super) enum Kind {
     /// Another shard holds the slot.
     Moved,
     NoScript,
-    NoSentinel,
     WrongType,
     /// It concerns this command alone.
     Other,
@@ -69,8 +67,12 @@ impl Fault {
         Self::new(Kind::Other, "Redis sent a reply of an unexpected shape")
     }
 
-    /// fred gives most error replies the kind `Unknown`, so their text decides.
-    pub(super) fn from_reply(text: &str) -> Self {
+    /// An error reply is a fault, and any other is passed on.
+    pub(super) fn or_reply(reply: Frame) -> Result<Frame, Self> {
+        if let Frame::Error(text) = &reply { Err(Self::from_reply(text)) } else { Ok(reply) }
+    }
+
+    fn from_reply(text: &str) -> Self {
         // Redis quotes the arguments of a command that it does not know, and that can be AUTH.
         let text = text.split(", with args beginning with").next().unwrap_or_default();
         let has_code = |codes: &[&str]| text.split([' ', '-']).any(|word| codes.contains(&word));
@@ -104,40 +106,6 @@ impl Fault {
             (Kind::Other, "Redis reports an error")
         };
         Self::new(kind, format!("{meaning}: {text}"))
-    }
-}
-
-impl From<Error> for Fault {
-    fn from(error: Error) -> Self {
-        let details = error.details();
-        if let Some(fault) = transport::explain(details) {
-            return fault;
-        }
-        match error.kind() {
-            _ if *error.kind() == ErrorKind::Timeout || details == "Request timed out." => Self::too_slow(),
-            ErrorKind::IO | ErrorKind::Canceled | ErrorKind::Routing => transport::closed(),
-            ErrorKind::Protocol => Self::new(
-                Kind::Lost,
-                "the server does not answer as Redis does; check the port, and whether it needs rediss for TLS",
-            ),
-            #[cfg(feature = "tls")]
-            ErrorKind::Tls => Self::new(
-                Kind::Rejected,
-                "no certificate can bear this host name; use a DNS name or an IP address",
-            ),
-            ErrorKind::Sentinel if details.contains("all sentinel nodes") => Self::new(
-                Kind::NoSentinel,
-                "no Redis sentinel can be reached; check that one is running at these addresses",
-            ),
-            ErrorKind::Sentinel if details.contains("Invalid role") => Self::new(
-                Kind::Unavailable,
-                "the Redis sentinel names a replica as the primary; wait for the failover to end",
-            ),
-            ErrorKind::Sentinel if details.contains("Missing primary address") => {
-                Self::new(Kind::Rejected, "the Redis sentinel knows no primary by that sentinelServiceName")
-            }
-            _ => Self::from_reply(details),
-        }
     }
 }
 

@@ -4,13 +4,12 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use fred::types::Value;
 use uuid::Uuid;
 
 use super::fault::Fault;
 use super::records::put_args;
 use super::reply::Items;
-use super::word::{Word, words};
+use super::word::{Words, words};
 use super::{RedisStore, names, script};
 use crate::store::{Claim, Known, Lease, Leases, Parting, Put, Renewal, Stance, StoreResult, Suspect};
 
@@ -18,12 +17,12 @@ use crate::store::{Claim, Known, Lease, Leases, Parting, Put, Renewal, Stance, S
 impl Leases for RedisStore {
     async fn acquire(&self, lease: &Lease, known: &Known) -> StoreResult<Claim> {
         let keys = vec![self.names.records(&lease.place.key), self.names.lease(lease)];
-        Ok(read_claim(self.acquires.eval(&self.router, keys, acquire_args(lease, known)).await?)?)
+        Ok(read_claim(self.eval(&script::ACQUIRE, keys, acquire_args(lease, known)).await?)?)
     }
 
     async fn renew(&self, lease: &Lease, head: Option<Bytes>) -> StoreResult<Renewal> {
         let mut args = words![lease.token, lease.length];
-        args.extend(head.map(Word::into_word));
+        args.extend(head);
         let reply = self.eval(&script::RENEW, vec![self.names.lease(lease)], args).await;
         Ok(match self.wake_after(reply, lease).await? {
             0 => Renewal::Lost,
@@ -34,7 +33,7 @@ impl Leases for RedisStore {
 
     async fn commit(&self, lease: &Lease, put: &Put) -> StoreResult<bool> {
         let keys = vec![self.names.records(&put.place.key), self.names.lease(lease)];
-        let reply = self.commits.eval(&self.router, keys, put_args(Some(lease.token), put)).await;
+        let reply = self.eval(&script::COMMIT, keys, put_args(Some(lease.token), put)).await;
         Ok(self.wake_after(reply, lease).await? == 1)
     }
 
@@ -43,8 +42,8 @@ impl Leases for RedisStore {
             Parting::Nothing => words![lease.token],
             Parting::Suspicion(Suspect::Failed, time) => words![lease.token, "failed", *time],
             Parting::Suspicion(Suspect::Slow, time) => words![lease.token, "slow", *time],
-            Parting::Note { note, pause: None } => words![lease.token, "note", lease.length, note.clone()],
-            Parting::Note { note, pause: Some(pause) } => words![lease.token, "pause", *pause, note.clone()],
+            Parting::Note { note, pause: None } => words![lease.token, "note", lease.length, note],
+            Parting::Note { note, pause: Some(pause) } => words![lease.token, "pause", *pause, note],
         };
         let reply = self.eval(&script::RELEASE, vec![self.names.lease(lease)], args).await;
         self.wake_after(reply, lease).await?;
@@ -65,15 +64,11 @@ impl RedisStore {
     }
 }
 
-fn acquire_args(lease: &Lease, known: &Known) -> Vec<Value> {
+fn acquire_args(lease: &Lease, known: &Known) -> Words {
     let mut args = words![lease.token, lease.length];
     if lease.place.variant.is_some() || *known != Known::default() {
-        args.extend(words![
-            known.record_id.clone(),
-            lease.place.variant.as_ref(),
-            known.keep_for,
-            known.looks_for
-        ]);
+        args =
+            args.and(&known.record_id).and(&lease.place.variant).and(&known.keep_for).and(&known.looks_for);
     }
     if let Some((holder, stance)) = known.awaited {
         let stance = match stance {
@@ -82,7 +77,7 @@ fn acquire_args(lease: &Lease, known: &Known) -> Vec<Value> {
             Stance::HasHead => "has head",
             Stance::TakesOver => "takes over",
         };
-        args.extend(words![holder, stance]);
+        args = args.and(&holder).and(stance);
     }
     args
 }

@@ -50,7 +50,7 @@ impl Listings for RedisStore {
     /// between the steps leaves no record that nothing lists.
     async fn drop_warmed(&self, url: &Digest, listing: Bytes) -> StoreResult<()> {
         if self.find_warmed(url).await? == Warmed::Listed(listing.clone()) {
-            let command = |name| Call::Command { name, key: self.names.records(url), args: Vec::new() };
+            let command = |name| Call::Command { name, key: self.names.records(url), args: words![] };
             if is_no_expiry(&self.router.call(&command("PTTL")).await?) {
                 self.router.call(&command("DEL")).await?;
             }
@@ -97,10 +97,10 @@ impl RedisStore {
             Err(fault) if fault.kind == Kind::WrongType => return Ok((0, Vec::new())),
             reply => Items::of(reply?)?,
         };
-        let (next, mut fields) = (reply.text(|cursor| cursor.parse().ok())?, reply.array()?);
+        let (next, mut fields) = (reply.parse()?, reply.array()?);
         let mut page = Vec::new();
         while !fields.is_empty() {
-            if let (Ok(name), value) = (fields.text(|name| name.parse().ok()), fields.bytes()?) {
+            if let (Ok(name), value) = (fields.parse(), fields.bytes()?) {
                 page.push((name, value));
             }
         }

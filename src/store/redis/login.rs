@@ -9,6 +9,7 @@ use futures_util::future::BoxFuture;
 use tower::BoxError;
 
 use super::fault::{Fault, Kind};
+use super::word::{Words, words};
 
 /// A token may come from another service.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -24,9 +25,17 @@ pub(crate) struct LoginSource {
 
 /// It holds the password, so it has no `Debug`.
 #[derive(Clone, PartialEq)]
-pub(super) struct Login {
-    pub(super) user: Option<String>,
-    pub(super) password: String,
+pub(crate) struct Login {
+    pub(crate) user: Option<String>,
+    pub(crate) password: String,
+}
+
+impl Login {
+    pub(super) fn command(&self) -> Words {
+        let mut command = words!["AUTH"];
+        command.extend(self.user.iter().chain([&self.password]));
+        command
+    }
 }
 
 impl LoginSource {

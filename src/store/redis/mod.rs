@@ -1,10 +1,10 @@
-//! The store on Redis, and the only module that knows fred. `docs/stored-format.md` describes the protocol.
+//! The store on Redis. `docs/stored-format.md` describes the protocol.
 
-mod batch;
 mod breaker;
 mod bulk;
 mod chunks;
 mod cluster;
+pub(crate) mod config;
 mod dialect;
 mod dialer;
 mod fault;
@@ -14,12 +14,13 @@ mod link;
 mod lists;
 mod login;
 mod names;
-mod progress;
+mod pipeline;
 mod purges;
 mod records;
 mod reply;
 mod router;
 mod script;
+mod sentinel;
 mod shard;
 mod slots;
 mod streaks;
@@ -31,6 +32,7 @@ mod transport;
 pub(crate) mod url;
 #[cfg(feature = "tls")]
 mod verifier;
+mod wire;
 mod word;
 
 use std::sync::atomic::AtomicBool;
@@ -38,10 +40,8 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use fred::types::Value;
 use parking_lot::Mutex;
 
-use self::batch::Batcher;
 use self::dialer::Dialer;
 use self::fault::Fault;
 use self::link::{Call, Link};
@@ -50,6 +50,7 @@ use self::names::Names;
 use self::reply::Items;
 use self::router::Router;
 use self::script::Script;
+use self::word::Words;
 use super::{Signals, Store};
 use crate::error::BuildError;
 use crate::stats::RedisHealth;
@@ -81,8 +82,6 @@ impl Certificates {
 pub(crate) struct RedisStore {
     router: Router,
     names: Names,
-    acquires: Batcher,
-    commits: Batcher,
     /// Outlives a flush of Redis, so that a lost warmed list is not taken for an empty one.
     knew_list: AtomicBool,
     /// The connection of the last sync. Any other may lead to a server that has restarted.
@@ -93,33 +92,18 @@ impl RedisStore {
     /// Checks the URL and the certificates. Nothing connects before [`run`](Store::run).
     pub(crate) fn new(settings: RedisSettings) -> Result<Self, BuildError> {
         let config = url::parse(&settings.url, &settings.certificates)?;
-        if config.password.is_some() && settings.login.is_some() {
+        if config.login.is_some() && settings.login.is_some() {
             return Err(BuildError(
                 "the Redis URL has a password, and a login is given too: keep one".into(),
             ));
         }
-        // fred takes a timeout of 0 for none at all.
         let timeout = settings.timeout.max(Duration::from_millis(1));
         let names = Names::new(settings.namespace);
         let router = Router::new(Dialer::new(config, settings.login, timeout), &names);
-        let acquires = Batcher::new(&script::ACQUIRE, &script::ACQUIRE_MANY, router.is_cluster());
-        let commits = Batcher::new(&script::COMMIT, &script::COMMIT_MANY, router.is_cluster());
-        Ok(Self {
-            router,
-            names,
-            acquires,
-            commits,
-            knew_list: AtomicBool::new(false),
-            synced_over: Mutex::default(),
-        })
+        Ok(Self { router, names, knew_list: AtomicBool::new(false), synced_over: Mutex::default() })
     }
 
-    async fn eval(
-        &self,
-        script: &'static Script,
-        keys: Vec<String>,
-        args: Vec<Value>,
-    ) -> Result<Items, Fault> {
+    async fn eval(&self, script: &'static Script, keys: Vec<String>, args: Words) -> Result<Items, Fault> {
         Items::of(self.router.call(&Call::Script { script, keys, args }).await?)
     }
 

@@ -9,7 +9,7 @@ use bytes::{BufMut, Bytes};
 use super::fault::{Fault, Kind};
 use super::link::{Call, Link};
 use super::reply::Items;
-use super::word::{Word, words};
+use super::word::words;
 use super::{RedisStore, names, script};
 use crate::model::ids::Stamp;
 use crate::model::log::{Append, BUCKET_DEPTH, Bucket, BucketId};
@@ -27,7 +27,7 @@ impl Purges for RedisStore {
         let mut answer = self.sync_once(request, false).await?;
         if matches!(answer, Answer::OfAnEarlierFormat) {
             let keys = ["head", "marks", "ids", "canary"].map(|part| self.names.log(part));
-            self.eval(&script::MIGRATE_LOG, keys.into(), Vec::new()).await?;
+            self.eval(&script::MIGRATE_LOG, keys.into(), words![]).await?;
             answer = self.sync_once(request, false).await?;
         }
         if matches!(answer, Answer::Unreadable) {
@@ -39,8 +39,7 @@ impl Purges for RedisStore {
     async fn read_buckets(&self, ids: &[BucketId]) -> StoreResult<(Stamp, Vec<Bucket>)> {
         let mut args = words!["epoch", "sequence", "floor", "first", "depth"];
         for [high, low] in ids.iter().map(|id| id.0.to_be_bytes()) {
-            let bucket_and_inbox = [vec![high, low], vec![high, low, b'+']];
-            args.extend(bucket_and_inbox.map(|field| Bytes::from(field).into_word()));
+            args.extend([[high, low].as_slice(), &[high, low, b'+']]);
         }
         let call = Call::Command { name: "HMGET", key: self.names.log("head"), args };
         match self.router.call(&call).await {
@@ -76,7 +75,7 @@ impl RedisStore {
         }
         let knew_list = self.knew_list.load(Relaxed);
         let args =
-            words![write_request(request), Bytes::from(appends), restart, knew_list, !is_same_connection];
+            words![write_request(request), appends.as_slice(), restart, knew_list, !is_same_connection];
         let mut reply = self.eval(&script::SYNC, vec![log.clone(), self.names.log("warmed")], args).await?;
         if reply.number()? == 0 {
             return Ok(Answer::OfAnEarlierFormat);
@@ -118,7 +117,7 @@ fn read_sync(reply: &mut Items, counts_listeners: bool) -> Result<SyncReply, Fau
 
 /// `None` if there is no log, or it is of an earlier format, which has no `first`.
 fn read_buckets(mut reply: Items, count: usize) -> Option<(Stamp, Vec<Bucket>)> {
-    let mut number = || reply.text(|digits| digits.parse().ok()).ok();
+    let mut number = || reply.parse().ok();
     let end = Stamp { epoch: number()?, sequence: number()? };
     let floor = number()?;
     number()?;

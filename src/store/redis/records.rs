@@ -2,13 +2,12 @@
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use fred::types::Value;
 use uuid::Uuid;
 
 use super::fault::Kind;
 use super::link::Call;
 use super::reply::{Items, bytes_of};
-use super::word::words;
+use super::word::{Words, words};
 use super::{RedisStore, names, script};
 use crate::model::ids::Digest;
 use crate::store::{Place, Put, Records, StoreResult};
@@ -16,7 +15,8 @@ use crate::store::{Place, Put, Records, StoreResult};
 #[async_trait]
 impl Records for RedisStore {
     async fn read(&self, place: &Place) -> StoreResult<Option<Bytes>> {
-        let call = Call::Read { key: self.names.records(&place.key), field: names::field(place.variant) };
+        let args = words![names::field(place.variant)];
+        let call = Call::Command { name: "HGET", key: self.names.records(&place.key), args };
         match self.router.call(&call).await {
             Ok(frame) => Ok(bytes_of(frame)),
             Err(fault) if fault.kind == Kind::WrongType => Ok(None),
@@ -25,15 +25,13 @@ impl Records for RedisStore {
     }
 
     async fn variants(&self, url: &Digest) -> StoreResult<Vec<Digest>> {
-        let call = Call::Command { name: "HKEYS", key: self.names.records(url), args: Vec::new() };
+        let call = Call::Command { name: "HKEYS", key: self.names.records(url), args: words![] };
         let mut fields = match self.router.call(&call).await {
             Err(fault) if fault.kind == Kind::WrongType => return Ok(Vec::new()),
             reply => Items::of(reply?)?,
         };
         // The field `main` is no digest.
-        Ok(std::iter::from_fn(|| (!fields.is_empty()).then(|| fields.text(|name| name.parse().ok())))
-            .flatten()
-            .collect())
+        Ok(std::iter::from_fn(|| (!fields.is_empty()).then(|| fields.parse())).flatten().collect())
     }
 
     async fn touch(&self, place: &Place) -> StoreResult<bool> {
@@ -47,17 +45,15 @@ impl Records for RedisStore {
     }
 
     async fn remove(&self, place: &Place, id: Uuid) -> StoreResult<()> {
-        let args = words![names::field(place.variant), Bytes::copy_from_slice(id.as_bytes())];
+        let args = words![names::field(place.variant), id.as_bytes().as_slice()];
         self.eval(&script::REMOVE, vec![self.names.records(&place.key)], args).await?;
         Ok(())
     }
 }
 
 /// For `commit.lua`.
-pub(super) fn put_args(token: Option<Uuid>, put: &Put) -> Vec<Value> {
-    let mut args = words![token, put.record.clone(), put.keep_for];
-    if let Some(variant) = &put.place.variant {
-        args.extend(words![variant, put.index.clone(), u64::from(fastrand::u32(..))]);
-    }
-    args
+pub(super) fn put_args(token: Option<Uuid>, put: &Put) -> Words {
+    let args = words![token, put.record, put.keep_for];
+    let Some(variant) = &put.place.variant else { return args };
+    args.and(variant).and(&put.index).and(&u64::from(fastrand::u32(..)))
 }

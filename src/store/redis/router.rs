@@ -3,14 +3,13 @@
 use std::convert::Infallible;
 use std::sync::Arc;
 
-use fred::types::Resp3Frame as Frame;
-
 use super::cluster::Cluster;
 use super::dialer::Dialer;
 use super::fault::Fault;
 use super::health::Health;
 use super::link::Call;
 use super::names::Names;
+use super::reply::Frame;
 use super::shard::{Lane, Shard};
 use super::supervisor::{Common, Supervisor};
 use crate::store::Signals;
@@ -42,10 +41,6 @@ impl Router {
             None => Layout::One(Arc::new(Shard::new(dialer, names.log("probe"), health.clone()))),
         };
         Self { layout, health }
-    }
-
-    pub(super) fn is_cluster(&self) -> bool {
-        matches!(self.layout, Layout::Cluster(_))
     }
 
     pub(super) async fn run(&self, names: &Names, signals: &Signals) -> Infallible {

@@ -1,7 +1,4 @@
 //! The Lua scripts.
-//!
-//! Each returns an array that begins with an integer. fred takes an array that begins with
-//! `message` or `subscribe` for pub/sub, and then hands later replies to the wrong callers.
 
 use std::sync::LazyLock;
 
@@ -37,19 +34,7 @@ impl Script {
         let sha1 = sha1_smol::Sha1::from(&source).digest().to_string();
         Self { name, source, sha1, reads_clock: code.contains("'TIME'") }
     }
-
-    /// The form of a lease's script that takes many calls at once. It has the same name, since it fails for the same causes.
-    fn batched(single: &Self, code: &str) -> Self {
-        let reads_clock = single.reads_clock;
-        let run = format!("local READS_CLOCK = {reads_clock}\nlocal function run(KEYS, ARGV)\n{code}end\n");
-        Self::new(single.name, &[include_str!("lua/lease.lua"), &run, include_str!("lua/batch.lua")].concat())
-    }
 }
-
-pub(super) static ACQUIRE_MANY: LazyLock<Script> =
-    LazyLock::new(|| Script::batched(&ACQUIRE, include_str!("lua/acquire.lua")));
-pub(super) static COMMIT_MANY: LazyLock<Script> =
-    LazyLock::new(|| Script::batched(&COMMIT, include_str!("lua/commit.lua")));
 
 macro_rules! scripts {
     ($($name:ident = $file:literal $(after $shared:literal)?;)*) => {$(

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use fred::types::Resp3Frame as Frame;
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
@@ -12,6 +11,7 @@ use super::dialer::Dialer;
 use super::fault::Fault;
 use super::health::Health;
 use super::link::Call;
+use super::reply::Frame;
 
 pub(super) struct Shard {
     pub(super) dialer: Dialer,

@@ -2,11 +2,9 @@
 
 use std::ops::RangeInclusive;
 
-use fred::types::Resp3Frame as Frame;
-use fred::types::config::Server;
-
+use super::config::Server;
 use super::fault::{Fault, Kind};
-use super::reply::Items;
+use super::reply::{Frame, Items};
 
 const SLOTS: usize = 16_384;
 
@@ -27,7 +25,7 @@ impl Slots {
         let mut ranges = Items::of(reply)?;
         while !ranges.is_empty() {
             let mut range = ranges.array()?;
-            let held = short_number(&mut range)?..=short_number(&mut range)?;
+            let held = range.parse()?..=range.parse()?;
             slots.ranges.push((held, index_in(&mut slots.primaries, node(range.array()?, asked)?)));
             while !range.is_empty() {
                 if let Ok(replica) = range.array().and_then(|replica| node(replica, asked)) {
@@ -44,7 +42,7 @@ impl Slots {
 
     /// An index into `primaries`.
     pub(super) fn holder(&self, key: &str) -> Option<usize> {
-        let slot = fred::util::redis_keyslot(key.as_bytes());
+        let slot = redis_protocol::redis_keyslot(key.as_bytes());
         let (held, primary) = self.ranges.get(self.ranges.partition_point(|(held, _)| *held.end() < slot))?;
         held.contains(&slot).then_some(*primary)
     }
@@ -78,14 +76,10 @@ fn index_in(servers: &mut Vec<Server>, server: Server) -> usize {
     })
 }
 
-fn short_number(items: &mut Items) -> Result<u16, Fault> {
-    items.text(|digits| digits.parse().ok())
-}
-
 /// An announced host name goes before an IP address, since that is what a certificate bears.
 fn node(mut fields: Items, asked: &str) -> Result<Server, Fault> {
     let host = |text: &str| (!matches!(text, "" | "?")).then(|| text.to_owned());
-    let (preferred, port, _id) = (fields.text(host).ok(), short_number(&mut fields)?, fields.bytes());
+    let (preferred, port, _id) = (fields.text(host).ok(), fields.parse()?, fields.bytes());
     let mut announced = None;
     if let Ok(mut details) = fields.array() {
         while !details.is_empty() {
@@ -94,7 +88,7 @@ fn node(mut fields: Items, asked: &str) -> Result<Server, Fault> {
             }
         }
     }
-    Ok(Server::new(announced.or(preferred).unwrap_or_else(|| asked.to_owned()), port))
+    Ok(Server::Tcp { host: announced.or(preferred).unwrap_or_else(|| asked.to_owned()), port })
 }
 
 #[cfg(test)]
@@ -104,7 +98,7 @@ mod tests {
     #[test]
     fn every_slot_has_a_probe_tag() {
         let tags = (0..super::PROBE_TAGS).map(|number| number.to_string());
-        let slots: HashSet<_> = tags.map(|tag| fred::util::redis_keyslot(tag.as_bytes())).collect();
+        let slots: HashSet<_> = tags.map(|tag| redis_protocol::redis_keyslot(tag.as_bytes())).collect();
         assert_eq!(slots.len(), super::SLOTS);
     }
 }

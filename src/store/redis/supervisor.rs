@@ -19,6 +19,7 @@ use super::names::Names;
 use super::script::PROBE;
 use super::shard::Shard;
 use super::subscription::Subscription;
+use super::word::words;
 use crate::store::Signals;
 
 /// The least time between two attempts to connect, and between two probes.
@@ -180,7 +181,7 @@ impl<'a> Supervisor<'a> {
             let renewal = async {
                 let login = source.login().await?;
                 if login != current {
-                    link.log_in(&login).await?;
+                    link.send(login.command()).await?;
                     current = login;
                     self.shard.bulk.follow(Some(self.shard.dialer.clone()));
                     self.login_changed.notify_waiters();
@@ -196,7 +197,7 @@ impl<'a> Supervisor<'a> {
 
     /// Fails if the shard is of no use. If it only refuses writes, returns that refusal.
     async fn probe(&self, link: &Link, key: String) -> Result<Option<Fault>, Fault> {
-        match link.call(&Call::Script { script: &PROBE, keys: vec![key], args: Vec::new() }).await {
+        match link.call(&Call::Script { script: &PROBE, keys: vec![key], args: words![] }).await {
             Ok(_) => Ok(None),
             Err(fault) => match fault.kind {
                 Kind::Moving | Kind::Moved => Ok(None),

@@ -1,13 +1,13 @@
 //! Reads a Redis URL.
 //!
-//! fred's own parser takes any scheme for plaintext, and can panic while it sets up TLS. No message
-//! here quotes the URL, because a mistyped password can land in any part of it.
+//! No message here quotes the URL, because a mistyped password can land in any part of it.
 
-use fred::types::config::{ClusterDiscoveryPolicy, Config, Server, ServerConfig};
 use percent_encoding::percent_decode_str;
 use url::Url;
 
 use super::Certificates;
+use super::config::{Config, Sentinels, Server, Servers};
+use super::login::Login;
 use crate::error::BuildError;
 
 const ESCAPE_HINT: &str = "write / ? # and @ in a password as %2F %3F %23 and %40";
@@ -42,22 +42,24 @@ pub(crate) fn parse(text: &str, certificates: &Certificates) -> Result<Config, B
         return Err(refusal(format!("has a # or a misplaced @; {ESCAPE_HINT}")));
     }
     let first = server(&url, deployment).ok_or_else(|| refusal("has no host, or has port 0"))?;
-    let (username, password) = credentials(&url)?;
-    let mut config = Config { username, password, ..Config::default() };
-    if deployment != Deployment::Socket {
-        config.database = database(url.path().trim_matches('/'), deployment)?;
-    }
+    let login = login(&url)?;
+    let path = if deployment == Deployment::Socket { "" } else { url.path().trim_matches('/') };
+    let in_path = database(path, deployment)?;
+    #[cfg(not(feature = "tls"))]
     if uses_tls {
-        enable_tls(&mut config, certificates)?;
-    } else if let Some(given) = certificates.given() {
+        return Err(refusal("asks for TLS, which needs the feature `tls` of tower-stampede"));
+    }
+    if let Some(given) = certificates.given().filter(|_| !uses_tls) {
         return Err(refusal(format!("must begin with rediss, for TLS, when {given} is given")));
     }
     let query = query(&url, deployment)?;
-    if let Some(number) = &query.database {
-        config.database = database(number, deployment)?;
-    }
-    config.server = servers(&url, first, query, deployment)?;
-    Ok(config)
+    Ok(Config {
+        login,
+        #[cfg(feature = "tls")]
+        tls: uses_tls.then(|| super::tls::connector(certificates)).transpose()?,
+        database: query.database.as_ref().map_or(Ok(in_path), |number| database(number, deployment))?,
+        servers: servers(&url, first, query, deployment)?,
+    })
 }
 
 /// A URL may have a password only if it has a host.
@@ -94,18 +96,18 @@ fn scheme(text: &str) -> Result<(bool, Deployment), BuildError> {
 fn server(url: &Url, deployment: Deployment) -> Option<Server> {
     let host = url.host_str()?.trim_matches(['[', ']']);
     let port = url.port().unwrap_or(if deployment == Deployment::Sentinel { 26379 } else { 6379 });
-    (!host.is_empty() && port != 0).then(|| Server::new(host, port))
+    (!host.is_empty() && port != 0).then(|| Server::Tcp { host: host.into(), port })
 }
 
-fn credentials(url: &Url) -> Result<(Option<String>, Option<String>), BuildError> {
+fn login(url: &Url) -> Result<Option<Login>, BuildError> {
     let decode = |part: &str| match percent_decode_str(part).decode_utf8() {
         Ok(text) => Ok((!text.is_empty()).then(|| text.into_owned())),
         Err(_) => Err(refusal("has a user name or password that is not UTF-8; write % as %25")),
     };
     match (decode(url.username())?, decode(url.password().unwrap_or_default())?) {
-        // Some clients take the lone word for a password. fred would not log in at all.
+        // Some clients take the lone word for a password. Guessing could put it in a log as a user name.
         (Some(_), None) => Err(refusal("has a user without a password: write USER:PASSWORD@ or :PASSWORD@")),
-        both => Ok(both),
+        (user, password) => Ok(password.map(|password| Login { user, password })),
     }
 }
 
@@ -146,49 +148,33 @@ fn query(url: &Url, deployment: Deployment) -> Result<Query, BuildError> {
     Ok(query)
 }
 
-fn servers(
-    url: &Url,
-    first: Server,
-    query: Query,
-    deployment: Deployment,
-) -> Result<ServerConfig, BuildError> {
-    let hosts = [vec![first.clone()], query.nodes].concat();
+fn servers(url: &Url, first: Server, query: Query, deployment: Deployment) -> Result<Servers, BuildError> {
+    let servers = [vec![first.clone()], query.nodes].concat();
     Ok(match deployment {
-        Deployment::Single => ServerConfig::Centralized { server: first },
+        Deployment::Single => Servers::One(first),
         Deployment::Socket => socket(url)?,
-        Deployment::Cluster => {
-            ServerConfig::Clustered { hosts, policy: ClusterDiscoveryPolicy::ConfigEndpoint }
-        }
-        Deployment::Sentinel => ServerConfig::Sentinel {
-            hosts,
-            service_name: query
+        Deployment::Cluster => Servers::Cluster(servers),
+        Deployment::Sentinel => Servers::Sentinels(Sentinels {
+            servers,
+            service: query
                 .service_name
                 .filter(|name| !name.is_empty())
                 .ok_or_else(|| refusal("needs ?sentinelServiceName=NAME, the name of the primary"))?,
-            username: query.sentinel_username,
-            password: query.sentinel_password,
-        },
+            login: match (query.sentinel_username, query.sentinel_password) {
+                (Some(_), None) => return Err(refusal("has a sentinelUsername without a sentinelPassword")),
+                (user, password) => password.map(|password| Login { user, password }),
+            },
+        }),
     })
 }
 
 #[cfg(unix)]
-fn socket(url: &Url) -> Result<ServerConfig, BuildError> {
+fn socket(url: &Url) -> Result<Servers, BuildError> {
     let path = percent_decode_str(url.path()).decode_utf8();
-    Ok(ServerConfig::new_unix_socket(&*path.map_err(|_| refusal("has a path that is not UTF-8"))?))
+    Ok(Servers::One(Server::Socket(path.map_err(|_| refusal("has a path that is not UTF-8"))?.into())))
 }
 
 #[cfg(not(unix))]
-fn socket(_: &Url) -> Result<ServerConfig, BuildError> {
+fn socket(_: &Url) -> Result<Servers, BuildError> {
     Err(refusal("names a Unix socket, which this system lacks"))
-}
-
-#[cfg(feature = "tls")]
-fn enable_tls(config: &mut Config, certificates: &Certificates) -> Result<(), BuildError> {
-    config.tls = Some(super::tls::config(certificates)?);
-    Ok(())
-}
-
-#[cfg(not(feature = "tls"))]
-fn enable_tls(_: &mut Config, _: &Certificates) -> Result<(), BuildError> {
-    Err(refusal("asks for TLS, which needs the feature `tls` of tower-stampede"))
 }

@@ -1,9 +1,9 @@
-//! The arguments of a command. Most need no allocation.
+//! The words of a command, as they go on the wire.
 
 use std::time::Duration;
 
 use bytes::Bytes;
-use fred::types::Value;
+use smallvec::SmallVec;
 use uuid::Uuid;
 
 use crate::model::ids::Digest;
@@ -12,79 +12,138 @@ use crate::model::ids::Digest;
 const MAX_MILLIS: u128 = 1 << 46;
 
 macro_rules! words {
-    ($($word:expr),* $(,)?) => { vec![$($crate::store::redis::word::Word::into_word($word)),*] };
+    ($($word:expr),* $(,)?) => { $crate::store::redis::word::Words::default()$(.and(&$word))* };
 }
 pub(super) use words;
 
-pub(super) trait Word {
-    fn into_word(self) -> Value;
+/// A few short ones need no allocation.
+#[derive(Default)]
+pub(super) struct Words {
+    count: usize,
+    encoded: SmallVec<[u8; 160]>,
 }
 
-impl Word for Value {
-    fn into_word(self) -> Value {
+impl Words {
+    pub(super) fn and(mut self, word: &(impl Word + ?Sized)) -> Self {
+        word.add_to(&mut self);
         self
+    }
+
+    fn push(&mut self, word: &[u8]) {
+        let mut length = itoa::Buffer::new();
+        let parts = [b"$", length.format(word.len()).as_bytes(), b"\r\n", word, b"\r\n"];
+        self.encoded.reserve(parts.iter().map(|part| part.len()).sum());
+        for part in parts {
+            self.encoded.extend_from_slice(part);
+        }
+        self.count += 1;
+    }
+}
+
+/// Writes one command, which has the words of all the parts.
+pub(super) fn write_command(parts: &[&Words], out: &mut Vec<u8>) {
+    let count: usize = parts.iter().map(|part| part.count).sum();
+    out.push(b'*');
+    out.extend_from_slice(itoa::Buffer::new().format(count).as_bytes());
+    out.extend_from_slice(b"\r\n");
+    for part in parts {
+        out.extend_from_slice(&part.encoded);
+    }
+}
+
+pub(super) trait Word {
+    fn add_to(&self, words: &mut Words);
+}
+
+impl<T: Word + ?Sized> Word for &T {
+    fn add_to(&self, words: &mut Words) {
+        T::add_to(self, words);
+    }
+}
+
+impl Word for [u8] {
+    fn add_to(&self, words: &mut Words) {
+        words.push(self);
     }
 }
 
 impl Word for Bytes {
-    fn into_word(self) -> Value {
-        Value::Bytes(self)
+    fn add_to(&self, words: &mut Words) {
+        words.push(self);
     }
 }
 
-impl Word for &'static str {
-    fn into_word(self) -> Value {
-        Value::from_static_str(self)
+impl Word for str {
+    fn add_to(&self, words: &mut Words) {
+        words.push(self.as_bytes());
     }
 }
 
 impl Word for String {
-    fn into_word(self) -> Value {
-        Value::Bytes(self.into())
+    fn add_to(&self, words: &mut Words) {
+        words.push(self.as_bytes());
     }
 }
 
 impl Word for bool {
-    fn into_word(self) -> Value {
-        if self { "1" } else { "0" }.into_word()
+    fn add_to(&self, words: &mut Words) {
+        words.push(if *self { b"1" } else { b"0" });
     }
 }
 
 impl Word for u64 {
-    fn into_word(self) -> Value {
-        i64::try_from(self).map_or_else(|_| self.to_string().into_word(), Value::Integer)
+    fn add_to(&self, words: &mut Words) {
+        itoa::Buffer::new().format(*self).add_to(words);
     }
 }
 
 impl Word for usize {
-    fn into_word(self) -> Value {
-        (self as u64).into_word()
+    fn add_to(&self, words: &mut Words) {
+        (*self as u64).add_to(words);
     }
 }
 
 /// In milliseconds, and at least one, since Redis refuses an expiry of 0.
 impl Word for Duration {
-    fn into_word(self) -> Value {
-        Value::Integer(self.as_millis().clamp(1, MAX_MILLIS) as i64)
+    fn add_to(&self, words: &mut Words) {
+        (self.as_millis().clamp(1, MAX_MILLIS) as u64).add_to(words);
     }
 }
 
 impl Word for Uuid {
-    fn into_word(self) -> Value {
-        Bytes::copy_from_slice(self.hyphenated().encode_lower(&mut Uuid::encode_buffer()).as_bytes())
-            .into_word()
+    fn add_to(&self, words: &mut Words) {
+        self.hyphenated().encode_lower(&mut Uuid::encode_buffer()).add_to(words);
     }
 }
 
-impl Word for &Digest {
-    fn into_word(self) -> Value {
-        Bytes::copy_from_slice(self.hex().as_bytes()).into_word()
+impl Word for Digest {
+    fn add_to(&self, words: &mut Words) {
+        words.push(self.hex().as_bytes());
     }
 }
 
 /// The scripts take an empty word for none, and so for "without end".
 impl<T: Word> Word for Option<T> {
-    fn into_word(self) -> Value {
-        self.map_or_else(|| "".into_word(), T::into_word)
+    fn add_to(&self, words: &mut Words) {
+        match self {
+            Some(word) => word.add_to(words),
+            None => words.push(b""),
+        }
+    }
+}
+
+impl<T: Word> Extend<T> for Words {
+    fn extend<I: IntoIterator<Item = T>>(&mut self, more: I) {
+        for word in more {
+            word.add_to(self);
+        }
+    }
+}
+
+impl<T: Word> FromIterator<T> for Words {
+    fn from_iter<I: IntoIterator<Item = T>>(all: I) -> Self {
+        let mut words = Self::default();
+        words.extend(all);
+        words
     }
 }

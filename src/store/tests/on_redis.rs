@@ -342,31 +342,11 @@ fn assert_all_but_the_seventh_filled(filled: Vec<StoreResult<bool>>) {
 }
 
 #[tokio::test]
-async fn fills_that_come_together_share_commands_and_get_their_own_replies() {
+async fn fills_that_come_together_share_writes_and_get_their_own_replies() {
     let (redis, node) = setup().await;
     assert_all_but_the_seventh_filled(fill_together(&node, 200).await);
-    assert!(calls(&redis, "evalsha") < 100, "{}", calls(&redis, "evalsha"));
+    let stats = redis.cli(&["info", "stats"]);
+    let reads = stats.lines().find_map(|line| line.strip_prefix("total_reads_processed:")).unwrap();
+    assert!(reads.trim().parse::<u32>().unwrap() < 150, "{reads}");
     assert_eq!(redis.keys().iter().filter(|key| key.contains(":lease:")).count(), 1);
-}
-
-#[tokio::test]
-async fn a_full_redis_refuses_each_fill_of_a_batch() {
-    let (redis, node) = setup().await;
-    redis.cli(&["config", "set", "maxmemory", "1"]);
-    assert!(fill_together(&node, 20).await.iter().all(Result::is_err));
-    assert_eq!(redis.keys(), [""; 0]);
-}
-
-/// One server of a cluster refuses keys of several slots, as a proxy before a cluster does.
-#[tokio::test]
-async fn fills_go_one_by_one_where_a_script_may_not_span_slots() {
-    let redis =
-        Redis::start_with(&["--cluster-enabled", "yes", "--cluster-port", &server::free_port().to_string()]);
-    redis.cli(&["cluster", "addslotsrange", "0", "16383"]);
-    while !redis.cli(&["cluster", "info"]).contains("cluster_state:ok") {
-        sleep(BRIEF).await;
-    }
-    let node = Node::on(&redis).await;
-    assert_all_but_the_seventh_filled(fill_together(&node, 20).await);
-    assert_eq!(node.health().state, RedisState::Healthy);
 }
