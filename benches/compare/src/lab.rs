@@ -118,23 +118,24 @@ impl Redis {
 }
 
 pub async fn hyper(stack: Stack, redis: &Redis) -> Result<Server> {
-    serve(Cores::Server, stack, &redis.url()).await
+    serve(Cores::Server, stack, redis, None).await
 }
 
-pub async fn bare_proxy(origin: SocketAddr) -> Result<Server> {
-    serve(Cores::Server, Stack::Proxy, &origin.to_string()).await
+pub async fn proxy(stack: Stack, redis: &Redis, origin: &Server) -> Result<Server> {
+    serve(Cores::Server, stack, redis, Some(origin.address)).await
 }
 
 /// It is on the load's core, so that a cache's own is left to the cache and its store.
 pub async fn origin(redis: &Redis) -> Result<Server> {
-    serve(Cores::Load, Stack::Bare, &redis.url()).await
+    serve(Cores::Load, Stack::Bare, redis, None).await
 }
 
-async fn serve(cores: Cores, stack: Stack, backend: &str) -> Result<Server> {
+async fn serve(cores: Cores, stack: Stack, redis: &Redis, origin: Option<SocketAddr>) -> Result<Server> {
     let stack = stack.to_possible_value().context("a stack has no name")?;
     Server::start(|address, _| {
         let mut command = cores.command(env::current_exe()?);
-        command.args(["serve", stack.get_name(), &address.to_string(), backend]);
+        command.args(["serve", stack.get_name(), &address.to_string(), &redis.url()]);
+        command.args(origin.map(|origin| origin.to_string()));
         Ok(command)
     })
     .await

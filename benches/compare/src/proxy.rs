@@ -9,6 +9,7 @@ use http::{Request, Response};
 use hyper::body::Incoming;
 use hyper::client::conn::http1::{self, SendRequest};
 use hyper_util::rt::TokioIo;
+use redis::aio::MultiplexedConnection;
 use tokio::net::TcpStream;
 
 static KEPT: Mutex<VecDeque<SendRequest<Incoming>>> = Mutex::new(VecDeque::new());
@@ -22,6 +23,19 @@ pub async fn forward(request: Request<Incoming>, origin: SocketAddr) -> Result<R
     sender.ready().await?;
     let response = sender.send_request(request).await?;
     KEPT.lock().unwrap_or_else(PoisonError::into_inner).push_back(sender);
+    Ok(response)
+}
+
+/// The least that a write must do in a cache that a fleet shares: tell Redis before it answers. A lone `DEL` would lose
+/// races with fills, and would reach no near cache.
+pub async fn forward_and_delete(
+    request: Request<Incoming>,
+    origin: SocketAddr,
+    mut redis: MultiplexedConnection,
+) -> Result<Response<Incoming>> {
+    let delete = redis::Cmd::del(request.uri().path());
+    let response = forward(request, origin).await?;
+    delete.exec_async(&mut redis).await?;
     Ok(response)
 }
 

@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use bytes::Bytes;
 use clap::{Args, ValueEnum};
 use http::{Request, Response};
@@ -25,6 +25,7 @@ pub enum Stack {
     Bypass,
     Hitbox,
     Proxy,
+    PurgingProxy,
     TowerHttpCache,
 }
 
@@ -32,13 +33,16 @@ pub enum Stack {
 pub struct Order {
     stack: Stack,
     listen: SocketAddr,
-    /// The URL of its Redis, or the address of a proxy's origin.
+    /// The URL of its Redis.
     backend: String,
+    /// Only a proxy has one.
+    origin: Option<SocketAddr>,
 }
 
 #[tokio::main(flavor = "current_thread")]
-pub async fn run(Order { stack, listen, backend }: Order) -> Result<()> {
+pub async fn run(Order { stack, listen, backend, origin }: Order) -> Result<()> {
     let listener = TcpListener::bind(listen).await?;
+    let origin = origin.context("a proxy needs an origin");
     match stack {
         Stack::Bare => accept(listener, service_fn(handle_and_count)).await,
         Stack::BareHttp2 => accept_http2(listener).await,
@@ -49,8 +53,17 @@ pub async fn run(Order { stack, listen, backend }: Order) -> Result<()> {
         }
         Stack::Hitbox => accept(listener, hitbox!(peers::hitbox_on_redis(&backend)?)).await,
         Stack::Proxy => {
-            let origin = backend.parse()?;
+            let origin = origin?;
             accept(listener, service_fn(move |request| proxy::forward(request, origin))).await
+        }
+        Stack::PurgingProxy => {
+            let origin = origin?;
+            let redis = redis::Client::open(backend)?.get_multiplexed_async_connection().await?;
+            accept(
+                listener,
+                service_fn(move |request| proxy::forward_and_delete(request, origin, redis.clone())),
+            )
+            .await
         }
         Stack::TowerHttpCache => {
             accept(listener, peers::tower_http_cache(peers::http_cache_on_redis(&backend).await?)).await

@@ -6,13 +6,14 @@ use crate::lab::{self, Lab, Redis};
 use crate::page::SMALL;
 use crate::process::Cores;
 use crate::report::ratio;
+use crate::serve::Stack;
 use crate::wrk::{Contestant, Traffic, race};
 
 pub async fn private(lab: &Lab, traffic: Traffic) -> Result<()> {
     let redis = Redis::start(Cores::Server).await?;
     let origin = lab::origin(&redis).await?;
     let gateway = lab.gateway(Cores::Server, origin.address, &redis, &[]).await?;
-    let bare = lab::bare_proxy(origin.address).await?;
+    let bare = lab::proxy(Stack::Proxy, &redis, &origin).await?;
     let nginx = lab::nginx(origin.address, false).await?;
     let varnish = lab::varnish(origin.address).await?;
     let contestants =

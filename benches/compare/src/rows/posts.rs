@@ -8,6 +8,7 @@ use crate::lab::{self, Lab, Redis};
 use crate::page::SMALL;
 use crate::process::{Cores, Server};
 use crate::report;
+use crate::serve::Stack;
 use crate::wrk::{Contestant, Traffic, race};
 
 pub async fn measure(lab: &Lab) -> Result<()> {
@@ -16,13 +17,16 @@ pub async fn measure(lab: &Lab) -> Result<()> {
     let purging = lab.gateway(Cores::Server, origin.address, &redis, &[]).await?;
     let flags = ["--purge-on-write", "false", "--namespace", "passing"];
     let passing = lab.gateway(Cores::Server, origin.address, &redis, &flags).await?;
-    let bare = lab::bare_proxy(origin.address).await?;
+    let bare = lab::proxy(Stack::Proxy, &redis, &origin).await?;
+    let its_redis = Redis::start(Cores::Server).await?;
+    let deleting = lab::proxy(Stack::PurgingProxy, &its_redis, &origin).await?;
     let nginx = lab::nginx(origin.address, false).await?;
 
     let teams = [
         ("gateway", vec![&purging, &redis.server]),
         ("gateway with no purge", vec![&passing]),
         ("bare hyper", vec![&bare]),
+        ("bare hyper with one DEL", vec![&deleting, &its_redis.server]),
         ("nginx", vec![&nginx]),
     ];
     let contestants =
