@@ -6,7 +6,7 @@ read_globals = {
   'RECORD_ID_LEN', 'MAX_VARIANTS', 'CLOCK_SLACK_MICROS', 'YIELD_MILLIS',
   'BUCKETS', 'BUCKET_DEPTH', 'LOG_TAIL', 'LOG_WINDOW', 'PUSH_PAUSE_MICROS', 'PUSH_BURST',
   'read_lease', 'wake_waiters', 'release',
-  'PURGE_LEN', 'PAGE', 'digits', 'bucket_of', 'purge_of', 'without', 'with_purges',
+  'PURGE_LEN', 'PAGE', 'digits', 'read_mark', 'with_purge', 'with_purges',
 }
 files['src/store/redis/lua/lease.lua'] = { ignore = { '211/release' } }
 files['src/store/redis/lua/buckets.lua'] = { ignore = { '211' } }

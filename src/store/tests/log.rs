@@ -7,6 +7,7 @@ on_both_stores!(
     the_first_sync_starts_an_epoch_from_the_clock,
     a_push_and_a_reply_carry_the_same_marks_in_order,
     a_mark_keeps_its_hold_and_its_time,
+    an_append_id_may_have_any_bytes,
     a_log_that_cannot_vouch_for_the_caller_starts_over,
     a_mirror_of_an_older_epoch_gets_the_new_marks,
     a_bucket_has_the_last_purge_of_each_mark,
@@ -45,6 +46,19 @@ async fn a_mark_keeps_its_hold_and_its_time(a: &Node, b: &Node) {
     let [held, plain] = reply.stretch.marks[..] else { panic!("{reply:?}") };
     assert_eq!((held.hold, held.at), (LONG, Timestamp::default() + first.now));
     assert_eq!((plain.hold, plain.previous_id, reply.longest_hold), (Duration::ZERO, 7, LONG));
+}
+
+async fn an_append_id_may_have_any_bytes(a: &Node, _: &Node) {
+    let mut position = a.follow(start()).await.end();
+    let marks = [hard(u64::from_be_bytes(*b"%1\0\n%%..")), hard(1), hard(2)];
+    for append_id in [*b"%0%1", *b"%%%%", *b"\0\0\0%"].map(u32::from_be_bytes) {
+        let append = marks.map(|mark| Append { mark, hold: Duration::ZERO }).into();
+        let reply =
+            a.sync(&SyncRequest { position, append, append_id, ..SyncRequest::default() }).await.unwrap();
+        let ids: Vec<_> = reply.stretch.marks.iter().map(|logged| logged.previous_id).collect();
+        assert_eq!((reply.marks(), ids), (marks.into(), vec![position.id, append_id, append_id]));
+        position = reply.end();
+    }
 }
 
 async fn a_log_that_cannot_vouch_for_the_caller_starts_over(a: &Node, b: &Node) {

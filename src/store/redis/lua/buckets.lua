@@ -4,6 +4,9 @@
 -- A bucket is a field with a name of two bytes. It holds its floor, and then the last purge of each mark, oldest first.
 local FINGERPRINT_LEN, SEQUENCE_LEN, PURGE_LEN, PAGE = 6, 5, 11, 64
 
+-- Each call and each new string counts, since these run for every mark.
+local char, find, sub, pack_bytes, unpack_bytes = string.char, string.find, string.sub, struct.pack, struct.unpack
+
 -- Lua's own conversion keeps only 14 digits, and an epoch has 16.
 ---@param number number
 ---@return string
@@ -11,32 +14,34 @@ local function digits(number)
   return string.format('%.0f', number)
 end
 
----@param mark string
----@return string
-local function bucket_of(mark)
-  local high, low = mark:byte(1, 2)
-  return string.char(high % (BUCKETS / 256), low)
+-- Reads the mark that begins at `at`. An inbox has its bucket's name and a plus.
+---@param marks string
+---@param at integer
+---@return string inbox, string fingerprint
+local function read_mark(marks, at)
+  local high, low, fingerprint = unpack_bytes('BBxc6', marks, at)
+  return char(high % (BUCKETS / 256), low, 43), fingerprint
 end
 
----@param mark string
----@param sequence number
----@return string
-local function purge_of(mark, sequence)
-  return struct.pack('>c6I5', mark:sub(4, 9), sequence)
-end
-
--- Takes out the purge that has the same mark as `purge`. The list's purges begin after `offset` bytes.
+-- Takes out the purge of one mark. The list's purges begin after `offset` bytes.
 ---@param list string
 ---@param offset integer
----@param purge string
+---@param fingerprint string
 ---@return string
-local function without(list, offset, purge)
-  local fingerprint = purge:sub(1, FINGERPRINT_LEN)
-  local at = list:find(fingerprint, offset + 1, true)
+local function without(list, offset, fingerprint)
+  local at = find(list, fingerprint, offset + 1, true)
   while at and (at - offset - 1) % PURGE_LEN ~= 0 do
-    at = list:find(fingerprint, at + 1, true)
+    at = find(list, fingerprint, at + 1, true)
   end
-  return at and list:sub(1, at - 1) .. list:sub(at + PURGE_LEN) or list
+  return at and sub(list, 1, at - 1) .. sub(list, at + PURGE_LEN) or list
+end
+
+---@param inbox string
+---@param fingerprint string
+---@param sequence number
+---@return string
+local function with_purge(inbox, fingerprint, sequence)
+  return pack_bytes('>c0c6I5', without(inbox, 0, fingerprint), fingerprint, sequence)
 end
 
 ---@param bucket string
@@ -49,7 +54,7 @@ local function with_purges(bucket, purges, depth)
     bucket = purges:sub(-SEQUENCE_LEN)
   end
   for at = 1, #purges, PURGE_LEN do
-    bucket = without(bucket, SEQUENCE_LEN, purges:sub(at, at + PURGE_LEN - 1))
+    bucket = without(bucket, SEQUENCE_LEN, sub(purges, at, at + FINGERPRINT_LEN - 1))
   end
   -- The sequence number of the last purge that is dropped stays, as the new floor.
   return (bucket .. purges):sub(-SEQUENCE_LEN - depth * PURGE_LEN)

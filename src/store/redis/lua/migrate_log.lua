@@ -16,8 +16,8 @@ for i = 1, #old, 2 do
   local kind, high, low = old[i]:match('^(%a+):(%x%x%x%x%x%x%x%x)(%x%x%x%x%x%x%x%x)$')
   if kind then
     local mark = struct.pack('>I4I4B', tonumber(high, 16), tonumber(low, 16), kind == 'soft' and 1 or 0)
-    local name = bucket_of(mark)
-    local purge = purge_of(mark, tonumber(old[i + 1]))
+    local inbox, fingerprint = read_mark(mark, 1)
+    local name, purge = inbox:sub(1, 2), with_purge('', fingerprint, tonumber(old[i + 1]))
     buckets[name] = with_purges(buckets[name] or struct.pack('>I5', floor), purge, BUCKET_DEPTH)
   else
     is_whole = false

@@ -12,10 +12,9 @@ local now = time[1] * 1000000 + time[2]
 -- Lua hashes every byte of each string that it makes, so a full bucket is slow to change. Its latest purges gather in a
 -- short field beside it, its inbox, and are filed together.
 local INBOX_DEPTH = 16
-local marks, inbox_names = {}, {}
-for i = 1, #appends / APPEND_LEN do
-  marks[i] = appends:sub((i - 1) * APPEND_LEN + 1, i * APPEND_LEN)
-  inbox_names[i] = bucket_of(marks[i]) .. '+'
+local count, inbox_names, fingerprints = #appends / APPEND_LEN, {}, {}
+for i = 1, count do
+  inbox_names[i], fingerprints[i] = read_mark(appends, (i - 1) * APPEND_LEN + 1)
 end
 local found = redis.pcall('HMGET', log, 'count', 'epoch', 'sequence', 'id', 'first', 'floor', 'tail', 'longest_hold',
   'pushed', 'push_at', 'listeners', 'depth', 'server', 'warmed', unpack(inbox_names))
@@ -35,13 +34,13 @@ local epoch, sequence, id = number_at(2), number_at(3), found[4]
 local first, floor, tail = number_at(5), number_at(6), found[7]
 local pushed, push_at, listeners = number_at(9) or 0, number_at(10) or 0, number_at(11) or 0
 local depth, server, has_list = number_at(12) or BUCKET_DEPTH, found[13], found[14] == '1'
-local changes = {}
+local changes, changed = {}, 0
 
 ---@param field string
 ---@param value string
 local function set(field, value)
-  changes[#changes + 1] = field
-  changes[#changes + 1] = value
+  changes[changed + 1], changes[changed + 2] = field, value
+  changed = changed + 2
 end
 
 -- Full pages of the tail lie in a ring of fields, and the last page in `tail`.
@@ -91,7 +90,9 @@ if starts then
   epoch = math.max(now, seen_epoch + 1, (epoch or 0) + 1)
   sequence, id, first, floor, tail = 0, '\0\0\0\0', 0, 0, ''
   found, knows_position, pushed, push_at, listeners = {}, false, 0, 0, 0
-  changes = { 'epoch', digits(epoch), 'first', '0', 'floor', '0' }
+  set('epoch', digits(epoch))
+  set('first', '0')
+  set('floor', '0')
 end
 if run_id then
   -- The buckets may take half of a small server's memory.
@@ -116,17 +117,23 @@ if starts or has_list or knew_list then
   end
 end
 
-local inboxes, appended_at = {}, struct.pack('>I8', now)
-local unwritten = { tail }
-for i, mark in ipairs(marks) do
-  unwritten[#unwritten + 1] = mark .. id .. appended_at
-  sequence, id = sequence + 1, append_id
-  local name, purge = inbox_names[i], purge_of(mark, sequence)
-  inboxes[name] = without(inboxes[name] or found[FIXED_FIELDS + i] or '', 0, purge) .. purge
-  if sequence % PAGE == 0 then
-    set('page:' .. (sequence / PAGE - 1) % PAGES, table.concat(unwritten))
-    unwritten = {}
+local inboxes = {}
+for i = 1, count do
+  local name = inbox_names[i]
+  inboxes[name] = with_purge(inboxes[name] or found[FIXED_FIELDS + i] or '', fingerprints[i], sequence + i)
+end
+
+if count > 0 then
+  -- Each mark gets the id before it and the time. A `%` in those must not be read as a pattern's.
+  local appended_at = struct.pack('>I8', now)
+  local suffix = (append_id .. appended_at):gsub('%%', '%%%%')
+  local later = appends:sub(APPEND_LEN + 1):gsub(('.'):rep(APPEND_LEN), '%0' .. suffix)
+  local unwritten, at = tail .. appends:sub(1, APPEND_LEN) .. id .. appended_at .. later, 1
+  for number = math.floor(sequence / PAGE), math.floor((sequence + count) / PAGE) - 1 do
+    set('page:' .. number % PAGES, unwritten:sub(at, at + PAGE * LOGGED_LEN - 1))
+    at = at + PAGE * LOGGED_LEN
   end
+  sequence, id, tail = sequence + count, append_id, unwritten:sub(at)
 end
 
 -- A small server has no room for inboxes. A damaged one damages its bucket.
@@ -143,8 +150,7 @@ for name, inbox in pairs(inboxes) do
     set(name, inbox)
   end
 end
-if starts or #marks > 0 then
-  tail = table.concat(unwritten)
+if starts or count > 0 then
   set('sequence', digits(sequence))
   set('id', id)
   set('tail', tail)
@@ -163,8 +169,8 @@ if pushes then
 end
 
 -- A deletion first lets a write through at maxmemory. A replica can still be read, though it refuses both.
-if #changes > 0 and type(redis.pcall('HSET', log, unpack(changes))) == 'table' then
-  local call = #marks > 0 and redis.call or redis.pcall
+if changed > 0 and type(redis.pcall('HSET', log, unpack(changes))) == 'table' then
+  local call = count > 0 and redis.call or redis.pcall
   call('HDEL', log, '')
   call('HSET', log, unpack(changes))
 end
