@@ -75,8 +75,7 @@ impl ChunkStore {
     /// A damaged chunk is deleted, so that the next request finds its entry incomplete and fills it again.
     pub(super) async fn read(&self, body: &BodyId, index: u32) -> StoreResult<Option<Chunk>> {
         let Some(record) = self.store.read_chunk(body, index).await? else { return Ok(None) };
-        // A reply is a slice of the socket's buffer, all of which it would keep alive.
-        let chunk = Chunk::decode(Bytes::copy_from_slice(&record));
+        let chunk = Chunk::decode(record);
         if chunk.is_none() {
             self.discard(body, index).await;
         }

@@ -9,7 +9,7 @@ use super::budget::Budget;
 use super::decide::key_memory::{Advice, Lane, Lesson};
 use super::decide::needs::Needs;
 use super::decide::reuse::{self, Asker, HeadUse};
-use super::decide::waiter::{Action, Event, Facts, Fit, Waiter};
+use super::decide::waiter::{Action, Event, Facts, Fit, Phase, Waiter};
 use super::held::Held;
 use super::limits::{GroupMember, QueuePlace};
 use super::node::Node;
@@ -109,14 +109,14 @@ impl<S: Source> Caller<S> {
     }
 
     pub(super) fn step(&mut self, event: Event) -> Action {
-        let now = Instant::now();
         let facts = Facts {
             needs: &self.needs,
             // A fresh entry is served in the step after its read, so it need not be judged again.
             found: if self.found.reuse == Reuse::Fresh { Reuse::Fresh } else { self.reuse_of_found() },
             was_shared: self.found.was_shared,
-            advice: self.advice(now),
-            is_late: now >= self.deadline(),
+            advice: self.advice(),
+            is_late: !matches!(self.waiter.phase(), Phase::Arrived | Phase::Reading)
+                && Instant::now() >= self.deadline(),
         };
         self.waiter.step(event, &facts)
     }
@@ -152,12 +152,15 @@ impl<S: Source> Caller<S> {
         Lane { key, variant, split: self.variant.split, credentials: self.needs.credentials }
     }
 
-    pub(super) fn advice(&self, now: Instant) -> Advice {
-        self.node().key_memory.advise(self.lane(), now)
+    pub(super) fn advice(&self) -> Advice {
+        let memory = &self.node().key_memory;
+        if memory.is_blank() { Advice::default() } else { memory.advise(self.lane(), Instant::now()) }
     }
 
     pub(super) fn learn(&self, lesson: Lesson<'_, S::Content>) -> bool {
-        self.node().key_memory.learn(self.lane(), lesson, Instant::now())
+        let memory = &self.node().key_memory;
+        let is_idle = memory.is_blank() && matches!(lesson, Lesson::Hit(_) | Lesson::Shared(_));
+        !is_idle && memory.learn(self.lane(), lesson, Instant::now())
     }
 
     /// Its key, if its URL were to vary by these names.

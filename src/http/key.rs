@@ -92,16 +92,16 @@ pub(super) fn of_url(request: &Parts, rules: &KeyRules) -> Key {
     let (mut key, uri) = (Key::default(), full_uri(request));
     // HTTP/1 has no scheme in its target, and HTTP/2 does.
     key.put(Field::Scheme, uri.scheme_str().unwrap_or("http").as_bytes());
-    put_header(&mut key, Field::ForwardedProto, request, &FORWARDED_PROTO);
+    // One pass over the names costs less than looking up each that a proxy may have sent.
+    let was_forwarded = request.headers.keys().any(forwarded::may_be_keyed);
+    if was_forwarded {
+        put_header(&mut key, Field::ForwardedProto, request, &FORWARDED_PROTO);
+    }
     if !rules.ignore_host {
         put_host(&mut key, uri, request);
     }
-    if request.headers.contains_key(FORWARDED) {
-        put_forwarded(&mut key, &request.headers, rules.ignore_host);
-    }
-    for name in forwarded::keyed_names(&request.headers, uri, rules.ignore_host) {
-        key.put(Field::ForwardedName, name.as_ref());
-        put_header(&mut key, Field::ForwardedValue, request, name);
+    if was_forwarded {
+        put_forwarding(&mut key, uri, request, rules.ignore_host);
     }
     key.put(Field::Path, uri.path().as_bytes());
     put_query(&mut key, uri, &rules.query);
@@ -223,7 +223,19 @@ fn put_host(key: &mut Key, uri: &Uri, request: &Parts) {
     for host in authority.into_iter().chain(hosts.filter(|host| Some(*host) != authority)) {
         key.put(Field::Host, host);
     }
-    put_header(key, Field::ForwardedHost, request, &FORWARDED_HOST);
+}
+
+fn put_forwarding(key: &mut Key, uri: &Uri, request: &Parts, ignore_host: bool) {
+    if !ignore_host {
+        put_header(key, Field::ForwardedHost, request, &FORWARDED_HOST);
+    }
+    if request.headers.contains_key(FORWARDED) {
+        put_forwarded(key, &request.headers, ignore_host);
+    }
+    for name in forwarded::keyed_names(&request.headers, uri, ignore_host) {
+        key.put(Field::ForwardedName, name.as_ref());
+        put_header(key, Field::ForwardedValue, request, name);
+    }
 }
 
 /// A field that only names clients leaves the key as it is without one.

@@ -103,7 +103,7 @@ fn renewable<E: Send + 'static>(caller: &Caller<Http<E>>) -> Option<&Entry<Store
     caller.stale_to_revalidate().filter(|stale| {
         matches!(caller.source.request().head.method, Method::GET | Method::HEAD)
             && stale.content.status.is_success()
-            && stale.meta.provenance.0.len() <= LONGEST_RENEWABLE_PROVENANCE
+            && stale.meta.provenance.bytes().len() <= LONGEST_RENEWABLE_PROVENANCE
     })
 }
 

@@ -12,8 +12,8 @@ use super::rules::credentials::Credential;
 use super::rules::provenance;
 use super::rules::unmarked::Lifted;
 use crate::engine::Held;
-use crate::model::entry::Provenance;
 use crate::model::key::{Field, Key};
+use crate::model::provenance::Provenance;
 use crate::release::Release;
 
 /// Outermost first.

@@ -68,8 +68,8 @@ mod tests {
     use http::header::CACHE_CONTROL;
 
     use crate::http::request::{Profile, may_use};
-    use crate::model::entry::Provenance;
     use crate::model::headers::PackedHeaders;
+    use crate::model::provenance::Provenance;
     use crate::model::tests::plain;
 
     #[test]
@@ -85,7 +85,7 @@ mod tests {
             ("hx-forwarded-user\n", Some("max-age=60"), browser, false),
         ] {
             let mut entry = plain();
-            entry.meta.provenance = Provenance(provenance.as_bytes().into());
+            entry.meta.provenance = Provenance::of(provenance.as_bytes());
             entry.meta.public = false;
             entry.meta.warmed = false;
             let stored = lifetime.iter().map(|it| (CACHE_CONTROL, it.parse().unwrap())).collect();

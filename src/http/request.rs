@@ -71,7 +71,7 @@ impl CacheRequest {
     pub(crate) fn complete(&self, meta: &mut Metadata, stored: &StoredResponse) {
         meta.life = self.route.policy.capped(meta.life);
         // Such an entry may be of format 1, which had no host or URL to be purged by.
-        if meta.provenance.0.is_empty() {
+        if meta.provenance.bytes().is_empty() {
             targets::complete(&mut meta.scope, &self.head, &self.route.policy);
         }
         let tagging = self.route.policy.responses.tagging_headers(&stored.headers);

@@ -49,7 +49,10 @@ pub(super) fn is_refused(entry: &Entry<StoredResponse>, policy: &Policy, request
         && was_read_alike(entry, policy)
         && match provenance::basis(provenance) {
             Some(_) => {
-                provenance::partition(provenance) == targets::partition_names(request, policy).as_bytes()
+                // Both are mostly empty, and `memcmp` is slow on the made-up address of an empty slice.
+                let names = targets::partition_names(request, policy);
+                let stored = provenance::partition(provenance);
+                (stored.is_empty() && names.is_empty()) || stored == names.as_bytes()
             }
             None => old_entries::is_sound(entry, policy, request),
         };

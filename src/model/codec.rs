@@ -7,12 +7,12 @@ use std::time::Duration;
 
 use bytes::{Buf, BufMut, Bytes};
 use http::{HeaderMap, HeaderName, HeaderValue};
-use smallvec::SmallVec;
 use uuid::Uuid;
 
 use super::chunk::{BodyId, Chunks};
-use super::entry::{Entry, Life, Metadata, Provenance, Scope, Variant, Vary};
+use super::entry::{Entry, Life, Metadata, Scope, Variant, Vary};
 use super::ids::{Digest, NodeId, Stamp, Target};
+use super::provenance::Provenance;
 use super::time::{Span, Timestamp, micros};
 
 const MAGIC: [u8; 2] = *b"TS";
@@ -126,7 +126,7 @@ pub(crate) fn encode_with<C: Content>(meta: &Metadata, content: &C) -> Bytes {
 pub(crate) fn share_record<C: Content>(meta: &Metadata, content: &mut C, record: &Bytes) -> bool {
     // The provenance's length, the node if there is one, and the checksum.
     let numbers = 2 + usize::from(meta.filled_by.is_some());
-    let after_content = meta.provenance.0.len() + numbers * size_of::<u32>();
+    let after_content = meta.provenance.bytes().len() + numbers * size_of::<u32>();
     content.share(record, record.len().saturating_sub(after_content))
 }
 
@@ -192,7 +192,7 @@ pub(crate) fn put_entry<C: Content>(out: &mut Vec<u8>, (meta, content): (&Metada
     put_scope(out, &meta.scope);
     out.put_slice(&[meta.public.into(), meta.warmed.into()]);
     content.encode(out);
-    put_bytes(out, &meta.provenance.0);
+    put_bytes(out, meta.provenance.bytes());
     if let Some(NodeId(node)) = meta.filled_by {
         out.put_u32(node.get());
     }
@@ -274,7 +274,7 @@ impl Reader {
         let content = C::decode(self)?;
         // Before version 3, it may be left out.
         if !self.is_empty() {
-            meta.provenance = Provenance(self.borrowing(SmallVec::from_slice)?);
+            meta.provenance = self.borrowing(Provenance::of)?;
         }
         meta.filled_by = self.unread.try_get_u32().ok().and_then(NonZeroU32::new).map(NodeId);
         Some((meta, content))

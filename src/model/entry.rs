@@ -5,12 +5,12 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
 
 use http::HeaderName;
-use smallvec::SmallVec;
 use uuid::Uuid;
 
 use super::chunk::Chunks;
 use super::ids::{Digest, NodeId, Stamp, Target};
 use super::memory::{allocated, allocated_in_arc};
+use super::provenance::Provenance;
 use super::time::{CLOCK_SLACK, Span, Timestamp};
 
 /// An entry with more purge targets keeps them sorted.
@@ -80,12 +80,11 @@ impl Metadata {
 
     /// The bytes of memory that it points to.
     pub(crate) fn weight(&self) -> usize {
-        let Provenance(provenance) = &self.provenance;
         let of_variant = |variant: &Variant| {
             allocated(size_of::<Variant>()) + allocated_in_arc(size_of_val(&*variant.vary))
         };
         allocated(self.scope.targets.capacity() * size_of::<Target>())
-            + if provenance.spilled() { allocated(provenance.capacity()) } else { 0 }
+            + self.provenance.weight()
             + self.variant.as_deref().map_or(0, of_variant)
     }
 
@@ -166,10 +165,6 @@ impl LocalState {
         self.rare.get_or_init(Box::default).spilled.get_or_init(|| chunks)
     }
 }
-
-/// The names of what an entry's request had and its key left out. `rules::provenance` writes and reads it.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct Provenance(pub(crate) SmallVec<[u8; 8]>);
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Variant {

@@ -61,6 +61,13 @@ impl PackedHeaders {
         Self(Bytes::copy_from_slice(&packing))
     }
 
+    /// Moves to a new allocation, which has a copy of `body` right behind it. Returns that copy.
+    pub(super) fn adjoin(&mut self, body: &[u8]) -> Bytes {
+        let mut both = Bytes::from([&self.0, body].concat());
+        self.0 = both.split_to(self.0.len());
+        both
+    }
+
     pub(super) fn decode(reader: &mut Reader) -> Option<Self> {
         let mut packing = Packing::new();
         for _ in 0..reader.length()? {

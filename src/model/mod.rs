@@ -11,6 +11,7 @@ pub(crate) mod ids;
 pub(crate) mod key;
 pub(crate) mod log;
 pub(crate) mod memory;
+pub(crate) mod provenance;
 pub(crate) mod reason;
 pub(crate) mod response;
 pub(crate) mod status;

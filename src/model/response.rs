@@ -15,6 +15,9 @@ const TRAILER_OVERHEAD: usize = 160;
 /// What it costs in memory to keep track of a record that the store has lent.
 const LOAN_OVERHEAD: usize = 128;
 
+/// A body of up to this size lies right behind its headers, so that a hit fetches less from memory.
+const LARGEST_ADJOINED: usize = 4 << 10;
+
 // The kinds of body. They are part of the stored format.
 const WHOLE: u8 = b'w';
 const CHUNKED: u8 = b'c';
@@ -39,7 +42,16 @@ impl StoredResponse {
         trailers: Option<&HeaderMap>,
     ) -> Self {
         let trailers = trailers.map(|trailers| Box::new(detached(trailers)));
-        Self { status, headers: PackedHeaders::of(headers), trailers, body, beside_body: 0 }
+        let mut response =
+            Self { status, headers: PackedHeaders::of(headers), trailers, body, beside_body: 0 };
+        if response.has_small_body() {
+            response.detach();
+        }
+        response
+    }
+
+    fn has_small_body(&self) -> bool {
+        (1..=LARGEST_ADJOINED).contains(&self.body.bytes().len())
     }
 
     fn trailers_weight(&self) -> usize {
@@ -157,6 +169,9 @@ impl Content for StoredResponse {
 
     fn weight(&self) -> usize {
         let body = match &self.body {
+            StoredBody::Whole(bytes) if self.has_small_body() && self.beside_body == 0 => {
+                allocated(bytes.len())
+            }
             StoredBody::Whole(bytes) => allocated_with_count(bytes.len() + self.beside_body as usize),
             StoredBody::Chunked(chunks) => allocated(size_of::<Chunks>() + size_of_val(&*chunks.lengths)),
             StoredBody::Arriving { .. } | StoredBody::Sliced { .. } => 0,
@@ -169,8 +184,9 @@ impl Content for StoredResponse {
     }
 
     fn detach(&mut self) {
+        let is_small = self.has_small_body();
         if let StoredBody::Whole(body) = &mut self.body {
-            *body = Bytes::copy_from_slice(body);
+            *body = if is_small { self.headers.adjoin(body) } else { Bytes::copy_from_slice(body) };
         }
     }
 
@@ -180,6 +196,8 @@ impl Content for StoredResponse {
         let is_same = !body.is_empty() && record.get(place.clone()) == Some(body);
         if is_same {
             *body = record.slice(place);
+            // The headers would keep the old body alive.
+            self.headers.adjoin(&[]);
             self.beside_body = u32::try_from(record.len() - body.len() + LOAN_OVERHEAD).unwrap_or(u32::MAX);
         }
         is_same

@@ -12,8 +12,9 @@ use uuid::Uuid;
 
 use super::chunk::{BodyId, Chunk, Chunks};
 use super::codec::{encode_entry, encode_index, encode_spilled, share_record};
-use super::entry::{Life, Metadata, Provenance, Scope, Variant, Vary};
+use super::entry::{Life, Metadata, Scope, Variant, Vary};
 use super::ids::{Digest, NodeId, Stamp, Target};
+use super::provenance::Provenance;
 use super::response::{StoredBody, StoredResponse};
 use super::time::{Span, Timestamp};
 use crate::store::RECORD_ID_LEN;
@@ -143,7 +144,7 @@ fn the_records_of_version_2_open() {
 #[test]
 fn the_records_of_version_3_are_written_and_opened() {
     let mut with_provenance = plain();
-    with_provenance.meta.provenance = Provenance("cga\nhcookie\n".as_bytes().into());
+    with_provenance.meta.provenance = Provenance::of("cga\nhcookie\n".as_bytes());
     let entries = [
         fixture!(3, "entry"),
         fixture!(3, "variant"),
@@ -237,7 +238,7 @@ fn a_body_is_shared_only_with_a_record_that_has_it() {
     for filled_by in [None, Some(super::ids::NodeId::random())] {
         let mut entry = variant();
         entry.meta.filled_by = filled_by;
-        entry.meta.provenance = Provenance(b"hhost\n"[..].into());
+        entry.meta.provenance = Provenance::of(b"hhost\n");
         let record = encode_entry(&entry);
         let other = resealed(&record, |bytes| bytes.push(0));
         assert!(!share_record(&entry.meta, &mut entry.content, &other));

@@ -59,11 +59,18 @@ impl Default for Costs {
 
 #[derive(Default)]
 struct Shard {
-    /// Each tally's hash and weight, apart from it so that a search reads little. The weight includes that of the
-    /// path that it displaced.
-    index: Vec<(u64, u64)>,
+    /// One for each tally, apart from it so that a search reads little.
+    index: Vec<Rank>,
     tallies: Vec<Tally>,
     halved_at: Option<Instant>,
+}
+
+struct Rank {
+    hash: u64,
+    /// It includes that of the path that it displaced.
+    weight: u64,
+    /// A path that displaces another gets its tally at its second call. Most have no second, and so cost little.
+    has_tally: bool,
 }
 
 #[derive(Default)]
@@ -95,7 +102,7 @@ impl Costs {
         let path = shown_path(path);
         let hash = self.hasher.hash_one((path, Arc::as_ptr(route).cast::<u8>()));
         let Some(shard) = self.shards.get(hash as usize % SHARDS) else { return };
-        let calls = shard.lock().count(hash, route, path, label);
+        let Some(calls) = shard.lock().count(hash, route, path, label) else { return };
         if calls.is_power_of_two() || calls % 64 == 0 {
             let names: Vec<_> = names()
                 .iter()
@@ -115,7 +122,8 @@ impl Costs {
         for shard in &self.shards {
             let mut shard = shard.lock();
             shard.age(Instant::now());
-            paths.extend(shard.tallies.iter().filter_map(Tally::report));
+            let tallies = shard.index.iter().zip(&shard.tallies).filter(|(rank, _)| rank.has_tally);
+            paths.extend(tallies.filter_map(|(_, tally)| tally.report()));
         }
         paths.sort_by(|one, other| {
             other.origin_calls.cmp(&one.origin_calls).then_with(|| one.path.cmp(&other.path))
@@ -125,33 +133,30 @@ impl Costs {
 }
 
 impl Shard {
-    /// Returns the calls for this path and cause.
-    fn count(&mut self, hash: u64, route: &Arc<str>, path: &str, label: &'static str) -> u64 {
+    /// Returns the calls for this path and cause, if it has a tally.
+    fn count(&mut self, hash: u64, route: &Arc<str>, path: &str, label: &'static str) -> Option<u64> {
+        let place = self.place_of(hash).or_else(|| self.admit(hash))?;
         let now = Instant::now();
         self.age(now);
-        let place = self.place_of(hash).unwrap_or_else(|| self.make_room());
-        let (Some((known, weight)), Some(tally)) = (self.index.get_mut(place), self.tallies.get_mut(place))
-        else {
-            return 0;
-        };
-        if std::mem::replace(known, hash) != hash {
+        let (rank, tally) = self.index.get_mut(place).zip(self.tallies.get_mut(place))?;
+        if !std::mem::replace(&mut rank.has_tally, true) {
             path.clone_into(&mut tally.path);
             tally.causes.clear();
             tally.route = Some(Arc::clone(route));
         }
-        *weight += 1;
+        rank.weight += 1;
         tally.is_failing = FAILURES.contains(&label);
         if let Some(cause) = tally.causes.iter_mut().find(|cause| cause.label == label) {
             cause.calls += 1;
             cause.last_at = now;
-            return cause.calls;
+            return Some(cause.calls);
         }
         tally.causes.push(Cause { label, calls: 1, last_at: now, names: Vec::new() });
-        1
+        Some(1)
     }
 
     fn place_of(&self, hash: u64) -> Option<usize> {
-        self.index.iter().position(|(known, _)| *known == hash)
+        self.index.iter().position(|rank| rank.hash == hash)
     }
 
     fn cause(&mut self, hash: u64, label: &str) -> Option<&mut Cause> {
@@ -159,19 +164,22 @@ impl Shard {
         self.tallies.get_mut(place)?.causes.iter_mut().find(|cause| cause.label == label)
     }
 
-    fn make_room(&mut self) -> usize {
+    /// Returns the path's place if there was a free one.
+    fn admit(&mut self, hash: u64) -> Option<usize> {
         if self.index.len() < PATHS_IN_SHARD {
-            self.index.push((0, 0));
+            self.index.push(Rank { hash, weight: 0, has_tally: false });
             self.tallies.push(Tally::default());
-            return self.index.len() - 1;
+            return Some(self.index.len() - 1);
         }
-        self.index.iter().enumerate().min_by_key(|(_, (_, weight))| *weight).map_or(0, |(place, _)| place)
+        let lightest = self.index.iter_mut().min_by_key(|rank| rank.weight)?;
+        *lightest = Rank { hash, weight: lightest.weight + 1, has_tally: false };
+        None
     }
 
     fn age(&mut self, now: Instant) {
         let halvings = now.duration_since(*self.halved_at.get_or_insert(now)).as_secs() / HALF_LIFE.as_secs();
         if halvings > 0 {
-            let weights = self.index.iter_mut().map(|(_, weight)| weight);
+            let weights = self.index.iter_mut().map(|rank| &mut rank.weight);
             let calls =
                 self.tallies.iter_mut().flat_map(|tally| &mut tally.causes).map(|cause| &mut cause.calls);
             for count in weights.chain(calls) {
@@ -204,7 +212,7 @@ pub(crate) fn shown_path(path: &str) -> &str {
 }
 
 fn shortened(text: &str, most_bytes: usize) -> &str {
-    (0..=most_bytes).rev().find_map(|end| text.get(..end.min(text.len()))).unwrap_or_default()
+    (0..=most_bytes.min(text.len())).rev().find_map(|end| text.get(..end)).unwrap_or_default()
 }
 
 #[cfg(test)]
@@ -247,6 +255,12 @@ mod tests {
             (blog.origin_calls, blog.reason, &*blog.culprits),
             (500, "set-cookie", &["cookie:id".to_owned()][..])
         );
+
+        for _ in 0..10 {
+            costs.count(&route, "/late", "no-store", Vec::new);
+        }
+        let late = costs.costliest().into_iter().find(|it| it.path == "/late").unwrap();
+        assert_eq!(late.origin_calls, 9, "the first call only takes a place");
 
         tokio::time::advance(20 * HALF_LIFE).await;
         assert_eq!(costs.costliest(), []);

@@ -26,6 +26,7 @@ pub(crate) trait ChunkRecords: Send + Sync {
     /// Pushes to the node that writes the body that it has a follower. A timer backs it, so it reports no failure.
     async fn call_writer(&self, body: &BodyId);
 
+    /// The result keeps nothing else alive. A store in this process shares its own bytes.
     async fn read_chunk(&self, body: &BodyId, index: u32) -> StoreResult<Option<Bytes>>;
 
     /// Returns whether all of them were there.

@@ -6,6 +6,7 @@
 
 use std::any::Any;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use quick_cache::Weighter;
@@ -159,11 +160,22 @@ impl Weighter<Digest, Memory> for Kibibytes {
     }
 }
 
-pub(crate) struct KeyMemory(Cache<Digest, Memory, Kibibytes, foldhash::fast::RandomState>);
+pub(crate) struct KeyMemory {
+    table: Cache<Digest, Memory, Kibibytes, foldhash::fast::RandomState>,
+    /// Until then, no caller has to look.
+    has_any: AtomicBool,
+}
 
 impl KeyMemory {
     pub(crate) fn new() -> Self {
-        Self(Cache::with(MOST_KEYS, MOST_KEYS as u64, Kibibytes, Default::default(), Default::default()))
+        let table =
+            Cache::with(MOST_KEYS, MOST_KEYS as u64, Kibibytes, Default::default(), Default::default());
+        Self { table, has_any: false.into() }
+    }
+
+    /// It has never had anything to remember, so it has no advice, and a success teaches it nothing.
+    pub(crate) fn is_blank(&self) -> bool {
+        !self.has_any.load(Relaxed)
     }
 
     pub(crate) fn advise(&self, lane: Lane, now: Instant) -> Advice {
@@ -193,7 +205,7 @@ impl KeyMemory {
 
     /// The failure that asked for the lane's pause.
     pub(crate) fn pause<C: Content>(&self, lane: Lane) -> Option<Failure<C>> {
-        self.0.get(&lane.name())?.back_off?.pause?.0.downcast_ref().cloned()
+        self.table.get(&lane.name())?.back_off?.pause?.0.downcast_ref().cloned()
     }
 
     /// Returns whether the lesson leaves a mark that sends callers alone.
@@ -263,7 +275,7 @@ impl KeyMemory {
 
     fn clear_marks(&self, lane: Lane, variant: Option<Digest>, now: Instant) {
         let whole = lane.name_with(None);
-        if !self.0.contains_key(&whole) && !self.0.contains_key(&lane.name_with(variant)) {
+        if !self.table.contains_key(&whole) && !self.table.contains_key(&lane.name_with(variant)) {
             return;
         }
         for split in [lane.split, variant].into_iter().flatten() {
@@ -277,7 +289,7 @@ impl KeyMemory {
 
     /// Without what has run out. An old back-off stays, since the next one doubles it.
     fn recall(&self, name: Digest, now: Instant) -> Memory {
-        let mut memory = self.0.get(&name).unwrap_or_default();
+        let mut memory = self.table.get(&name).unwrap_or_default();
         memory.mark.take_if(|mark| mark.until <= now);
         memory.split.take_if(|split| split.until <= now);
         memory.failures.take_if(|failures| failures.last + FIRST_BACK_OFF <= now);
@@ -292,10 +304,11 @@ impl KeyMemory {
             || memory.back_off.is_some()
             || memory.failures.is_some()
         {
-            self.0.insert(name, memory);
-        } else if self.0.contains_key(&name) {
+            self.has_any.store(true, Relaxed);
+            self.table.insert(name, memory);
+        } else if self.table.contains_key(&name) {
             // Most keys have nothing to forget, and looking takes no write lock.
-            self.0.remove(&name);
+            self.table.remove(&name);
         }
     }
 }

@@ -43,7 +43,7 @@ pub(super) async fn claim<S: Source>(
     let mut standby = Standby::new(caller, fill);
     let mut head = None;
     let mut is_first_request = true;
-    if let Some(fills_at) = caller.advice(Instant::now()).fills_at {
+    if let Some(fills_at) = caller.advice().fills_at {
         sleep_until(fills_at).await;
     }
     // This node does not hold the lease, and `known` is all that the store has told it.

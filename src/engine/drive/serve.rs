@@ -134,11 +134,14 @@ fn flight_name<S: Source>(caller: &Caller<S>) -> Digest {
 
 /// Returns the reason if the caller is to go alone with no read of the store.
 fn choose_lane<S: Source>(caller: &mut Caller<S>) -> Option<Reason> {
+    if caller.node().key_memory.is_blank() {
+        return None;
+    }
     let now = Instant::now();
     let variant_by = |vary: &_| caller.key_by(vary).variant_digest();
     caller.variant.split =
         caller.variant.split.or_else(|| caller.node().key_memory.split_for(caller.lane(), variant_by, now));
-    let (reason, certainty) = caller.advice(now).pass?;
+    let (reason, certainty) = caller.advice().pass?;
     (certainty == Certainty::Certain && !caller.needs.warm).then_some(reason)
 }
 

@@ -13,6 +13,8 @@ pub(super) const CDN_CACHE_CONTROL: HeaderName = HeaderName::from_static("cdn-ca
 /// What any longer time counts as (RFC 9111 1.2.2).
 pub(super) const FOREVER: Duration = Duration::from_secs(1 << 31);
 
+const LONGEST_NAME: usize = "stale-while-revalidate".len();
+
 /// The directives that a shared cache acts on.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Directives {
@@ -88,7 +90,11 @@ impl Directives {
     }
 
     fn slot(&mut self, name: &[u8]) -> Option<Slot<'_>> {
-        Some(match name.to_ascii_lowercase().as_slice() {
+        let mut lower = [0; LONGEST_NAME];
+        let lower = lower.get_mut(..name.len())?;
+        lower.copy_from_slice(name);
+        lower.make_ascii_lowercase();
+        Some(match &*lower {
             b"max-age" => Slot::Seconds(&mut self.max_age),
             b"s-maxage" => Slot::Seconds(&mut self.s_maxage),
             b"stale-while-revalidate" => Slot::Seconds(&mut self.stale_while_revalidate),

@@ -3,7 +3,7 @@
 use http::header::{HeaderName, HeaderValue};
 
 use super::{cookies, identity};
-use crate::common::header_names::{API_KEY, read_alike};
+use crate::common::header_names::{API_KEY, is_routine, read_alike};
 
 /// Headers that are credentials under every policy, even where they are in the key.
 const TOKEN_HEADERS: [&str; 8] = [
@@ -48,8 +48,11 @@ impl Credentials {
         !self.headers.is_empty() || !self.cookies.is_empty()
     }
 
+    #[inline]
     pub(crate) fn in_header(&self, name: &HeaderName, value: &HeaderValue) -> Credential {
-        if self.counts_header(name.as_ref()) {
+        if is_routine(name) && self.headers.is_empty() {
+            Credential::None
+        } else if self.counts_header(name.as_ref()) {
             if self.counts_only_by_name(name.as_ref()) { Credential::Named } else { Credential::Header }
         } else if name != http::header::COOKIE {
             Credential::None

@@ -43,6 +43,13 @@ pub(crate) fn is_x_forwarded(name: &[u8]) -> bool {
     name.get(..PREFIX.len()).is_some_and(|start| read_alike(start, PREFIX))
 }
 
+/// Whether a key may hold something of this header.
+#[inline]
+pub(crate) fn may_be_keyed(name: &HeaderName) -> bool {
+    let text = name.as_str();
+    name == FORWARDED || (is_x_forwarded(text.as_bytes()) && text != "x-forwarded-for")
+}
+
 /// Whether it is in the key whatever its value, unlike those that proxies add to every request.
 pub(crate) fn is_always_keyed(name: &[u8]) -> bool {
     let usual = ["for", "host", "proto", "server", "port", "scheme", "protocol", "ssl"];

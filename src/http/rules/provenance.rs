@@ -13,7 +13,7 @@ use super::credentials::Credentials;
 use super::response::{ResponseRules, Stripped};
 use super::verdict::Basis;
 use crate::common::lists;
-use crate::model::entry::Provenance;
+use crate::model::provenance::Provenance;
 
 // Each line starts with one of these. They are part of the stored format.
 const BASIS: u8 = b'a';
@@ -118,13 +118,13 @@ pub(crate) fn of<'a>(
 
     lines.sort_unstable();
     lines.dedup();
-    let mut text = SmallVec::with_capacity(lines.iter().map(|(_, name)| name.len() + 2).sum());
+    let mut text = SmallVec::<[u8; 512]>::new();
     for (kind, name) in lines {
         text.push(kind);
         text.extend_from_slice(name);
         text.push(b'\n');
     }
-    Provenance(text)
+    Provenance::of(&text)
 }
 
 /// One thing that was let pass, by its name.
@@ -148,13 +148,13 @@ pub(crate) enum Allowance<'a> {
 /// `None` for an entry that does not record it.
 #[inline]
 pub(crate) fn basis(provenance: &Provenance) -> Option<Basis> {
-    let [BASIS, own, ..] = provenance.0[..] else { return None };
+    let [BASIS, own, ..] = *provenance.bytes() else { return None };
     BASES.iter().find(|(_, [letter])| *letter == own).map(|(basis, _)| *basis)
 }
 
 #[inline]
 pub(crate) fn is_from_warm_up(provenance: &Provenance) -> bool {
-    matches!(provenance.0[..], [BASIS, _, b'\n', WARM_UP, ..])
+    matches!(*provenance.bytes(), [BASIS, _, b'\n', WARM_UP, ..])
 }
 
 pub(crate) fn headers_of_warm_up(provenance: &Provenance) -> impl Iterator<Item = &[u8]> {
@@ -204,7 +204,7 @@ impl Allowance<'_> {
 
 fn read(provenance: &Provenance) -> impl Iterator<Item = (u8, &[u8])> {
     provenance
-        .0
+        .bytes()
         .split(|byte| *byte == b'\n')
         .filter_map(|line| line.split_first())
         .map(|(kind, name)| (*kind, name))

@@ -4,7 +4,7 @@ use http::header::{HeaderMap, HeaderValue};
 
 use super::credentials::{Credential, Credentials};
 use super::{cache_control, syntax};
-use crate::common::header_names::{METHOD_OVERRIDES, read_alike};
+use crate::common::header_names::{METHOD_OVERRIDES, is_routine, read_alike};
 use crate::common::lists;
 use crate::model::reason::Reason;
 
@@ -27,6 +27,9 @@ pub(crate) fn traits(headers: &HeaderMap, credentials: &Credentials) -> Traits {
     let (mut cache_control_reloads, mut pragma_reloads) = (None, false);
     for (name, value) in headers {
         traits.credential = traits.credential.max(credentials.in_header(name, value));
+        if is_routine(name) {
+            continue;
+        }
         match name.as_str() {
             "if-none-match" | "if-modified-since" => traits.conditional = true,
             // The cache can cut one range of bytes from a whole response. Any other may choose the response.

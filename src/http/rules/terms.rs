@@ -92,17 +92,19 @@ fn is_public(directives: &Directives, lifetime: Option<Duration>) -> bool {
 fn instructions(headers: &HeaderMap, received_at: SystemTime) -> (Directives, Option<Duration>) {
     let mut general = Directives::read(headers, CACHE_CONTROL);
     let lifetime = general.lifetime().or_else(|| lifetime_from_expires(headers, received_at));
-    // A valid `CDN-Cache-Control` replaces both `Cache-Control` and `Expires` (RFC 9213 2.2).
-    if let Some(mut targeted) = Directives::read_targeted(headers) {
-        if let Some(lifetime) = targeted.lifetime() {
-            return (targeted, Some(lifetime));
+    if headers.contains_key(CDN_CACHE_CONTROL) {
+        // A valid one replaces both `Cache-Control` and `Expires` (RFC 9213 2.2).
+        if let Some(mut targeted) = Directives::read_targeted(headers) {
+            if let Some(lifetime) = targeted.lifetime() {
+                return (targeted, Some(lifetime));
+            }
+            // Otherwise the layer's default TTL would apply to a page that its origin calls private or expired.
+            targeted.heed_bans(&general);
+            return (targeted, lifetime.filter(Duration::is_zero));
         }
-        // Otherwise the layer's default TTL would apply to a page that its origin calls private or expired.
-        targeted.heed_bans(&general);
-        return (targeted, lifetime.filter(Duration::is_zero));
+        // An invalid one allows nothing, but whoever writes `No-Store` there means it.
+        general.heed_bans(&Directives::read(headers, CDN_CACHE_CONTROL));
     }
-    // An invalid one allows nothing, but whoever writes `No-Store` there means it.
-    general.heed_bans(&Directives::read(headers, CDN_CACHE_CONTROL));
     // `Pragma` has no defined meaning in a response (RFC 9111 5.4), but alone its intent is plain.
     if lifetime.is_none() && !headers.contains_key(CACHE_CONTROL) {
         general.no_cache |= headers.get_all(PRAGMA).iter().any(cache_control::says_no_cache);

@@ -45,7 +45,8 @@ impl ChunkRecords for RedisStore {
         match self.router.call_on(Lane::Bulk, &call).await {
             // It counts as damage, so that it is deleted.
             Err(fault) if fault.kind == Kind::WrongType => Ok(Some(Bytes::new())),
-            reply => Ok(bytes_of(reply?)),
+            // A reply is a slice of the socket's buffer, all of which the near cache would keep alive.
+            reply => Ok(bytes_of(reply?).as_deref().map(Bytes::copy_from_slice)),
         }
     }
 

@@ -2,6 +2,7 @@
 
 use bytes::{Buf, Bytes};
 
+use super::word::{Word, Words};
 use crate::model::chunk::BodyId;
 use crate::model::ids::{Digest, LogPosition, Stamp};
 use crate::model::log::Stretch;
@@ -62,8 +63,16 @@ pub(super) fn probe_beside(key: &str) -> String {
     format!("{}}}:probe", key.split_once('}').map_or(key, |(slot, _)| slot))
 }
 
-pub(super) fn field(variant: Option<Digest>) -> Bytes {
-    variant.map_or(Bytes::from_static(b"main"), |variant| Bytes::copy_from_slice(variant.hex().as_bytes()))
+/// A variant's field among its URL's records.
+pub(super) struct Field(pub(super) Option<Digest>);
+
+impl Word for Field {
+    fn add_to(&self, words: &mut Words) {
+        match &self.0 {
+            Some(variant) => variant.add_to(words),
+            None => "main".add_to(words),
+        }
+    }
 }
 
 /// `lease.lua` writes this message too.

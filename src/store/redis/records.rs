@@ -6,16 +6,17 @@ use uuid::Uuid;
 
 use super::fault::Kind;
 use super::link::Call;
+use super::names::Field;
 use super::reply::{Items, bytes_of};
 use super::word::{Words, words};
-use super::{RedisStore, names, script};
+use super::{RedisStore, script};
 use crate::model::ids::Digest;
 use crate::store::{Place, Put, Records, StoreResult};
 
 #[async_trait]
 impl Records for RedisStore {
     async fn read(&self, place: &Place) -> StoreResult<Option<Bytes>> {
-        let args = words![names::field(place.variant)];
+        let args = words![Field(place.variant)];
         let call = Call::Command { name: "HGET", key: self.names.records(&place.key), args };
         match self.router.call(&call).await {
             Ok(frame) => Ok(bytes_of(frame)),
@@ -35,7 +36,7 @@ impl Records for RedisStore {
     }
 
     async fn touch(&self, place: &Place) -> StoreResult<bool> {
-        let (keys, args) = (vec![self.names.records(&place.key)], words![names::field(place.variant)]);
+        let (keys, args) = (vec![self.names.records(&place.key)], words![Field(place.variant)]);
         Ok(self.eval(&script::TOUCH, keys, args).await?.number()? == 1)
     }
 
@@ -45,7 +46,7 @@ impl Records for RedisStore {
     }
 
     async fn remove(&self, place: &Place, id: Uuid) -> StoreResult<()> {
-        let args = words![names::field(place.variant), id.as_bytes().as_slice()];
+        let args = words![Field(place.variant), id.as_bytes().as_slice()];
         self.eval(&script::REMOVE, vec![self.names.records(&place.key)], args).await?;
         Ok(())
     }

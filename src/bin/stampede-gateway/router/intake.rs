@@ -5,7 +5,7 @@
 use http::header::{AUTHORIZATION, CONNECTION, CONTENT_LENGTH, HOST, TE, TRANSFER_ENCODING, UPGRADE, VIA};
 use http::uri::Scheme;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, StatusCode, Uri, Version};
-use tower_stampede::internal::header_names::{FORWARDED_HOST, FORWARDED_PROTO};
+use tower_stampede::internal::header_names::{FORWARDED_HOST, FORWARDED_PROTO, is_routine};
 use tower_stampede::internal::{hop_by_hop, lists};
 
 use super::host;
@@ -54,6 +54,7 @@ pub fn admit<B>(request: &mut Request<B>) -> Result<Findings, Refusal> {
             UPGRADE | TRANSFER_ENCODING => hop_by_hop = true,
             AUTHORIZATION => findings.signs_in |= is_connection_based(value),
             VIA => findings.was_forwarded = true,
+            _ if is_routine(name) => {}
             _ if Claim::of(name.as_ref()).is_some() => {
                 findings.has_claims = true;
                 findings.was_forwarded = findings.was_forwarded || claims::tells_of_a_proxy(name);

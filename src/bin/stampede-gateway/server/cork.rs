@@ -1,16 +1,16 @@
 //! Sends all that an HTTP/2 connection writes in one turn of its task with one system call.
 //!
 //! h2 flushes after each frame of data, so every small response would cost a call and a packet of its own. Here its
-//! flushes do nothing, and [`Cork::flush_after`] sends the frames once the connection has nothing more to say.
+//! flushes do nothing, and [`Flusher::flush_after`] sends the frames once the connection has nothing more to say.
 
 use std::future::poll_fn;
 use std::io::{self, IoSlice};
 use std::pin::{Pin, pin};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll, ready};
 
 use bytes::{Buf, BytesMut};
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::task::coop::unconstrained;
 use tower::BoxError;
@@ -22,27 +22,52 @@ const MAX_HELD: usize = 32 << 10;
 
 type Connection<'a> = Pin<&'a mut (dyn Future<Output = Result<(), BoxError>> + Send)>;
 
-/// A client's socket, shared by hyper and the task that polls hyper. HTTP/1 passes straight through.
-#[derive(Clone)]
-pub struct Cork(Arc<Mutex<Corked>>);
+/// A client's socket, as hyper has it. HTTP/1 passes straight through, and takes no lock.
+pub struct Cork {
+    /// Until the connection proves to be HTTP/2.
+    own: Option<Socket>,
+    shared: Flusher,
+}
+
+/// The part that the task which polls hyper keeps.
+#[derive(Clone, Default)]
+pub struct Flusher(Arc<OnceLock<Mutex<Corked>>>);
 
 struct Corked {
     socket: Socket,
     held: BytesMut,
 }
 
+enum Side<'a> {
+    Direct(Pin<&'a mut Socket>),
+    Corked(MutexGuard<'a, Corked>),
+}
+
 impl Cork {
-    pub fn new(socket: Socket) -> Self {
-        Self(Arc::new(Mutex::new(Corked { socket, held: BytesMut::new() })))
+    pub fn new(socket: Socket) -> (Self, Flusher) {
+        let shared = Flusher::default();
+        (Self { own: Some(socket), shared: shared.clone() }, shared)
     }
 
-    /// Drives a connection that writes to this socket, and sends what is held after each poll.
+    fn side(&mut self) -> io::Result<Side<'_>> {
+        if let Some(socket) = self.own.take_if(|socket| socket.activity.is_multiplexed()) {
+            self.shared.0.get_or_init(|| Mutex::new(Corked { socket, held: BytesMut::new() }));
+        }
+        match &mut self.own {
+            Some(socket) => Ok(Side::Direct(Pin::new(socket))),
+            None => Ok(Side::Corked(self.shared.0.get().ok_or(io::ErrorKind::NotConnected)?.lock())),
+        }
+    }
+}
+
+impl Flusher {
+    /// Drives a connection that writes to the cork, and sends what is held after each poll.
     pub async fn flush_after(&self, mut connection: Connection<'_>) -> Result<(), BoxError> {
         poll_fn(|cx| {
             let ended = connection.as_mut().poll(cx);
+            let Some(corked) = self.0.get() else { return ended };
             // A connection that has spent its task's budget on reads must still be heard.
-            let sent = pin!(unconstrained(poll_fn(|cx| self.0.lock().poll_send(cx)))).poll(cx);
-            match sent {
+            match pin!(unconstrained(poll_fn(|cx| corked.lock().poll_send(cx)))).poll(cx) {
                 Poll::Ready(Err(error)) => Poll::Ready(Err(error.into())),
                 _ => ended,
             }
@@ -79,7 +104,10 @@ impl Corked {
 
 impl AsyncRead for Cork {
     fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.0.lock().socket).poll_read(cx, buf)
+        match self.get_mut().side()? {
+            Side::Direct(socket) => socket.poll_read(cx, buf),
+            Side::Corked(mut corked) => Pin::new(&mut corked.socket).poll_read(cx, buf),
+        }
     }
 }
 
@@ -93,11 +121,10 @@ impl AsyncWrite for Cork {
         cx: &mut Context<'_>,
         bufs: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        let mut corked = self.0.lock();
-        if corked.socket.activity.is_multiplexed() {
-            return corked.poll_hold(cx, bufs);
+        match self.get_mut().side()? {
+            Side::Direct(socket) => socket.poll_write_vectored(cx, bufs),
+            Side::Corked(mut corked) => corked.poll_hold(cx, bufs),
         }
-        Pin::new(&mut corked.socket).poll_write_vectored(cx, bufs)
     }
 
     fn is_write_vectored(&self) -> bool {
@@ -110,9 +137,13 @@ impl AsyncWrite for Cork {
     }
 
     fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        let mut corked = self.0.lock();
-        ready!(corked.poll_send(cx))?;
-        Pin::new(&mut corked.socket).poll_shutdown(cx)
+        match self.get_mut().side()? {
+            Side::Direct(socket) => socket.poll_shutdown(cx),
+            Side::Corked(mut corked) => {
+                ready!(corked.poll_send(cx))?;
+                Pin::new(&mut corked.socket).poll_shutdown(cx)
+            }
+        }
     }
 }
 
@@ -138,10 +169,9 @@ mod tests {
             let activity = Arc::new(Activity::default());
             let _busy = activity.busy(version, false);
             let permit = Arc::new(Semaphore::new(1)).try_acquire_owned().unwrap();
-            let cork =
+            let (mut socket, flusher) =
                 Cork::new(Socket::new(stream, activity.clone(), Place::new(permit, TaskTracker::new())));
 
-            let mut socket = cork.clone();
             let connection = async move {
                 for frame in [b"one", b"two"] {
                     socket.write_all(frame).await?;
@@ -150,8 +180,8 @@ mod tests {
                 }
                 Ok::<_, BoxError>(())
             };
-            cork.flush_after(pin!(connection)).await.unwrap();
-            drop(cork);
+            flusher.flush_after(pin!(connection)).await.unwrap();
+            drop(flusher);
             let mut received = String::new();
             client.read_to_string(&mut received).await.unwrap();
             assert_eq!(received, "onetwo");

@@ -179,17 +179,17 @@ async fn converse<H, F, B>(
             })
         }
     });
-    let cork = Cork::new(socket);
-    let mut connection = pin!(http.serve_connection_with_upgrades(TokioIo::new(cork.clone()), service));
+    let (cork, flusher) = Cork::new(socket);
+    let mut connection = pin!(http.serve_connection_with_upgrades(TokioIo::new(cork), service));
     let ended = tokio::select! {
         biased;
-        ended = cork.flush_after(connection.as_mut()) => ended,
+        ended = flusher.flush_after(connection.as_mut()) => ended,
         _ = closing => {
             if activity.phase() == Phase::Idle {
                 activity.expect_no_upload();
             }
             connection.as_mut().graceful_shutdown();
-            cork.flush_after(connection).await
+            flusher.flush_after(connection).await
         }
     };
     if let Err(error) = ended {

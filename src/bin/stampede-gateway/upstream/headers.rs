@@ -8,7 +8,7 @@ use http::header::{
 use http::request::Parts;
 use http::{HeaderMap, HeaderName, HeaderValue, Version};
 use tower_stampede::internal::header_names::{
-    API_KEY, FORWARDED_HOST, FORWARDED_PROTO, METHOD_OVERRIDES, read_alike,
+    API_KEY, FORWARDED_HOST, FORWARDED_PROTO, METHOD_OVERRIDES, is_routine, read_alike,
 };
 use tower_stampede::internal::{hop_by_hop, lists};
 
@@ -54,10 +54,9 @@ pub fn forward(request: &mut Parts, client: &Client, keyed: &[HeaderName]) -> Ve
         headers.insert(HOST, authority);
     }
 
-    let takes_trailers = has_token(headers, TE, "trailers");
     let mut dropped = Vec::new();
     let mut aliases = Vec::new();
-    for name in headers.keys() {
+    for name in headers.keys().filter(|name| !is_routine(name)) {
         let alias = alias(name);
         // hyper has answered `Expect` itself by the time that the body is read.
         let is_dropped = hop_by_hop::is_always(name)
@@ -70,6 +69,7 @@ pub fn forward(request: &mut Parts, client: &Client, keyed: &[HeaderName]) -> Ve
             aliases.extend(alias);
         }
     }
+    let takes_trailers = dropped.contains(&TE) && has_token(headers, TE, "trailers");
     for name in dropped {
         headers.remove(name);
     }

@@ -10,6 +10,7 @@ mod http2;
 mod kept;
 mod pool;
 mod probe;
+mod retry;
 mod tie;
 mod upload;
 mod wire;

@@ -19,6 +19,7 @@ use super::connector::Connector;
 use super::failure::Failure;
 use super::http2::{self, Received};
 use super::kept::Kept;
+use super::retry::{Spare, second_try};
 use super::upload::Upload;
 
 /// How late an idle connection may be closed. An HTTP/1 one is never used late.
@@ -66,10 +67,10 @@ impl Pool {
     pub async fn send_http1(&self, mut request: Outgoing) -> Result<Response<UpstreamBody>, Failure> {
         self.address_http1(&mut request)?;
         if let Some(sender) = self.kept.take().await {
-            let spare = spare(&request);
+            let spare = Spare::of(&request);
             match self.exchange(sender, request).await {
                 Ok(response) => return Ok(response),
-                Err(error) => request = second_try(error, spare)?,
+                Err(error) => request = Box::new(second_try(error, spare)?),
             }
         }
         let sender = Box::pin(self.connector.http1()).await.map_err(Failure::Upstream)?;
@@ -134,26 +135,4 @@ async fn sweep(pool: Weak<Pool>, idle_timeout: Duration) {
         pool.kept.close_expired();
         pool.multiplexed.close_idle(idle_timeout);
     }
-}
-
-/// A copy of a request that does no harm if the upstream gets it twice (RFC 9110 §9.2.2).
-fn spare(request: &Request<Upload>) -> Option<Outgoing> {
-    (request.method().is_idempotent() && request.body().is_end_stream()).then(|| {
-        let mut copy = Box::new(Request::new(Upload::default()));
-        *copy.method_mut() = request.method().clone();
-        *copy.uri_mut() = request.uri().clone();
-        *copy.version_mut() = request.version();
-        *copy.headers_mut() = request.headers().clone();
-        copy
-    })
-}
-
-/// The upstream may close a kept connection just as it is reused. This gives the request to send
-/// again: itself if it was never written, or else its spare.
-fn second_try(
-    mut error: TrySendError<Request<Upload>>,
-    spare: Option<Outgoing>,
-) -> Result<Outgoing, Failure> {
-    let spare = spare.filter(|_| !error.error().is_parse());
-    error.take_message().map(Box::new).or(spare).ok_or_else(|| Failure::upstream(error.into_error()))
 }

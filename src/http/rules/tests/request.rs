@@ -169,3 +169,21 @@ fn picked_parameters_are_kept_however_they_are_written() {
     }
     assert!(QueryFilter::All.keeps("x=1"));
 }
+
+#[test]
+fn no_rule_speaks_of_a_routine_header() {
+    use crate::common::{header_names, hop_by_hop};
+    use crate::http::rules::forwarded;
+
+    let names = "accept accept-encoding accept-language dnt host referer upgrade-insecure-requests user-agent priority \
+                 sec-ch-ua sec-ch-ua-mobile sec-ch-ua-platform sec-fetch-dest sec-fetch-mode sec-fetch-site sec-fetch-user";
+    for name in names.split(' ').map(http::HeaderName::from_static) {
+        assert!(header_names::is_routine(&name), "{name}");
+        assert!(!Credentials::default().counts_header(name.as_ref()), "{name}");
+        assert!(!hop_by_hop::is_always(&name) && !forwarded::may_be_keyed(&name), "{name}");
+
+        let named = Credentials { headers: vec![name.clone()], ..Credentials::default() };
+        let request = [(name, "x".parse().unwrap())].into_iter().collect();
+        assert_eq!(traits(&request, &named).credential, Credential::Header);
+    }
+}
