@@ -19,6 +19,7 @@ use crate::model::entry::{Entry, Metadata, Vary};
 use crate::model::expiry::{Lifetimes, Reuse};
 use crate::model::ids::Digest;
 use crate::model::key::Key;
+use crate::model::time::Timestamp;
 use crate::purge::mirror::{Snapshot, Validity};
 use crate::stats::counters::Counters;
 use crate::store::Place;
@@ -243,13 +244,17 @@ impl<S: Source> Caller<S> {
                 && !S::class(&entry.content).is_error()
         };
         let asker = Asker { needs: &self.needs, lifetimes, arrived_at: clock.at(self.arrived), has_waited };
-        reuse::reuse(entry, self.validity(entry, has_waited), counts_as_warmed, &asker, clock.now())
+        let now = clock.now();
+        reuse::reuse(entry, self.validity_at(entry, has_waited, now), counts_as_warmed, &asker, now)
+    }
+
+    pub(super) fn validity(&self, entry: &Entry<S::Content>, has_waited: bool) -> Validity {
+        self.validity_at(entry, has_waited, self.node().clock.now())
     }
 
     /// A waiter is checked only against the purges known when it arrived, or frequent writes would starve it.
-    pub(super) fn validity(&self, entry: &Entry<S::Content>, has_waited: bool) -> Validity {
+    fn validity_at(&self, entry: &Entry<S::Content>, has_waited: bool, now: Timestamp) -> Validity {
         let Node { clock, log, .. } = &**self.node();
-        let now = clock.now();
         if self.needs.ignores_purges {
             return Validity::Current;
         }

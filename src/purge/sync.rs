@@ -20,7 +20,7 @@ use crate::model::entry::{Entry, Scope};
 use crate::model::ids::Stamp;
 use crate::model::log::Append;
 use crate::model::time::{CLOCK_SLACK, Timestamp};
-use crate::store::{Purges, SYNC_PAGE, Signals, StoreResult, SyncRequest};
+use crate::store::{Purges, SYNC_PAGE, Signals, StoreResult, SyncRequest, linger};
 
 /// The timer behind the push.
 pub(crate) const SYNC_INTERVAL: Duration = Duration::from_secs(1);
@@ -204,6 +204,7 @@ impl PurgeLog {
         let mut queue = self.queue.lock().await;
         let mut batch = Vec::new();
         loop {
+            let was_shared = batch.len() > 1;
             let synced = self.work_off(std::mem::take(&mut batch)).await.ok();
             // After a failure this node cannot push, so nobody is to wait for it.
             if synced.is_none_or(|synced| synced.push_in.is_none()) {
@@ -217,6 +218,11 @@ impl PurgeLog {
                 _ = queue.recv_many(&mut batch, BATCH) => {}
                 () = signals.next_log_change() => {}
                 () = self.until_due_after(synced) => {}
+            }
+            if was_shared && !batch.is_empty() {
+                linger(|| queue.len()).await;
+                let room = BATCH - batch.len();
+                batch.extend(std::iter::from_fn(|| queue.try_recv().ok()).take(room));
             }
         }
     }

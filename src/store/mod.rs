@@ -4,6 +4,7 @@
 
 mod chunks;
 mod leases;
+mod linger;
 mod memory;
 mod purges;
 mod records;
@@ -18,6 +19,7 @@ use async_trait::async_trait;
 
 pub(crate) use self::chunks::{ChunkRecords, Keep, Pin, Report};
 pub(crate) use self::leases::{Claim, Known, Lease, Leases, Parting, Renewal, Stance, Suspect, YIELD};
+pub(crate) use self::linger::linger;
 #[cfg(test)]
 pub(crate) use self::memory::LogSizes;
 pub(crate) use self::memory::MemoryStore;

@@ -162,7 +162,9 @@ pub(crate) fn headers_of_warm_up(provenance: &Provenance) -> impl Iterator<Item 
 }
 
 pub(crate) fn partition(provenance: &Provenance) -> &[u8] {
-    read(provenance).find(|(kind, _)| *kind == PARTITION).map_or(&[], |(_, names)| names)
+    // The lines are sorted, and few come after it.
+    let last = read(provenance).rev().find(|(kind, _)| *kind <= PARTITION);
+    last.filter(|(kind, _)| *kind == PARTITION).map_or(&[], |(_, names)| names)
 }
 
 pub(crate) fn allowances(provenance: &Provenance) -> impl Iterator<Item = Allowance<'_>> {
@@ -202,7 +204,7 @@ impl Allowance<'_> {
     }
 }
 
-fn read(provenance: &Provenance) -> impl Iterator<Item = (u8, &[u8])> {
+fn read(provenance: &Provenance) -> impl DoubleEndedIterator<Item = (u8, &[u8])> {
     provenance
         .bytes()
         .split(|byte| *byte == b'\n')

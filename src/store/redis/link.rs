@@ -94,8 +94,7 @@ impl Link {
     pub(super) async fn call(&self, call: &Call) -> Result<Frame, Fault> {
         let reply = match call {
             Call::Command { name, key, args } => {
-                let sent = self.pipeline.send(&[&words![name, key], args], self.timeout);
-                sent.await
+                self.pipeline.send(&[&words![name, key], args], self.timeout).await
             }
             Call::Publish { channel, message, .. } => self.send(words!["PUBLISH", channel, message]).await,
             Call::Script { script, keys, args } => self.run(script, keys, args).await,

@@ -20,6 +20,7 @@ use super::reply::Frame;
 use super::transport;
 use super::wire::{self, Wire};
 use super::word::{Words, write_command};
+use crate::store::linger;
 
 /// Callers awaiting a reply from one shard. A further one fails at once.
 pub(super) const MAX_IN_FLIGHT: usize = 32_768;
@@ -62,6 +63,8 @@ pub(super) struct Pump {
     wire: Wire,
     unanswered: VecDeque<Unanswered>,
     last_reply: Instant,
+    /// The last write had several commands, so the node is busy.
+    was_shared: bool,
     /// No command times out before this.
     alarm: Option<Instant>,
 }
@@ -74,6 +77,7 @@ impl Pipeline {
             wire,
             unanswered: VecDeque::new(),
             last_reply: Instant::now(),
+            was_shared: false,
             alarm: None,
         };
         (pipeline, pump)
@@ -94,6 +98,10 @@ impl Pipeline {
             }
         }
         async { replied.await.unwrap_or_else(|_| Err(transport::closed())) }
+    }
+
+    fn waiting(&self) -> usize {
+        self.outbox.lock().as_ref().map_or(0, |outbox| outbox.callers.len())
     }
 }
 
@@ -128,9 +136,12 @@ impl Pump {
                     }
                 },
                 () = pipeline.filled.notified() => {
-                    // On a busy node, every task that is ready runs first and may add its command.
-                    if !self.unanswered.is_empty() {
-                        yield_now().await;
+                    if self.was_shared || !self.unanswered.is_empty() {
+                        tokio::select! {
+                            biased;
+                            fault = poll_fn(|cx| self.poll_wire(cx)) => return fault,
+                            () = linger(|| pipeline.waiting()) => {}
+                        }
                     }
                     self.take_commands();
                     if self.unanswered.len() > MAX_UNANSWERED {
@@ -145,6 +156,7 @@ impl Pump {
         let sent = Instant::now();
         let Some(outbox) = &mut *self.pipeline.outbox.lock() else { return };
         self.wire.queue(&mut outbox.commands);
+        self.was_shared = outbox.callers.len() > 1;
         let shortest = outbox.callers.iter().map(|caller| caller.timeout).min();
         self.alarm = self.alarm.into_iter().chain(shortest.and_then(|it| sent.checked_add(it))).min();
         self.unanswered.extend(outbox.callers.drain(..).map(|it| Unanswered { caller: Some(it), sent }));

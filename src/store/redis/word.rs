@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use smallvec::SmallVec;
 use uuid::Uuid;
 
 use crate::model::ids::Digest;
@@ -11,16 +10,18 @@ use crate::model::ids::Digest;
 /// About 2,000 years. Redis refuses an expiry that overflows its clock.
 const MAX_MILLIS: u128 = 1 << 46;
 
+/// Most commands fit, so that their words are never moved.
+const USUAL_LEN: usize = 256;
+
 macro_rules! words {
     ($($word:expr),* $(,)?) => { $crate::store::redis::word::Words::default()$(.and(&$word))* };
 }
 pub(super) use words;
 
-/// A few short ones need no allocation.
 #[derive(Default)]
 pub(super) struct Words {
     count: usize,
-    encoded: SmallVec<[u8; 160]>,
+    encoded: Vec<u8>,
 }
 
 impl Words {
@@ -30,25 +31,27 @@ impl Words {
     }
 
     fn push(&mut self, word: &[u8]) {
-        let mut length = itoa::Buffer::new();
-        let parts = [b"$", length.format(word.len()).as_bytes(), b"\r\n", word, b"\r\n"];
-        self.encoded.reserve(parts.iter().map(|part| part.len()).sum());
-        for part in parts {
-            self.encoded.extend_from_slice(part);
-        }
+        let out = &mut self.encoded;
+        out.reserve(word.len() + if out.is_empty() { USUAL_LEN } else { 16 });
+        write_count(b'$', word.len(), out);
+        out.extend_from_slice(word);
+        out.extend_from_slice(b"\r\n");
         self.count += 1;
     }
 }
 
 /// Writes one command, which has the words of all the parts.
 pub(super) fn write_command(parts: &[&Words], out: &mut Vec<u8>) {
-    let count: usize = parts.iter().map(|part| part.count).sum();
-    out.push(b'*');
-    out.extend_from_slice(itoa::Buffer::new().format(count).as_bytes());
-    out.extend_from_slice(b"\r\n");
+    write_count(b'*', parts.iter().map(|part| part.count).sum(), out);
     for part in parts {
         out.extend_from_slice(&part.encoded);
     }
+}
+
+fn write_count(kind: u8, count: usize, out: &mut Vec<u8>) {
+    out.push(kind);
+    out.extend_from_slice(itoa::Buffer::new().format(count).as_bytes());
+    out.extend_from_slice(b"\r\n");
 }
 
 pub(super) trait Word {

@@ -109,9 +109,9 @@ impl Backlog {
         self.is_over_allowance() && self.excess.is_high()
     }
 
-    /// Gives the request to the handler once there is room for its response.
+    /// Gives the request to the handler once there is room for its response. HTTP/1 has no backlog.
     pub fn admit<H, R, F>(
-        self: &Arc<Self>,
+        backlog: Option<&Arc<Self>>,
         handler: &Arc<Mutex<H>>,
         request: R,
     ) -> Either<F, BoxFuture<'static, F::Output>>
@@ -120,10 +120,9 @@ impl Backlog {
         R: Send + 'static,
         F: Future + Send + 'static,
     {
-        if !self.is_full() {
+        let Some(backlog) = backlog.filter(|backlog| backlog.is_full()).cloned() else {
             return Either::Left(handler.lock()(request));
-        }
-        let backlog = self.clone();
+        };
         let handler = handler.clone();
         let held_back = async move {
             let turn = backlog.turns.acquire().await;

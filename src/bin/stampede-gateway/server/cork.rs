@@ -15,7 +15,7 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::task::coop::unconstrained;
 use tower::BoxError;
 
-use super::activity::Socket;
+use super::activity::{Activity, Socket};
 
 /// With this much held, a further frame waits until all of it has been sent.
 const MAX_HELD: usize = 32 << 10;
@@ -30,8 +30,11 @@ pub struct Cork {
 }
 
 /// The part that the task which polls hyper keeps.
-#[derive(Clone, Default)]
-pub struct Flusher(Arc<OnceLock<Mutex<Corked>>>);
+#[derive(Clone)]
+pub struct Flusher {
+    activity: Arc<Activity>,
+    corked: Arc<OnceLock<Mutex<Corked>>>,
+}
 
 struct Corked {
     socket: Socket,
@@ -45,17 +48,17 @@ enum Side<'a> {
 
 impl Cork {
     pub fn new(socket: Socket) -> (Self, Flusher) {
-        let shared = Flusher::default();
+        let shared = Flusher { activity: socket.activity.clone(), corked: Arc::default() };
         (Self { own: Some(socket), shared: shared.clone() }, shared)
     }
 
     fn side(&mut self) -> io::Result<Side<'_>> {
         if let Some(socket) = self.own.take_if(|socket| socket.activity.is_multiplexed()) {
-            self.shared.0.get_or_init(|| Mutex::new(Corked { socket, held: BytesMut::new() }));
+            self.shared.corked.get_or_init(|| Mutex::new(Corked { socket, held: BytesMut::new() }));
         }
         match &mut self.own {
             Some(socket) => Ok(Side::Direct(Pin::new(socket))),
-            None => Ok(Side::Corked(self.shared.0.get().ok_or(io::ErrorKind::NotConnected)?.lock())),
+            None => Ok(Side::Corked(self.shared.corked.get().ok_or(io::ErrorKind::NotConnected)?.lock())),
         }
     }
 }
@@ -65,7 +68,9 @@ impl Flusher {
     pub async fn flush_after(&self, mut connection: Connection<'_>) -> Result<(), BoxError> {
         poll_fn(|cx| {
             let ended = connection.as_mut().poll(cx);
-            let Some(corked) = self.0.get() else { return ended };
+            let Some(corked) = self.activity.is_multiplexed().then(|| self.corked.get()).flatten() else {
+                return ended;
+            };
             // A connection that has spent its task's budget on reads must still be heard.
             match pin!(unconstrained(poll_fn(|cx| corked.lock().poll_send(cx)))).poll(cx) {
                 Poll::Ready(Err(error)) => Poll::Ready(Err(error.into())),
@@ -157,7 +162,6 @@ mod tests {
 
     use super::*;
     use crate::server::Place;
-    use crate::server::activity::Activity;
 
     #[tokio::test]
     async fn only_http2_is_held_until_the_end_of_its_turn() {

@@ -167,7 +167,7 @@ async fn converse<H, F, B>(
             let busy = activity.busy(version, has_body);
             let uploader = has_body.then(|| activity.clone());
             let counted_in = (version == Version::HTTP_2).then(|| backlog.clone());
-            backlog.admit(&handler, request).map(move |response| {
+            Backlog::admit(counted_in.as_ref(), &handler, request).map(move |response| {
                 // What follows belongs to the tunnel, and must not be discarded.
                 if let Some(activity) = uploader
                     && response.status() == StatusCode::SWITCHING_PROTOCOLS
