@@ -146,3 +146,18 @@ impl ChunkStore {
         Some(bytes.into())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::store::MemoryStore;
+
+    #[tokio::test]
+    async fn a_chunk_that_is_read_from_the_in_memory_store_is_not_copied() {
+        let chunks = ChunkStore { store: Arc::new(MemoryStore::new(1 << 20)), near: Arc::new(Near::new(0)) };
+        let (body, (record, data)) = (BodyId::new(Digest::of(b"/file")), Chunk::seal_data(&[7; 1000]));
+        chunks.store.put_chunk(&body, 0, record, GRACE, false).await.unwrap();
+        let read = chunks.read_data(Duration::ZERO, &body, 0, 1000).await.unwrap();
+        assert_eq!(read.as_ptr_range(), data.as_ptr_range());
+    }
+}

@@ -163,7 +163,10 @@ pub(super) struct Seat<C: Content> {
 impl<C: Content> Seat<C> {
     fn new(flight: Arc<Flight<C>>, is_reader: bool) -> Self {
         flight.callers.fetch_add(1, SeqCst);
-        flight.callers_changed.notify_one();
+        // A leader counts the callers once it leads, so the first needs no bell.
+        if !is_reader {
+            flight.callers_changed.notify_one();
+        }
         Self { flight, is_reader }
     }
 

@@ -87,8 +87,9 @@ impl Shadow {
             }
         };
         let sum = Checksum::default();
+        let stated_length = fields::content_length(&head.headers);
         let watch = Watch { observation, miss, identity, head: head.clone(), inherited, as_http, sum };
-        let mut body = Watched { watch: Some(Box::new(watch)), body };
+        let mut body = Watched { watch: Some(Box::new(watch)), stated_length, body };
         if let Some(watch) = body.watch.take_if(|_| body.body.is_end_stream()) {
             watch.end(true, None);
         }
@@ -147,6 +148,7 @@ impl Watch {
 #[pin_project(PinnedDrop)]
 struct Watched<B> {
     watch: Option<Box<Watch>>,
+    stated_length: Option<u64>,
     #[pin]
     body: B,
 }
@@ -169,7 +171,7 @@ impl<B: Body<Data = Bytes>> Body for Watched<B> {
             Some(Ok(frame)) => {
                 watch.sum.add(frame.data_ref().map_or(&[], |data| data));
                 // A server does not ask for the end of a body that has its stated length.
-                let is_full = fields::content_length(&watch.head.headers) == Some(watch.sum.length());
+                let is_full = *this.stated_length == Some(watch.sum.length());
                 if frame.is_trailers() || is_full || this.body.is_end_stream() {
                     watch.end(true, frame.trailers_ref());
                 } else {

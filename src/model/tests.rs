@@ -234,6 +234,20 @@ fn any_headers() -> impl Strategy<Value = HeaderMap> {
 }
 
 #[test]
+fn a_small_body_lies_behind_its_headers_and_a_large_one_is_not_copied() {
+    let headers = [(http::header::ETAG, http::HeaderValue::from_static("\"1\""))].into_iter().collect();
+    for (length, is_copied) in [(1, true), (4096, true), (4097, false)] {
+        let body = Bytes::from(vec![7; length]);
+        let stored =
+            StoredResponse::new(http::StatusCode::OK, &headers, StoredBody::Whole(body.clone()), None);
+        assert_eq!((stored.headers.to_map(), stored.body.bytes()), (headers.clone(), &body));
+        assert_eq!(stored.body.bytes().as_ptr() != body.as_ptr(), is_copied);
+        let end_of_headers = stored.headers.to_map()["etag"].as_bytes().as_ptr_range().end;
+        assert_eq!(stored.body.bytes().as_ptr() == end_of_headers, is_copied);
+    }
+}
+
+#[test]
 fn a_body_is_shared_only_with_a_record_that_has_it() {
     for filled_by in [None, Some(super::ids::NodeId::random())] {
         let mut entry = variant();

@@ -131,7 +131,7 @@ impl PurgeLog {
     }
 
     pub(crate) fn was_read(&self) -> bool {
-        self.mirror.position().stamp.epoch != 0
+        self.mirror.was_ever_confirmed()
     }
 
     /// Makes the mirror able to judge the entry, if the store can be asked.

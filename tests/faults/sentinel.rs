@@ -1,5 +1,8 @@
 //! A primary and its replica, found through a sentinel.
 
+use std::net::TcpListener;
+use std::time::Duration;
+
 use tower_stampede::RedisState;
 
 use crate::access::{add_documented_user, as_documented_user};
@@ -113,4 +116,22 @@ async fn a_sentinel_that_was_found_is_used_when_those_in_the_url_are_gone() {
     deployment.sentinel.kill();
     deployment.primary.cli(&["client", "kill", "user", "shop"]);
     fleet.works_as_one("/after").await;
+}
+
+/// With so long a timeout, waiting for either would outlast the test.
+#[tokio::test(flavor = "multi_thread")]
+async fn a_silent_sentinel_and_one_that_names_a_silent_primary_delay_nothing() {
+    let deployment = Deployment::start().await;
+    let silent = TcpListener::bind("127.0.0.1:0").unwrap();
+    let silent_port = silent.local_addr().unwrap().port();
+    let config = format!("requirepass a+b\nsentinel monitor main 127.0.0.1 {silent_port} 1\n");
+    let stale = Redis::start_from(&config, &["--sentinel"]);
+    let url = as_documented_user(&format!(
+        "redis-sentinel://127.0.0.1:{silent_port}?node=127.0.0.1:{}&node=127.0.0.1:{}&sentinelServiceName=main&sentinelPassword=a+b",
+        stale.port(),
+        deployment.sentinel.port()
+    ));
+    let fleet = Fleet::new(|| builder(&url).redis_timeout(Duration::from_secs(600)));
+    fleet.reaches(RedisState::Healthy).await;
+    fleet.works_as_one("/shop").await;
 }

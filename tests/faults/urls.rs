@@ -37,7 +37,10 @@ fn a_bad_url_is_refused_by_cause_and_never_quoted() {
         ("redis-cluster://127.0.0.1/1", "only 0"),
         ("redis-cluster://127.0.0.1?node=127.0.0.1:secret", "HOST:PORT"),
         ("redis-sentinel://:secret@127.0.0.1", "sentinelServiceName"),
-        ("redis-sentinel://127.0.0.1?sentinelServiceName=main&sentinelUsername=secret", "without a sentinelPassword"),
+        (
+            "redis-sentinel://127.0.0.1?sentinelServiceName=main&sentinelUsername=secret",
+            "without a sentinelPassword",
+        ),
     ];
     for (url, cause) in cases {
         let refusal = refusal(url);

@@ -17,6 +17,9 @@ use crate::model::key::Key;
 use crate::purge::mirror::Validity;
 use crate::store::{Place, RECORD_ID_LEN, StoreResult};
 
+/// A larger record is a good part of the buffer that it came in, so copying it would free little.
+const LARGEST_ALWAYS_DETACHED: usize = 32 << 10;
+
 pub(super) enum Lookup<C> {
     Found {
         /// The newest entry of the caller's variant, usable or not.
@@ -159,6 +162,7 @@ impl<'a, S: Source> Search<'a, S> {
     /// It is not async, so that no future holds a whole entry, to be copied with every request. The error says where
     /// the record itself lies.
     fn decode(&self, record: Bytes) -> Result<Meaning<S::Content>, Chunks> {
+        let length = record.len();
         Ok(match Record::decode(record) {
             Some(Record::Spilled(chunks)) => return Err(chunks),
             Some(Record::Index(vary)) if self.caller.key_by(&vary).bytes() == self.key.bytes() => {
@@ -168,8 +172,10 @@ impl<'a, S: Source> Search<'a, S> {
             Some(Record::Entry(mut meta, mut content)) if Place::of_entry(&meta) == self.place => {
                 self.caller.source.complete(&mut meta, &content);
                 self.caller.source.weigh(&mut content);
-                // A reply is a slice of the socket's buffer, all of which the near cache would keep alive.
-                if self.node.near.is_on() && !put::share_with_store(self.node, &meta, &mut content) {
+                // A reply is a slice of the socket's buffer, all of which the near cache or a slow client would keep alive.
+                let is_kept = self.node.near.is_on();
+                let is_shared = is_kept && put::share_with_store(self.node, &meta, &mut content);
+                if !is_shared && (is_kept || length <= LARGEST_ALWAYS_DETACHED) {
                     content.detach();
                 }
                 Meaning::Entry(Arc::new(Entry::from_store(meta, content)))

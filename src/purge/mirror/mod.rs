@@ -129,6 +129,10 @@ impl Mirror {
         self.known.read().present.position()
     }
 
+    pub(super) fn was_ever_confirmed(&self) -> bool {
+        self.confirmed_at() != Timestamp::default()
+    }
+
     pub(super) fn was_confirmed_lately(&self, now: Timestamp) -> bool {
         now < self.confirmed_at() + USUAL_TRUST
     }

@@ -94,7 +94,12 @@ impl Dialer {
         let opening = transport::open(&self.config, &server, self.certified_name(&server));
         let socket = timeout(self.patience(), opening).await.map_err(|_| self.too_slow())??;
         let mut wire = Wire::new(socket);
-        wire.ask(login.map_or_else(|| words!["PING"], Login::command), self.patience()).await?;
+        match (login, &self.config.servers) {
+            (Some(login), _) => drop(wire.ask(login.command(), self.patience()).await?),
+            // A server that turns this client away says why in its first reply. With sentinels, a question follows anyway.
+            (None, Servers::Sentinels(_)) => {}
+            (None, _) => drop(wire.ask(words!["PING"], self.patience()).await?),
+        }
         Ok(wire)
     }
 

@@ -4,6 +4,7 @@
 //! behind others, so this node's own queue is not taken for a fault of Redis.
 
 use std::collections::VecDeque;
+use std::convert::Infallible;
 use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::Arc;
@@ -30,6 +31,9 @@ const MAX_UNANSWERED: usize = 2 * MAX_IN_FLIGHT;
 
 /// The timeouts that a command may wait in all, however steadily those before it are answered.
 const MOST_TIMEOUTS: u32 = 20;
+
+/// In each, the runtime looks at its sockets. A large command or reply takes several.
+const CATCH_UP_ROUNDS: usize = 4;
 
 pub(super) struct Pipeline {
     /// `None` once the connection has ended.
@@ -108,17 +112,16 @@ impl Pipeline {
 impl Pump {
     /// Ends with the connection.
     pub(super) async fn run(mut self) -> Fault {
-        let fault = self.pump().await;
+        let Err(fault) = self.pump().await;
         for caller in self.unanswered.drain(..).filter_map(|command| command.caller) {
             let _ = caller.reply.send(Err(fault.clone()));
         }
         fault
     }
 
-    async fn pump(&mut self) -> Fault {
+    async fn pump(&mut self) -> Result<Infallible, Fault> {
         let pipeline = Arc::clone(&self.pipeline);
         let mut timer = pin!(sleep_until(Instant::now()));
-        let mut rang_at = None;
         loop {
             let alarm = self.alarm;
             if let Some(alarm) = alarm.filter(|alarm| *alarm != timer.deadline()) {
@@ -126,29 +129,33 @@ impl Pump {
             }
             tokio::select! {
                 biased;
-                fault = poll_fn(|cx| self.poll_wire(cx)) => return fault,
-                () = &mut timer, if alarm.is_some() => match rang_at.take() {
-                    Some(moment) => self.time_out(moment),
-                    // A reply may lie in the socket, unknown to a busy runtime. A yield makes it look.
-                    None => {
-                        rang_at = Some(Instant::now());
-                        yield_now().await;
+                fault = poll_fn(|cx| self.poll_wire(cx)) => return Err(fault),
+                () = &mut timer, if alarm.is_some() => {
+                    let now = Instant::now();
+                    let is_overdue = |it: &Unanswered| it.deadline(self.last_reply).is_some_and(|end| end <= now);
+                    if self.unanswered.iter().any(is_overdue) {
+                        self.while_pumping(let_runtime_catch_up()).await?;
                     }
-                },
+                    self.time_out(now);
+                }
                 () = pipeline.filled.notified() => {
                     if self.was_shared || !self.unanswered.is_empty() {
-                        tokio::select! {
-                            biased;
-                            fault = poll_fn(|cx| self.poll_wire(cx)) => return fault,
-                            () = linger(|| pipeline.waiting()) => {}
-                        }
+                        self.while_pumping(linger(|| pipeline.waiting())).await?;
                     }
                     self.take_commands();
                     if self.unanswered.len() > MAX_UNANSWERED {
-                        return Fault::too_slow();
+                        return Err(Fault::too_slow());
                     }
                 }
             }
+        }
+    }
+
+    async fn while_pumping(&mut self, pause: impl Future<Output = ()>) -> Result<(), Fault> {
+        tokio::select! {
+            biased;
+            fault = poll_fn(|cx| self.poll_wire(cx)) => Err(fault),
+            () = pause => Ok(()),
         }
     }
 
@@ -192,6 +199,13 @@ impl Pump {
                 None => self.alarm = Some(self.alarm.map_or(deadline, |alarm| alarm.min(deadline))),
             }
         }
+    }
+}
+
+/// On a busy node the silence may be its own, with bytes that wait for the socket or in it. On an idle one this takes no time.
+async fn let_runtime_catch_up() {
+    for _ in 0..CATCH_UP_ROUNDS {
+        yield_now().await;
     }
 }
 

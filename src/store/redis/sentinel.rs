@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
+use futures_util::{StreamExt, TryFutureExt};
 use parking_lot::Mutex;
 
 use super::config::{Sentinels, Server};
@@ -44,29 +44,32 @@ pub(super) async fn reach_primary<'a, F: Future<Output = Result<Wire, Fault>>>(
     patience: Duration,
 ) -> Result<Wire, Fault> {
     let ask = |sentinel| {
-        let connecting = connect(sentinel, sentinels.login.as_ref());
-        async { ask(connecting.await?, &sentinels.service, patience).await }
+        connect(sentinel, sentinels.login.as_ref()).and_then(|wire| ask(wire, &sentinels.service, patience))
     };
     let mut tried = Vec::new();
     let mut of_primary = None;
     let mut of_sentinel = None;
     for round in [sentinels.servers.clone(), found.beside(&sentinels.servers)] {
         let mut answers: FuturesUnordered<_> = round.into_iter().map(ask).collect();
-        while let Some(answer) = answers.next().await {
-            match answer {
-                Ok((primary, _)) if tried.contains(&primary) => {}
-                Ok((primary, others)) => {
-                    found.remember(others);
-                    tried.push(primary.clone());
-                    match async { confirm_role(connect(primary, login).await?, patience).await }.await {
-                        Ok(wire) => return Ok(wire),
-                        Err(fault) => of_primary = Some(fault),
+        // These run side by side too, or a sentinel that names a dead primary would keep the others from being heard.
+        let mut attempts = FuturesUnordered::new();
+        loop {
+            tokio::select! {
+                Some(attempt) = attempts.next() => match attempt {
+                    Ok(wire) => return Ok(wire),
+                    Err(fault) => of_primary = Some(fault),
+                },
+                Some(answer) = answers.next() => match answer {
+                    Ok((primary, _)) if tried.contains(&primary) => {}
+                    Ok((primary, others)) => {
+                        found.remember(others);
+                        tried.push(primary.clone());
+                        attempts.push(connect(primary, login).and_then(|wire| confirm_role(wire, patience)));
                     }
-                }
-                Err(fault) if fault.kind == Kind::Rejected => {
-                    of_sentinel = Some(fault.within("at a sentinel"))
-                }
-                Err(_) => {}
+                    Err(fault) if fault.kind == Kind::Rejected => of_sentinel = Some(fault.within("at a sentinel")),
+                    Err(_) => {}
+                },
+                else => break,
             }
         }
         if of_primary.is_some() {

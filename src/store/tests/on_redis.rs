@@ -350,3 +350,11 @@ async fn fills_that_come_together_share_writes_and_get_their_own_replies() {
     assert!(reads.trim().parse::<u32>().unwrap() < 150, "{reads}");
     assert_eq!(redis.keys().iter().filter(|key| key.contains(":lease:")).count(), 1);
 }
+
+#[tokio::test]
+async fn a_full_redis_refuses_each_of_the_fills_that_come_together() {
+    let (redis, node) = setup().await;
+    redis.cli(&["config", "set", "maxmemory", "1"]);
+    assert!(fill_together(&node, 20).await.iter().all(Result::is_err));
+    assert_eq!(redis.keys(), [""; 0]);
+}

@@ -41,7 +41,7 @@ end
 ---@param sequence number
 ---@return string
 local function with_purge(inbox, fingerprint, sequence)
-  return pack_bytes('>c0c6I5', without(inbox, 0, fingerprint), fingerprint, sequence)
+  return without(inbox, 0, fingerprint) .. pack_bytes('>c6I5', fingerprint, sequence)
 end
 
 ---@param bucket string
