@@ -7,7 +7,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::breaker::Breaker;
 use super::dialer::Dialer;
@@ -28,6 +30,8 @@ pub(super) struct Bulk {
 
 struct Line {
     dialer: Dialer,
+    /// The supervisor's. A connection on a caller's runtime would stall, timeouts and all, whenever that is left idle.
+    runtime: Handle,
     connection: tokio::sync::Mutex<Option<Connection>>,
 }
 
@@ -38,7 +42,9 @@ impl Bulk {
 
     /// Call it whenever the main connection changes, since the primary may have moved, and when the login does.
     pub(super) fn follow(&self, dialer: Option<Dialer>) {
-        *self.line.lock() = dialer.map(|dialer| Arc::new(Line { dialer, connection: Default::default() }));
+        *self.line.lock() = dialer.map(|dialer| {
+            Arc::new(Line { dialer, runtime: Handle::current(), connection: Default::default() })
+        });
     }
 
     /// Tries once more after a lost connection.
@@ -83,8 +89,14 @@ impl Line {
         });
         let connection = match slot.take() {
             Some(connection) => connection,
-            None => Box::pin(self.dialer.dial()).await?,
+            None => self.dial().await?,
         };
         Ok(slot.insert(connection).link(timeout))
+    }
+
+    async fn dial(&self) -> Result<Connection, Fault> {
+        let dialer = self.dialer.clone();
+        let dialing = AbortOnDropHandle::new(self.runtime.spawn(async move { dialer.dial().await }));
+        dialing.await.unwrap_or_else(|_| Err(Fault::disconnected()))
     }
 }

@@ -97,6 +97,7 @@ impl RedisStore {
                 "the Redis URL has a password, and a login is given too: keep one".into(),
             ));
         }
+        // A timeout of 0 would fail every command.
         let timeout = settings.timeout.max(Duration::from_millis(1));
         let names = Names::new(settings.namespace);
         let router = Router::new(Dialer::new(config, settings.login, timeout), &names);

@@ -294,7 +294,9 @@ mod tests {
         for number in 0..200_u64 {
             write_command(&[&words!["GET", number]], &mut expected);
             drop(pipeline.send(&[&words!["GET"], &words![number]], TIMEOUT));
-            (&mut server).take(number % 9 + 1).read_buf(&mut received).await.unwrap();
+            // Each command is queued behind another share of those before it.
+            let wanted = (expected.len() - received.len()).saturating_sub(number as usize % 40);
+            (&mut server).take(wanted as u64).read_to_end(&mut received).await.unwrap();
         }
         server.take((expected.len() - received.len()) as u64).read_to_end(&mut received).await.unwrap();
         assert_eq!(received, expected);

@@ -358,3 +358,15 @@ async fn a_full_redis_refuses_each_of_the_fills_that_come_together() {
     assert!(fill_together(&node, 20).await.iter().all(Result::is_err));
     assert_eq!(redis.keys(), [""; 0]);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn chunks_flow_while_the_runtime_that_first_sent_one_is_idle() {
+    let (_redis, node) = setup().await;
+    let body = BodyId::new(digest("/file"));
+    let idle = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    let put = || idle.block_on(node.put_chunk(&body, 0, "first".into(), LONG, false));
+    std::thread::scope(|scope| scope.spawn(put).join().unwrap().unwrap());
+    let read = tokio::time::timeout(PATIENCE, node.read_chunk(&body, 0)).await;
+    idle.shutdown_background();
+    assert_eq!(read.unwrap().unwrap().unwrap(), "first");
+}
