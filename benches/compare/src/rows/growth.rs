@@ -1,6 +1,6 @@
 //! Whether more keys and a long purge log slow a hit, and what they do to memory.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use tower_stampede::{Cache, Purge};
 
@@ -35,6 +35,10 @@ pub async fn measure(lab: &Lab) -> Result<()> {
     let uris = [load(&mut sites[0], FEW).await?, load(&mut sites[1], MANY).await?];
     let purges = stream::iter(0..PURGES).map(|key| large_node.purge(Purge::path(format!("/other/{key}"))));
     purges.buffer_unordered(256).try_collect::<()>().await?;
+    // A node keeps fewer purges than these in view, so a page that was idle meanwhile first needs a read of the log.
+    for path in page::paths(SMALL, MANY) {
+        ensure!(client::is_hit(&mut sites[1], &path).await?, "purges of other paths cost {path} its entry");
+    }
     memory::print("10,000 keys and 100,000 purges", &many, admin).await?;
 
     let contestants = [
