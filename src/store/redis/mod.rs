@@ -14,6 +14,7 @@ mod link;
 mod lists;
 mod login;
 mod names;
+mod outgoing;
 mod pipeline;
 mod purges;
 mod records;

@@ -17,6 +17,7 @@ use tokio::task::yield_now;
 use tokio::time::{Instant, sleep_until};
 
 use super::fault::Fault;
+use super::outgoing::Outgoing;
 use super::reply::Frame;
 use super::transport;
 use super::wire::{self, Wire};
@@ -44,7 +45,7 @@ pub(super) struct Pipeline {
 /// The commands that the pump has yet to see.
 #[derive(Default)]
 struct Outbox {
-    commands: Vec<u8>,
+    commands: Outgoing,
     callers: Vec<Caller>,
 }
 
@@ -292,7 +293,8 @@ mod tests {
         let mut expected = Vec::new();
         let mut received = Vec::new();
         for number in 0..200_u64 {
-            write_command(&[&words!["GET", number]], &mut expected);
+            let digits = number.to_string().len();
+            expected.extend(format!("*2\r\n$3\r\nGET\r\n${digits}\r\n{number}\r\n").bytes());
             drop(pipeline.send(&[&words!["GET"], &words![number]], TIMEOUT));
             // Each command is queued behind another share of those before it.
             let wanted = (expected.len() - received.len()).saturating_sub(number as usize % 40);
@@ -300,7 +302,6 @@ mod tests {
         }
         server.take((expected.len() - received.len()) as u64).read_to_end(&mut received).await.unwrap();
         assert_eq!(received, expected);
-        assert!(expected.starts_with(b"*2\r\n$3\r\nGET\r\n$1\r\n0\r\n"));
     }
 
     #[tokio::test(start_paused = true)]

@@ -1,7 +1,6 @@
 //! One socket to Redis: commands go out, and replies come in.
 
 use std::future::poll_fn;
-use std::io;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
@@ -12,15 +11,13 @@ use tokio::time::timeout;
 use tokio_util::io::poll_read_buf;
 
 use super::fault::{Fault, Kind};
+use super::outgoing::Outgoing;
 use super::reply::Frame;
 use super::transport::{self, Socket};
 use super::word::{Words, write_command};
 
 /// The room that is made for a read, once less than an eighth of it is left.
 const READ_ROOM: usize = 128 << 10;
-
-/// A larger buffer for commands is freed once it has been written.
-const KEPT_ROOM: usize = 1 << 20;
 
 /// Redis's longest value, and as much again for the rest of a reply.
 const LONGEST_REPLY: usize = 1 << 30;
@@ -31,14 +28,12 @@ const NOT_REDIS: &str =
 pub(super) struct Wire {
     socket: Pin<Box<dyn Socket>>,
     incoming: BytesMut,
-    outgoing: Vec<u8>,
-    /// How much of `outgoing` the socket has taken.
-    written: usize,
+    outgoing: Outgoing,
 }
 
 impl Wire {
     pub(super) fn new(socket: Pin<Box<dyn Socket>>) -> Self {
-        Self { socket, incoming: BytesMut::new(), outgoing: Vec::new(), written: 0 }
+        Self { socket, incoming: BytesMut::new(), outgoing: Outgoing::default() }
     }
 
     /// For a connection with no other command under way.
@@ -57,33 +52,13 @@ impl Wire {
         .await
     }
 
-    /// Takes over whole commands, and leaves an empty buffer in their place.
-    pub(super) fn queue(&mut self, commands: &mut Vec<u8>) {
-        if self.outgoing.is_empty() {
-            std::mem::swap(&mut self.outgoing, commands);
-            return;
-        }
-        if self.written > self.outgoing.len() / 2 {
-            self.outgoing.drain(..std::mem::take(&mut self.written));
-        }
+    /// Takes over whole commands, and leaves none in their place.
+    pub(super) fn queue(&mut self, commands: &mut Outgoing) {
         self.outgoing.append(commands);
     }
 
     pub(super) fn poll_write(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Fault>> {
-        if self.outgoing.is_empty() {
-            return Poll::Ready(Ok(()));
-        }
-        while let Some(rest @ [_, ..]) = self.outgoing.get(self.written..) {
-            match ready!(self.socket.as_mut().poll_write(cx, rest))? {
-                0 => return Poll::Ready(Err(io::Error::from(io::ErrorKind::WriteZero).into())),
-                written => self.written += written,
-            }
-        }
-        ready!(self.socket.as_mut().poll_flush(cx))?;
-        self.written = 0;
-        self.outgoing.clear();
-        self.outgoing.shrink_to(KEPT_ROOM);
-        Poll::Ready(Ok(()))
+        self.outgoing.poll_write(cx, self.socket.as_mut()).map_err(Fault::from)
     }
 
     pub(super) fn poll_frame(&mut self, cx: &mut Context<'_>) -> Poll<Result<Frame, Fault>> {

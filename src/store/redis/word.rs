@@ -5,13 +5,11 @@ use std::time::Duration;
 use bytes::Bytes;
 use uuid::Uuid;
 
+use super::outgoing::Outgoing;
 use crate::model::ids::Digest;
 
 /// About 2,000 years. Redis refuses an expiry that overflows its clock.
 const MAX_MILLIS: u128 = 1 << 46;
-
-/// Most commands fit, so that their words are never moved.
-const USUAL_LEN: usize = 256;
 
 macro_rules! words {
     ($($word:expr),* $(,)?) => { $crate::store::redis::word::Words::default()$(.and(&$word))* };
@@ -21,7 +19,7 @@ pub(super) use words;
 #[derive(Default)]
 pub(super) struct Words {
     count: usize,
-    encoded: Vec<u8>,
+    encoded: Outgoing,
 }
 
 impl Words {
@@ -31,27 +29,29 @@ impl Words {
     }
 
     fn push(&mut self, word: &[u8]) {
-        let out = &mut self.encoded;
-        out.reserve(word.len() + if out.is_empty() { USUAL_LEN } else { 16 });
-        write_count(b'$', word.len(), out);
-        out.extend_from_slice(word);
-        out.extend_from_slice(b"\r\n");
+        self.push_with(word.len(), |out| out.copy(word));
+    }
+
+    fn push_with(&mut self, length: usize, write: impl FnOnce(&mut Outgoing)) {
+        write_count(b'$', length, &mut self.encoded);
+        write(&mut self.encoded);
+        self.encoded.copy(b"\r\n");
         self.count += 1;
     }
 }
 
 /// Writes one command, which has the words of all the parts.
-pub(super) fn write_command(parts: &[&Words], out: &mut Vec<u8>) {
+pub(super) fn write_command(parts: &[&Words], out: &mut Outgoing) {
     write_count(b'*', parts.iter().map(|part| part.count).sum(), out);
     for part in parts {
-        out.extend_from_slice(&part.encoded);
+        out.extend(&part.encoded);
     }
 }
 
-fn write_count(kind: u8, count: usize, out: &mut Vec<u8>) {
-    out.push(kind);
-    out.extend_from_slice(itoa::Buffer::new().format(count).as_bytes());
-    out.extend_from_slice(b"\r\n");
+fn write_count(kind: u8, count: usize, out: &mut Outgoing) {
+    out.copy(&[kind]);
+    out.copy(itoa::Buffer::new().format(count).as_bytes());
+    out.copy(b"\r\n");
 }
 
 pub(super) trait Word {
@@ -72,7 +72,7 @@ impl Word for [u8] {
 
 impl Word for Bytes {
     fn add_to(&self, words: &mut Words) {
-        words.push(self);
+        words.push_with(self.len(), |out| out.share(self));
     }
 }
 
